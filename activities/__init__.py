@@ -1,0 +1,1 @@
+"""All I/O: providers, tools, the store and notifications."""

@@ -1,0 +1,119 @@
+"""Reads a function's schema, and validates, normalises and makes the calls to it."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic_core import to_jsonable_python
+
+from headway._setup.tool import Call, Tool
+from headway._types.errors import ToolFailed, UsageError, parse
+from headway._types.settings import ToolSpec
+
+
+class FunctionTool:
+    """How a worker uses a `Tool`: its schema, its one normalisation, and its call."""
+
+    def __init__(self, definition: Tool[..., Any]) -> None:
+        self.name = definition.name
+        self.function = definition._function
+        self.contract = definition._contract
+        self.action_type = definition._action_type
+        self._normalize = definition._normalize
+        try:
+            self.spec = self._describe()
+        except (NameError, TypeError, PydanticUserError) as error:
+            raise UsageError(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
+
+    def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
+        """The value that is signed, judged, shown and run. Raises UsageError, worded for the model."""
+        arguments = self._plain(written, workspace)
+        return self._plain(self._normalize(arguments), workspace) if self._normalize else arguments
+
+    async def run(self, arguments: dict[str, Any], call: Call) -> object:
+        named = self._bind(arguments, call)
+        try:
+            if inspect.iscoroutinefunction(self.function):
+                return await self.function(**named)
+            value = await _in_thread(lambda: self.function(**named))
+            return await value if inspect.isawaitable(value) else value
+        except SystemExit as error:  # It would end the worker.
+            raise ToolFailed(f"the tool exited with {error.code}") from None
+
+    def _bind(self, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
+        model = self._model.model_validate(arguments)
+        typed = {str(info.alias): getattr(model, name) for name, info in self._model.model_fields.items()}
+        return typed | {name: call for name, hint in self._hints.items() if hint is Call}
+
+    def _plain(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
+        typed = parse(self._model, arguments, "bad arguments").model_dump(by_alias=True, round_trip=True)
+        plain: dict[str, Any] = to_jsonable_python(_resolved(typed, workspace))
+        return plain
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        hints = get_type_hints(self.function, include_extras=True)
+        return {name: hints.get(name, Any) for name in inspect.signature(self.function).parameters}
+
+    @cached_property
+    def _model(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{parameter} cannot be passed by name")
+            if (hint := self._hints[name]) is not Call:
+                default = ... if parameter.default is parameter.empty else parameter.default
+                if hint is Path and isinstance(default, str):
+                    default = Path(default)
+                # Aliases let a parameter have any name, `json` and `model_config` included.
+                fields[f"field_{len(fields)}"] = (Annotated[hint, Field(alias=name)], default)
+        config = ConfigDict(extra="forbid")
+        return create_model(self.name, __config__=config, **fields)
+
+    def _describe(self) -> ToolSpec:
+        documented = docstring_parser.parse(inspect.getdoc(self.function) or "")
+        schema = self._model.model_json_schema()
+        schema.pop("title")
+        notes = {parameter.arg_name: parameter.description for parameter in documented.params}
+        for name, described in schema["properties"].items():
+            described.pop("title", None)
+            if described.get("format") == "path":
+                del described["format"]  # Some providers reject formats that they don't know.
+            if notes.get(name):
+                described.setdefault("description", notes[name])
+        return ToolSpec(name=self.name, description=(documented.description or "").strip(), parameters=schema)
+
+
+async def _in_thread(work: Callable[[], object]) -> object:
+    """A daemon thread of its own, so that a hung tool holds up neither other tools nor the worker's exit."""
+    future: Future[object] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except (StopIteration, SystemExit, KeyboardInterrupt) as error:  # No future can carry these safely.
+            future.set_exception(ToolFailed(f"the tool raised {error!r}"))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+def _resolved(value: Any, workspace: Path) -> Any:
+    if isinstance(value, PurePath):
+        return (workspace / value).resolve()
+    if isinstance(value, dict):
+        return {key: _resolved(inner, workspace) for key, inner in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted((_resolved(inner, workspace) for inner in value), key=repr)
+    return [_resolved(inner, workspace) for inner in value] if isinstance(value, list | tuple) else value

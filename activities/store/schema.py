@@ -1,0 +1,76 @@
+"""The tables as they are now. A change here needs a migration, and a test compares the two."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+
+REVISION = "0001"
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+identity = Table("headway_identity", metadata, Column("id", Text, primary_key=True))
+
+turns = Table(
+    "headway_turns",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation_id", Text, nullable=False),
+    Column("message_id", Text, nullable=False),
+    Column("root_conversation_id", Text, nullable=False),  # A sub-agent's turn is deleted with its ancestor's.
+    Column("parent_id", Text),
+    Column("fingerprint", Text, nullable=False),
+    Column("phase", Text, nullable=False),  # queued, active or ended.
+    Column("started_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("message", Text, nullable=False),  # This and the rest are JSON, which can hold a NUL.
+    Column("brief", Text, nullable=False),
+    Column("view", Text, nullable=False),
+    Index("headway_turns_by_message", "conversation_id", "message_id", unique=True),
+    Index("headway_turns_by_phase", "conversation_id", "phase", "started_at"),
+    Index("headway_turns_by_root", "root_conversation_id"),
+    Index("headway_turns_by_start", "started_at"),
+)
+
+records = Table(
+    "headway_records",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("conversation_id", Text, nullable=False),
+    Column("turn_id", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("headway_records_by_key", "key", "turn_id", unique=True),
+    Index("headway_records_by_turn", "turn_id", "id"),
+    Index("headway_records_by_kind", "conversation_id", "kind", "id"),
+    sqlite_autoincrement=True,
+)
+
+breakers = Table(
+    "headway_breakers",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Column("health", Text, nullable=False),
+)
+
+observations = Table(
+    "headway_observations",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("action_type", Text, nullable=False),
+    Column("conversation_id", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("error", Text, nullable=False),
+    Index("headway_observations_by_type", "agent", "action_type", "id"),
+    sqlite_autoincrement=True,
+)
+
+patterns = Table(
+    "headway_patterns",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("action_type", Text, primary_key=True),
+    Column("pattern", Text, nullable=False),
+)

@@ -1,0 +1,60 @@
+"""LLM agents on Temporal that survive crashes and outages, and stop when they get nowhere."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from headway._client.client import Client
+    from headway._client.connection import connect
+    from headway._client.handle import TurnHandle
+    from headway._setup.agent import Agent
+    from headway._setup.tool import Call, Tool, tool
+    from headway._types.errors import Blocked, HeadwayError
+    from headway._types.settings import Limits
+    from headway._types.turn import Event, Status, StopCode, Turn
+    from headway.policies.normalizers import normalize_pytest_ids
+    from headway.workers.plugin import Plugin
+
+__all__ = [
+    "Agent",
+    "Blocked",
+    "Call",
+    "Client",
+    "Event",
+    "HeadwayError",
+    "Limits",
+    "Plugin",
+    "Status",
+    "StopCode",
+    "Tool",
+    "Turn",
+    "TurnHandle",
+    "connect",
+    "normalize_pytest_ids",
+    "tool",
+]
+
+# Imported on first use, so that `headway --help` answers at once.
+_MODULES = {
+    "_client.client": ["Client"],
+    "_client.connection": ["connect"],
+    "_client.handle": ["TurnHandle"],
+    "_setup.agent": ["Agent"],
+    "_setup.tool": ["Call", "Tool", "tool"],
+    "_types.errors": ["Blocked", "HeadwayError"],
+    "_types.settings": ["Limits"],
+    "_types.turn": ["Event", "Status", "StopCode", "Turn"],
+    "policies.normalizers": ["normalize_pytest_ids"],
+    "workers.plugin": ["Plugin"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"headway.{module}"), name)
+        raise AttributeError(f"module 'headway' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

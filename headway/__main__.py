@@ -1,0 +1,3 @@
+from headway._cli import main
+
+main()

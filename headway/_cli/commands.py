@@ -1,0 +1,268 @@
+"""Every command's name, options and help. What each one does is imported only when it runs."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="LLM agents on Temporal that survive crashes and outages, and stop when they get nowhere.",
+    epilog="Exit status: 0 completed, 1 failed, 2 bad usage or configuration, 3 waits for a person, 4 cancelled.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Config = Annotated[Path | None, Option(metavar="FILE", help="In place of ./headway.toml.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Approve every tool call.")]
+TurnId = Annotated[str, Argument(metavar="TURN")]
+CallId = Annotated[str | None, Argument(metavar="[CALL]", help="May be left out when one is pending.")]
+Message = Annotated[str, Argument(help="With -, it is read from standard input.")]
+AgentName = Annotated[str, Option("--agent", metavar="A", help="Which agent.")]
+Models = Annotated[list[str] | None, Option("--model", metavar="P/M", help="In place of its chain; may be repeated.")]
+Conversation = Annotated[str | None, Option(metavar="C", help="The conversation's id.")]
+MessageId = Annotated[str | None, Option(metavar="M", help="Makes it safe to send again.")]
+Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the model never sees it.")]
+Reason = Annotated[str | None, Option(help="Why.")]
+
+
+def _do(action: str, options: dict[str, Any], **more: Any) -> None:
+    from headway._cli.running import execute
+
+    module, _, name = action.partition(".")
+    raise typer.Exit(execute(lambda: getattr(import_module(f"headway._cli.{module}"), name), options | more))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"headway {version('headway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(_: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False) -> None:
+    pass
+
+
+@app.command()
+def run(
+    message: Message,
+    agent: AgentName = "default",
+    models: Models = None,
+    conversation: Conversation = None,
+    message_id: MessageId = None,
+    context: Context = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Start a turn, and wait until it ends or needs a person."""
+    _do("turns.start", locals(), wait=True)
+
+
+@app.command()
+def start(
+    message: Message,
+    agent: AgentName = "default",
+    models: Models = None,
+    conversation: Conversation = None,
+    message_id: MessageId = None,
+    context: Context = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Start a turn without waiting."""
+    _do("turns.start", locals(), wait=False, yes=False)
+
+
+@app.command()
+def wait(turn_id: TurnId, yes: Yes = False, as_json: Json = False, config: Config = None) -> None:
+    """Wait until a turn ends or needs a person."""
+    _do("turns.signal", locals(), name=None)
+
+
+@app.command()
+def resume(
+    turn_id: TurnId,
+    guidance: Annotated[str | None, Argument()] = None,
+    model: Annotated[str | None, Option(metavar="P/M", help="Go on with this model first.")] = None,
+    limits: Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Let a blocked or escalated turn go on."""
+    _do("turns.resume", locals())
+
+
+@app.command()
+def approve(
+    turn_id: TurnId, call_id: CallId = None, yes: Yes = False, as_json: Json = False, config: Config = None
+) -> None:
+    """Let a pending call run."""
+    _do("turns.signal", locals(), name="approve")
+
+
+@app.command()
+def deny(
+    turn_id: TurnId, call_id: CallId = None, reason: Reason = None, as_json: Json = False, config: Config = None
+) -> None:
+    """Refuse a pending call."""
+    _do("turns.signal", locals(), name="deny")
+
+
+@app.command()
+def escalate(
+    turn_id: TurnId, reason: Annotated[str | None, Argument()] = None, as_json: Json = False, config: Config = None
+) -> None:
+    """Hand a turn to its manager, and then to a person."""
+    _do("turns.signal", locals(), name="escalate")
+
+
+@app.command()
+def cancel(turn_id: TurnId, reason: Reason = None, as_json: Json = False, config: Config = None) -> None:
+    """Stop a turn for good."""
+    _do("turns.signal", locals(), name="cancel")
+
+
+@app.command()
+def chat(
+    agent: AgentName = "default",
+    models: Models = None,
+    conversation: Conversation = None,
+    yes: Yes = False,
+    config: Config = None,
+) -> None:
+    """Hold a conversation in the terminal."""
+    _do("chat.chat", locals())
+
+
+@app.command("list")
+def list_(
+    status: Annotated[str | None, Option(metavar="S", help="Only turns with this status.")] = None,
+    agent: Annotated[str | None, Option(metavar="A", help="Only this agent's.")] = None,
+    conversation: Conversation = None,
+    limit: Annotated[int, Option(min=1, max=10_000, help="Turns to a page.")] = 50,
+    page: Annotated[int, Option(min=1, help="Which page.")] = 1,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """List turns."""
+    _do("looking.list_turns", locals())
+
+
+@app.command()
+def show(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
+    """Draw a turn's timeline, and say what repeated and what grew."""
+    _do("looking.show", locals())
+
+
+@app.command()
+def report(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
+    """Write a report that is safe to paste into a bug tracker."""
+    _do("looking.report", locals())
+
+
+@app.command()
+def diagnose(
+    turn_id: TurnId,
+    model: Annotated[
+        str | None, Option(metavar="P/M", help="The stronger model; by default another of its chain.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Replay a stuck request three ways, with no tool run."""
+    _do("looking.diagnose", locals())
+
+
+@app.command()
+def scan(
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="JSON or JSON Lines, gzipped or not; - is standard input.")
+    ],
+    polls: Annotated[list[str] | None, Option("--poll", metavar="TOOL", help="A tool that waits for a change.")] = None,
+    agent: Annotated[str | None, Option(metavar="A", help="Use this agent's thresholds.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Run the repeat detector over recorded transcripts."""
+    _do("scanning.scan", locals())
+
+
+@app.command()
+def providers(
+    reset: Annotated[bool, Option("--reset", help="Close every breaker.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show each model's circuit breaker."""
+    _do("upkeep.providers", locals())
+
+
+@app.command()
+def patterns(
+    forget: Annotated[bool, Option("--forget", help="Forget them, and the log that taught them.")] = False,
+    agent: Annotated[str | None, Option(metavar="A", help="Only this agent's.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show the anti-patterns that have been learned."""
+    _do("upkeep.patterns", locals())
+
+
+@app.command()
+def compact(
+    conversation: str,
+    clear: Annotated[bool, Option("--clear", help="Empty the context, in place of summarising it.")] = False,
+    agent: AgentName = "default",
+    models: Models = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Compact or clear a conversation's context."""
+    _do("turns.compact", locals())
+
+
+@app.command()
+def delete(
+    conversations: Annotated[list[str] | None, Argument(metavar="[CONVERSATION]...")] = None,
+    older_than: Annotated[
+        float | None, Option(metavar="DAYS", min=0, help="All that have been idle this long.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Delete conversations from the store."""
+    _do("upkeep.delete", locals())
+
+
+@app.command()
+def worker(
+    concurrency: Annotated[int | None, Option(min=1, help="Model and tool calls at once.  [default: 200]")] = None,
+    grace_seconds: Annotated[float | None, Option(min=0, help="How long to drain on SIGTERM.  [default: 30]")] = None,
+    config: Config = None,
+) -> None:
+    """Run a worker."""
+    _do("serving.serve", locals(), dev=False)
+
+
+@app.command()
+def dev(config: Config = None) -> None:
+    """Run the embedded server with its UI, and a worker."""
+    _do("serving.serve", locals(), dev=True)
+
+
+@app.command()
+def demo(
+    ui: Annotated[bool, Option("--ui", help="Leave the Temporal UI up afterwards.")] = False, config: Config = None
+) -> None:
+    """Take a tour that needs no key."""
+    _do("demo.demo", locals())

@@ -1,0 +1,96 @@
+"""Printing. Results go to standard output, and all else to standard error. No text is ever markup."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import IO
+
+from headway._types.text import printable
+from headway._types.turn import Status, Turn
+from headway.policies.escalation import next_signal
+
+
+class Exit(IntEnum):
+    COMPLETED = 0
+    FAILED = 1
+    USAGE = 2
+    NEEDS_PERSON = 3
+    CANCELLED = 4
+    INTERRUPTED = 130
+
+
+STYLES = {
+    Status.COMPLETED: "green",
+    Status.FAILED: "red",
+    Status.BLOCKED: "yellow",
+    Status.ESCALATED: "magenta",
+    Status.AWAITING_APPROVAL: "cyan",
+}
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    _write(sys.stdout, f"{text}\n", style)
+
+
+def note(text: str = "", style: str | None = None, end: str = "\n") -> None:
+    _write(sys.stderr, text + end, style)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.cells import cell_len
+
+    lines = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        say("  ".join(padded).rstrip(), "bold" if line is lines[0] else None)
+
+
+def answer_text(turn: Turn) -> str:
+    output = turn.model_dump(mode="json")["output"]
+    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+
+
+def standing(turn: Turn) -> list[str]:
+    """Where a turn stands, and what to do next."""
+    lines = [f"{turn.turn_id} is {turn.status}" + (f" with {turn.stop.code}: {turn.stop.reason}" if turn.stop else "")]
+    lines += [f"  {line}" for line in (turn.stop.evidence if turn.stop else ()) if line not in lines[0]]
+    if turn.waiting:
+        lines.append(f"  waiting{f' until {turn.waiting.until}' if turn.waiting.until else ''}: {turn.waiting.reason}")
+    lines += [f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.pending]
+    if signal := next_signal(turn):
+        lines.append(f"Next: {_command(turn.turn_id, *signal)}")
+    return lines
+
+
+def exit_status(turn: Turn) -> Exit:
+    return Exit.NEEDS_PERSON if turn.status.needs_person else Exit[turn.status.name]
+
+
+def _command(turn_id: str, signal: str, payload: dict[str, object]) -> str:
+    words = ["headway", signal, turn_id]
+    for name, value in payload.items():
+        if isinstance(value, dict):
+            words += [word for limit, n in value.items() for word in ("--limit", f"{limit}={str(n).lower()}")]
+        else:
+            words += ["--model", str(value)] if name == "model" else [str(value)]
+    return shlex.join(words)
+
+
+def _write(stream: IO[str], text: str, style: str | None) -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    if style and stream.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        Console(file=stream, soft_wrap=True).print(Text(text, style=style), end="")
+    else:
+        stream.write(text)
+    stream.flush()

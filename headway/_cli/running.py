@@ -1,0 +1,80 @@
+"""Runs one command: loads the project, sets up logging, and turns errors into messages and exit statuses."""
+
+import asyncio
+import gc
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import structlog
+
+from headway._cli.output import Exit, note
+from headway._setup import project as projects
+from headway._setup.environment import Environment
+from headway._types.errors import HeadwayError, UsageError
+from headway._types.text import printable
+from headway.policies.redaction import without_keys
+
+_ENVIRONMENT_OPTIONS = ("concurrency", "grace_seconds")
+
+
+def execute(load: Callable[[], Callable[..., Any]], options: dict[str, Any]) -> int:
+    try:
+        overrides = {name: options.pop(name, None) for name in _ENVIRONMENT_OPTIONS}
+        project = projects.load(options.pop("config"), **overrides)
+        _set_up_logging(project.environment, project.config.secrets(), serving="dev" in options)
+        command = _imported(load)
+        status: int = (
+            asyncio.run(command(project, **options))
+            if inspect.iscoroutinefunction(command)
+            else command(project, **options)
+        )
+        sys.stdout.flush()
+        return status
+    except HeadwayError as error:
+        note(f"headway: {error}")
+        return Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    except BrokenPipeError:  # As under `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.COMPLETED
+
+
+def _imported(load: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+    """Imports make no garbage, and collecting among them takes a third of the start-up."""
+    gc.disable()
+    try:
+        return load()
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _set_up_logging(environment: Environment, keys: list[str], serving: bool) -> None:
+    as_json = environment.log_format == "json"
+    render = (
+        structlog.processors.JSONRenderer() if as_json else structlog.dev.ConsoleRenderer(colors=False, pad_event_to=0)
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[
+                structlog.stdlib.add_log_level,
+                structlog.stdlib.ExtraAdder(),
+                *([structlog.processors.TimeStamper("iso")] if serving or as_json else []),
+                structlog.processors.format_exc_info,
+            ],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                lambda _, __, fields: {name: value for name, value in fields.items() if value is not None},
+                render,
+                lambda _, __, line: printable(without_keys(str(line), keys)),
+            ],
+        )
+    )
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("headway").setLevel((environment.log_level or ("info" if serving else "warning")).upper())

@@ -1,0 +1,92 @@
+"""Draws a turn for people."""
+
+from collections.abc import Iterator
+
+from headway._cli.output import STYLES, answer_text, say, say_table, standing
+from headway._types.account import Account, CallRow, Repeats
+from headway._types.records import RequestRow
+from headway._types.text import preview
+from headway._types.turn import Usage
+from headway.policies.fingerprint import attempt_of
+
+_BAR_WIDTH = 24
+_MARKS = {"ok": "→", "failed": "✗", "reused": "↺", "refused": "⊘", "open": "…"}
+
+
+def draw(account: Account) -> None:
+    say("\n".join(standing(account)), STYLES.get(account.status))
+    say(f"\n{account.agent}, in conversation {account.conversation_id}, was asked: {preview(account.message, 200)}\n")
+    for line in _steps(account):
+        say(line)
+    if account.requests:
+        say("\n         ░ instructions  ▒ history  █ tool results", "dim")
+    if account.tools:
+        say()
+        say_repeats(account.tools)
+    say(f"\nThis turn:    {_usage(account.usage)}")
+    if account.subagents:
+        say(f"Sub-agents:   {_usage(account.subagent_usage)}")
+    say(f"Conversation: {_usage(account.conversation_usage)}")
+    say(f"Growth:       {account.growth.cause.replace('_', ' ')}; {account.growth.detail}")
+    for repetition in account.repeated:
+        say(f"Repeated:     {repetition.kind.replace('_', ' ')}; {repetition.detail}")
+    if account.output is not None:
+        say(f"\n{answer_text(account)}")
+
+
+def say_repeats(tools: dict[str, Repeats]) -> None:
+    rows = ((preview(tool, 64), *dict(counts).values()) for tool, counts in tools.items())
+    say_table(("tool", "calls", "runs", "exact repeats", "repeats by target"), rows)
+
+
+def _steps(account: Account) -> Iterator[str]:
+    largest = max((sum(_parts(row)) for row in account.requests), default=0) or 1
+    calls: dict[int, list[CallRow]] = {}
+    for call in account.calls:
+        calls.setdefault(call.step, []).append(call)
+    compactions = {row.before_step: row.how for row in account.compactions}
+    for row in account.requests:
+        if row.purpose == "step" and (how := compactions.pop(row.step, None)):
+            yield f"         the context was compacted ({how})"
+        bar = "".join(mark * round(part * _BAR_WIDTH / largest) for mark, part in zip("░▒█", _parts(row), strict=True))
+        label = "summary" if row.purpose == "summary" else f"step {row.step}"
+        yield f"{label:9}{bar:{_BAR_WIDTH + 1}} {row.provider}/{row.model}  {_outcome(row)}"
+        for call in calls.pop(row.step, []) if row.purpose == "step" and row.outcome == "replied" else []:
+            asked = attempt_of(call.tool, call.arguments).preview
+            yield f"         {_MARKS[call.outcome]} {asked}  {preview(call.result, 80)}"
+            yield from _tree(account, [call.child_id], "           ")
+    called = {call.child_id for call in account.calls}
+    others = [child.turn_id for child in account.subagents if child.parent_id == account.turn_id]
+    yield from _tree(account, [child for child in others if child not in called], "         ")
+
+
+def _tree(account: Account, turn_ids: list[str] | list[str | None], indent: str) -> Iterator[str]:
+    for child in (child for child in account.subagents if child.turn_id in turn_ids):
+        stop = f" with {child.stop.code}" if child.stop else ""
+        yield f"{indent}└─ {child.agent} {child.turn_id} {child.status}{stop}, {child.usage.steps} steps"
+        yield from _tree(
+            account, [c.turn_id for c in account.subagents if c.parent_id == child.turn_id], indent + "   "
+        )
+
+
+def _parts(row: RequestRow) -> tuple[int, int, int]:
+    return row.instruction_tokens or 0, row.history_tokens or 0, row.tool_result_tokens or 0
+
+
+def _outcome(row: RequestRow) -> str:
+    waited = f"after {row.waited_s:.1f} s, " if row.waited_s else ""
+    if row.outcome != "replied":
+        return f"{waited}{row.error_class or row.outcome}: {preview(row.error or row.finish_reason or '', 100)}"
+    if row.input_tokens is None:
+        return f"{waited}usage unknown"
+    return f"{waited}{row.input_tokens} in, {row.output_tokens} out" + (
+        f", ${row.cost_usd:.4f}" if row.cost_usd else ""
+    )
+
+
+def _usage(usage: Usage) -> str:
+    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    return (
+        f"{usage.steps} steps, {usage.model_requests} requests, {usage.compactions} compactions, "
+        f"{usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}"
+    )

@@ -1,0 +1,1 @@
+"""Starts turns, follows them and signals them."""

@@ -1,0 +1,37 @@
+"""A turn's events, read from the store's log. They are numbered, so a reader can stop and go on."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+from headway._types.errors import StoreAway
+from headway._types.records import Record, Result
+from headway._types.turn import Event
+from headway.activities.store import records
+from headway.activities.store.database import Database
+
+KINDS = ("status", "request", "text", "response", "call", "result", "summary")
+_PAGE = 500
+_EVERY_SECONDS = 0.05
+
+
+async def follow(store: Database, turn_id: str, after: int, until: "asyncio.Future[Any]") -> AsyncIterator[Event]:
+    while True:
+        last_look, page = until.done(), []
+        with suppress(StoreAway):
+            page = await store.read(records.of_turn, turn_id, KINDS, after, _PAGE)
+        for record in page:
+            after = record.id
+            yield _event(record)
+        if len(page) < _PAGE:
+            if last_look:
+                return
+            await asyncio.wait([until], timeout=_EVERY_SECONDS)
+
+
+def _event(record: Record) -> Event:
+    data = record.body.model_dump(mode="json", exclude={"kind", "asked", "ran", "upto", "pinned", "clip"})
+    if isinstance(record.body, Result):
+        data["failed"] = record.body.ran.outcome.failed
+    return Event(number=record.id, kind=record.body.kind, data=data)

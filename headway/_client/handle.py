@@ -1,0 +1,186 @@
+"""One turn, from outside."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from headway._client import events
+from headway._client.link import Link, plain_errors
+from headway._client.views import OPEN, view_of
+from headway._types import temporal_names as names
+from headway._types.errors import Away, UsageError, parse
+from headway._types.requests import Resume
+from headway._types.settings import Limits
+from headway._types.text import preview
+from headway._types.turn import Event, Status, Turn
+from headway.activities.store import turns
+from headway.activities.store.database import Database
+from headway.activities.telemetry import log
+from headway.workers import preflight
+
+_LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
+_WARN_AFTER_SECONDS = 3
+_OUTAGE_SECONDS = 300
+
+
+class TurnHandle:
+    """Follows and signals a turn. A signal that is repeated or out of place does nothing."""
+
+    def __init__(self, link: Link, turn_id: str) -> None:
+        self.turn_id = turn_id
+        self._link = link
+        self._workflow = link.temporal.get_workflow_handle(turn_id)
+
+    async def status(self) -> Turn:
+        """The turn as it is now."""
+        with plain_errors():
+            described = await self._describe()
+            turn = await self._view(described)
+        if described and turn.status is Status.RUNNING:  # Only a worker knows its usage so far.
+            with suppress(RPCError, WorkflowQueryFailedError):
+                return self._typed(await self._workflow.query("status", rpc_timeout=timedelta(seconds=1)))
+        return turn
+
+    async def wait(self) -> Turn:
+        """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
+        closed = asyncio.create_task(self._workflow.result())
+        closed.add_done_callback(lambda task: task.cancelled() or task.exception())
+        began = heard = time.monotonic()
+        warned = False
+        self._link.waiters += 1
+        try:
+            while True:
+                if closed.done() and not closed.exception():
+                    return self._typed(closed.result())
+                try:
+                    with plain_errors():
+                        if turn := await self._settled():
+                            return turn
+                    heard = time.monotonic()
+                except Away:
+                    if time.monotonic() - heard > _OUTAGE_SECONDS:
+                        raise
+                if not warned and time.monotonic() - began > _WARN_AFTER_SECONDS:
+                    warned = True
+                    await self._warn_if_unserved()
+                pause = max(min((time.monotonic() - began) / 10, 1), self._link.waiters / _LOOKS_A_SECOND)
+                await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
+        finally:
+            self._link.waiters -= 1
+            closed.cancel()
+
+    async def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen."""
+        waiting = asyncio.create_task(self.wait())
+        try:
+            async for event in events.follow(await self._store(), self.turn_id, after, waiting):
+                yield event
+            await waiting
+        finally:
+            waiting.cancel()
+
+    async def resume(
+        self, guidance: str | None = None, *, model: str | None = None, limits: Mapping[str, float | None] | None = None
+    ) -> None:
+        """Let a BLOCKED or ESCALATED turn go on. `model` goes first in its chain, and `limits` are new totals."""
+        resume = parse(Resume, {"guidance": guidance, "model": model, "limits": limits}, "cannot resume")
+        parse(Limits, resume.limits or {}, "cannot resume")
+        if model and self._link.brings_worker:
+            preflight.check_keys(self._link.project, [model], required=True)
+        await self._signal("resume", resume.model_dump(exclude_none=True))
+
+    async def approve(self, call_id: str | None = None) -> None:
+        """Let a pending call run. Its id may be left out when it is the only one."""
+        await self._decide("approve", call_id, None)
+
+    async def deny(self, call_id: str | None = None, reason: str | None = None) -> None:
+        await self._decide("deny", call_id, reason)
+
+    async def escalate(self, reason: str | None = None) -> None:
+        await self._signal("escalate", {"reason": reason})
+
+    async def cancel(self, reason: str | None = None) -> None:
+        await self._signal("cancel", {"reason": reason})
+
+    async def _decide(self, signal: str, call_id: str | None, reason: str | None) -> None:
+        pending = [call.id for call in (await self.status()).pending]
+        if pending and (call_id not in pending if call_id else len(pending) > 1):
+            raise UsageError(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
+        if pending:
+            await self._signal(signal, {"call_id": call_id or pending[0], "reason": reason})
+
+    async def _signal(self, name: str, payload: dict[str, Any]) -> None:
+        with plain_errors():
+            described = await self._describe()
+            await self._view(described)
+            if described and described.status in OPEN:
+                await self._link.serve(described.task_queue)
+                try:
+                    await self._workflow.signal(name, payload)
+                except RPCError as error:
+                    if error.status is not RPCStatusCode.NOT_FOUND:  # It has just ended.
+                        raise
+
+    async def _settled(self) -> Turn | None:
+        described = await self._describe()
+        turn = await self._view(described)
+        if described is None or described.status not in OPEN:
+            return turn
+        await self._link.serve(described.task_queue)
+        if turn.waiting and turn.waiting.turn_id and self._link.brings_worker:
+            # The turn ahead may be on the queue of an earlier configuration.
+            with suppress(RPCError):
+                ahead = await self._link.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
+                await self._link.serve(ahead.task_queue)
+        signal_unread = described.raw_description.HasField("pending_workflow_task")
+        return turn if turn.status.needs_person and not (signal_unread or turn.waiting) else None
+
+    async def _describe(self) -> WorkflowExecutionDescription | None:
+        try:
+            described = await self._workflow.describe()
+        except RPCError as error:
+            if (
+                error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+                and "amespace" not in error.message
+            ):
+                return None
+            raise
+        return described if described.workflow_type == names.WORKFLOW else None
+
+    async def _view(self, described: WorkflowExecutionDescription | None) -> Turn:
+        if described and described.status is WorkflowExecutionStatus.COMPLETED:
+            return self._typed(await self._workflow.result())
+        if described:
+            return await view_of(described)
+        if self._link.has_store and (stored := await self._link.store.read(turns.get, preview(self.turn_id, 1000))):
+            return self._typed(stored.view)  # Temporal has forgotten it.
+        raise UsageError(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
+
+    async def _store(self) -> Database:
+        with plain_errors():
+            described = await self._describe()
+        theirs = await described.memo_value(names.MEMO_STORE, None) if described else None
+        return await self._link.own_store(theirs, f"the turn {self.turn_id}")
+
+    async def _warn_if_unserved(self) -> None:
+        if not self._link.brings_worker:
+            with suppress(RPCError):
+                queue = (await self._workflow.describe()).task_queue
+                if not await preflight.is_served(self._link.temporal, queue):
+                    log.warning(f"no worker is serving the queue {queue}; start `headway worker`. Still waiting")
+
+    def _typed(self, view: object) -> Turn:
+        turn = Turn.model_validate(view)
+        agent = self._link.project.agents.get(turn.agent)
+        if turn.output is not None and agent and not isinstance(agent.output, str | None):
+            with suppress(ValidationError):  # The type has changed since; the JSON is still worth having.
+                return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))
+        return turn

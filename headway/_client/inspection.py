@@ -1,0 +1,57 @@
+"""Looks into a turn or a conversation. All of it needs the workers' store."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from headway._client.handle import TurnHandle
+from headway._client.link import Link
+from headway._types.account import Account, Subagent
+from headway._types.errors import UsageError
+from headway._types.records import Body
+from headway._types.turn import Turn
+from headway.activities.store import records, turns
+from headway.activities.store.turns import StoredTurn
+from headway.policies import compaction, explain, sizing
+from headway.policies.context import context_of
+
+
+@dataclass(frozen=True)
+class Inspection:
+    account: Account
+    bodies: list[Body]
+    stored: StoredTurn | None  # None until a worker has admitted the turn.
+
+
+async def inspect(link: Link, turn_id: str) -> Inspection:
+    handle = TurnHandle(link, turn_id)
+    turn = await handle.status()
+    return await (await handle._store()).read(_inspect, turn)
+
+
+def _inspect(connection: Connection, turn: Turn) -> Inspection:
+    stored = turns.get(connection, turn.turn_id)
+    if stored is None:
+        return Inspection(explain.account(turn, "", [], {}, [], []), [], None)
+    if stored.view.status.ended:
+        turn = stored.view  # It holds the whole answer, however long.
+    bodies = [record.body for record in records.of_turn(connection, turn.turn_id, explain.KINDS)]
+    others = [
+        (other, fingerprint == stored.fingerprint)
+        for other, fingerprint in turns.of_conversation(connection, turn.conversation_id)
+        if other.turn_id != turn.turn_id
+    ]
+    children = [Subagent(**dict(child), parent_id=parent) for parent, child in turns.descendants(connection, stored)]
+    account = explain.account(turn, stored.message, bodies, stored.brief.settings.contracts, others, children)
+    return Inspection(account, bodies, stored)
+
+
+async def measure_context(link: Link, conversation_id: str, model: str | None) -> compaction.Fit:
+    """What the conversation's next request would hold."""
+    store = await link.own_store(None, f"the conversation {conversation_id}")
+    if (latest := await store.read(turns.latest_of, conversation_id)) is None:
+        raise UsageError(f"the store at {store} has no conversation {conversation_id}")
+    model = model or latest.brief.settings.chain[0]
+    configured = link.project.config.models.get(model)
+    space = sizing.room(latest.brief.settings.limits, configured.context_tokens if configured else None)
+    return compaction.fit(context_of(await store.read(records.transcript, conversation_id)), latest.brief, model, space)

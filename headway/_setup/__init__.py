@@ -1,0 +1,1 @@
+"""What users define: tools, agents, configuration and environment."""

@@ -1,0 +1,51 @@
+"""An agent's definition. It takes the same fields in Python as in `headway.toml`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from headway._setup.tool import NAME
+from headway._types.base import Strict
+from headway._types.errors import UsageError, problems_in
+from headway._types.settings import Fallback, Limits, OnStuck, Thresholds
+
+
+class Agent(Strict):
+    """Instructions, a chain of models, and tools."""
+
+    name: str = Field(default="default", pattern=f"^{NAME.pattern}$")
+    instructions: str = ""
+    description: str = ""
+    """What other agents are told of it, when it is their sub-agent."""
+    models: Sequence[str] = ()
+    """`provider/model` names, in the order that they are tried."""
+    tools: Sequence[str | Callable[..., Any]] = ()
+    subagents: "Sequence[str | Agent]" = ()
+    manager: "str | Agent | None" = None
+    on_stuck: OnStuck = "block"
+    workspace: str | Path | None = None
+    output: Any = None
+    """A type that the answer must validate as, or its `module:name`."""
+    preamble: str | None = None
+    """Replaces what the model is told about repeats and stopping."""
+    control_tools: Literal["always", "when_needed"] = "always"
+    if TYPE_CHECKING:
+        limits: Limits | Mapping[str, Any] = Limits()
+        fallback: Fallback | Mapping[str, Any] = Fallback()
+        detector: Thresholds | Mapping[str, Any] = Thresholds()
+    else:
+        limits: Limits = Limits()
+        fallback: Fallback = Fallback()
+        detector: Thresholds = Thresholds()
+
+        def __init__(self, **fields: Any) -> None:
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise UsageError(f"agent {fields.get('name', 'default')}: {problems_in(error, Agent)}") from None
+
+
+def name_of(agent: str | Agent) -> str:
+    return agent if isinstance(agent, str) else agent.name

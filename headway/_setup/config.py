@@ -1,0 +1,130 @@
+"""`headway.toml`, or the same tables given as a mapping."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from headway._setup.agent import Agent
+from headway._setup.encoding import decoded
+from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable
+from headway._types.base import Strict
+from headway._types.errors import UsageError, parse, unknown
+from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect
+from headway.policies.redaction import SHORTEST_KEY
+
+FILE_NAME = "headway.toml"
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+class ToolOverride(Strict):
+    effect: Effect | None = None
+    approval: Approval | None = None
+    timeout: float | None = Field(default=None, gt=0, le=YEAR)
+    action_type: ActionType | None = None
+
+
+class McpServer(Strict):
+    command: tuple[str, ...] = ()
+    url: Url | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+    timeout: float = Field(default=60, gt=0, le=YEAR)
+    tools: dict[str, ToolOverride] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        return self
+
+
+class Escalation(Strict):
+    webhook_url: Url | None = None
+    webhook_secret_env: Variable | None = None
+
+
+class Config(Strict):
+    providers: dict[str, Provider] = Field(default_factory=dict, validate_default=True)
+    models: dict[str, Model] = Field(default_factory=dict)
+    agents: dict[str, Agent] = Field(default_factory=dict)
+    tools: dict[str, ToolOverride] = Field(default_factory=dict)
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
+    escalation: Escalation = Escalation()
+    breaker: Breaker = Breaker()
+    previews: bool = True
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _with_predefined(cls, tables: Any) -> Any:
+        if not isinstance(tables, Mapping):
+            return tables
+        usable = {name: table for name, table in PREDEFINED.items() if "base_url" in table}
+        return usable | {
+            name: {**PREDEFINED.get(name, {}), **table} if isinstance(table, Mapping) else table
+            for name, table in tables.items()
+        }
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _named_by_their_tables(cls, tables: Any) -> Any:
+        if not isinstance(tables, Mapping):
+            return tables
+        return {name: {**t, "name": name} if isinstance(t, Mapping) else t for name, t in tables.items()}
+
+    def endpoint(self, name: str) -> Endpoint:
+        provider, _, model = name.partition("/")
+        if not model.strip() or not name.isprintable():
+            raise UsageError(f"the model {name!r} must be written as provider/model, such as openai/gpt-5")
+        if provider not in self.providers:
+            needs_address = f"the provider {provider} needs a base_url under [providers.{provider}]"
+            raise UsageError(needs_address if provider in PREDEFINED else unknown("provider", provider, self.providers))
+        return Endpoint(provider, model, self.providers[provider], self.models.get(name, Model()))
+
+    def secret_variables(self) -> frozenset[str]:
+        names = [provider.api_key_env for provider in self.providers.values()]
+        names += [str(table.get("api_key_env", "")) for table in PREDEFINED.values()]
+        names += [name for _, value in self._secret_headers() for name in _REFERENCE.findall(value)]
+        return frozenset(filter(None, [*names, self.escalation.webhook_secret_env, "TEMPORAL_API_KEY"]))
+
+    def secrets(self) -> list[str]:
+        """Longest first, since one may hold another."""
+        values = [os.environ.get(name, "").strip() for name in self.secret_variables()]
+        values += [value.removeprefix("Bearer ") for _, value in self._secret_headers() if "${" not in value]
+        return sorted({value for value in values if len(value) >= SHORTEST_KEY}, key=len, reverse=True)
+
+    def _secret_headers(self) -> list[tuple[str, str]]:
+        tables = [model.headers for model in self.models.values()]
+        tables += [table for server in self.mcp.values() for table in (server.headers, server.env)]
+        return [(name, value) for table in tables for name, value in table.items() if _SECRET_HEADER.search(name)]
+
+
+def expanded(values: Mapping[str, str]) -> dict[str, str]:
+    """Fills in `${NAME}` from the environment."""
+    return {name: _REFERENCE.sub(lambda m: os.environ.get(m[1], ""), value) for name, value in values.items()}
+
+
+def load(source: ConfigSource) -> tuple[Config, Path]:
+    """The configuration, and the folder that its paths and imports start from."""
+    if isinstance(source, Mapping):
+        return parse(Config, source, "config"), Path.cwd()
+    path = Path(FILE_NAME if source is None else source).expanduser()
+    if source is None and not path.exists():
+        return Config(), Path.cwd()
+    try:
+        with path.open("rb") as binary:
+            tables = tomllib.loads(decoded(binary).read())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not Unicode text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    return parse(Config, tables, str(path)), path.resolve().parent

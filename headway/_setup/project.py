@@ -1,0 +1,88 @@
+"""All that a user has defined, with the names that refer to each other checked."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from headway._setup import config, environment
+from headway._setup.agent import Agent, name_of
+from headway._types.errors import UsageError, unknown
+from headway._types.text import digest
+
+
+@dataclass(frozen=True)
+class Project:
+    config: config.Config
+    folder: Path
+    agents: dict[str, Agent]
+    defines_agents: bool  # If not, there is one called "default", which takes its model from each turn.
+    environment: environment.Environment
+
+    @property
+    def home(self) -> Path:
+        return self.environment.home_beside(self.folder)
+
+    @property
+    def store_url(self) -> str:
+        return self.environment.store_url(self.folder)
+
+    def agent(self, name: str) -> Agent:
+        if name not in self.agents:
+            raise UsageError(unknown("agent", name, self.agents))
+        return self.agents[name]
+
+    def workspace(self, agent: Agent) -> Path:
+        return (self.folder / Path(agent.workspace or ".").expanduser()).resolve()
+
+    def chain(self, agent: Agent, models: Sequence[str] = ()) -> tuple[str, ...]:
+        chain = tuple(dict.fromkeys(self.config.endpoint(name).name for name in models or agent.models))
+        if not chain:
+            raise UsageError(f"the agent {agent.name} has no model; give it `models`, or pass --model PROVIDER/MODEL")
+        return chain
+
+    def fingerprint(self) -> str:
+        """Differs between projects whose workers must not take each other's turns."""
+        agents = [
+            (
+                agent.model_dump(exclude={"tools", "subagents", "manager", "output"}),
+                [_origin(item) for item in (*agent.tools, agent.output)],
+                [name_of(other) for other in (*agent.subagents, agent.manager or "")],
+                self.workspace(agent),
+            )
+            for _, agent in sorted(self.agents.items())
+        ]
+        return digest(agents, self.config.model_dump(exclude={"agents"}), self.folder, self.store_url, length=10)
+
+
+def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **overrides: object) -> Project:
+    """Agents given here replace those of the same name in the configuration."""
+    settings, folder = config.load(source)
+    given: dict[str, Agent] = {}
+    for agent in _with_relatives([*agents]):
+        if given.setdefault(agent.name, agent) != agent:
+            raise UsageError(f"two different agents are named {agent.name}; rename one")
+    everyone = {agent.name: agent for agent in _with_relatives([*settings.agents.values()])} | given
+    project = Project(settings, folder, everyone or {"default": Agent()}, bool(everyone), environment.read(**overrides))
+    for name in settings.models:
+        settings.endpoint(name)
+    for agent in everyone.values():
+        try:
+            for other in filter(None, (*agent.subagents, agent.manager)):
+                project.agent(name_of(other))
+            for model in agent.models:
+                settings.endpoint(model)
+        except UsageError as error:
+            raise UsageError(f"agent {agent.name}: {error}") from None
+    return project
+
+
+def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
+    for agent in agents:
+        if not isinstance(agent, Agent):
+            raise UsageError(f"agents holds a {type(agent).__name__}; give it headway.Agent objects")
+        yield agent
+        yield from _with_relatives([other for other in (*agent.subagents, agent.manager) if isinstance(other, Agent)])
+
+
+def _origin(item: object) -> str:
+    return item if isinstance(item, str) else f"{getattr(item, '__module__', '')}:{getattr(item, '__qualname__', '')}"

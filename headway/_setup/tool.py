@@ -1,0 +1,111 @@
+"""Turns a typed function into a tool."""
+
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import update_wrapper
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
+
+from headway._types.errors import UsageError, unknown
+from headway._types.settings import YEAR, ActionType, Approval, Contract, Effect
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Normalizer = Callable[[dict[str, Any]], dict[str, Any]]
+
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+DEFAULT_TIMEOUT = 300
+
+
+@dataclass(frozen=True)
+class Call:
+    """Given to a tool that has a parameter of this type. The model never sees it."""
+
+    key: str
+    """The same on every attempt at this call, and different for every other call."""
+    turn_id: str
+    conversation_id: str
+    workspace: Path
+    context: Any = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Set on cancellation or time-out. A thread cannot be stopped from outside, so a slow sync tool should watch it."""
+    _secret_variables: frozenset[str] = field(default=frozenset(), repr=False)
+    _timeout: float = field(default=DEFAULT_TIMEOUT, repr=False)
+
+
+class Tool(Generic[P, R]):
+    """A function that an agent may call. It stays callable as it was."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        contract: Contract,
+        name: str | None = None,
+        normalize: Normalizer | None = None,
+        action_type: ActionType | None = None,
+    ) -> None:
+        update_wrapper(self, function)
+        self.name = name or getattr(function, "__name__", "")
+        self._function = function
+        self._contract = contract
+        self._normalize = normalize
+        self._action_type = action_type
+        if not NAME.fullmatch(self.name):
+            raise UsageError(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    effect: Effect = ...,
+    approval: Approval = ...,
+    normalize: Normalizer | None = ...,
+    action_type: str | None = ...,
+    timeout: float | timedelta = ...,
+    name: str | None = ...,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    effect: Effect = "write",
+    approval: Approval = "never",
+    normalize: Normalizer | None = None,
+    action_type: str | None = None,
+    timeout: float | timedelta = DEFAULT_TIMEOUT,
+    name: str | None = None,
+) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+    """Make a sync or async function a tool. Its type hints and docstring are its schema.
+
+    Args:
+        effect: What it does to the world, which decides whether it may run again after a crash.
+        approval: Whether a person approves every call, or an identical second call in a turn.
+        normalize: Takes the validated arguments as a dictionary, and returns them in one spelling.
+        action_type: The kind of action under which its failures are counted together.
+        timeout: Seconds that one call may take.
+        name: What the model calls it, if not the function's name.
+    """
+    for what, value, known in (
+        ("effect", effect, get_args(Effect)),
+        ("approval", approval, get_args(Approval)),
+        ("action_type", action_type or "unknown", [kind.value for kind in ActionType]),
+    ):
+        if value not in known:
+            raise UsageError(unknown(what, str(value), known))
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not 0 < seconds <= YEAR:
+        raise UsageError("a tool's timeout is a positive number of seconds, up to a year")
+
+    def define(function: Callable[P, R]) -> Tool[P, R]:
+        contract = Contract(effect=effect, approval=approval, timeout=seconds)
+        return Tool(function, contract, name, normalize, ActionType(action_type) if action_type else None)
+
+    return define(function) if function else define

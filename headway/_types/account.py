@@ -1,0 +1,60 @@
+"""A turn with the account of what happened in it, as `show` gives it."""
+
+from typing import Any, Literal
+
+from headway._types.base import Frozen
+from headway._types.records import Diagnosis, RequestRow
+from headway._types.turn import Turn, Usage
+
+
+class CallRow(Frozen):
+    id: str
+    step: int
+    tool: str
+    arguments: dict[str, Any]
+    outcome: Literal["ok", "failed", "reused", "refused", "open"]
+    runs: int = 0
+    result: str = ""  # A preview.
+    child_id: str | None = None
+
+
+class CompactionRow(Frozen):
+    before_step: int
+    how: str
+
+
+class Repeats(Frozen):
+    calls: int = 0
+    runs: int = 0
+    exact_repeats: int = 0
+    target_repeats: int = 0
+
+
+class Repetition(Frozen):
+    kind: Literal["text_in_one_message", "tool_calls", "input_dispatched_again", "replayed_stream", "outward_send"]
+    detail: str
+
+
+class Growth(Frozen):
+    cause: Literal["none", "history", "tool_output", "repetition"]
+    detail: str
+
+
+class Subagent(Turn):
+    parent_id: str
+
+
+class Account(Turn):
+    message: str
+    requests: tuple[RequestRow, ...]
+    calls: tuple[CallRow, ...]
+    tools: dict[str, Repeats]
+    compactions: tuple[CompactionRow, ...]
+    repeated: tuple[Repetition, ...]
+    growth: Growth
+    subagents: tuple[Subagent, ...]
+    conversation_usage: Usage
+    diagnosis: Diagnosis | None
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"requests": {"__all__": {"kind", "asked"}}})

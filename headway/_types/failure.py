@@ -1,0 +1,26 @@
+"""Why a request to a model gave no reply."""
+
+from enum import StrEnum
+
+from headway._types.base import Frozen
+
+
+class ErrorClass(StrEnum):
+    RATE_LIMIT = "rate_limit"
+    OVERLOADED = "overloaded"
+    TRANSIENT = "transient"
+    AUTH = "auth"
+    QUOTA = "quota"
+    CONTEXT_OVERFLOW = "context_overflow"
+    MODEL_UNAVAILABLE = "model_unavailable"
+    CONTENT_POLICY = "content_policy"
+    BAD_REQUEST = "bad_request"
+
+
+class Failure(Frozen):
+    error_class: ErrorClass
+    message: str
+    retry_after_s: float | None = None  # The provider's own hint, uncapped.
+    window: int | None = None  # What an overflow teaches about the model's context, in tokens.
+    whole_key: bool = False  # It holds for every model behind the same key.
+    sent: bool = True  # False when headway held the request back.

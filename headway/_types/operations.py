@@ -1,0 +1,241 @@
+"""The activities, as workflows name them: each one's name, input and output."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from headway._types.base import Frozen
+from headway._types.failure import Failure
+from headway._types.observation import Attempt, Outcome
+from headway._types.requests import Resume
+from headway._types.settings import ActionType, Settings
+from headway._types.turn import Pending, Stop, Turn, Usage
+
+In = TypeVar("In", bound=Frozen)
+Out = TypeVar("Out", bound=Frozen)
+
+
+@dataclass(frozen=True)
+class Operation(Generic[In, Out]):
+    name: str
+    takes: type[In]
+    gives: type[Out]
+
+
+class Nothing(Frozen):
+    pass
+
+
+def encoded(message: Frozen) -> dict[str, Any]:
+    """Plain JSON. What travels at every step leaves its defaults out, so those defaults can never change.
+
+    Settings travel in full, so that theirs can.
+    """
+    if isinstance(message, Asked):
+        plain = message.model_dump(mode="json", exclude_defaults=True)
+        return plain | {"answer": {"kind": message.answer.kind, **plain["answer"]}}
+    return message.model_dump(mode="json", exclude_defaults=isinstance(message, Ask | Run | Settle | Ran))
+
+
+# Opening and closing a turn
+
+
+class Slot(Frozen):
+    """Where a call stands in its turn. Providers send empty and reused ids, so this is the key."""
+
+    step: int
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.position}"
+
+
+class Lineage(Frozen):
+    """What a child turn gets from its parent."""
+
+    parent_id: str
+    depth: int
+    budget: dict[str, float]
+    task: Slot | Stop  # The call that holds a sub-agent's task, or the stop that a manager is asked about.
+
+
+class Open(Frozen):
+    request: Any
+    started_at: float
+    lineage: Lineage | None = None
+
+
+class Place(Frozen):
+    """A turn's place in its conversation."""
+
+    behind: str | None = None
+
+
+class Admitted(Frozen):
+    kind: Literal["admitted"] = "admitted"
+    settings: Settings
+    place: Place
+    patterns: dict[ActionType, str]
+    action: Literal["compact", "clear"] | None = None
+
+
+class Refused(Frozen):
+    kind: Literal["refused"] = "refused"
+    stop: Stop
+    mendable: bool = False
+
+
+class Duplicate(Frozen):
+    kind: Literal["duplicate"] = "duplicate"
+    original: str
+
+
+class Opened(Frozen):
+    turn: Turn
+    asked: str
+    store: str
+    searchable: bool
+    outcome: Admitted | Refused | Duplicate = Field(discriminator="kind")
+
+
+class Lookup(Frozen):
+    turn_id: str
+
+
+class Published(Frozen):
+    output: Any = None
+    next_turn: str | None = None
+
+
+class Note(Frozen):
+    key: str
+    text: str
+    source: Literal["person", "headway"] = "headway"
+
+
+class Amend(Frozen):
+    resume: Resume
+    settings: Settings
+
+
+class Amended(Frozen):
+    settings: Settings | None = None
+    problem: str = ""
+
+
+# Asking a model
+
+
+class Compact(Frozen):
+    number: int
+    model: str  # Whose window the context must fit.
+    why: Literal["crowded", "overflow", "compact", "clear"]
+    edition: int = 0
+    window: int | None = None
+
+
+class Ask(Frozen):
+    number: int
+    step: int
+    model: str
+    edition: int = 0  # How often `resume` has amended the settings.
+    window: int | None = None  # Learned from an overflow.
+    insist: bool = False  # Send even if the breaker is open.
+    may_compact: bool = True
+    waited: float = 0
+    compaction: Compact | None = None  # Set when the request is for a summary.
+
+
+class Replied(Frozen):
+    kind: Literal["replied"] = "replied"
+    attempts: tuple[Attempt, ...] = ()
+    cut: Literal["text", "call"] | None = None
+    invalid: str = ""  # Why a typed answer was rejected.
+    words: str = ""  # Digest of the text that came with the calls.
+    sees_from: int = 0  # The request held no result from before this step.
+
+    @property
+    def is_answer(self) -> bool:
+        return not (self.attempts or self.cut or self.invalid)
+
+
+class Failed(Frozen):
+    kind: Literal["failed"] = "failed"
+    failure: Failure
+
+
+class Degenerated(Frozen):
+    kind: Literal["degenerated"] = "degenerated"
+    where: str
+    excerpt: str
+
+
+class Stunted(Frozen):
+    """A `length` finish after only a few tokens."""
+
+    kind: Literal["stunted"] = "stunted"
+    tokens: int
+
+
+class Crowded(Frozen):
+    """Nothing was sent, because the context should be compacted first."""
+
+    kind: Literal["crowded"] = "crowded"
+
+
+Answer = Replied | Failed | Degenerated | Stunted | Crowded
+
+
+class Asked(Frozen):
+    answer: Answer = Field(discriminator="kind")
+    spent: Usage = Usage()
+
+
+class Compactable(Frozen):
+    shrinks: bool
+    needs_summary: bool
+
+
+# Running a tool
+
+
+class Run(Frozen):
+    slot: Slot
+    warning: str = ""
+    quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
+
+
+class Settle(Frozen):
+    """Answers a call without running a tool."""
+
+    slot: Slot
+    text: str = ""
+    failed: bool = False
+    refused: bool = False
+    same_as: Slot | None = None
+    child_id: str | None = None
+    warning: str = ""
+
+
+class Ran(Frozen):
+    outcome: Outcome = Outcome()
+    runs: int = 0
+    stop: Stop | None = None
+    unfinished: bool = False  # A quick run needs longer.
+    subagent_usage: Usage | None = None
+
+
+OPEN = Operation("headway.open_turn", Open, Opened)
+CHECK_QUEUE = Operation("headway.check_queue", Nothing, Place)
+LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
+PUBLISH = Operation("headway.publish_status", Turn, Published)
+ADD_NOTE = Operation("headway.add_note", Note, Nothing)
+AMEND = Operation("headway.amend_settings", Amend, Amended)
+NOTIFY = Operation("headway.notify", Turn, Nothing)
+ASK_MODEL = Operation("headway.ask_model", Ask, Asked)
+PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
+DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
+SHOW_CALL = Operation("headway.show_call", Slot, Pending)
+RUN_TOOL = Operation("headway.run_tool", Run, Ran)
+SETTLE = Operation("headway.settle_call", Settle, Ran)

@@ -1,0 +1,174 @@
+"""What the store's append-only log holds. The first four kinds make up the transcript."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from headway._types.base import Frozen
+from headway._types.failure import ErrorClass
+from headway._types.operations import Asked, Ran, Replied, Slot
+from headway._types.text import digest
+from headway._types.turn import Status, Stop, Waiting
+
+
+def call_id(turn_id: str, slot: Slot) -> str:
+    """Nine letters and digits, which is the one form that every provider accepts."""
+    return digest(turn_id, str(slot), length=9)
+
+
+class Message(Frozen):
+    kind: Literal["message"] = "message"
+    text: str
+    source: Literal["user", "person", "headway"] = "user"
+
+
+class ToolCall(Frozen):
+    id: str
+    name: str
+    written: dict[str, Any]  # The arguments as the model spelled them, which is what it is shown again.
+    arguments: dict[str, Any]  # Validated and normalised: what is signed, approved and run.
+    problem: str = ""  # Why it cannot run.
+    wire_id: str = ""
+    extra: Any = None  # Opaque, and returned only to the model that made it.
+
+
+class Reply(Frozen):
+    kind: Literal["reply"] = "reply"
+    step: int
+    model: str
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: dict[str, Any] = Field(default_factory=dict)  # Opaque, like `ToolCall.extra`.
+    value: Any = None  # A typed answer.
+    size: int = 0  # Of the request, as estimated...
+    input_tokens: int | None = None  # ...and as the provider counted it.
+    answer: Replied = Replied()
+
+
+class Result(Frozen):
+    kind: Literal["result"] = "result"
+    call_id: str
+    tool: str
+    text: str
+    note: str = ""  # From headway, to the model.
+    same_as: str | None = None  # The call whose result this one reuses.
+    total_chars: int | None = None  # Set when `text` is a window on something larger.
+    refused: bool = False
+    child_id: str | None = None
+    ran: Ran = Ran()
+
+
+class Summary(Frozen):
+    """Stands in for the transcript up to record `upto`."""
+
+    kind: Literal["summary"] = "summary"
+    upto: int
+    text: str = ""
+    tried: tuple[str, ...] = ()
+    pinned: tuple[int, ...] = ()  # Earlier records that are still shown.
+    clip: int | None = None  # Results that were kept are shown only up to this length.
+    how: Literal["summarised", "dropped", "cleared"] = "summarised"
+
+
+class Whole(Frozen):
+    """A large result in full."""
+
+    kind: Literal["whole"] = "whole"
+    text: str
+
+
+class Started(Frozen):
+    """Written before a tool runs, so that a crash leaves a trace."""
+
+    kind: Literal["call"] = "call"
+    call_id: str
+    tool: str
+    preview: str
+
+
+class Sent(Frozen):
+    """Written before a request leaves."""
+
+    kind: Literal["request"] = "request"
+    id: str
+    step: int
+    model: str
+
+
+class Fragment(Frozen):
+    kind: Literal["text"] = "text"
+    request: str
+    text: str
+
+
+class RequestRow(Frozen):
+    """The account of one request to a provider."""
+
+    kind: Literal["response"] = "response"
+    id: str
+    step: int
+    provider: str
+    model: str
+    purpose: Literal["step", "summary"] = "step"
+    outcome: Literal["replied", "failed", "degenerated", "stunted", "lost"]
+    error_class: ErrorClass | None = None
+    error: str | None = None
+    retry_after_s: float | None = None
+    waited_s: float = 0
+    seconds: float | None = None
+    finish_reason: str | None = None
+    reasoning_setting: Any = None
+    streamed_chars: int = 0
+    input_tokens: int | None = None
+    instruction_tokens: int | None = None
+    history_tokens: int | None = None
+    tool_result_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost_usd: float | None = None
+    asked: Asked | None = None  # What the workflow was told, to tell it again after a crash.
+
+
+class StatusChange(Frozen):
+    kind: Literal["status"] = "status"
+    status: Status
+    stop: Stop | None = None
+    waiting: Waiting | None = None
+
+
+class Redelivery(Frozen):
+    """The same message came again under another workflow id."""
+
+    kind: Literal["redelivery"] = "redelivery"
+    workflow_id: str
+
+
+class Trial(Frozen):
+    context: Literal["same", "fresh"]
+    model: str
+    stuck: bool | None  # None when the request failed.
+    saw: str
+
+
+class Diagnosis(Frozen):
+    kind: Literal["diagnosis"] = "diagnosis"
+    trials: tuple[Trial, ...]
+    points_to: str
+    cannot_prove: str
+
+
+Entry = Message | Reply | Result
+Body = Annotated[
+    Entry | Summary | Whole | Started | Sent | Fragment | RequestRow | StatusChange | Redelivery | Diagnosis,
+    Field(discriminator="kind"),
+]
+
+TRANSCRIPT_KINDS = ("message", "reply", "result", "summary")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: int
+    turn_id: str
+    body: Body

@@ -1,0 +1,70 @@
+"""What people send to a turn: its input and its signals."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from headway._types.base import Strict
+from headway._types.text import digest, printable, well_formed
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_CONTEXT_BYTES = 64 << 10
+MAX_ID_CHARS = 255
+
+
+def _usable_id(value: str) -> str:
+    if not value.strip() or len(value) > MAX_ID_CHARS or printable(value) != value or "\n" in value:
+        raise ValueError(f"an id is 1 to {MAX_ID_CHARS} characters, with no control codes")
+    return value
+
+
+Id = Annotated[str, AfterValidator(_usable_id)]
+Text = Annotated[str, AfterValidator(well_formed)]
+
+
+class TurnRequest(Strict):
+    agent: Id = "default"
+    message: Text = ""
+    conversation_id: Id | None = None
+    message_id: Id | None = None
+    context: Any = None
+    models: tuple[str, ...] = ()
+    action: Literal["compact", "clear"] | None = None
+    surface: Id = "temporal"
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if self.action and not self.conversation_id:
+            raise ValueError(f"{self.action} needs a conversation_id")
+        if not self.action and not self.message.strip():
+            raise ValueError("the message is empty")
+        if (size := len(self.message.encode())) > MAX_MESSAGE_BYTES:
+            raise ValueError(f"the message is {size:,} bytes, over the limit of 1 MiB; let a tool read it from a file")
+        try:
+            context = json.dumps(self.context, allow_nan=False, ensure_ascii=False).encode()
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the context is not JSON: {error}") from None
+        if len(context) > MAX_CONTEXT_BYTES:
+            raise ValueError("the context is over the limit of 64 KiB")
+        return self
+
+    def identified(self, default_message_id: str) -> tuple[str, str]:
+        """The conversation and message ids. They are derived, so that sending again is safe."""
+        message_id = self.message_id or default_message_id
+        return self.conversation_id or f"conv-{digest(self.agent, message_id, length=20)}", message_id
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.message, self.action, length=20)
+
+
+class Resume(Strict):
+    guidance: Text | None = Field(default=None, max_length=100_000)
+    model: str | None = None
+    limits: dict[str, float | None] | None = None
+
+
+class Decision(Strict):
+    call_id: str | None = None
+    reason: Text | None = None

@@ -1,0 +1,143 @@
+"""The settings that decide how a turn runs. They are resolved once, and recorded."""
+
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from headway._types.base import Frozen, Strict
+from headway._types.failure import ErrorClass
+
+Effect = Literal["read", "poll", "idempotent", "write"]
+Approval = Literal["never", "repeat", "always"]
+OnStuck = Literal["block", "escalate"]
+
+YEAR = 365 * 86400
+
+
+class ActionType(StrEnum):
+    GIT_OPERATION = "git_operation"
+    K8S_OPERATION = "k8s_operation"
+    CI_CD = "ci_cd"
+    CODE_CHANGE = "code_change"
+    COMMAND = "command"
+    TOOL_USE = "tool_use"
+    TASK_REFLECTION = "task_reflection"
+    UNKNOWN = "unknown"
+
+    @property
+    def bookkeeping(self) -> bool:
+        return self in (ActionType.TASK_REFLECTION, ActionType.UNKNOWN)
+
+
+class Limits(Strict):
+    """Bounds on a turn, and on each of its requests."""
+
+    max_steps: PositiveInt = 50
+    max_total_tokens: PositiveInt | None = None
+    max_cost_usd: PositiveFloat | None = None
+    max_seconds: PositiveFloat | None = None
+
+    context_tokens: PositiveInt | None = None
+    reserve_for_output: PositiveInt | None = None
+    max_output_tokens: PositiveInt | None = None
+    compact_ratio: float = Field(default=0.8, gt=0, le=1)
+    keep_recent: NonNegativeInt = 6
+    max_result_chars: int = Field(default=16_000, ge=200)
+
+    max_depth: int = Field(default=3, ge=0, le=10)
+    max_fan_out: int = Field(default=8, ge=1, le=64)
+    max_escalations: NonNegativeInt = 2
+    max_wait_seconds: float = Field(default=7 * 86400, gt=0, le=YEAR)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("reserve_for_output", "max_output_tokens"):
+            if self.context_tokens and (getattr(self, name) or 0) >= self.context_tokens:
+                raise ValueError(f"{name} leaves no room for input; make it smaller than context_tokens")
+        if self.reserve_for_output and (self.max_output_tokens or 0) > self.reserve_for_output:
+            raise ValueError("max_output_tokens is larger than reserve_for_output, which must hold it")
+        return self
+
+
+class Rule(Strict):
+    """What follows one class of error: so many retries, then the next model or a stop."""
+
+    retries: int = Field(default=0, ge=0, le=10)
+    then: Literal["model", "stop"] = "model"
+
+
+class Fallback(Strict):
+    rules: dict[ErrorClass, Rule] = Field(default_factory=dict)  # Overrides of `policies.fallback.RULES`.
+    backoff_seconds: float = Field(default=1, gt=0, le=60)
+    short_hint_seconds: NonNegativeFloat = 10
+    deadline_seconds: float = Field(default=120, ge=0, le=3600)
+    late_requests: int = Field(default=4, ge=0, le=100)
+
+    @model_validator(mode="after")
+    def _never_resends_a_bad_request(self) -> Self:
+        if self.rules.get(ErrorClass.BAD_REQUEST, Rule()).retries:
+            raise ValueError("a bad_request is never sent again unchanged; set its retries to 0")
+        return self
+
+
+class Breaker(Strict):
+    failures: PositiveInt = 3
+    cooldown_seconds: float = Field(default=30, gt=0, le=YEAR)
+    max_seconds: float = Field(default=900, gt=0, le=YEAR)
+
+
+class Thresholds(Strict):
+    """The repeat detector's settings."""
+
+    same_runs: int = Field(default=3, ge=1, le=100)
+    repeated_calls: int = Field(default=3, ge=1, le=100)
+    stale_calls: int = Field(default=4, ge=1, le=100)
+    failures: int = Field(default=5, ge=1, le=100)
+    recent: int = Field(default=10, ge=1, le=100)
+    window: int = Field(default=15, ge=1, le=100)
+    stuck_windows: PositiveInt = 2
+    reasons: int = Field(default=3, ge=0, le=100)
+    refusals: PositiveInt = 3
+    poll_seconds: NonNegativeFloat = 1800
+    repeated_chars: int = Field(default=1200, ge=200)
+
+
+class Contract(Frozen):
+    """What the workflow must know of a tool."""
+
+    effect: Effect = "write"
+    approval: Approval = "never"
+    timeout: float = 300
+    agent: str | None = None  # Set when the tool is a sub-agent.
+
+
+class Settings(Frozen):
+    chain: tuple[str, ...] = ()
+    limits: Limits = Limits()
+    fallback: Fallback = Fallback()
+    detector: Thresholds = Thresholds()
+    contracts: dict[str, Contract] = Field(default_factory=dict)
+    manager: str | None = None
+    on_stuck: OnStuck = "block"
+    notify: bool = False
+    previews: bool = True
+
+
+class ToolSpec(Frozen):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Brief(Frozen):
+    """Everything that a turn's activities need. It stays in the store; only `settings` enters history."""
+
+    agent: str
+    settings: Settings
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    controls: Literal["always", "when_needed"] = "always"
+    workspace: str = "."
+    context: Any = None
+    origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

@@ -1,0 +1,112 @@
+"""A turn as its users see it."""
+
+from enum import StrEnum
+from typing import Any
+
+from headway._types.base import Frozen
+
+
+class Status(StrEnum):
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    AWAITING_APPROVAL = "AWAITING_APPROVAL"
+    BLOCKED = "BLOCKED"
+    ESCALATED = "ESCALATED"
+    COMPLETED = "COMPLETED"
+    CANCELLED = "CANCELLED"
+    FAILED = "FAILED"
+
+    @property
+    def ended(self) -> bool:
+        return self in (Status.COMPLETED, Status.CANCELLED, Status.FAILED)
+
+    @property
+    def needs_person(self) -> bool:
+        return self in (Status.AWAITING_APPROVAL, Status.BLOCKED, Status.ESCALATED)
+
+
+class StopCode(StrEnum):
+    LOOP_DETECTED = "LOOP_DETECTED"
+    DEGENERATE_OUTPUT = "DEGENERATE_OUTPUT"
+    OUTPUT_TRUNCATED = "OUTPUT_TRUNCATED"
+    PROVIDERS_EXHAUSTED = "PROVIDERS_EXHAUSTED"
+    CONTEXT_OVERFLOW = "CONTEXT_OVERFLOW"
+    CONTENT_POLICY = "CONTENT_POLICY"
+    LIMIT_REACHED = "LIMIT_REACHED"
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+    AGENT_BLOCKED = "AGENT_BLOCKED"
+    TOOL_BLOCKED = "TOOL_BLOCKED"
+    ESCALATION_REQUESTED = "ESCALATION_REQUESTED"
+    SUPERSEDED = "SUPERSEDED"
+    INVALID_INPUT = "INVALID_INPUT"
+
+
+class Stop(Frozen):
+    """Why a turn cannot go on by itself."""
+
+    code: StopCode
+    reason: str
+    evidence: tuple[str, ...] = ()
+
+    def adding(self, line: str) -> "Stop":
+        return self.but(evidence=(*self.evidence[-19:], line))
+
+
+class Usage(Frozen):
+    steps: int = 0
+    model_requests: int = 0
+    tool_calls: int = 0
+    tool_runs: int = 0
+    compactions: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    estimated_tokens: int = 0  # For replies whose provider reported no usage.
+    cost_usd: float | None = 0.0  # None once any reply had no known price.
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.estimated_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = {name: (mine, getattr(other, name)) for name, mine in self}
+        return Usage(**{name: None if None in pair else sum(pair) for name, pair in pairs.items()})  # type: ignore[arg-type]
+
+
+class Pending(Frozen):
+    """A call that awaits approval, with exactly the arguments that it will run with."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Waiting(Frozen):
+    reason: str
+    until: str | None = None
+    turn_id: str | None = None  # The turn that this one waits for.
+
+
+class Turn(Frozen):
+    """A turn at one moment. `model_dump(mode="json")` gives the JSON that commands print."""
+
+    turn_id: str
+    conversation_id: str = ""
+    message_id: str = ""
+    agent: str = ""
+    status: Status = Status.QUEUED
+    revision: int = 0
+    output: Any = None
+    pending: tuple[Pending, ...] = ()
+    stop: Stop | None = None
+    waiting: Waiting | None = None
+    usage: Usage = Usage()
+    subagent_usage: Usage = Usage()
+
+
+class Event(Frozen):
+    """Something that happened in a turn. Numbers rise, with gaps."""
+
+    number: int
+    kind: str
+    data: dict[str, Any]

@@ -1,0 +1,34 @@
+"""Test an agent with no key: a real HTTP server that speaks both dialects, and replies that you script."""
+
+from headway.testing._provider import Request, ScriptedProvider
+from headway.testing._responses import (
+    Response,
+    bad_key,
+    call,
+    calls,
+    cut_stream,
+    endless,
+    error,
+    outage,
+    raw,
+    reply,
+    stall,
+    throttled,
+)
+
+__all__ = [
+    "Request",
+    "Response",
+    "ScriptedProvider",
+    "bad_key",
+    "call",
+    "calls",
+    "cut_stream",
+    "endless",
+    "error",
+    "outage",
+    "raw",
+    "reply",
+    "stall",
+    "throttled",
+]

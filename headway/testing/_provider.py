@@ -1,0 +1,188 @@
+"""A model provider on loopback."""
+
+import json
+import select
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from headway.testing import _wire
+from headway.testing._responses import Response, reply
+
+Step = Response | str | Callable[["Request"], Response | str]
+
+_STALL_SECONDS = 600
+
+
+@dataclass
+class Request:
+    """A request that the provider received."""
+
+    number: int
+    path: str
+    headers: dict[str, str]
+    body: dict[str, Any]
+    at: float = field(default_factory=time.monotonic)
+    events_sent: int = 0
+    hung_up: bool = False
+    """The client closed the connection before the reply was over."""
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.body["messages"])
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
+
+    @property
+    def results(self) -> list[str]:
+        """The tool results that it holds, oldest first."""
+        blocks = [block["content"] for block in self._user_blocks() if block["type"] == "tool_result"]
+        return blocks or [message["content"] for message in self.messages if message["role"] == "tool"]
+
+    @property
+    def user_messages(self) -> list[str]:
+        return [block["text"] for block in self._user_blocks() if block["type"] == "text"]
+
+    @property
+    def last_message(self) -> str:
+        return self.user_messages[-1]
+
+    def _user_blocks(self) -> list[dict[str, Any]]:
+        contents = (message["content"] for message in self.messages if message["role"] == "user")
+        return [block for c in contents for block in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+
+
+class ScriptedProvider:
+    """Answers each request with the script's next step, and repeats the last step after that.
+
+    A step is a response, plain text, or a function of the request. It speaks the dialect that it is asked in.
+    """
+
+    def __init__(self, *script: Step, dialect: str = "openai", keep: int | None = None) -> None:
+        """`keep` bounds `requests` to the latest ones, for long runs."""
+        self.requests: list[Request] = []
+        self.dialect = dialect
+        self._keep = keep
+        self._count = 0
+        self._lock = threading.Lock()
+        self.play(*script)
+        self._server = _Server(self)
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Its table for `providers` in a configuration."""
+        return {"base_url": self.url, "dialect": self.dialect}
+
+    def play(self, *script: Step) -> None:
+        """Replace what is left of the script."""
+        self._script = list(script or ["ok"])
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _answer(self, path: str, headers: dict[str, str], body: dict[str, Any]) -> tuple[Request, Response]:
+        with self._lock:
+            self._count += 1
+            request = Request(self._count, path, headers, body)
+            self.requests.append(request)
+            if self._keep is not None and len(self.requests) > self._keep:
+                del self.requests[0]
+            step = self._script.pop(0) if len(self._script) > 1 else self._script[0]
+        response = step(request) if callable(step) else step
+        return request, reply(response) if isinstance(response, str) else response
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, provider: ScriptedProvider) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.provider = provider
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        size = int(self.headers["content-length"])
+        if len(content := self.rfile.read(size)) < size:
+            raise ConnectionResetError
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request, response = self.server.provider._answer(self.path, headers, json.loads(content))
+        tokens = size // 4 if response.input_tokens is None else response.input_tokens
+        try:
+            if response.body is not None:
+                self._send_whole(response, response.body)
+            elif "/messages" in self.path:
+                self._stream(request, response, _wire.anthropic_events(response, request.number, tokens))
+            elif request.body.get("stream"):
+                self._stream(request, response, _wire.openai_events(response, request.number, tokens))
+            else:
+                self._send_whole(response, _wire.openai_whole(response, request.number, tokens))
+        except ConnectionError:
+            request.hung_up = True
+            raise
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _send_whole(self, response: Response, body: str | bytes) -> None:
+        content = body.encode() if isinstance(body, str) else body
+        self._begin(response, {"content-type": "application/json", "content-length": str(len(content))})
+        self.wfile.write(content)
+
+    def _stream(self, request: Request, response: Response, events: Iterable[str]) -> None:
+        self._begin(response, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        for event in events if response.pause else ["".join(events)]:
+            self._chunk(event)
+            request.events_sent += event.count("\n\n")
+            if response.pause and request.events_sent > 1:
+                self._pause(response.pause)
+        for _ in range(_STALL_SECONDS * 10 if response.finish == "stall" else 0):
+            self._chunk(": keep-alive\n\n")
+            self._pause(0.1)
+        self._chunk("")
+
+    def _begin(self, response: Response, headers: dict[str, str]) -> None:
+        self.send_response_only(response.status)
+        for name, value in (headers | {name.lower(): value for name, value in response.headers.items()}).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _chunk(self, text: str) -> None:
+        content = text.encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(content), content))
+
+    def _pause(self, seconds: float) -> None:
+        poll = select.poll()
+        poll.register(self.connection, select.POLLIN)
+        if poll.poll(seconds * 1000):  # A client that is reading a reply sends nothing but its goodbye.
+            raise ConnectionResetError

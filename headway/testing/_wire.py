@@ -1,0 +1,92 @@
+"""Writes a scripted reply as a stream of events, in either dialect."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from headway.testing._responses import Response
+
+
+def openai_events(response: Response, number: int, input_tokens: int) -> Iterator[str]:
+    def chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) -> str:
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        head = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+        return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n"
+
+    yield chunk({"role": "assistant"})
+    yield from (chunk({"reasoning_content": piece}) for piece in _pieces(response.reasoning, response))
+    yield from (chunk({"content": piece}) for piece in _pieces(response.text, response))
+    for index, (call_id, name, arguments) in enumerate(_calls(response, number)):
+        function = {"name": name, "arguments": arguments[:5]}
+        yield chunk({"tool_calls": [{"index": index, "id": call_id, "type": "function", "function": function}]})
+        yield chunk({"tool_calls": [{"index": index, "function": {"arguments": arguments[5:]}}]})
+    if response.finish in ("stop", "length"):
+        yield chunk({}, _openai_finish(response))
+        yield chunk({}, choices=[], usage=_openai_usage(response, input_tokens))
+        yield "data: [DONE]\n\n"
+
+
+def openai_whole(response: Response, number: int, input_tokens: int) -> str:
+    """For a client that does not stream."""
+    message: dict[str, Any] = {"role": "assistant", "content": response.text * response.times or None}
+    for call_id, name, arguments in _calls(response, number):
+        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        message.setdefault("tool_calls", []).append(call)
+    choice = {"index": 0, "message": message, "finish_reason": _openai_finish(response)}
+    head = {"id": f"chatcmpl-{number}", "object": "chat.completion", "created": 1, "model": "scripted"}
+    return json.dumps({**head, "choices": [choice], "usage": _openai_usage(response, input_tokens)})
+
+
+def anthropic_events(response: Response, number: int, input_tokens: int) -> Iterator[str]:
+    def event(kind: str, **fields: Any) -> str:
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+    yield event("message_start", message={"role": "assistant", "usage": {"input_tokens": input_tokens}})
+    for index, (block, deltas) in enumerate(_blocks(response, number)):
+        yield event("content_block_start", index=index, content_block=block)
+        yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
+        yield event("content_block_stop", index=index)
+    if response.finish in ("stop", "length"):
+        reason = "max_tokens" if response.finish == "length" else "tool_use" if response.calls else "end_turn"
+        yield event("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": _output_tokens(response)})
+        yield event("message_stop")
+
+
+def _blocks(response: Response, number: int) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    if response.reasoning:
+        thoughts = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(response.reasoning, response)]
+        yield {"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": "signed"}]
+    if response.text:
+        yield (
+            {"type": "text", "text": ""},
+            [{"type": "text_delta", "text": p} for p in _pieces(response.text, response)],
+        )
+    for call_id, name, arguments in _calls(response, number):
+        parts = [{"type": "input_json_delta", "partial_json": part} for part in (arguments[:5], arguments[5:])]
+        yield {"type": "tool_use", "id": call_id, "name": name, "input": {}}, parts
+
+
+def _pieces(text: str, response: Response) -> list[str]:
+    if response.times > 1:
+        return [text] * response.times if text else []
+    return re.findall(r"\s*\S+\s*|\s+" if len(text) < 2000 else r"(?s).{1,2000}", text)
+
+
+def _calls(response: Response, number: int) -> Iterator[tuple[str, str, str]]:
+    for index, (name, arguments) in enumerate(response.calls):
+        call_id = f"call_{number}_{index}" if response.call_id is None else response.call_id
+        yield call_id, name, arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _openai_finish(response: Response) -> str:
+    return "length" if response.finish == "length" else "tool_calls" if response.calls else "stop"
+
+
+def _openai_usage(response: Response, input_tokens: int) -> dict[str, int]:
+    written = _output_tokens(response)
+    return {"prompt_tokens": input_tokens, "completion_tokens": written, "total_tokens": input_tokens + written}
+
+
+def _output_tokens(response: Response) -> int:
+    return 1 + (len(response.text + response.reasoning) * response.times + len(str(response.calls or ""))) // 4

@@ -1,0 +1,96 @@
+"""Builds what a model is shown from the transcript. The same records always give the same prompt."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from headway._types.prompt import Exchange, Prompt, Said, Shown
+from headway._types.records import Message, Record, Reply, Result, Summary
+from headway._types.settings import Brief
+from headway._types.text import clip
+from headway.policies import wording
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A message, or a reply with its results. Compaction cuts only between units."""
+
+    record: Record
+    last_id: int
+    item: Said | Exchange
+
+
+@dataclass(frozen=True)
+class Context:
+    summary: Summary | None
+    units: tuple[Unit, ...]
+    needs_controls: bool
+
+    def prompt(self, brief: Brief, max_output_tokens: int | None) -> Prompt:
+        offered = brief.controls == "always" or self.needs_controls
+        tools = tuple(tool for tool in brief.tools if offered or tool.name not in wording.CONTROL_TOOLS)
+        opening = (Said(text),) if (text := summary_text(self.summary)) else ()
+        return Prompt(brief.instructions, (*opening, *(unit.item for unit in self.units)), tools, max_output_tokens)
+
+    def first_step(self, turn_id: str) -> int:
+        """The earliest of a turn's steps that is still shown."""
+        replies = (unit.record.body for unit in self.units if unit.record.turn_id == turn_id)
+        return next((reply.step for reply in replies if isinstance(reply, Reply)), 0) if self.summary else 0
+
+
+def live(records: Sequence[Record]) -> list[Record]:
+    """The latest summary, and the records that it does not stand in for."""
+    latest = _latest_summary(records)
+    if latest is None:
+        return list(records)
+    summary_id, summary = latest
+    return [
+        record
+        for record in records
+        if record.id == summary_id
+        or (not isinstance(record.body, Summary) and (record.id > summary.upto or record.id in summary.pinned))
+    ]
+
+
+def context_of(records: Sequence[Record]) -> Context:
+    records = live(records)
+    summary_id, summary = _latest_summary(records) or (0, None)
+    results = {r.body.call_id: (r.id, r.body) for r in records if isinstance(r.body, Result)}
+    shown_whole: set[str] = set()
+
+    def show(call_id: str) -> Shown:
+        if call_id not in results:  # The turn was terminated. Providers reject a call with no result.
+            return Shown(wording.INTERRUPTED, failed=True)
+        record_id, result = results[call_id]
+        text = "" if result.same_as in shown_whole else result.text
+        if summary and summary.clip and record_id < summary_id and len(text) > summary.clip:
+            text = f"{clip(text, summary.clip)}\n[{wording.READ_RESULT}(id={call_id!r}, offset=0) gives all of it.]"
+        elif text:
+            shown_whole.add(call_id)
+        if result.note:
+            text = f"{text}\n\n[{result.note}]".lstrip()
+        return Shown(text or "(no output)", result.ran.outcome.failed)
+
+    def units() -> Iterator[Unit]:
+        for record in records:
+            if isinstance(body := record.body, Message):
+                yield Unit(record, record.id, Said(body.text))
+            elif isinstance(body, Reply):
+                last_id = max((results[call.id][0] for call in body.calls if call.id in results), default=record.id)
+                yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))
+
+    needs_controls = any(result.refused or result.total_chars for _, result in results.values())
+    return Context(summary, tuple(units()), needs_controls or bool(summary and summary.clip))
+
+
+def summary_text(summary: Summary | None) -> str:
+    if summary is None:
+        return ""
+    parts = [f"Earlier in this conversation:\n{summary.text}"] if summary.text else []
+    if summary.tried:
+        parts.append("Already tried, and failed:\n" + "\n".join(f"- {line}" for line in summary.tried))
+    return "\n\n".join(parts)
+
+
+def _latest_summary(records: Iterable[Record]) -> tuple[int, Summary] | None:
+    summaries = [(record.id, record.body) for record in records if isinstance(record.body, Summary)]
+    return summaries[-1] if summaries else None

@@ -1,0 +1,83 @@
+"""Estimates a request's size in tokens, and the room that a model has for it."""
+
+from dataclasses import dataclass
+
+from headway._types.prompt import Exchange, Prompt, Said
+from headway._types.settings import Limits
+
+ASSUMED_WINDOW = 128_000  # Decides when to compact. No request is ever held back on its account.
+DEFAULT_RESERVE = 8192
+SMALLEST_GUESS = 1024
+CHARS_PER_TOKEN = 4
+_FRAMING = 4
+
+
+@dataclass(frozen=True)
+class Size:
+    instructions: int
+    history: int
+    results: int
+
+    @property
+    def total(self) -> int:
+        return self.instructions + self.history + self.results
+
+
+@dataclass(frozen=True)
+class Room:
+    tokens: int  # For input.
+    reserve: int
+    compact_at: int
+    refuse_at: int | None  # Known only for a configured window.
+
+
+def tokens(text: str) -> int:
+    return (len(text) if text.isascii() else len(text.encode())) // CHARS_PER_TOKEN
+
+
+def item_size(item: Said | Exchange) -> tuple[int, int]:
+    """Tokens of history, and of tool results."""
+    if isinstance(item, Said):
+        return tokens(item.text) + _FRAMING, 0
+    calls = sum(tokens(f"{call.name}{call.written}") + _FRAMING for call in item.reply.calls)
+    return tokens(item.reply.text) + calls + _FRAMING, sum(tokens(shown.text) + _FRAMING for shown in item.results)
+
+
+def size_of(prompt: Prompt) -> Size:
+    fixed = tokens(prompt.instructions) + sum(tokens(tool.model_dump_json()) for tool in prompt.tools)
+    sizes = [item_size(item) for item in prompt.items]
+    return Size(fixed, sum(history for history, _ in sizes), sum(results for _, results in sizes))
+
+
+def corrected(size: int, prompt: Prompt, model: str) -> int:
+    """Anchors an estimate on what the provider counted for this model's last request."""
+    replies = (item.reply for item in reversed(prompt.items) if isinstance(item, Exchange))
+    last = next((reply for reply in replies if reply.model == model and reply.input_tokens and reply.size), None)
+    if last is None or last.input_tokens is None:
+        return size
+    # A server that truncates in silence reports too few, so the correction downwards is limited.
+    ratio = min(max(last.input_tokens / last.size, 0.75), 4)
+    if size < last.size:
+        return round(size * ratio)
+    return round(max(last.input_tokens + (size - last.size) * ratio, size * 0.75))
+
+
+def room(limits: Limits, model_window: int | None, learned: int | None = None, message: str = "") -> Room:
+    def reserve_in(window: int) -> int:
+        wanted = limits.reserve_for_output or limits.max_output_tokens
+        return wanted if wanted and wanted < window else min(DEFAULT_RESERVE, window // 4)
+
+    configured = min(filter(None, (limits.context_tokens, model_window)), default=None)
+    window = min(filter(None, (configured, learned)), default=ASSUMED_WINDOW + tokens(message))
+    free = window - reserve_in(window)
+    refuse_at = configured - reserve_in(configured) if configured else None
+    return Room(free, reserve_in(window), int(free * limits.compact_ratio), refuse_at)
+
+
+def taught_window(stated: int | None, estimate: int) -> int:
+    return stated or max(int(estimate * 0.9), SMALLEST_GUESS)
+
+
+def result_chars(limits: Limits, space: Room) -> int:
+    """One result may fill a third of the room at most."""
+    return max(200, min(limits.max_result_chars, space.tokens * CHARS_PER_TOKEN // 3))

@@ -1,0 +1,97 @@
+"""Everything that headway itself says to a model, and the control tools that it offers."""
+
+from headway._types.settings import ToolSpec
+from headway._types.turn import Stop
+
+PREAMBLE = (
+    "Work towards a result that you have verified, then report it once and finish. "
+    "A call that repeats without bringing anything new is questioned, then refused. "
+    "After a failure, change your approach. If you cannot go on, split the task, mark it blocked, or escalate."
+)
+
+EXPLAIN_RETRY = "explain_retry"
+SPLIT_TASK = "split_task"
+MARK_BLOCKED = "mark_blocked"
+ESCALATE = "escalate"
+READ_RESULT = "read_result"
+
+
+def one_argument_tool(name: str, argument: str, description: str) -> ToolSpec:
+    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    return ToolSpec(name=name, description=description, parameters=parameters)
+
+
+CONTROL_TOOLS = {
+    spec.name: spec
+    for spec in (
+        one_argument_tool(EXPLAIN_RETRY, "reason", "When asked, say why your next attempt will differ."),
+        one_argument_tool(SPLIT_TASK, "task", "When stuck, hand one smaller part to a fresh copy of yourself."),
+        one_argument_tool(MARK_BLOCKED, "reason", "Stop, because something that you cannot mend is in the way."),
+        one_argument_tool(ESCALATE, "reason", "Stop, and ask a manager or a person to decide."),
+        ToolSpec(
+            name=READ_RESULT,
+            description="Read another part of a large result, without running its tool again.",
+            parameters={
+                "type": "object",
+                "properties": {"id": {"type": "string"}, "offset": {"type": "integer"}},
+                "required": ["id", "offset"],
+            },
+        ),
+    )
+}
+
+REUSED = "Not run again: this call repeats an earlier one, and nothing has changed since. Its result is reused."
+REASON_ACCEPTED = "Noted. You have one more attempt."
+REASON_NOT_NEEDED = "Noted. That buys no attempt: a reason counts only when it is asked for, and is new."
+STOPPED_BY_MODEL = "The turn was stopped, as you asked."
+NOT_RUN = "Not run: the turn was stopped first."
+INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
+MAY_HAVE_HAPPENED = "The outcome is unknown: this call may have happened. Check before you repeat it."
+HIDDEN = "(previews are off)"
+RESUMED = "A person has resumed this task. Go on."
+STOP_REPEATING = (
+    "Your last reply kept repeating itself, and was discarded. Answer again, briefly, saying each thing once."
+)
+CONTINUE = {
+    "text": "Your reply was cut off by the output limit. Continue from exactly where it stopped.",
+    "call": "Your tool call was cut off by the output limit, and did not run. Do it in smaller parts.",
+}
+SUMMARISE = (
+    "Summarise this record of an agent's work, so that the agent can go on without it. "
+    "Keep every fact, name, number and decision that may matter, and what is left to do. Reply with the summary alone."
+)
+
+
+def ask(why: str) -> str:
+    return f"Not run: {why}. Why will this attempt differ? Say so with {EXPLAIN_RETRY}, then call again."
+
+
+def deny(why: str) -> str:
+    return (
+        f"Denied: {why}. Do not try it again. You can split the task ({SPLIT_TASK}), "
+        f"mark it blocked with a reason ({MARK_BLOCKED}), or escalate ({ESCALATE})."
+    )
+
+
+def denied_by_person(reason: str | None) -> str:
+    return f"A person denied this call, and it did not run.{f' Their reason: {reason}' if reason else ''}"
+
+
+def too_many_agents(depth: int, fan_out: int) -> str:
+    return f"Not run: sub-agents may go {depth} deep, and {fan_out} to a step. Do this yourself, or later."
+
+
+def correct_answer(problem: str) -> str:
+    return f"That answer does not fit the schema: {problem}. Reply again, with the JSON alone."
+
+
+def answer_format(schema: str) -> str:
+    return f"Give your final answer as JSON alone, fitting this schema: {schema}"
+
+
+def for_manager(agent: str, task: str, stop: Stop) -> str:
+    evidence = "".join(f"\n- {line}" for line in stop.evidence)
+    return (
+        f"The agent {agent} has stopped with {stop.code}: {stop.reason}{evidence}\n\nIts task was:\n{task}\n\n"
+        f"Reply with guidance that lets it go on. If only a person can help, call {ESCALATE}."
+    )

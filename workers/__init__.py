@@ -1,0 +1,1 @@
+"""Wiring: the Temporal plugin, the worker and the embedded server."""

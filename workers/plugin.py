@@ -1,0 +1,76 @@
+"""Adds headway to a Temporal client and its workers."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from headway._setup import project
+from headway._setup.agent import Agent
+from headway._setup.config import ConfigSource
+from headway._setup.environment import GRACE_SECONDS
+from headway.activities.registry import activities
+from headway.activities.runtime import Runtime
+from headway.workers import preflight
+from headway.workflows.agent_turn import AgentTurn
+
+# Each with the SDK's default, which is replaced unless the user has chosen otherwise.
+_TUNING = {
+    "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=1)),  # Cancel arrives in time.
+    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=1)),  # So does recovery.
+    "graceful_shutdown_timeout": (timedelta(), timedelta(seconds=GRACE_SECONDS)),  # A running write can finish.
+}
+
+
+class Plugin(SimplePlugin):
+    """Pass it in `plugins=` to `Client.connect`, or to one `Worker`, to serve `AgentTurn` there.
+
+    It leaves your data converter, payload codec and interceptors as they are.
+    """
+
+    def __init__(self, agents: Iterable[Agent] = (), *, config: ConfigSource = None, store: str | None = None) -> None:
+        self._set_up(Runtime(project.load(config, agents, store=store)))
+
+    def _set_up(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._workers = 0
+        super().__init__(
+            "headway", workflows=[AgentTurn], activities=activities(runtime), workflow_runner=_passing_through
+        )
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        if AgentTurn in config.get("workflows", ()):  # It was given to both the client and the worker.
+            return config
+        config = super().configure_worker(config)
+        for name, (default, tuned) in _TUNING.items():
+            if config.get(name) in (default, None):
+                config[name] = tuned  # type: ignore[literal-required]
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        self._workers += 1
+        # Not awaited here: a worker that is shut down before it has begun to run never returns.
+        self._runtime.searchable = asyncio.ensure_future(preflight.register_search_attributes(worker.client))
+        try:
+            await next(worker)
+        finally:
+            self._workers -= 1
+            if not self._workers:
+                await self._runtime.close()
+
+
+def plugin_for(runtime: Runtime) -> Plugin:
+    plugin = Plugin.__new__(Plugin)
+    plugin._set_up(runtime)
+    return plugin
+
+
+def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Lets a user's workflow share a file with their agents."""
+    if not isinstance(runner := runner or SandboxedWorkflowRunner(), SandboxedWorkflowRunner):
+        return runner
+    return dataclasses.replace(runner, restrictions=runner.restrictions.with_passthrough_modules("headway", "pydantic"))

@@ -1,0 +1,111 @@
+"""What a worker sees to before it takes work."""
+
+import asyncio
+import os
+import re
+import socket
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import TypeVar
+
+from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from headway._setup.project import Project
+from headway._types import temporal_names as names
+from headway._types.errors import Away, UsageError
+from headway.activities.telemetry import log
+
+T = TypeVar("T")
+
+MAX_WAITS = 1000
+LONGEST_WAIT_SECONDS = 30
+_POLL_SECONDS = 70  # A live worker polls at least once a minute.
+_RPC_TIMEOUT = timedelta(seconds=5)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Waits with growing backoff for a server or a store that is away."""
+    for waits in range(MAX_WAITS):
+        try:
+            return await attempt()
+        except Away as away:
+            seconds = min(0.5 * 2 ** min(waits, 10), LONGEST_WAIT_SECONDS)
+            log.warning(f"{away}; trying again in {seconds:g} s")
+            await asyncio.sleep(seconds)
+    return await attempt()
+
+
+async def register_search_attributes(client: Client) -> bool:
+    """Returns whether turns can set them."""
+    if await _searchable(client):
+        return True
+    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+    for name in names.SEARCH_ATTRIBUTES:
+        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes={name: keyword})
+        with suppress(RPCError):
+            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
+    if await _searchable(client):
+        return True
+    options = " ".join(f"--name {name} --type Keyword" for name in names.SEARCH_ATTRIBUTES)
+    log.warning(
+        "running without search attributes, so turns cannot be filtered by status. To add them, run "
+        f"`temporal operator search-attribute create --namespace {client.namespace} {options}` and restart the worker"
+    )
+    return False
+
+
+def check_keys(project: Project, chain: Sequence[str], required: bool) -> None:
+    """A missing key is only a warning while the chain has another model."""
+    problems = [f"{name}: {found}" for name in chain if (found := project.config.endpoint(name).key_problem)]
+    if problems and len(problems) == len(chain) and required:
+        raise UsageError(f"no model can be used. {'; '.join(problems)}")
+    for problem in problems:
+        log.warning(f"a model will be skipped. {problem}")
+
+
+def identity(store_id: str) -> str:
+    return f"{os.getpid()}@{socket.gethostname()} store={store_id}"
+
+
+async def other_stores(client: Client, queue: str, store_id: str | None) -> list[str]:
+    """The workers on a queue that use another store."""
+    named = (
+        (poller.identity, re.search(r" store=(\w+)$", poller.identity))
+        for poller in await _pollers(client, queue) or ()
+    )
+    return [name for name, theirs in named if theirs and theirs[1] != store_id]
+
+
+async def is_served(client: Client, queue: str) -> bool:
+    pollers = await _pollers(client, queue)
+    return pollers is None or any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
+
+
+async def _pollers(client: Client, queue: str) -> list[PollerInfo] | None:
+    """The workers that polled in the last few minutes, or None if the server will not say."""
+    kind = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
+    )
+    with suppress(RPCError):
+        return list((await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers)
+    return None
+
+
+async def _searchable(client: Client) -> bool:
+    """A query needs no operator's rights, and fails on an attribute that is not registered."""
+    query = " AND ".join(f"{name} = 'probe'" for name in names.SEARCH_ATTRIBUTES)
+    try:
+        await client.count_workflows(query, rpc_timeout=_RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.INVALID_ARGUMENT:
+            log.warning(f"cannot check the search attributes: {error}")
+        return False
+    return True

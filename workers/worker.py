@@ -1,0 +1,54 @@
+"""headway's own worker, which can serve several queues and drains before it stops."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from headway._setup.project import Project
+from headway._types.errors import HeadwayError
+from headway.activities.runtime import Runtime
+from headway.workers import preflight
+from headway.workers.plugin import plugin_for
+
+_CACHED_WORKFLOWS = 300  # A blocked turn needs no memory; it is replayed when a signal comes.
+
+
+class Workers:
+    def __init__(self, project: Project) -> None:
+        self.runtime = Runtime(project)
+        self._plugin = plugin_for(self.runtime)
+        self._settings = project.environment
+        self._running: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
+
+    async def serve(self, client: Client, queue: str) -> None:
+        store_id = await self.runtime.store.id()
+        if queue in self._running:
+            return
+        worker = Worker(
+            client,
+            task_queue=queue,
+            plugins=[self._plugin],
+            identity=preflight.identity(store_id),
+            max_concurrent_activities=self._settings.concurrency,
+            max_concurrent_local_activities=self._settings.concurrency,
+            max_cached_workflows=_CACHED_WORKFLOWS,
+            graceful_shutdown_timeout=timedelta(seconds=max(self._settings.grace_seconds, 0.001)),
+        )
+        self._running[queue] = worker, asyncio.create_task(worker.run())
+
+    async def until_one_fails(self) -> None:
+        done, _ = await asyncio.wait([task for _, task in self._running.values()], return_when=asyncio.FIRST_COMPLETED)
+        raise HeadwayError(f"the worker stopped: {done.pop().exception()}")
+
+    def hurry(self) -> None:
+        """Cuts model requests short. They are sent again when a worker is back."""
+        for task in self.runtime.repeatable:
+            task.cancel()
+
+    async def drain(self) -> None:
+        running, self._running = list(self._running.values()), {}
+        await asyncio.gather(*(worker.shutdown() for worker, task in running if not task.done()))
+        await asyncio.gather(*(task for _, task in running), return_exceptions=True)
+        await self.runtime.close()

@@ -1,0 +1,42 @@
+"""Shows a turn in the Temporal UI. The memo and the search attributes can be read with no worker running."""
+
+import json
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from headway._types import temporal_names as names
+from headway._types.text import code_span, preview
+from headway.policies.escalation import next_signal
+from headway.workflows.state import State
+
+
+def display(state: State) -> None:
+    workflow.upsert_memo({**_lines(state), names.MEMO_TURN: state.turn.model_dump(mode="json", exclude={"output"})})
+    details = [f"**{state.turn.status}**"]
+    details += [f"{name.title()}: {code_span(line, 1100)}" for name, line in _lines(state).items() if line]
+    details += [f"Awaiting approval: {code_span(f'{call.tool}({call.arguments})', 500)}" for call in state.turn.pending]
+    workflow.set_current_details("\n\n".join(details))
+
+
+def index(state: State) -> None:
+    turn = state.turn
+    values = (turn.status.value, turn.stop.code.value if turn.stop else None, turn.agent, turn.conversation_id)
+    keys = map(SearchAttributeKey.for_keyword, names.SEARCH_ATTRIBUTES)
+    current = workflow.info().typed_search_attributes
+    changes = [
+        key.value_set(value) if value else key.value_unset()
+        for key, value in zip(keys, values, strict=True)
+        if (value or None) != current.get(key)
+    ]
+    if changes and state.searchable:  # An attribute that is not registered would hang the workflow.
+        workflow.upsert_search_attributes(changes)
+
+
+def _lines(state: State) -> dict[str, str | None]:
+    stop, waiting, signal = state.turn.stop, state.turn.waiting, next_signal(state.turn)
+    return {
+        "asked": state.asked or None,
+        "why": f"{stop.code}: {preview(stop.reason, 1000)}" if stop else waiting.reason if waiting else None,
+        "next": f"send the signal {signal[0]} with {json.dumps(signal[1])}" if signal else None,
+    }

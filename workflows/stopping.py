@@ -1,0 +1,93 @@
+"""What a stopped turn does: asks its manager, waits for a person, and takes their guidance."""
+
+from temporalio import workflow
+
+from headway._types import operations as ops
+from headway._types.requests import Resume
+from headway._types.turn import Status, Stop, StopCode, Waiting
+from headway.policies import escalation, wording
+from headway.policies.escalation import Route
+from headway.workflows.approvals import Approvals
+from headway.workflows.children import run_child
+from headway.workflows.desk import Desk, Ended
+from headway.workflows.metrics import count
+
+# Going on from these without a word would send the model the request that just went wrong.
+_NEEDS_A_WORD = {StopCode.LOOP_DETECTED, StopCode.DEGENERATE_OUTPUT, StopCode.OUTPUT_TRUNCATED, StopCode.AGENT_BLOCKED}
+
+
+async def wait_for_help(desk: Desk, approvals: Approvals, stop: Stop) -> None:
+    """Returns once the turn may go on."""
+    state, inbox = desk.state, desk.state.inbox
+    count("stops", code=stop.code.value)
+    if state.lineage:
+        raise Ended(Status.FAILED, stop)  # A stuck child must not hang its parent.
+    deadline, escalated = workflow.time() + state.settings.limits.max_wait_seconds, False
+    while True:
+        if inbox.escalate is not None and inbox.escalate != stop.reason:
+            stop = stop.adding(f"escalated: {inbox.escalate}")
+        asked, inbox.escalate = inbox.escalate is not None, None
+        route = Route.PERSON if escalated else escalation.route(stop, state.settings, asked, state.consultations)
+        if route is Route.MANAGER and state.started:
+            if (unmended := await _consult_manager(desk, approvals, stop)) is None:
+                return
+            stop = unmended
+        escalated = route is not Route.BLOCK
+        await desk.set_status(Status.ESCALATED if escalated else Status.BLOCKED, stop)
+        if resume := await _wait_for_a_signal(desk, stop, deadline):
+            if not (problem := await _resume(desk, stop, resume)):
+                return
+            stop = stop.adding(f"resume was refused: {problem}")
+
+
+async def _wait_for_a_signal(desk: Desk, stop: Stop, deadline: float) -> Resume | None:
+    inbox = desk.state.inbox
+    why = f"{desk.state.turn.status} with {stop.code}: {stop.reason}"
+    if not await desk.wait(
+        lambda: inbox.resume or inbox.superseded_by or desk.interrupted(), deadline - workflow.time(), why
+    ):
+        raise Ended(Status.FAILED, stop.adding("no one resumed it before its deadline, max_wait_seconds"))
+    resume, inbox.resume = inbox.resume, None
+    newer, inbox.superseded_by = inbox.superseded_by, None
+    if newer and not resume:
+        reason = f"the conversation went on with {newer}"
+        raise Ended(Status.CANCELLED, Stop(code=StopCode.SUPERSEDED, reason=reason, evidence=(why,)))
+    return resume
+
+
+async def _resume(desk: Desk, stop: Stop, resume: Resume) -> str:
+    """Gives the problem, if the resume cannot be taken."""
+    state = desk.state
+    if state.admitted and (resume.model or resume.limits):
+        amended = await desk.local(ops.AMEND, ops.Amend(resume=resume, settings=state.settings), "amend the settings")
+        if amended.settings is None:
+            return amended.problem
+        state.settings, state.edition = amended.settings, state.edition + 1
+    await _go_on(desk, (resume.guidance or "").strip() or wording.RESUMED * (stop.code in _NEEDS_A_WORD))
+    return ""
+
+
+async def _consult_manager(desk: Desk, approvals: Approvals, stop: Stop) -> Stop | None:
+    """Gives the stop that remains, if the manager could not help."""
+    state, manager = desk.state, str(desk.state.settings.manager)
+    state.consultations += 1
+    await desk.set_status(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
+    answer = await run_child(desk, approvals, manager, stop, 1, f"ask {manager} about {stop.code}")
+    state.turn = state.turn.but(subagent_usage=state.turn.subagent_usage + answer.usage + answer.subagent_usage)
+    state.inbox.escalate = None  # One that came meanwhile is a repeat.
+    desk.interruption()
+    if answer.status is Status.COMPLETED:
+        await _go_on(desk, f"Guidance from {manager}: {answer.output}")
+        return None
+    if answer.stop and answer.stop.code is StopCode.OUTCOME_UNKNOWN:
+        return answer.stop.adding(f"in the turn {answer.turn_id} of {manager}, asked about: {stop.reason}")
+    return stop.adding(f"{manager} could not help: {answer.stop.reason if answer.stop else answer.status}")
+
+
+async def _go_on(desk: Desk, guidance: str) -> None:
+    state = desk.state
+    state.start_afresh()
+    await desk.set_status(Status.RUNNING if state.started else Status.QUEUED)
+    state.inbox.resume = state.inbox.superseded_by = None  # Repeats must not answer the next stop.
+    if guidance:
+        state.guidance.append(guidance)
