@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from sqlalchemy import Connection
+from temporalio import activity
 
 from headway._types.errors import UsageError
 from headway._types.observation import Outcome
@@ -47,6 +48,13 @@ async def amend(runtime: Runtime, wanted: Amend) -> Amended:
     turn = (await runtime.session()).turn
     await runtime.store.write(turns.set_brief, turn.view.turn_id, turn.brief.but(settings=settings))
     return Amended(settings=settings)
+
+
+async def request_cancel(_: Runtime, __: Nothing) -> Nothing:
+    """Through the client, since the server refuses a workflow's own command to cancel itself."""
+    info = activity.info()
+    await activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id).cancel()
+    return Nothing()
 
 
 def _publish(connection: Connection, own: Log, view: Turn) -> Published:

@@ -45,6 +45,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.PUBLISH, lifecycle.publish),
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),
+        bound(ops.REQUEST_CANCEL, lifecycle.request_cancel),
         bound(ops.NOTIFY, webhook.notify),
         bound(ops.ASK_MODEL, asking.ask_model),
         bound(ops.PLAN_COMPACTION, compacting.plan_compaction),

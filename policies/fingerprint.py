@@ -53,7 +53,9 @@ def outcome_of(result: str, failed: bool) -> Outcome:
     quiet = _NOISE.sub("#", result)
     outcome = Outcome(digest=digest(quiet, failed), failed=failed)
     if failed:
-        return outcome.but(error=_gist(result), says="outage" if _OUTAGE.search(quiet[:200]) else "much")
+        return outcome.but(
+            error=_gist(result.removeprefix("Error: ")), says="outage" if _OUTAGE.search(quiet[:200]) else "much"
+        )
     if len(quiet) > _LITTLE_CHARS:
         return outcome
     return outcome.but(says="nothing_found" if quiet == "[]" or _NOTHING_FOUND.search(quiet) else "little")

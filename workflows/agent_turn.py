@@ -156,8 +156,8 @@ class AgentTurn(Signals):
         if turn.status is Status.CANCELLED:
             # Only a workflow whose cancellation was requested can close as Canceled.
             if workflow.cancellation_reason() is None:
-                with suppress(asyncio.CancelledError):
-                    await workflow.get_external_workflow_handle(workflow.info().workflow_id).cancel()
+                with suppress(asyncio.CancelledError, TimeoutError, Lost):
+                    await self.desk.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
                     await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
             raise CancelledError("cancelled", self.status())
         return self.status()

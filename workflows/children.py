@@ -9,7 +9,7 @@ from temporalio.exceptions import FailureError
 from headway._types import temporal_names as names
 from headway._types.operations import Lineage, Slot
 from headway._types.text import code_span, digest
-from headway._types.turn import Status, Stop, Turn
+from headway._types.turn import Status, Stop, StopCode, Turn
 from headway.policies import limits
 from headway.workflows.approvals import Approvals, tell
 from headway.workflows.desk import Desk
@@ -22,12 +22,11 @@ async def run_child(
     state = desk.state
     place = str(task) if isinstance(task, Slot) else f"manager-{state.next_serial()}"
     child = Turn(turn_id=f"turn-{digest(state.turn.turn_id, place, length=20)}")
-    lineage = Lineage(
-        parent_id=state.turn.turn_id,
-        depth=depth(state) + 1,
-        budget=limits.share(state.spent, desk.seconds_worked(), state.settings.limits, siblings),
-        task=task,
-    )
+    budget = limits.share(state.spent, desk.seconds_worked(), state.settings.limits, siblings)
+    if spent := [name for name, part in budget.items() if part <= 0]:
+        stop = Stop(code=StopCode.LIMIT_REACHED, reason=f"too little of {spent[0]} is left to share")
+        return child.but(status=Status.FAILED, stop=stop)
+    lineage = Lineage(parent_id=state.turn.turn_id, depth=depth(state) + 1, budget=budget, task=task)
     try:
         handle = await workflow.start_child_workflow(
             names.WORKFLOW,

@@ -70,4 +70,4 @@ class State(BaseModel):
 
     def start_afresh(self) -> None:
         """After guidance. Budgets are not counters, and stay spent."""
-        self.memory, self.continuations, self.corrections, self.may_probe = Memory(), 0, 0, True
+        self.memory, self.continuations, self.corrections = Memory(), 0, 0

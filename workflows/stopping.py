@@ -63,6 +63,7 @@ async def _resume(desk: Desk, stop: Stop, resume: Resume) -> str:
         if amended.settings is None:
             return amended.problem
         state.settings, state.edition = amended.settings, state.edition + 1
+    state.may_probe = stop.code is StopCode.PROVIDERS_EXHAUSTED
     await _go_on(desk, (resume.guidance or "").strip() or wording.RESUMED * (stop.code in _NEEDS_A_WORD))
     return ""
 

@@ -44,7 +44,8 @@ class TurnHandle:
         with plain_errors():
             described = await self._describe()
             turn = await self._view(described)
-        if described and turn.status is Status.RUNNING:  # Only a worker knows its usage so far.
+        # The memo is written when the status changes. Only a worker knows what has happened since.
+        if described and not turn.status.ended and (turn.status is Status.RUNNING or _has_news(described)):
             with suppress(RPCError, WorkflowQueryFailedError):
                 return self._typed(await self._workflow.query("status", rpc_timeout=timedelta(seconds=1)))
         return turn
@@ -140,8 +141,7 @@ class TurnHandle:
             with suppress(RPCError):
                 ahead = await self._link.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
                 await self._link.serve(ahead.task_queue)
-        signal_unread = described.raw_description.HasField("pending_workflow_task")
-        return turn if turn.status.needs_person and not (signal_unread or turn.waiting) else None
+        return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
         try:
@@ -184,3 +184,8 @@ class TurnHandle:
             with suppress(ValidationError):  # The type has changed since; the JSON is still worth having.
                 return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))
         return turn
+
+
+def _has_news(described: WorkflowExecutionDescription) -> bool:
+    """Something, such as a signal, has yet to be acted on."""
+    return described.raw_description.HasField("pending_workflow_task")

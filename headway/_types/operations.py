@@ -56,7 +56,7 @@ class Lineage(Frozen):
 
     parent_id: str
     depth: int
-    budget: dict[str, float]
+    budget: dict[str, int | float]
     task: Slot | Stop  # The call that holds a sub-agent's task, or the stop that a manager is asked about.
 
 
@@ -232,6 +232,7 @@ LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
 PUBLISH = Operation("headway.publish_status", Turn, Published)
 ADD_NOTE = Operation("headway.add_note", Note, Nothing)
 AMEND = Operation("headway.amend_settings", Amend, Amended)
+REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
 NOTIFY = Operation("headway.notify", Turn, Nothing)
 ASK_MODEL = Operation("headway.ask_model", Ask, Asked)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)

@@ -1,0 +1,59 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.rig import Postgres, Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch, tmp_path):
+    """No test may reach a real provider, server or store, whatever the developer's environment holds."""
+    for name in list(os.environ):
+        if name.endswith("_API_KEY") or (name.startswith(("TEMPORAL_", "HEADWAY_")) and name != "HEADWAY_TEMPORAL_BIN"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-temporal.toml"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def connect(headway_connect):
+    return headway_connect
+
+
+@pytest.fixture
+def site(tmp_path, headway_server):
+    """A project folder whose commands use the session's server, and so need `site.worker()`."""
+    with Site(tmp_path, TEMPORAL_ADDRESS=headway_server, HEADWAY_TASK_QUEUE=uuid.uuid4().hex) as made:
+        yield made
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    """A project folder whose commands use the embedded server."""
+    with Site(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.programs():
+        missing("PostgreSQL's server programs")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'store.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
+def missing(what):
+    """CI installs everything, so there a skip would hide a broken set-up."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

@@ -1,0 +1,224 @@
+"""Real processes for the tests and the chaos runner: commands, workers, Temporal and PostgreSQL."""
+
+import asyncio
+import glob
+import inspect
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+import headway
+from headway._client.inspection import inspect as inspect_turn
+from headway.workers.embedded import free_ports
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def agent(*tools, **fields):
+    """An agent on the provider `a`, whose retries are quick."""
+    fields["fallback"] = {"backoff_seconds": 0.02, **fields.get("fallback", {})}
+    return headway.Agent(**{"models": ["a/m"], "tools": tools, **fields})
+
+
+async def account(client, turn):
+    return (await inspect_turn(client._link, turn.turn_id)).account
+
+
+async def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        await asyncio.sleep(0.03)
+    raise AssertionError("the condition never came true")
+
+
+def until(condition, seconds=60):
+    return asyncio.run(eventually(condition, seconds))
+
+
+async def reaches(handle, status):
+    async def there():
+        return turn if (turn := await handle.status()).status == status and turn.revision + bool(turn.waiting) else None
+
+    return await eventually(there)
+
+
+def is_well_formed(request):
+    """What a strict provider demands: each call answered at once, no result without its call, no id twice."""
+    seen, unanswered = set(), []
+    for message in request.messages:
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        answers = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        for answer in [message["tool_call_id"]] if message["role"] == "tool" else answers:
+            if not unanswered or unanswered.pop(0) != answer:
+                return False
+        if message["role"] != "tool":
+            if unanswered:
+                return False
+            calls = message.get("tool_calls") or [block for block in blocks if block["type"] == "tool_use"]
+            unanswered = [call["id"] for call in calls]
+            if seen & set(unanswered) or len(set(unanswered)) < len(unanswered) or "" in unanswered:
+                return False
+            seen |= set(unanswered)
+    return not unanswered
+
+
+class Site:
+    """A project folder, and the `headway` commands that run in it."""
+
+    def __init__(self, folder, **environment):
+        self.folder = folder
+        self.environment = environment
+        self._processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+
+    def write(self, name, text):
+        (self.folder / name).write_text(textwrap.dedent(text))
+
+    def configure(self, provider, agent="", rest="", tools=None):
+        head = f'[providers.a]\nbase_url = "{provider.url}"\ndialect = "{provider.dialect}"\n'
+        self.write("headway.toml", f'{head}[agents.default]\nmodels = ["a/m"]\n{agent}\n{rest}')
+        if tools:
+            self.write("mytools.py", "import os, time, headway\n" + textwrap.dedent(tools))
+
+    def lines(self, name):
+        return path.read_text().splitlines() if (path := self.folder / name).exists() else []
+
+    def spawn(self, *arguments, env=None, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        command = [sys.executable, "-m", "headway", *arguments]
+        environment = {**os.environ, **self.environment, **(env or {})}
+        self._processes.append(subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **options))
+        return self._processes[-1]
+
+    def run(self, *arguments, input="", env=None):
+        process = self.spawn(*arguments, env=env, stdin=subprocess.PIPE)
+        out, err = process.communicate(input, timeout=120)
+        assert "Traceback" not in err, err
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def json(self, *arguments, status=0, **options):
+        done = self.run(*arguments, "--json", **options)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    def worker(self, *options, env=None, wait=True):
+        log = self.folder / f"worker-{len(self._processes)}.log"
+        with log.open("w") as output:
+            process = self.spawn("worker", *options, env=env, stdout=output, stderr=output)
+        process.log = log
+        deadline = time.monotonic() + 60
+        while wait and "serving" not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.03)
+        return process
+
+    def connect(self):
+        names = {"address": "TEMPORAL_ADDRESS", "task_queue": "HEADWAY_TASK_QUEUE", "store": "HEADWAY_STORE"}
+        options = {option: self.environment.get(name) for option, name in names.items()}
+        return headway.connect(config=self.folder / "headway.toml", **options)
+
+
+class Postgres:
+    @staticmethod
+    def programs():
+        found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+        return found and Path(found).resolve().parent
+
+    def __enter__(self):
+        self._folder = tempfile.mkdtemp(prefix="headway-postgres-")
+        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        (self.port,) = free_ports(0)
+        self._run("initdb", "-U", "headway", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
+        self._run("pg_ctl", "-o", options, "-l", f"{self._folder}/log", "-w", "start")
+        return self
+
+    def __exit__(self, *_):
+        self._run("pg_ctl", "-m", "immediate", "stop")
+        shutil.rmtree(self._folder)
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"postgresql://headway@127.0.0.1:{self.port}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"postgresql://headway@127.0.0.1:{self.port}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [self.programs() / program, "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class Cable:
+    """Relays a loopback port, and can be pulled: an outage for those who connect through it, and no one else."""
+
+    def __init__(self, port):
+        self._target = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._open = []
+        self.port = self._listener.getsockname()[1]
+        self.pulled = False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._open.append(self._listener)
+        self.pull()
+
+    def through(self, address):
+        return address.replace(f":{self._target}", f":{self.port}")
+
+    def pull(self):
+        self.pulled = True
+        while self._open:
+            with suppress(OSError), self._open.pop() as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def plug(self):
+        self.pulled = False
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                if self.pulled:
+                    near.close()
+                    continue
+                far = socket.create_connection(("127.0.0.1", self._target))
+                self._open += [near, far]
+                for ends in ((near, far), (far, near)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _relay(source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
