@@ -32,6 +32,11 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
                 log.warning(str(error))
                 category = ApplicationErrorCategory.BENIGN
                 raise ApplicationError(str(error), type=StoreAway.__name__, category=category) from None
+            except asyncio.CancelledError:
+                if (details := activity.cancellation_details()) and details.cancel_requested:
+                    raise
+                category = ApplicationErrorCategory.BENIGN  # The workflow dispatches it again.
+                raise ApplicationError("its worker is stopping", category=category) from None
             finally:
                 if beating:
                     beating.cancel()

@@ -144,7 +144,7 @@ class Site:
 class Postgres:
     @staticmethod
     def programs():
-        found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+        found = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or shutil.which("initdb")
         return found and Path(found).resolve().parent
 
     def __enter__(self):

@@ -1,0 +1,114 @@
+"""`headway scan`, on files as people really save them."""
+
+import codecs
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from headway._cli.scanning import scan
+from headway._setup import project
+from tests.rig import ROOT, SHARED
+
+TRACES = SHARED / "traces" / "dev"
+
+
+def openai_run(name, results):
+    messages = [{"role": "user", "content": "Καλημέρα\u2028你好"}]
+    for result in results:
+        call = {"id": "call_0", "type": "function", "function": {"name": "deploy", "arguments": '{"env": "prod"}'}}
+        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": "call_0", "content": result, "is_error": result == "no"})
+    return {"id": name, "messages": messages}
+
+
+def anthropic_run(name, results):
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Go"}]}]
+    for result in results:
+        answer = {
+            "type": "tool_result",
+            "tool_use_id": "t",
+            "content": [{"type": "text", "text": result}],
+            "is_error": True,
+        }
+        messages.append(
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "t", "name": "deploy", "input": {"env": "prod"}}],
+            }
+        )
+        messages.append({"role": "user", "content": [answer]})
+    return {"id": name, "messages": messages}
+
+
+RUNS = [openai_run("loop", ["no"] * 6), openai_run("fine", "abcdef"), anthropic_run("other", ["no"] * 6)]
+LINES = "".join(json.dumps(run, ensure_ascii=False) + "\n" for run in RUNS)
+STOPPED = {
+    "warn_after": 1,
+    "stop_after": 2,
+    "code": "LOOP_DETECTED",
+    "reason": "deploy(env='prod') failed 3 times with: no",
+}
+EXPECTED = [{"id": "loop", **STOPPED}, {"id": "fine", **dict.fromkeys(STOPPED)}, {"id": "other", **STOPPED}]
+
+
+@pytest.fixture
+def scanned(tmp_path, capsys):
+    def scanned(saved, as_json=True, polls=None):
+        (tmp_path / "runs").write_bytes(saved)
+        status = scan(project.load(), ["runs"], polls, None, as_json)
+        out, err = capsys.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()] if as_json else out, err
+
+    return scanned
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        LINES.encode(),
+        gzip.compress(LINES.encode()),
+        codecs.BOM_UTF8 + LINES.replace("\n", "\r\n\r\n").encode(),
+        gzip.compress(LINES.encode("utf-16")),
+        LINES.replace('"assistant"', '"Assistant"').rstrip().encode(),
+        json.dumps(RUNS).encode(),
+        json.dumps(RUNS, indent=2).encode("utf-16-le"),
+    ],
+    ids=["lines", "gzip", "bom and crlf", "utf-16", "letter case", "array", "indented"],
+)
+def test_every_way_of_saving_gives_the_same_findings(scanned, saved):
+    assert scanned(saved) == (0, EXPECTED, "")
+
+
+def test_a_bad_line_is_named_and_the_scan_goes_on(scanned):
+    _, found, err = scanned(("{oops\n[[\n" + LINES + '{"messages": [7]}\n3\n').encode())
+    assert found == EXPECTED and [line.split(": ")[0] for line in err.splitlines()] == [
+        "runs:1",
+        "runs:2",
+        "runs:6",
+        "runs:7",
+    ]
+
+
+def test_a_file_that_is_cut_short_or_empty_says_so(scanned):
+    assert "cannot read runs" in scanned(gzip.compress(LINES.encode())[:-20])[2]
+    assert scanned(b"") == (2, [], "headway: found no run to scan\n")
+
+
+def test_people_get_the_repeat_table_and_a_poll_can_be_named(scanned):
+    waiting = json.dumps(openai_run("job", ["still running"] * 9)).encode()
+    assert scanned(waiting, polls=["deploy"])[1][0]["stop_after"] is None
+    told = scanned(waiting, as_json=False)[1]
+    assert "job: stopped after 3 of 9 calls" in told and "deploy 9 9 8 8" in " ".join(told.split())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not TRACES.exists(), reason="the recorded runs are kept outside the project")
+def test_on_real_runs_it_saves_twelve_percent_and_stops_no_solved_one():
+    table = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/detector.py", TRACES], capture_output=True, text=True
+    ).stdout
+    _, stopped, _, _, saved = (cell.strip() for cell in table.splitlines()[-1].strip("|").split("|"))
+    assert stopped.startswith("0 of") and float(saved.rstrip("%")) >= 12

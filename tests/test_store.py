@@ -1,0 +1,100 @@
+"""The store, on SQLite and on PostgreSQL."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, select, text
+
+import headway
+from headway._types.observation import Outcome
+from headway._types.records import Message
+from headway._types.settings import ActionType
+from headway.activities.store import learning, records, schema, turns
+from headway.activities.store.database import Database
+from headway.policies import patterns
+from headway.testing import call
+from tests.rig import agent
+
+DAY = 86400
+
+
+@pytest.fixture
+async def store(store_url):
+    yield (database := Database(store_url))
+    await database.close()
+
+
+async def test_the_migrations_give_the_schema_that_the_code_uses(store):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": "headway_version"})
+        return context.get_current_revision(), compare_metadata(context, schema.metadata)
+
+    assert await store.read(differences) == (schema.REVISION, [])
+
+
+def test_workers_that_start_together_migrate_safely(store_url):
+    code = "import asyncio, sys, alembic.command; from headway.activities.store.database import Database; "
+    code += "print(flush=True); input(); print(asyncio.run(Database(sys.argv[1]).id()))"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    processes = [subprocess.Popen([sys.executable, "-c", code, store_url], **pipes) for _ in range(3)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write("\n")
+    assert len({process.communicate()[0] for process in processes}) == 1
+    assert [process.returncode for process in processes] == [0] * 3
+
+
+async def test_a_store_from_a_newer_version_is_refused(store, store_url):
+    await store.write(lambda connection: connection.execute(text("UPDATE headway_version SET version_num = '9999'")))
+    with pytest.raises(headway.HeadwayError, match="newer headway"):
+        await (other := Database(store_url)).id()
+    await other.close()
+
+
+async def test_a_key_is_written_once_however_many_race_for_it(store):
+    log = records.Log("conversation", "turn")
+    taken = await asyncio.gather(*(store.write(log.append, {"key": Message(text=f"{n}\0")}) for n in range(20)))
+    (only,) = await store.read(records.transcript, "conversation")
+    assert taken.count({}) == 1 and all(each["key"] == only.body for each in taken if each)
+
+
+async def test_patterns_are_learned_and_fade_with_time_and_success(store):
+    async def observe(times, failed):
+        for _ in range(times):
+            await store.write(
+                learning.observe, "dev", "c", ActionType.CI_CD, Outcome(failed=failed, error="no runner"), 0
+            )
+
+    async def confidences(now=0, name="dev"):
+        return [pattern.confidence for pattern in await store.read(learning.learned, name, now)]
+
+    await observe(2, failed=True)
+    assert await confidences() == []
+    await observe(2, failed=True)
+    assert [await confidences(), await confidences(2 * DAY), await confidences(6 * DAY)] == [[0.7], [0.66], []]
+    assert await confidences(name="other") == []
+    await observe(5, failed=False)
+    assert await confidences() == []
+
+
+async def test_the_observation_log_is_capped(store, monkeypatch):
+    monkeypatch.setattr(patterns, "LOG_ENTRIES", 30)
+    for _ in range(50):
+        await store.write(learning.observe, "dev", "c", ActionType.COMMAND, Outcome(), 0)
+    assert await store.read(lambda connection: connection.scalar(select(func.count(schema.observations.c.id)))) == 30
+
+
+async def test_deleting_a_conversation_takes_its_sub_agents_and_spares_open_ones(scripted, connect, store, store_url):
+    a = scripted(call("child", task="a secret task"), "ok", "ok", call("mark_blocked", reason="?"))
+    async with connect(agent(subagents=[headway.Agent(name="child")]), a=a, store=store_url) as client:
+        done, blocked = await client.run("default", "Go"), await client.run("default", "Go")
+    assert await store.read(turns.idle_conversations, 0) == []
+    assert await store.read(turns.idle_conversations, 1e12) == [done.conversation_id]
+    assert [await store.write(turns.delete, turn.conversation_id) for turn in (done, blocked)] == [2, None]
+    left = await store.read(lambda connection: set(connection.scalars(select(schema.records.c.turn_id))))
+    assert left == {blocked.turn_id}
