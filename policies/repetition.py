@@ -6,6 +6,7 @@ MAX_PERIOD = 4000
 _STRIDE = 200  # The tail is looked at once in so many characters, which keeps the work linear.
 _PROBE = 48
 _TIMES = 4
+_MAX_PERIODS_TRIED = 100
 _FILLER_CHARS = 16_000  # Rules, padding and rows of zeros are normal, up to a point.
 _LIST_MARK = re.compile(r"(?m)^[ \t]*(?:\d+[.):]|[-*•])[ \t]+")
 
@@ -45,17 +46,17 @@ def _repeating(text: str, times: int, at_least: int, probe: int) -> str | None:
     """Each earlier place where the last few characters occur suggests a period; check it."""
     ending, end = text[-probe:], len(text) - 1
     floor = max(0, len(text) - probe - MAX_PERIOD)
-    while len(ending) == probe and (at := text.rfind(ending, floor, end)) >= 0:
-        period = len(text) - probe - at
+    # Inside a ruled line every place matches, and the nearest says all there is to say.
+    for _ in range(_MAX_PERIODS_TRIED if _has_words(ending) else 1):
+        if len(ending) < probe or (at := text.rfind(ending, floor, end)) < 0:
+            break
+        period, end = len(text) - probe - at, at + probe - 1
         passage = text[-period:]
-        wordy = len({letter for letter in passage[:200] if letter.isalpha()}) >= 2
-        span = max(times * period, at_least if wordy else _FILLER_CHARS)
+        span = max(times * period, at_least if _has_words(passage) else _FILLER_CHARS)
         if span <= len(text) and text.endswith(text[-span:-period]):
             return passage
-        if period < probe and not wordy:
-            # Inside a ruled line every position matches. Skip to where the line began.
-            end = len(text.rstrip(passage)) + probe - 1
-            end = min(end, at + probe - 1)
-        else:
-            end = at + probe - 1
     return None
+
+
+def _has_words(text: str) -> bool:
+    return sum(map(str.isalpha, set(text[-200:]))) >= 2

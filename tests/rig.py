@@ -21,7 +21,8 @@ import psycopg
 
 import headway
 from headway._client.inspection import inspect as inspect_turn
-from headway.workers.embedded import free_ports
+from headway.workers import server_program
+from headway.workers.embedded import TUNING, free_ports
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -48,7 +49,11 @@ async def eventually(condition, seconds=60):
 
 
 def until(condition, seconds=60):
-    return asyncio.run(eventually(condition, seconds))
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.03)
+    return value
 
 
 async def reaches(handle, status):
@@ -139,6 +144,32 @@ class Site:
         names = {"address": "TEMPORAL_ADDRESS", "task_queue": "HEADWAY_TASK_QUEUE", "store": "HEADWAY_STORE"}
         options = {option: self.environment.get(name) for option, name in names.items()}
         return headway.connect(config=self.folder / "headway.toml", **options)
+
+
+class TemporalServer:
+    """A dev server of its own, which can be killed and started again on the same port and file."""
+
+    def __init__(self, folder, tuned=True):
+        (port,) = free_ports(0)
+        self.address = f"127.0.0.1:{port}"
+        self._command = [server_program.find(os.environ.get("HEADWAY_TEMPORAL_BIN")), "server", "start-dev"]
+        self._command += ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "never"]
+        self._command += ["--db-filename", str(folder / f"temporal-{port}.db"), *(TUNING if tuned else ())]
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE, text=True)
+        assert any(self.address.split(":")[1] in line for line in self._process.stdout), "the server did not start"
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
 
 
 class Postgres:

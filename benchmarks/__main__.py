@@ -1,0 +1,43 @@
+"""Usage: uv run python -m benchmarks [NAME…]"""
+
+import asyncio
+import inspect
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks import alone, beside_peers, input_size
+
+MEASUREMENTS: list[Any] = [
+    beside_peers.step_time,
+    beside_peers.step_time_on_a_stock_server,
+    beside_peers.throughput,
+    beside_peers.faults,
+    alone.long_turn,
+    alone.long_conversation,
+    alone.blocked_turns,
+    alone.reaction_times,
+    alone.start_up,
+    input_size.input_size,
+]
+
+
+async def _collected(lines: Any) -> list[str]:
+    return [line async for line in lines]
+
+
+def main(names: list[str]) -> None:
+    known = {measurement.__name__: measurement for measurement in MEASUREMENTS}
+    if set(names) - set(known):
+        sys.exit(f"{__doc__}\nThe names are: {' '.join(known)}")
+    for name in names or known:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory(prefix="headway-benchmark-") as folder:
+            lines = known[name](Path(folder))
+            for line in asyncio.run(_collected(lines)) if inspect.isasyncgen(lines) else lines:
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

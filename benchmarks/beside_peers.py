@@ -1,0 +1,87 @@
+"""headway beside pydantic-ai and the OpenAI Agents SDK. Each runs in its own process and pinned environment."""
+
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.model import answer
+from headway.testing import ScriptedProvider
+from tests.rig import TemporalServer
+
+PEERS = ("pydantic_ai", "openai_agents")
+ROUNDS = 3
+
+
+def step_time(folder: Path) -> Iterator[str]:
+    yield from _step_time(folder, tuned_server=True)
+
+
+def step_time_on_a_stock_server(folder: Path) -> Iterator[str]:
+    yield from _step_time(folder, tuned_server=False)
+
+
+def throughput(folder: Path) -> Iterator[str]:
+    entrants = {name: [name] for name in ("headway", *PEERS)} | {
+        "floor": ["nothing"],
+        "local floor": ["nothing", "--tuned"],
+    }
+    runs = _rounds(folder, True, entrants, "--prompt", "steps=5", "--turns", "100", tool_runs=500)
+    rates = {name: 500 / run["seconds"] for name, run in runs.items()}
+    yield f"steps a second, 100 turns of 5 steps at once: {_listed(rates)}"
+    yield "headway's rate over theirs: " + _listed({name: rates["headway"] / rate for name, rate in rates.items()}, 2)
+
+
+def faults(folder: Path) -> Iterator[str]:
+    with TemporalServer(folder) as server:
+        for name in ("headway", "pydantic_ai"):
+            with ScriptedProvider(answer) as provider:
+                chain = ("--models", "throttled", "healthy", "--turns", "20", "--one-by-one")
+                _run(server, provider, name, "--tuned", "--prompt", "steps=2", *chain)
+                wasted = sum(r.model == "throttled" and r.last_message == "steps=2" for r in provider.requests)
+                looped = _run(server, provider, name, "--tuned", "--prompt", "loop")["tool_runs"]
+                _run(server, provider, name, "--tuned", "--prompt", "endless")
+                chunks = [r.events_sent for r in provider.requests if "endless" in r.user_messages]
+            yield f"{name}: {wasted} requests to a throttled model, {looped} tool runs in a loop, chunks read {chunks}"
+
+
+def _step_time(folder: Path, tuned_server: bool) -> Iterator[str]:
+    runs = _rounds(
+        folder, tuned_server, {name: [name] for name in ("headway", *PEERS)}, "--prompt", "steps=100", tool_runs=100
+    )
+    for what, field, scale in (("ms a step", "seconds", 10), ("kB of history", "history_bytes", 0.001)):
+        figures = {name: run[field] * scale for name, run in runs.items()}
+        yield f"{what}: {_listed(figures)}; the better peer's is {min(map(figures.__getitem__, PEERS)) / figures['headway']:.2f} times"
+
+
+def _rounds(
+    folder: Path, tuned_server: bool, entrants: dict[str, list[str]], *options: str, tool_runs: int
+) -> dict[str, dict[str, float]]:
+    """Medians. The entrants take turns on one server, so that a slow minute hits them all."""
+    runs: dict[str, list[Any]] = {name: [] for name in entrants}
+    with TemporalServer(folder, tuned_server) as server, ScriptedProvider(answer, keep=1) as provider:
+        for _ in range(ROUNDS):
+            for name, command in entrants.items():
+                runs[name].append(run := _run(server, provider, *command, *options))
+                if run["tool_runs"] != tool_runs:
+                    sys.exit(f"{name} ran the tool {run['tool_runs']} times, and not {tool_runs}")
+    return {
+        name: {field: statistics.median(run[field] for run in each) for field in each[0]} for name, each in runs.items()
+    }
+
+
+def _run(server: TemporalServer, provider: ScriptedProvider, name: str, *options: str) -> Any:
+    script = Path(__file__).with_name("contestants") / f"with_{name}.py"
+    command = [*(["uv", "run", "--quiet", "--script"] if name in PEERS else [sys.executable]), str(script)]
+    command += ["--temporal", server.address, "--base-url", provider.url, *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _listed(figures: dict[str, float], digits: int = 1) -> str:
+    return ", ".join(f"{name} {figure:.{digits}f}" for name, figure in figures.items())

@@ -1,0 +1,22 @@
+"""The instant model that every measurement uses. The prompt says what it should do."""
+
+from headway.testing import Request, Response, call, endless, reply, stall, throttled
+
+
+def answer(request: Request) -> Response:
+    prompt = request.last_message
+    if request.model == "throttled":
+        return throttled(retry_after=3600)
+    if "Summarise" in str(request.messages[0]["content"]):
+        return reply("Many records were fetched.")
+    if "loop" in request.user_messages:
+        return call("lookup", n=-1)
+    if "endless" in request.user_messages:
+        return endless()
+    if prompt == "block":
+        return call("mark_blocked", reason="It needs a person.")
+    if prompt == "stall":
+        return stall()
+    # From the last result, and not from their number, which compaction changes.
+    done = int(request.results[-1].split()[1]) if request.results else 0
+    return call("lookup", n=done + 1) if done < int(prompt.partition("=")[2]) else reply("Done.")
