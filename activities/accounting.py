@@ -7,7 +7,7 @@ from temporalio import activity
 
 from headway._setup.providers import Endpoint
 from headway._types.operations import Answer, Degenerated, Failed
-from headway._types.prompt import Prompt, Tokens
+from headway._types.prompt import Tokens
 from headway._types.records import RequestRow
 from headway._types.turn import Turn, Usage
 from headway.activities.pricing import cost_usd
@@ -19,9 +19,9 @@ _REASONING_SETTINGS = ("reasoning_effort", "reasoning", "thinking")
 
 
 def account(
-    row: RequestRow, endpoint: Endpoint, prompt: Prompt, response: Response, answer: Answer
+    row: RequestRow, endpoint: Endpoint, size: sizing.Size, response: Response, answer: Answer
 ) -> tuple[RequestRow, Usage]:
-    size, tokens = sizing.size_of(prompt), response.tokens
+    tokens = response.tokens
     scale = (size.total if tokens.input is None else tokens.input) / max(size.total, 1)
     instructions, results = int(size.instructions * scale), int(size.results * scale)
     row = row.but(

@@ -91,7 +91,8 @@ class _Request:
         with accounting.request_span(self.endpoint, self.turn.view) as note_on_span:
             response, interrupted = await self._send(prompt, live)
             answer, kept = await self._judge(response)
-            row, spent = accounting.account(self._row(self.id), self.endpoint, prompt, response, answer)
+            size = sizing.size_of(prompt) if self.ask.compaction else self.fit.size
+            row, spent = accounting.account(self._row(self.id), self.endpoint, size, response, answer)
             note_on_span(row)
         asked = Asked(answer=self._for_history(answer), spent=spent + Usage(model_requests=len(self.lost)))
         row = row.but(seconds=round(time.time() - sent_at, 3), asked=asked)

@@ -119,7 +119,7 @@ async def _invoke(asked: StoredCall) -> str:
 
 async def _read_result(asked: StoredCall) -> str:
     result_id, offset = asked.call.arguments["id"], asked.call.arguments["offset"]
-    text = await asked.runtime.store.read(records.whole_result, asked.turn.view.conversation_id, preview(result_id))
+    text = await asked.runtime.store.keep(records.whole_result, asked.turn.view.conversation_id, preview(result_id))
     if text is None or offset > len(text):
         raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
     return large_results.window(text, result_id, offset, asked.window_chars)

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import httpx
+from pydantic_core import to_json
 
 from headway._setup.config import expanded
 from headway._setup.providers import Endpoint
@@ -173,7 +174,7 @@ def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> h
     headers = httpx.Headers(dialect.headers("" if own_header else provider.key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
     base, mark, query = provider.base_url.partition("?")
-    content = json.dumps(dialect.render(prompt, endpoint), separators=(",", ":"), default=str).encode()
+    content = to_json(dialect.render(prompt, endpoint))
     return client.build_request(
         "POST", base.rstrip("/") + dialect.PATH + mark + query, headers=headers, content=content
     )

@@ -29,7 +29,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
             try:
                 return ops.encoded(await perform(runtime, operation.takes.model_validate(given)))
             except HeadwayError as error:
-                log.warning(str(error))
+                log.info(str(error))  # Whoever waits for the turn is warned.
                 category = ApplicationErrorCategory.BENIGN
                 raise ApplicationError(str(error), type=StoreAway.__name__, category=category) from None
             except asyncio.CancelledError:

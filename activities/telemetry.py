@@ -30,14 +30,20 @@ def span(name: str, attributes: Mapping[str, Any]) -> Iterator[Callable[[Mapping
         yield lambda _: None
         return
     kind = trace.SpanKind.CLIENT if name.startswith("chat") else trace.SpanKind.INTERNAL
-    with trace.get_tracer("headway").start_as_current_span(name, kind=kind, attributes=attributes) as current:
+    # An exception's text may hold a secret, so only its type is recorded.
+    options = {"kind": kind, "attributes": attributes, "record_exception": False, "set_status_on_exception": False}
+    with trace.get_tracer("headway").start_as_current_span(name, **options) as current:
 
         def add(more: Mapping[str, Any]) -> None:
             current.set_attributes({key: value for key, value in more.items() if value is not None})
             if more.get("error.type"):
                 current.set_status(trace.StatusCode.ERROR)
 
-        yield add
+        try:
+            yield add
+        except Exception as error:
+            add({"error.type": type(error).__name__})
+            raise
 
 
 @cache

@@ -25,12 +25,15 @@ async def lookup(n: int) -> str:
 
 @asynccontextmanager
 async def _served(folder: Path, limits: str = "") -> AsyncIterator[tuple[headway.Client, ScriptedProvider, Site, Any]]:
-    with TemporalServer(folder) as server, ScriptedProvider(answer, keep=1) as provider:
-        with Site(folder, TEMPORAL_ADDRESS=server.address, HEADWAY_LOG_LEVEL="info") as site:
-            site.configure(provider, f'tools = ["mytools:lookup"]\nlimits = {{ {limits} }}', tools=_TOOLS)
-            worker = psutil.Process(site.worker().pid)
-            async with site.connect() as client:
-                yield client, provider, site, worker
+    with (
+        TemporalServer(folder) as server,
+        ScriptedProvider(answer, keep=1) as provider,
+        Site(folder, TEMPORAL_ADDRESS=server.address) as site,
+    ):
+        site.configure(provider, f'tools = ["mytools:lookup"]\nlimits = {{ {limits} }}', tools=_TOOLS)
+        worker = psutil.Process(site.worker().pid)
+        async with site.connect() as client:
+            yield client, provider, site, worker
 
 
 async def long_turn(folder: Path) -> AsyncIterator[str]:
@@ -72,7 +75,8 @@ async def blocked_turns(folder: Path) -> AsyncIterator[str]:
         before = provider.requests[-1].number
         full = await _idle_cpu(worker)
         yield f"{sum(turn.status == 'BLOCKED' for turn in turns)} blocked; worker memory {_megabytes(worker)} MB"
-        yield f"in 30 s: {provider.requests[-1].number - before} requests; worker CPU {full:.2%}, and {empty:.2%} with no turns"
+        yield f"in 30 s: {provider.requests[-1].number - before} requests"
+        yield f"worker CPU {full:.2%}, and {empty:.2%} with no turns"
 
 
 async def reaction_times(folder: Path) -> AsyncIterator[str]:
@@ -91,7 +95,8 @@ async def reaction_times(folder: Path) -> AsyncIterator[str]:
             await turn.cancel()
             await eventually(lambda: provider.requests[0].hung_up)
             cancels.append(time.perf_counter() - began)
-    yield f"seconds, worst of 5: from cancel to a closed stream {max(cancels):.1f}; from a worker's return {max(recoveries):.1f}"
+    yield f"seconds, worst of 5: from cancel to a closed stream {max(cancels):.1f}"
+    yield f"seconds, worst of 5: from a worker's return {max(recoveries):.1f}"
 
 
 def start_up(folder: Path) -> Iterator[str]:

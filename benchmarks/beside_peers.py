@@ -49,12 +49,12 @@ def faults(folder: Path) -> Iterator[str]:
 
 
 def _step_time(folder: Path, tuned_server: bool) -> Iterator[str]:
-    runs = _rounds(
-        folder, tuned_server, {name: [name] for name in ("headway", *PEERS)}, "--prompt", "steps=100", tool_runs=100
-    )
+    entrants = {name: [name] for name in ("headway", *PEERS)} | {"local floor": ["nothing", "--tuned"]}
+    runs = _rounds(folder, tuned_server, entrants, "--prompt", "steps=100", tool_runs=100)
     for what, field, scale in (("ms a step", "seconds", 10), ("kB of history", "history_bytes", 0.001)):
         figures = {name: run[field] * scale for name, run in runs.items()}
-        yield f"{what}: {_listed(figures)}; the better peer's is {min(map(figures.__getitem__, PEERS)) / figures['headway']:.2f} times"
+        ratio = min(figures[peer] for peer in PEERS) / figures["headway"]
+        yield f"{what}: {_listed(figures)}; the better peer's is {ratio:.2f} times headway's"
 
 
 def _rounds(

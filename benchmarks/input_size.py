@@ -65,7 +65,7 @@ def _watch(text: str) -> None:
 def input_size(_: Path) -> Iterator[str]:
     for name, case in CASES.items():
         (seconds, peak), (more_seconds, more_peak) = (_cost(case(scale)) for scale in (1, 10))
-        yield f"{name}: time {more_seconds / seconds:.1f} times ({more_seconds:.2f} s), memory {more_peak / peak:.1f} times"
+        yield f"{name}: time {more_seconds / seconds:.1f} times, memory {more_peak / peak:.1f} times"
 
 
 def _cost(work: Callable[[], object]) -> tuple[float, int]:

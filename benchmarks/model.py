@@ -4,19 +4,20 @@ from headway.testing import Request, Response, call, endless, reply, stall, thro
 
 
 def answer(request: Request) -> Response:
-    prompt = request.last_message
+    messages, results = request.user_messages, request.results
+    prompt = messages[-1]
     if request.model == "throttled":
         return throttled(retry_after=3600)
     if "Summarise" in str(request.messages[0]["content"]):
         return reply("Many records were fetched.")
-    if "loop" in request.user_messages:
+    if "loop" in messages:
         return call("lookup", n=-1)
-    if "endless" in request.user_messages:
+    if "endless" in messages:
         return endless()
     if prompt == "block":
         return call("mark_blocked", reason="It needs a person.")
     if prompt == "stall":
         return stall()
     # From the last result, and not from their number, which compaction changes.
-    done = int(request.results[-1].split()[1]) if request.results else 0
+    done = int(results[-1].split()[1]) if results else 0
     return call("lookup", n=done + 1) if done < int(prompt.partition("=")[2]) else reply("Done.")

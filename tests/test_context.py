@@ -111,7 +111,7 @@ async def test_a_fact_from_before_three_compactions_is_still_there(scripted, con
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
 async def test_the_prefix_stays_identical_between_compactions(scripted, connect, dialect):
     def unmarked(request):
-        body = json.dumps({name: value for name, value in request.body.items()})
+        body = json.dumps(request.body)
         return body.replace(', "cache_control": {"type": "ephemeral"}', "").removesuffix("]}")
 
     a = scripted(reader(14), dialect=dialect)

@@ -55,7 +55,7 @@ def test_commands_share_one_server_and_outlive_the_one_that_started_it(scripted,
     assert len(a.requests) == 1 and "Another agent." in str(a.requests[0].body)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL])
 def test_an_interrupted_command_leaves_no_server_and_its_turn_can_go_on(scripted, laptop, how):
     a = scripted(stall("Hm"), "Done.")
     laptop.configure(a)

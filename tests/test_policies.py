@@ -84,8 +84,12 @@ HEALTHY = {
     "bulk writes with receipts": [("save", {"n": n}, f"{CLEAN} req_{n:08}", "write") for n in range(50)],
     "bulk quiet commands": [("sh", {"command": f"touch {n}"}, "", "write") for n in range(50)],
     "yes-or-no reads": [("in_stock", {"item": n}, "true", "read") for n in range(50)],
-    "a test that fails anew": [s for n in range(20) for s in (("edit", {"n": n}, "ok", "write"), ("sh", {"command": "pytest"}, f"!{n} failed", "write"))],
-}  # fmt: skip
+    "a test that fails anew": [
+        s
+        for n in range(20)
+        for s in (("edit", {"n": n}, "ok", "write"), ("sh", {"command": "pytest"}, f"!{n} failed", "write"))
+    ],
+}
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -95,7 +99,8 @@ def test_healthy_work_is_never_questioned(name):
 
 
 def noisy(n):
-    return f"2026-01-0{n % 9 + 1}T10:00:{n:02}Z pid={4000 + n} took {n}.5ms id 3f2a{n:04}-0000-4000-8000-00000000000a: {CLEAN}"
+    stamp, uuid = f"2026-01-0{n % 9 + 1}T10:00:{n:02}Z", f"3f2a{n:04}-0000-4000-8000-00000000000a"
+    return f"{stamp} pid={4000 + n} took {n}.5ms id {uuid}: {CLEAN}"
 
 
 LOOPS = {

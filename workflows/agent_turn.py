@@ -94,6 +94,8 @@ class AgentTurn(Signals):
     async def _live(self, request: Any) -> Status | None:
         """Runs the turn to its end, or gives None if it must continue as new."""
         try:
+            if self.state.started:
+                display(self.state)  # A new run has no details of its own yet.
             if (self.state.started or await self._begin(request)) and not await self._work():
                 return None
             ending = Ended(Status.COMPLETED)
@@ -110,7 +112,8 @@ class AgentTurn(Signals):
         state, desk = self.state, self.desk
         started_at = workflow.info().workflow_start_time.timestamp()
         while not state.admitted:
-            opened = await desk.local(ops.OPEN, ops.Open(request=request, started_at=started_at, lineage=state.lineage))
+            given = ops.Open(request=request, started_at=started_at, lineage=state.lineage)
+            opened = await desk.local(ops.OPEN, given, "open the turn")
             state.turn = opened.turn.but(revision=state.turn.revision)
             state.asked, state.searchable = opened.asked, opened.searchable
             workflow.upsert_memo({names.MEMO_STORE: opened.store})

@@ -82,7 +82,9 @@ async def _mend(desk: Desk, move: fallback.Move, summarising: Compact | None) ->
         case Shrink(walk) if not summarising and await compact(desk, walk.model, "overflow"):
             return Send(walk, "an overflow")
         case Correct(walk) if not summarising:
-            await desk.local(ops.ADD_NOTE, Note(key=str(desk.state.next_serial()), text=wording.STOP_REPEATING))
+            await desk.local(
+                ops.ADD_NOTE, Note(key=str(desk.state.next_serial()), text=wording.STOP_REPEATING), "correct the model"
+            )
             return Send(walk, "it repeated itself")
         case Shrink(walk) | Correct(walk):
             return fallback.move_on(walk, workflow.time(), workflow.random().random())

@@ -130,7 +130,9 @@ class Step:
     async def _approve_and_run(self, call: _Call, verdict: gate.Allow) -> Ran | None:
         desk, state, signature = self._desk, self._state, call.attempt.signature
         if approval.needed(call.contract.approval, signature, state.ran):
-            answer = await self._approvals.ask(await desk.local(ops.SHOW_CALL, call.slot))
+            answer = await self._approvals.ask(
+                await desk.local(ops.SHOW_CALL, call.slot, f"show {call.attempt.preview}")
+            )
             state.memory = progress.forget_reads(state.memory)
             if answer and not answer[0]:
                 return await self._answer(call, wording.denied_by_person(answer[1].reason), failed=True)

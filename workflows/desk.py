@@ -82,7 +82,7 @@ class Desk:
         self.state.turn = self.state.turn.but(waiting=None)
         display(self.state)
 
-    async def local(self, operation: Operation[In, Out], given: In, summary: str | None = None) -> Out:
+    async def local(self, operation: Operation[In, Out], given: In, summary: str) -> Out:
         """For short work. It costs no trip through a task queue, and its input stays out of history."""
 
         def start() -> workflow.ActivityHandle[Any]:
@@ -91,7 +91,7 @@ class Desk:
                 ops.encoded(given),
                 start_to_close_timeout=_LOCAL_TIMEOUT,
                 retry_policy=_ONCE,
-                summary=summary and code_span(summary, 180),
+                summary=code_span(summary, 180),
             )
 
         return await self._until_answered(operation, start, lambda: False)
@@ -166,7 +166,7 @@ class Desk:
 
     async def _outwait(self, outage: str, seconds: float) -> None:
         before = self.state.turn.waiting
-        self.state.turn = self.state.turn.but(waiting=Waiting(reason=outage))
+        self.state.turn = self.state.turn.but(waiting=Waiting(reason=outage, outage=True))
         display(self.state)
         await self.wait(lambda: False, seconds, outage)
         self.state.turn = self.state.turn.but(waiting=before)

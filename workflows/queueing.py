@@ -32,7 +32,7 @@ async def wait_in_line(desk: Desk, approvals: Approvals, place: ops.Place) -> No
         if stop := desk.interruption():
             await wait_for_help(desk, approvals, stop)
         inbox.woken, seconds = False, min(seconds * 2, _LAST_LOOK_SECONDS)
-        place = await desk.local(ops.CHECK_QUEUE, ops.Nothing())
+        place = await desk.local(ops.CHECK_QUEUE, ops.Nothing(), "see who is next")
     raise Ended(
         Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=f"it stayed queued behind {place.behind} too long")
     )
@@ -42,7 +42,7 @@ async def follow(desk: Desk, original: str) -> Turn:
     """A message that came again under another workflow id gets the first one's result."""
     seconds = 0.25
     for _ in range(_MAX_LOOKS):
-        turn = await desk.local(ops.LOOK_UP, ops.Lookup(turn_id=original))
+        turn = await desk.local(ops.LOOK_UP, ops.Lookup(turn_id=original), f"look at {original}")
         if turn.status.ended:
             return turn
         waiting = Waiting(reason=f"this message is being answered by {original}", turn_id=original)

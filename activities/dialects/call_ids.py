@@ -4,6 +4,8 @@ import re
 
 from headway._types.records import Reply, ToolCall
 
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
 
 class CallIds:
     """A model gets its own ids back, since some templates read them. Foreign, empty and reused ones are replaced."""
@@ -22,4 +24,4 @@ class CallIds:
 
 def wire_name(call: ToolCall) -> str:
     """A made-up name must not get every later request rejected."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic_core import to_json
+
 from headway._setup.providers import Endpoint
 from headway._types.prompt import Exchange, Prompt, Said, Tokens
 from headway.activities.dialects.call_ids import CallIds, wire_name
@@ -50,7 +52,7 @@ def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds) -> list[dict
     said |= _reasoning(reply.reasoning if own and reply.calls else {}, endpoint)
     messages = [said]
     for call, shown in zip(reply.calls, exchange.results, strict=True):
-        function = {"name": wire_name(call), "arguments": json.dumps(call.written, ensure_ascii=False)}
+        function = {"name": wire_name(call), "arguments": to_json(call.written).decode()}
         asked = {"id": ids.of(reply, call), "type": "function", "function": function}
         extra = call.extra if own else _FOREIGN_SIGNATURE if endpoint.model_name.startswith("gemini") else None
         said.setdefault("tool_calls", []).append(asked | ({"extra_content": extra} if extra else {}))

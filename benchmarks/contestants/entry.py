@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 RUNS = {"tools": 0}
+AGENTS: list[Any] = []  # Here, since the sandbox imports a contestant's own file afresh.
 
 
 def options() -> argparse.Namespace:

@@ -14,23 +14,23 @@ import asyncio
 import uuid
 from datetime import timedelta
 
-import entry
-from agents import Agent, OpenAIProvider, Runner, set_trace_processors, set_tracing_disabled
-from openai import AsyncOpenAI
 from temporalio import activity, workflow
-from temporalio.client import Client
-from temporalio.openai_agents import OpenAIAgentsPlugin
-from temporalio.openai_agents.workflow import activity_as_tool
-from temporalio.worker import Worker
 
-lookup = activity.defn(entry.lookup)
+with workflow.unsafe.imports_passed_through():
+    import entry
+    from agents import Agent, OpenAIProvider, Runner, set_trace_processors, set_tracing_disabled
+    from openai import AsyncOpenAI
+    from temporalio.client import Client
+    from temporalio.openai_agents import OpenAIAgentsPlugin
+    from temporalio.openai_agents.workflow import activity_as_tool
+    from temporalio.worker import Worker
 
 
-@workflow.defn(sandboxed=False)
+@workflow.defn
 class Turn:
     @workflow.run
     async def run(self, prompt: str) -> None:
-        tool = activity_as_tool(lookup, start_to_close_timeout=timedelta(seconds=60))
+        tool = activity_as_tool(entry.lookup, start_to_close_timeout=timedelta(seconds=60))
         await Runner.run(Agent(name="contestant", model="healthy", tools=[tool]), prompt, max_turns=500)
 
 
@@ -45,7 +45,12 @@ async def main() -> None:
         await client.execute_workflow(Turn.run, prompt, id=(name := uuid.uuid4().hex), task_queue=queue)
         return name
 
-    async with Worker(client, task_queue=queue, workflows=[Turn], activities=[lookup]):
+    async with Worker(
+        client,
+        task_queue=queue,
+        workflows=[Turn],
+        activities=[activity.defn(entry.lookup)],
+    ):
         set_tracing_disabled(True)  # Again, since the plugin installs its own trace provider.
         set_trace_processors([])
         await entry.measure(given, client, turn)

@@ -15,29 +15,29 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-import entry
-from openai import AsyncOpenAI
-from pydantic_ai import Agent, UsageLimits
-from pydantic_ai.capabilities import ModelFallback
-from pydantic_ai.durable_exec.temporal import AgentPlugin, PydanticAIPlugin, TemporalDurability
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
-from pydantic_ai_harness import DetectLoops
-from pydantic_ai_harness.detect_loops import LoopDetectedError
 from temporalio import workflow
-from temporalio.client import Client
-from temporalio.common import RetryPolicy
-from temporalio.worker import Worker
 
-AGENTS: list[Agent] = []
+with workflow.unsafe.imports_passed_through():
+    import entry
+    from openai import AsyncOpenAI
+    from pydantic_ai import Agent, UsageLimits
+    from pydantic_ai.capabilities import ModelFallback
+    from pydantic_ai.durable_exec.temporal import AgentPlugin, PydanticAIPlugin, TemporalDurability
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+    from pydantic_ai_harness import DetectLoops
+    from pydantic_ai_harness.detect_loops import LoopDetectedError
+    from temporalio.client import Client
+    from temporalio.common import RetryPolicy
+    from temporalio.worker import Worker
 
 
-@workflow.defn(sandboxed=False)
+@workflow.defn
 class Turn:
     @workflow.run
     async def run(self, prompt: str) -> None:
         with suppress(LoopDetectedError):
-            await AGENTS[0].run(prompt, usage_limits=UsageLimits(request_limit=500))
+            await entry.AGENTS[0].run(prompt, usage_limits=UsageLimits(request_limit=500))
 
 
 async def drain(_: Any, events: Any) -> None:
@@ -62,14 +62,19 @@ async def main() -> None:
             *([ModelFallback(*others, sticky=True)] if others else []),
             durability,
         ]
-    AGENTS.append(Agent(first, name="contestant", tools=[entry.lookup], capabilities=capabilities))
+    entry.AGENTS.append(Agent(first, name="contestant", tools=[entry.lookup], capabilities=capabilities))
     client = await Client.connect(given.temporal, plugins=[PydanticAIPlugin()])
 
     async def turn(prompt: str) -> str:
         await client.execute_workflow(Turn.run, prompt, id=(name := uuid.uuid4().hex), task_queue=queue)
         return name
 
-    async with Worker(client, task_queue=queue, workflows=[Turn], plugins=[AgentPlugin(AGENTS[0])]):
+    async with Worker(
+        client,
+        task_queue=queue,
+        workflows=[Turn],
+        plugins=[AgentPlugin(entry.AGENTS[0])],
+    ):
         await entry.measure(given, client, turn)
 
 

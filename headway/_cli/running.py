@@ -5,8 +5,9 @@ import gc
 import inspect
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
@@ -27,21 +28,26 @@ def execute(load: Callable[[], Callable[..., Any]], options: dict[str, Any]) -> 
         project = projects.load(options.pop("config"), **overrides)
         _set_up_logging(project.environment, project.config.secrets(), serving="dev" in options)
         command = _imported(load)
-        status: int = (
-            asyncio.run(command(project, **options))
-            if inspect.iscoroutinefunction(command)
-            else command(project, **options)
-        )
+        waits = inspect.iscoroutinefunction(command)
+        status: int = asyncio.run(_terminable(command(project, **options))) if waits else command(project, **options)
         sys.stdout.flush()
         return status
     except HeadwayError as error:
         note(f"headway: {error}")
         return Exit.USAGE if isinstance(error, UsageError | Away) else Exit.FAILED
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         return Exit.INTERRUPTED
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.COMPLETED
+
+
+async def _terminable(work: Awaitable[int]) -> int:
+    """SIGTERM does what Ctrl-C does, so that a running write can finish."""
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    return await work
 
 
 def _imported(load: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:

@@ -1,15 +1,24 @@
 """Reaches Temporal: the server that its own settings name, or else the embedded one."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from temporalio import client as temporal
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
-from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    PrometheusConfig,
+    Runtime,
+    TelemetryConfig,
+    TelemetryFilter,
+)
 
 from headway._client.client import Client
 from headway._client.link import Link
@@ -72,7 +81,10 @@ async def linked(
             stack.push_async_callback(asyncio.to_thread, lease.release)
             server = await asyncio.to_thread(lease.acquire, usual_ports)
             options = {"target_host": server.address}
-        options |= {"data_converter": data_converter or DataConverter.default, "runtime": _runtime(project)}
+        options["data_converter"] = data_converter or DataConverter.default
+        metrics_address = project.environment.metrics_address if surface in ("python", "worker") else None
+        if metrics_address or surface != "python":  # A user's program keeps its own default runtime.
+            options["runtime"] = _runtime(metrics_address)
         derived = f"headway-{project.fingerprint()}" if server else names.DEFAULT_QUEUE
         queue = project.environment.task_queue or derived
         link = Link(
@@ -105,14 +117,13 @@ async def _connected(options: dict[str, Any]) -> temporal.Client:
         ) from None
 
 
-_RUNTIMES: dict[str, Runtime] = {}  # One for each port, since a runtime keeps its port until the process ends.
-
-
-def _runtime(project: Project) -> Runtime | None:
-    if (address := project.environment.metrics_address) and address not in _RUNTIMES:
-        try:
-            telemetry = TelemetryConfig(metrics=PrometheusConfig(bind_address=address))
-            _RUNTIMES[address] = Runtime(telemetry=telemetry)
-        except (ValueError, RuntimeError) as error:
-            raise UsageError(f"cannot serve metrics at {address}: {error}") from None
-    return _RUNTIMES.get(address or "")
+@cache  # A runtime keeps its port until the process ends.
+def _runtime(metrics_address: str | None) -> Runtime:
+    """The SDK's core writes its own log lines, in colour. This sends them through `logging` with the rest."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"), prepend_target_on_message=False)
+    logs = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
+    metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
+    try:
+        return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot serve metrics at {metrics_address}: {error}") from None

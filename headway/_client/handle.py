@@ -37,6 +37,8 @@ class TurnHandle:
     def __init__(self, link: Link, turn_id: str) -> None:
         self.turn_id = turn_id
         self._link = link
+        self._queue: str | None = None
+        self._last_warning = ""
         self._workflow = link.temporal.get_workflow_handle(turn_id)
 
     async def status(self) -> Turn:
@@ -54,13 +56,10 @@ class TurnHandle:
         """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
         closed = asyncio.create_task(self._workflow.result())
         closed.add_done_callback(lambda task: task.cancelled() or task.exception())
-        began = heard = time.monotonic()
-        warned = False
+        began = heard = checked = time.monotonic()
         self._link.waiters += 1
         try:
-            while True:
-                if closed.done() and not closed.exception():
-                    return self._typed(closed.result())
+            while not closed.done() or closed.exception():
                 try:
                     with plain_errors():
                         if turn := await self._settled():
@@ -69,11 +68,12 @@ class TurnHandle:
                 except Away:
                     if time.monotonic() - heard > _OUTAGE_SECONDS:
                         raise
-                if not warned and time.monotonic() - began > _WARN_AFTER_SECONDS:
-                    warned = True
+                if time.monotonic() - checked > _WARN_AFTER_SECONDS:
+                    checked = time.monotonic()
                     await self._warn_if_unserved()
                 pause = max(min((time.monotonic() - began) / 10, 1), self._link.waiters / _LOOKS_A_SECOND)
                 await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
+            return self._typed(closed.result())
         finally:
             self._link.waiters -= 1
             closed.cancel()
@@ -85,6 +85,7 @@ class TurnHandle:
             async for event in events.follow(await self._store(), self.turn_id, after, waiting):
                 yield event
             await waiting
+            await self._store()  # Which store has the turn is known only once a worker has opened it.
         finally:
             waiting.cancel()
 
@@ -135,7 +136,10 @@ class TurnHandle:
         turn = await self._view(described)
         if described is None or described.status not in OPEN:
             return turn
+        self._queue = described.task_queue
         await self._link.serve(described.task_queue)
+        if turn.waiting and turn.waiting.outage:
+            self._warn(turn.waiting.reason)
         if turn.waiting and turn.waiting.turn_id and self._link.brings_worker:
             # The turn ahead may be on the queue of an earlier configuration.
             with suppress(RPCError):
@@ -171,11 +175,14 @@ class TurnHandle:
         return await self._link.own_store(theirs, f"the turn {self.turn_id}")
 
     async def _warn_if_unserved(self) -> None:
-        if not self._link.brings_worker:
-            with suppress(RPCError):
-                queue = (await self._workflow.describe()).task_queue
-                if not await preflight.is_served(self._link.temporal, queue):
-                    log.warning(f"no worker is serving the queue {queue}; start `headway worker`. Still waiting")
+        link, queue = self._link, self._queue
+        if queue and not link.brings_worker and not await preflight.is_served(link.temporal, queue):
+            self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
+
+    def _warn(self, why: str) -> None:
+        if why != self._last_warning:
+            self._last_warning = why
+            log.warning(f"still waiting: {why}")
 
     def _typed(self, view: object) -> Turn:
         turn = Turn.model_validate(view)

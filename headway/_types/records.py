@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
 from headway._types.failure import ErrorClass
@@ -127,7 +128,7 @@ class RequestRow(Frozen):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cost_usd: float | None = None
-    asked: Asked | None = None  # What the workflow was told, to tell it again after a crash.
+    asked: SkipJsonSchema[Asked | None] = None  # What the workflow was told, to tell it again after a crash.
 
 
 class StatusChange(Frozen):

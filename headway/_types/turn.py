@@ -85,6 +85,7 @@ class Waiting(Frozen):
     reason: str
     until: str | None = None
     turn_id: str | None = None  # The turn that this one waits for.
+    outage: bool = False  # It waits for the store.
 
 
 class Turn(Frozen):

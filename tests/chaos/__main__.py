@@ -7,6 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from temporalio.runtime import Runtime, TelemetryConfig
+
 from tests.chaos.runner import run
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos")
@@ -15,6 +17,7 @@ parser.add_argument("--turns", type=int, default=200)
 parser.add_argument("--sabotage", action="store_true", help="break a promise on purpose, to see it caught")
 options = parser.parse_args()
 
+Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))  # It would log every retry of an outage.
 failed = False
 for seed in options.seeds:
     folder, began = Path(tempfile.mkdtemp(prefix=f"headway-chaos-{seed}-")), time.monotonic()

@@ -1,0 +1,110 @@
+"""What later versions owe to earlier ones: their histories, their stores, and the public names."""
+
+import gzip
+import inspect
+import json
+import logging
+import re
+import shutil
+
+import pytest
+import typer
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+from temporalio.workflow import NondeterminismError
+
+import headway
+import headway.testing
+from headway._cli.commands import app
+from headway._setup.config import Config
+from headway._setup.environment import Environment
+from headway._types import temporal_names
+from headway._types.account import Account
+from headway._types.failure import ErrorClass
+from headway.policies import gate
+from headway.workflows.agent_turn import AgentTurn
+from tests.rig import ROOT, account, agent, is_well_formed
+
+FIXTURES = ROOT / "tests" / "fixtures"
+VERSIONS = sorted(path.parent for path in FIXTURES.glob("*/store.db"))
+
+
+async def replay(version):
+    replayer, paths = Replayer(workflows=[AgentTurn]), sorted(version.glob("*.json.gz"))
+    for path in paths:
+        await replayer.replay_workflow(
+            WorkflowHistory.from_json(path.name.split(".")[0], gzip.decompress(path.read_bytes()).decode())
+        )
+    return len(paths)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+async def test_recorded_histories_replay_in_silence(version, caplog):
+    caplog.set_level(logging.DEBUG, "headway")
+    assert await replay(version) > 15
+    assert not [record for record in caplog.records if record.name.startswith("headway")]
+
+
+async def test_a_change_of_policy_that_would_strand_a_turn_is_noticed(monkeypatch):
+    monkeypatch.setattr(gate, "judge", lambda *_: gate.Allow())
+    with pytest.raises(NondeterminismError):
+        await replay(VERSIONS[0])
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+async def test_a_recorded_store_opens_whole_and_its_conversations_go_on(version, scripted, connect, tmp_path):
+    shutil.copy(version / "store.db", tmp_path)
+    a, expected = scripted("ok"), json.loads((version / "expected.json").read_text())
+    async with connect(agent(), a=a, store=f"sqlite:///{tmp_path / 'store.db'}") as client:
+        shown = [await account(client, client.turn(turn_id)) for turn_id in expected]
+        assert (await client.run("default", "More", conversation="compacted")).output == "ok"
+    assert [[each.status, each.output, len(each.requests), len(each.calls)] for each in shown] == list(
+        expected.values()
+    )
+    assert "Earlier in this conversation" in a.requests[0].user_messages[0] and is_well_formed(a.requests[0])
+
+
+def python_names(module):
+    for name in module.__all__:
+        yield f"{module.__name__}.{name}"
+        value = getattr(module, name)
+        members = vars(value).items() if inspect.isclass(value) else [("", value)]
+        for member, function in members:
+            public = not member.startswith("_") or member == "__init__"
+            if public and (inspect.isfunction(function) or isinstance(function, property)):
+                parameters = inspect.signature(function).parameters if inspect.isfunction(function) else ()
+                yield f"{module.__name__}.{name}.{member}".rstrip(".")
+                yield from (f"{name}.{member}({each})" for each in parameters if each != "self" and each[0] != "_")
+
+
+def field_names(what, model):
+    schema = model.model_json_schema()
+    for title, described in {"": schema, **schema.get("$defs", {})}.items():
+        yield from (f"{what} {title}.{name}" for name in described.get("properties", described.get("enum", ())))
+
+
+def public_names():
+    yield from python_names(headway)
+    yield from python_names(headway.testing)
+    yield from field_names("config", Config)
+    yield from (name for name in field_names("json", Account) if name != "json RequestRow.kind")
+    yield from (f"variable HEADWAY_{name.upper()}" for name in Environment.model_fields)
+    yield from (f"error class {each}" for each in ErrorClass)
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (f"command {name} {option}" for parameter in command.params for option in parameter.opts)
+    definition = getattr(AgentTurn, "__temporal_workflow_definition")
+    temporal = [definition.name, *definition.signals, *definition.queries, *temporal_names.SEARCH_ATTRIBUTES]
+    yield from (f"temporal {name}" for name in temporal if name[0] != "_")
+
+
+def test_the_public_names_are_exactly_the_pinned_ones():
+    """Add a line for a new name. Never take one away."""
+    assert sorted(set(public_names())) == (FIXTURES / "public_names.txt").read_text().splitlines()
+
+
+def test_the_docs_name_every_stop_code_command_and_variable():
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    wanted = [f"`{name}" for name in typer.main.get_command(app).commands]
+    wanted += [f"HEADWAY_{name.upper()}" for name in Environment.model_fields]
+    assert not [name for name in wanted if name not in docs]
+    assert set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/runbook.md").read_text(), re.M)) >= set(headway.StopCode)
