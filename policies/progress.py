@@ -44,6 +44,7 @@ class Memory(Frozen):
     tried: tuple[str, ...] = ()
     stale: tuple[Observation, ...] = ()  # The last news, and all that came after it.
     streaks: dict[ActionType, Streak] = Field(default_factory=dict)
+    changes: int = 0  # Successful changes that were news.
     changed_at: int = 0  # The last successful change.
     watching: dict[str, Watching] = Field(default_factory=dict)
     reusable: dict[str, Slot] = Field(default_factory=dict)
@@ -95,11 +96,20 @@ def _reusable(memory: Memory, seen: Observation, slot: Slot, effect: Effect | No
 
 
 def _count_news(memory: Memory, seen: Observation, effect: Effect | None) -> Memory:
-    information = seen.outcome.digest + (seen.attempt.signature if _call_is_the_news(seen, effect) else "")
-    memory = memory.but(tried=_with(memory.tried, seen.attempt.signature))
-    if information in memory.known and not (waits(seen.attempt, effect) and not seen.outcome.failed):
+    signature, succeeded = seen.attempt.signature, not seen.outcome.failed
+    information = seen.outcome.digest + (signature if _call_is_the_news(seen, effect) else "")
+    news = information not in memory.known or (succeeded and waits(seen.attempt, effect))
+    known = _with(memory.known, information)
+    if effect == "read" and succeeded:
+        # That a thing is still as it was is news too, once after each real change.
+        confirmation = f"{signature}@{memory.changes}"
+        news = news or (signature in memory.tried and confirmation not in known)
+        known = _with(known, confirmation)
+    memory = memory.but(known=known, tried=_with(memory.tried, signature))
+    if not news:
         return memory.but(stale=(*memory.stale, seen)[-REMEMBERED:])
-    return memory.but(known=_with(memory.known, information), stale=(seen,), refusals=(), asked=False)
+    changed = succeeded and effect in ("write", "idempotent")
+    return memory.but(stale=(seen,), refusals=(), asked=False, changes=memory.changes + changed)
 
 
 def _call_is_the_news(seen: Observation, effect: Effect | None) -> bool:

@@ -236,6 +236,7 @@ async def test_a_large_conversation_with_large_results_keeps_history_small(scrip
     assert (turn.output, turn.usage.tool_runs) == ("Done.", 100) and info.history_size_bytes < 800_000 + 500_000
 
 
+@pytest.mark.slow
 async def test_a_long_turn_continues_as_new_with_its_budget_and_detector_state(scripted, connect):
     def answer(request):
         return (

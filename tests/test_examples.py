@@ -47,6 +47,7 @@ def run_example(name, **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"any_model.py"}))
 def test_the_example_runs(scripted, name):
     script, expected = SCRIPTS[name]

@@ -79,6 +79,11 @@ HEALTHY = {
     "pressing next month": [("click", {"on": "next"}, f"month {n}", "write") for n in range(12)],
     "paging": [("page", {"n": n}, f"rows {n} " * 20, "read") for n in range(300)],
     "edit, check": [s for n in range(20) for s in (("edit", {"n": n}, "ok", "write"), ("check", {}, CLEAN, "read"))],
+    "rereading after each edit": [
+        step
+        for n in range(5)
+        for step in [("edit", {"n": n}, "ok", "write"), *(("read", {"f": f}, f"{f} {CLEAN}", "read") for f in range(8))]
+    ],
     "an outage": [("api", {}, "!429 Too Many Requests", "read")] * 4 + [("api", {}, "data", "read")],
     "bulk writes": [("save", {"n": n}, "ok", "write") for n in range(300)],
     "bulk writes with receipts": [("save", {"n": n}, f"{CLEAN} req_{n:08}", "write") for n in range(50)],
@@ -106,6 +111,10 @@ def noisy(n):
 LOOPS = {
     "A-B-A-B": ([("f", {"x": n % 2}, f"{CLEAN}{n % 2}", "write") for n in range(40)], 15),
     "a cycle of five": ([("f", {"x": n % 5}, f"{n % 5}", "write") for n in range(40)], 15),
+    "four reads and a write": (
+        [("f", {"x": n % 5}, f"{n % 5}", "write" if n % 5 == 4 else "read") for n in range(40)],
+        15,
+    ),
     "one read in each message": ([("read", {"path": "a"}, CLEAN, "read")] * 40, 8),
     "durations and process ids": ([("sh", {"command": "make"}, noisy(n), "write") for n in range(40)], 8),
     "different calls, nothing new": ([("search", {"q": n}, "No results", "read") for n in range(40)], 15),

@@ -119,7 +119,7 @@ async def test_a_read_that_times_out_is_reported_and_a_write_that_does_is_unknow
     await eventually(lambda: told == [True, True])
 
 
-@pytest.mark.parametrize(("effect", "seconds"), [("read", 2), ("write", 16)])
+@pytest.mark.parametrize(("effect", "seconds"), [("read", 2), pytest.param("write", 16, marks=pytest.mark.slow)])
 async def test_a_slow_tool_runs_once(scripted, connect, effect, seconds):
     """The write outlasts the heartbeat time-out three times over. The read outlasts its local activity."""
     runs = []

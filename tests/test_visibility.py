@@ -30,6 +30,7 @@ async def raw_history(client, turn):
     return b"".join(event.SerializeToString() for event in history.events).decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_an_operator_finds_a_blocked_turn_in_the_ui_and_escalates_it(scripted, laptop):
     if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")):
         missing("Chromium")
