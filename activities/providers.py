@@ -17,6 +17,7 @@ from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated
 from headway._types.prompt import Completion, Prompt, Tokens
 from headway._types.text import preview
+from headway.activities.connections import Connections
 from headway.activities.dialects import anthropic, openai
 from headway.activities.dialects.reading import Piece, Reader, StreamError
 from headway.activities.dialects.sse import Event, Splitter
@@ -48,13 +49,11 @@ class Response:
 class Providers:
     def __init__(self, secrets: Sequence[str]) -> None:
         self._secrets = secrets
-        self._clients: dict[tuple[bool, bool], httpx.AsyncClient] = {}
+        self._connections = Connections()
         self._slots: dict[str, asyncio.Semaphore] = {}
 
     async def close(self) -> None:
-        clients, self._clients = self._clients, {}
-        for client in clients.values():
-            await client.aclose()
+        await self._connections.close()
 
     def slot(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
         if not (cap := endpoint.provider.max_concurrent):
@@ -88,8 +87,10 @@ class Providers:
         provider, loop = endpoint.provider, asyncio.get_running_loop()
         deadline = loop.time() + provider.request_seconds
         first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
-        client = self._client(endpoint)
-        async with asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience:
+        async with (
+            self._connections.to(provider) as client,
+            asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience,
+        ):
             http = await client.send(_request(client, endpoint, prompt), stream=True)
             try:
                 if http.status_code >= 300:
@@ -108,17 +109,6 @@ class Providers:
             finally:
                 await http.aclose()
         return listener.reader.completion()
-
-    def _client(self, endpoint: Endpoint) -> httpx.AsyncClient:
-        local, secure = kind = endpoint.provider.local, endpoint.provider.base_url.startswith("https")
-        if kind not in self._clients:
-            self._clients[kind] = httpx.AsyncClient(
-                timeout=httpx.Timeout(None, connect=10),
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
-                trust_env=secure or not local,  # No proxy serves loopback,
-                verify=secure or not local,  # and plain HTTP need not wait for certificates to load.
-            )
-        return self._clients[kind]
 
     def _redacted(self, text: str) -> str:
         return without_secrets(without_keys(text, self._secrets))

@@ -28,7 +28,7 @@ def find(setting: str | None) -> str:
     program = cache / "temporal"
     with FileLock(cache / "temporal.lock", timeout=2 * _FETCH_SECONDS):
         if not program.exists():
-            print("headway: fetching Temporal's server, once (about 40 MB)", file=sys.stderr)
+            print("headway: fetching Temporal's server, once (about 50 MB)", file=sys.stderr)
             asyncio.run(_fetch(program))
     return str(program)
 

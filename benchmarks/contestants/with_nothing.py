@@ -24,6 +24,7 @@ class Floor:
         for _ in range(steps):
             await workflow.execute_activity(nothing, False, start_to_close_timeout=timedelta(minutes=1))
             await tool(nothing, True, start_to_close_timeout=timedelta(minutes=1))
+        await workflow.execute_activity(nothing, False, start_to_close_timeout=timedelta(minutes=1))  # The answer.
 
 
 async def main() -> None:

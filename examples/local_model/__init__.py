@@ -44,7 +44,7 @@ def serve(size: str = "1.7B", context_tokens: int = 4096) -> Iterator[str]:
 def _llama_server(cache: Path) -> Path:
     prefix = cache / "llama.cpp"
     if not (prefix / "installed").exists():
-        print("Installing llama.cpp from conda-forge, once (about 100 MB).", file=sys.stderr)
+        print("Installing llama.cpp from conda-forge, once (about 200 MB).", file=sys.stderr)
         asyncio.run(_install(prefix))
         (prefix / "installed").touch()
     return prefix / "bin" / "llama-server"

@@ -1,0 +1,47 @@
+"""Keeps HTTP connections open between requests."""
+
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+
+import httpx
+
+from headway._setup.providers import Provider
+
+MAX_IDLE = 100  # For each provider.
+
+
+class Connections:
+    """A client for each connection, since httpx's own pool looks at all of its connections for every request."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str, list[httpx.AsyncClient]] = defaultdict(list)
+
+    @asynccontextmanager
+    async def to(self, provider: Provider) -> AsyncIterator[httpx.AsyncClient]:
+        idle = self._idle[provider.base_url]
+        client = idle.pop() if idle else _client(provider)
+        try:
+            yield client
+        finally:
+            if len(idle) < MAX_IDLE:
+                idle.append(client)
+            else:
+                await client.aclose()
+
+    async def close(self) -> None:
+        for idle in list(self._idle.values()):
+            while idle:
+                await idle.pop().aclose()
+
+
+def _client(provider: Provider) -> httpx.AsyncClient:
+    # No proxy serves loopback. The waits for content are timed by whoever reads the stream.
+    return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=10), trust_env=not provider.local, verify=_tls())
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
