@@ -33,7 +33,8 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
     except StoreAway:
         raise
     except HeadwayError as error:  # An MCP server is away.
-        outcome = Refused(stop=Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error))), mendable=True)
+        stop = Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error)))
+        outcome = Refused(stop=stop, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url))
     store, searchable = await runtime.store.id(), await runtime.searchable
     return Opened(turn=view, asked=asked, store=store, searchable=searchable, outcome=outcome)
 

@@ -155,14 +155,13 @@ class _Request:
             case Degenerated():
                 return result, {}
         assert isinstance(result, Completion)
-        if not isinstance(
-            answer := replies.judge(replace(result, calls=()) if self.ask.compaction else result), Replied
-        ):
+        wanted = self.ask.compaction
+        answer = replies.judge(replace(result, calls=()) if wanted else result, response.tokens.output)
+        if not isinstance(answer, Replied):
             return answer, {}
-        if wanted := self.ask.compaction:
-            return Replied(), {
-                summary_key(wanted): plan_for(self.runtime, self.turn, self.records, wanted).summary(result.text)
-            }
+        if wanted:
+            plan = plan_for(self.runtime, self.turn, self.records, wanted)
+            return Replied(), {summary_key(wanted): plan.summary(result.text)}
         reply = await reply_record(self.runtime, self.turn, self.fit, self.ask.step, self.ask.model, result, answer)
         reply = reply.but(size=self.fit.size.total, input_tokens=response.tokens.input)
         return reply.answer, {f"reply/{self.ask.step}": reply}

@@ -63,7 +63,8 @@ async def brief_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineag
 
 
 def _instructions(runtime: Runtime, agent: Agent, has_tools: bool) -> str:
-    parts = [agent.instructions, wording.PREAMBLE * has_tools if agent.preamble is None else agent.preamble]
+    preamble = wording.PREAMBLE if agent.preamble is None and has_tools else agent.preamble
+    parts = [agent.instructions, preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))
     return "\n\n".join(filter(None, parts))

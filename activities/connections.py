@@ -38,8 +38,8 @@ class Connections:
 
 
 def _client(provider: Provider) -> httpx.AsyncClient:
-    # No proxy serves loopback. The waits for content are timed by whoever reads the stream.
-    return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=10), trust_env=not provider.local, verify=_tls())
+    timeout = httpx.Timeout(None, connect=10)  # The waits for content are timed by whoever reads the stream.
+    return httpx.AsyncClient(timeout=timeout, trust_env=not provider.local, verify=_tls())  # No proxy serves loopback.
 
 
 @cache

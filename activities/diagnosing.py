@@ -52,7 +52,7 @@ async def _trial(
         raise UsageError(f"cannot ask {model}: {problem}")
     await runtime.providers.send(endpoint, prompt, turn.brief.settings.detector.repeated_chars, response)
     result = response.result
-    match replies.judge(result) if isinstance(result, Completion) else result:
+    match replies.judge(result, response.tokens.output) if isinstance(result, Completion) else result:
         case (Failure() as failure) | Failed(failure=failure):
             stuck, saw = None, f"{failure.error_class}: {failure.message}"
         case Degenerated(excerpt=excerpt):

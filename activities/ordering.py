@@ -46,7 +46,9 @@ async def let_earlier_turns_open(runtime: Runtime, started_at: float) -> None:
     query = (
         f"ExecutionStatus = 'Running' AND TaskQueue = {names.quoted(activity.info().task_queue)}"
         f" AND StartTime < {names.quoted(datetime.fromtimestamp(started_at, UTC).isoformat())}"
-    ) + f" AND {names.STATUS} IS NULL" * await runtime.searchable
+    )
+    if await runtime.searchable:
+        query += f" AND {names.STATUS} IS NULL"
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         earlier = {found.id for found in await _listed(query, 50)}

@@ -27,6 +27,7 @@ from headway.policies.redaction import without_keys, without_secrets
 from headway.policies.repetition import Watch
 
 MAX_REPLY_CHARS = 4 << 20
+_MAX_STREAM_BYTES = 256 << 20
 _MAX_ERROR_BYTES = 256 << 10
 _FIRST_TOKEN_SECONDS = {"hosted": 300, "local": 900}
 _TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
@@ -69,16 +70,14 @@ class Providers:
         except TimeoutError:
             silent = Failure(error_class=ErrorClass.TRANSIENT, message="timed out waiting for content")
             result = reader.completion() if reader.finish_reason else silent
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-            whole = reader.finish_reason and isinstance(error, httpx.TransportError)
+            whole = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
             broken = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(cause), 300))
             result = reader.completion() if whole else broken
         finally:
-            response.tokens, response.finish_reason = (
-                reader.tokens,
-                reader.finish_reason and preview(reader.finish_reason),
-            )
+            response.tokens = reader.tokens
+            response.finish_reason = reader.finish_reason and preview(reader.finish_reason)
         response.result = self._without_keys(result)
 
     async def _stream(
@@ -165,14 +164,15 @@ def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> h
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
     base, mark, query = provider.base_url.partition("?")
     content = to_json(dialect.render(prompt, endpoint))
-    return client.build_request(
-        "POST", base.rstrip("/") + dialect.PATH + mark + query, headers=headers, content=content
-    )
+    url = base.rstrip("/") + dialect.PATH + mark + query
+    return client.build_request("POST", url, headers=headers, content=content)
 
 
 async def _events(http: httpx.Response) -> AsyncIterator[Event]:
-    splitter = Splitter()
+    splitter, received = Splitter(), 0
     async for chunk in http.aiter_bytes():
+        if (received := received + len(chunk)) > _MAX_STREAM_BYTES:
+            raise ValueError(f"the stream is over the limit of {_MAX_STREAM_BYTES >> 20} MiB")
         for event in splitter.feed(chunk):
             yield event
     for event in splitter.close():

@@ -4,7 +4,7 @@ import json
 
 from headway._types.operations import Ran, Settle, Slot
 from headway._types.records import Result, call_id
-from headway._types.turn import Pending, Status, StopCode
+from headway._types.turn import Pending, Status, Stop, StopCode
 from headway.activities.runtime import Runtime
 from headway.activities.store import turns
 from headway.activities.stored_call import StoredCall
@@ -22,9 +22,8 @@ async def settle(runtime: Runtime, given: Settle) -> Ran:
     if asked.result:
         return asked.result.ran
     if given.same_as:
-        (first,) = (
-            await runtime.store.read(turn.log.get, f"result/{call_id(turn.view.turn_id, given.same_as)}")
-        ).values()
+        key = f"result/{call_id(turn.view.turn_id, given.same_as)}"
+        first = (await runtime.store.read(turn.log.get, key))[key]
         assert isinstance(first, Result)
         note = f"{wording.REUSED} {given.warning}".strip()
         reused = first.but(call_id=asked.call.id, same_as=first.call_id, note=note, ran=first.ran.but(runs=0))
@@ -40,11 +39,13 @@ async def _settle_child(asked: StoredCall, given: Settle) -> Ran:
     if child is None:
         return await asked.answer(f"Error: the sub-agent did not start: {given.text}", failed=True)
     view, stop = child.view, child.view.stop
+    if not view.status.ended:
+        stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{asked.preview} was terminated, perhaps during a write")
     ran = Ran(runs=1, subagent_usage=view.usage + view.subagent_usage)
     if view.status is Status.COMPLETED:
         return await asked.answer(large_results.as_text(view.output), ran, note=given.warning, child_id=view.turn_id)
     if stop and stop.code is StopCode.OUTCOME_UNKNOWN:
         ran = ran.but(stop=stop.adding(f"in the sub-agent's turn {view.turn_id}"))
-    report = {"status": view.status if view.status.ended else "TERMINATED", "stop": stop and stop.model_dump()}
+    report = {"status": view.status if view.status.ended else Status.FAILED, "stop": stop and stop.model_dump()}
     note = wording.MAY_HAVE_HAPPENED if ran.stop else given.warning
     return await asked.answer(json.dumps(report), ran, failed=True, note=note, child_id=view.turn_id)

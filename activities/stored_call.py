@@ -59,18 +59,16 @@ class StoredCall:
         self, text: str, ran: Ran | None = None, *, failed: bool = False, learn: bool = False, **fields: object
     ) -> Ran:
         text = self.runtime.redacted(large_results.as_text(text) if failed else text)
-        outcome = (
-            await asyncio.to_thread(outcome_of, text, failed) if len(text) > _HEAVY_CHARS else outcome_of(text, failed)
-        )
+        heavy = len(text) > _HEAVY_CHARS
+        outcome = await asyncio.to_thread(outcome_of, text, failed) if heavy else outcome_of(text, failed)
         if failed and not self.turn.brief.settings.previews:
             outcome = outcome.but(error=wording.HIDDEN)
         result = Result(call_id=self.call.id, tool=self.call.name, text=text, ran=(ran or Ran()).but(outcome=outcome))
         bodies: dict[str, Body] = {}
         if len(text) > self.window_chars and self.call.name != wording.READ_RESULT:
             bodies[f"whole/{self.call.id}"] = Whole(text=text)
-            result = result.but(
-                text=large_results.window(text, self.call.id, 0, self.window_chars), total_chars=len(text)
-            )
+            window = large_results.window(text, self.call.id, 0, self.window_chars)
+            result = result.but(text=window, total_chars=len(text))
         bodies[f"result/{self.call.id}"] = result.but(**fields)
         log.info("call", call_id=self.call.id, step=self.reply.step, tool=self.call.name, failed=failed)
         return await self.runtime.store.keep(self.save, bodies, learn)

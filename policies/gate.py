@@ -42,8 +42,7 @@ def judge(
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
     watching = memory.watching.get(call.signature)
-    failing = _last_run(memory, call)
-    if waits(call, effect) and not (failing and failing.outcome.failed):
+    if waits(call, effect) and not _failed_last_time(memory, call):
         if watching and watching.waited + watching.pace > rules.poll_seconds:
             return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in {watching.waited:.0f} s")
         if watching or not _stale(memory, rules):
@@ -136,8 +135,9 @@ def _same_runs(memory: Memory, call: Attempt) -> list[Observation]:
     return [seen for seen in runs if seen.outcome.digest == runs[-1].outcome.digest]
 
 
-def _last_run(memory: Memory, call: Attempt) -> Observation | None:
-    return next((seen for seen in reversed(memory.recent) if seen.attempt.signature == call.signature), None)
+def _failed_last_time(memory: Memory, call: Attempt) -> bool:
+    runs = (seen for seen in reversed(memory.recent) if seen.attempt.signature == call.signature)
+    return next((seen.outcome.failed for seen in runs), False)
 
 
 def _outage_retries(memory: Memory, call: Attempt) -> int:
@@ -158,9 +158,8 @@ def _going_nowhere(memory: Memory) -> str:
 
 def _failed_running(memory: Memory, call: Attempt) -> str:
     streak = memory.streaks[call.action]
-    return f"{call.action} failed {len(streak.at)} times with no success; {streak.last.attempt.preview} " + _ending(
-        streak.last
-    )
+    last = f"{streak.last.attempt.preview} {_ending(streak.last)}"
+    return f"{call.action} failed {len(streak.at)} times with no success; {last}"
 
 
 def _ending(seen: Observation) -> str:

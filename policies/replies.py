@@ -19,10 +19,11 @@ from headway.policies.sizing import tokens
 
 MAX_NESTING = 64
 _FEW_TOKENS = 8
+_HIDDEN_REASONING_TOKENS = 64  # With this many billed, the limit went on thinking that was not shown.
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
 
-def judge(completion: Completion) -> Replied | Failed | Degenerated | Stunted:
+def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | Stunted:
     calls = completion.calls
     if completion.finish == "length" and not (calls and all(map(_whole, calls))):
         parts = {
@@ -33,7 +34,8 @@ def judge(completion: Completion) -> Replied | Failed | Degenerated | Stunted:
         for where, text in parts.items():
             if passage := repeating_tail(text):
                 return Degenerated(where=where, excerpt=preview(passage, 80))
-        if (written := tokens("".join(parts.values()))) < _FEW_TOKENS:
+        written = tokens("".join(parts.values()))
+        if written < _FEW_TOKENS and (output_tokens or 0) < _HIDDEN_REASONING_TOKENS:
             return Stunted(tokens=written)
         cut: Literal["text", "call"] = "call" if calls else "text"
         return Replied(cut=cut)

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Observation
 from headway._types.operations import Degenerated, Slot, Stunted
+from headway._types.prompt import Completion
 from headway._types.settings import Fallback, Rule, Thresholds
 from headway._types.turn import Stop
-from headway.policies import fallback, gate, patterns, progress
+from headway.policies import fallback, gate, patterns, progress, replies
 from headway.policies.action_types import action_type
 from headway.policies.fingerprint import attempt_of, outcome_of
 from headway.policies.repetition import Watch, repeating_tail
@@ -227,3 +228,8 @@ def test_at_a_length_finish_three_times_is_enough_in_a_list_too():
     assert repeating_tail("".join(f"{n}. Check that the lamp is lit.\n" for n in range(8, 11)) + "11")
     assert not repeating_tail(prose(500) + "The sea was calm today. " * 2)
     assert not repeating_tail("".join(f"{n}. Check lamp {n}.\n" for n in range(99)) + "-" * 80)
+
+
+def test_a_limit_spent_on_hidden_reasoning_is_not_the_providers_fault():
+    silent = Completion(text="", calls=(), finish="length")
+    assert [replies.judge(silent, billed).kind for billed in (None, 3, 4096)] == ["stunted", "stunted", "replied"]

@@ -149,3 +149,13 @@ async def test_parallel_children_cannot_overspend_their_parents_budget_together(
     ) as client:
         turn = await client.run("default", "top")
     assert turn.stop.code == "LIMIT_REACHED" and len(a.requests) == turn.usage.steps + turn.subagent_usage.steps == 11
+
+
+async def test_a_terminated_child_leaves_its_parent_unsure(scripted, connect):
+    a = scripted(by_task(top=[call("default", task="low")], low=[stall()]))
+    async with connect(agent(subagents=["default"]), a=a) as client:
+        turn = await client.start("default", "top")
+        await eventually(lambda: len(a.requests) == 2)
+        (child,) = (await account(client, turn)).subagents
+        await client.temporal.get_workflow_handle(child.turn_id).terminate()
+        assert (await turn.wait()).stop.code == "OUTCOME_UNKNOWN"

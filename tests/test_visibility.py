@@ -7,6 +7,7 @@ import subprocess
 import sys
 import uuid
 
+import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from importlib.metadata import version
 
 from temporalio.client import Client
 from temporalio.worker import Worker
@@ -30,6 +31,7 @@ class Workers:
             client,
             task_queue=queue,
             plugins=[self._plugin],
+            build_id=version("headway"),  # By default the SDK hashes every loaded module, which slows each command.
             identity=preflight.identity(store_id),
             max_concurrent_activities=self._settings.concurrency,
             max_concurrent_local_activities=self._settings.concurrency,

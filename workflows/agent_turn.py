@@ -119,6 +119,7 @@ class AgentTurn(Signals):
             workflow.upsert_memo({names.MEMO_STORE: opened.store})
             match admission := opened.outcome:
                 case Refused(mendable=True):
+                    state.settings = state.settings.but(notify=admission.notify)
                     await wait_for_help(desk, self.approvals, admission.stop)
                 case Refused():
                     raise Ended(Status.FAILED, admission.stop)
@@ -152,9 +153,9 @@ class AgentTurn(Signals):
         """Makes Temporal's own status agree with the turn's."""
         turn: Turn = self.state.turn
         if turn.status is Status.FAILED and turn.stop:
-            category = ApplicationErrorCategory.BENIGN
+            benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError(
-                turn.stop.reason, self.status(), type=turn.stop.code, non_retryable=True, category=category
+                turn.stop.reason, self.status(), type=turn.stop.code, non_retryable=True, category=benign
             )
         if turn.status is Status.CANCELLED:
             # Only a workflow whose cancellation was requested can close as Canceled.

@@ -38,19 +38,16 @@ class Step:
         state, settings, attempts = self._state, self._state.settings, self._reply.attempts
         state.spend(Usage(tool_calls=len(attempts)))
         state.memory = gate.hear_reason(state.memory, self._reply.words, settings.detector)
+        step, contracts = state.turn.usage.steps, settings.contracts
         calls = [
-            _Call(
-                Slot(step=state.turn.usage.steps, position=n), attempt, settings.contracts.get(attempt.tool, Contract())
-            )
-            for n, attempt in enumerate(attempts)
+            _Call(Slot(step=step, position=n), a, contracts.get(a.tool, Contract())) for n, a in enumerate(attempts)
         ]
-        for positions in batches(attempts, settings.contracts, settings.limits.max_fan_out):
+        for positions in batches(attempts, contracts, settings.limits.max_fan_out):
             await self._run_batch([calls[position] for position in positions])
         # A write that may have happened matters more than whatever else went wrong beside it.
         return min(self._stops, key=lambda stop: stop.code is not StopCode.OUTCOME_UNKNOWN, default=None)
 
     async def _run_batch(self, calls: list[_Call]) -> None:
-        state = self._state
         if self._desk.interruption() or self._stops:
             for call in calls:
                 await self._answer(call, wording.NOT_RUN, failed=True)
@@ -64,26 +61,30 @@ class Step:
             elif isinstance(ran, BaseException):
                 raise ran
             elif ran:
-                seen = Observation(step=call.slot.step, attempt=call.attempt, outcome=ran.outcome)
-                state.memory = progress.observe(
-                    state.memory, seen, call.slot, call.contract.effect, state.settings.detector
-                )
-                state.spend(Usage(tool_runs=ran.runs))
-                if ran.subagent_usage:
-                    state.turn = state.turn.but(subagent_usage=state.turn.subagent_usage + ran.subagent_usage)
-                if ran.stop:
-                    self._stops.append(ran.stop)
+                self._observe(call, ran)
+
+    def _observe(self, call: _Call, ran: Ran) -> None:
+        state, seen = self._state, Observation(step=call.slot.step, attempt=call.attempt, outcome=ran.outcome)
+        state.memory = progress.observe(state.memory, seen, call.slot, call.contract.effect, state.settings.detector)
+        state.spend(Usage(tool_runs=ran.runs))
+        if ran.subagent_usage:
+            state.spend_below(ran.subagent_usage)
+        if ran.stop:
+            self._stops.append(ran.stop)
 
     def _judge(self, call: _Call) -> gate.Verdict:
         state, rules = self._state, self._state.settings.detector
         verdict = gate.judge(state.memory, call.attempt, call.contract.effect, rules, state.patterns)
-        state.memory = gate.after(state.memory, verdict, call.slot.step)
         count("verdicts", verdict=type(verdict).__name__.lower())
-        if isinstance(verdict, gate.Ask | gate.Deny) and (
-            stop := gate.give_up(state.memory, verdict.why, self._reply.sees_from, rules)
-        ):
-            self._stops.append(stop)
+        self._note(call, verdict)
         return verdict
+
+    def _note(self, call: _Call, verdict: gate.Verdict) -> None:
+        state = self._state
+        state.memory = gate.after(state.memory, verdict, call.slot.step)
+        if isinstance(verdict, gate.Ask | gate.Deny):
+            stop = gate.give_up(state.memory, verdict.why, self._reply.sees_from, state.settings.detector)
+            self._stops += [stop] if stop else []
 
     async def _carry_out(self, call: _Call, verdict: gate.Verdict, siblings: int) -> Ran | None:
         """Gives what there is to observe, if anything."""
@@ -112,9 +113,7 @@ class Step:
         state, rules = self._state, self._state.settings.detector
         state.memory = gate.hear_reason(state.memory, call.attempt.reason, rules)
         if not state.memory.credit:  # Explaining for ever is a loop too.
-            why = f"{call.attempt.preview} gave no new reason that was asked for"
-            state.memory = gate.after(state.memory, gate.Deny(why), call.slot.step)
-            self._stops += filter(None, [gate.give_up(state.memory, why, self._reply.sees_from, rules)])
+            self._note(call, gate.Deny(f"{call.attempt.preview} gave no new reason that was asked for"))
         await self._answer(call, wording.REASON_ACCEPTED if state.memory.credit else wording.REASON_NOT_NEEDED)
 
     async def _delegate(self, call: _Call, agent: str, verdict: gate.Allow, siblings: int) -> Ran:
@@ -130,16 +129,14 @@ class Step:
     async def _approve_and_run(self, call: _Call, verdict: gate.Allow) -> Ran | None:
         desk, state, signature = self._desk, self._state, call.attempt.signature
         if approval.needed(call.contract.approval, signature, state.ran):
-            answer = await self._approvals.ask(
-                await desk.local(ops.SHOW_CALL, call.slot, f"show {call.attempt.preview}")
-            )
+            shown = await desk.local(ops.SHOW_CALL, call.slot, f"show {call.attempt.preview}")
+            answer = await self._approvals.ask(shown)
             state.memory = progress.forget_reads(state.memory)
             if answer and not answer[0]:
                 return await self._answer(call, wording.denied_by_person(answer[1].reason), failed=True)
         if verdict.delay:
-            await desk.wait(
-                desk.interrupted, verdict.delay, f"wait {verdict.delay:g} s: {call.attempt.preview} is unchanged"
-            )
+            why = f"wait {verdict.delay:g} s: {call.attempt.preview} is unchanged"
+            await desk.wait(desk.interrupted, verdict.delay, why)
         if desk.interruption():
             await self._answer(call, wording.NOT_RUN, failed=True)
             return None

@@ -64,6 +64,9 @@ class State(BaseModel):
     def spend(self, usage: Usage) -> None:
         self.turn = self.turn.but(usage=self.turn.usage + usage)
 
+    def spend_below(self, usage: Usage) -> None:
+        self.turn = self.turn.but(subagent_usage=self.turn.subagent_usage + usage)
+
     def next_serial(self) -> int:
         self.serial += 1
         return self.serial

@@ -43,9 +43,8 @@ async def wait_for_help(desk: Desk, approvals: Approvals, stop: Stop) -> None:
 async def _wait_for_a_signal(desk: Desk, stop: Stop, deadline: float) -> Resume | None:
     inbox = desk.state.inbox
     why = f"{desk.state.turn.status} with {stop.code}: {stop.reason}"
-    if not await desk.wait(
-        lambda: inbox.resume or inbox.superseded_by or desk.interrupted(), deadline - workflow.time(), why
-    ):
+    left = deadline - workflow.time()
+    if not await desk.wait(lambda: inbox.resume or inbox.superseded_by or desk.interrupted(), left, why):
         raise Ended(Status.FAILED, stop.adding("no one resumed it before its deadline, max_wait_seconds"))
     resume, inbox.resume = inbox.resume, None
     newer, inbox.superseded_by = inbox.superseded_by, None
@@ -64,7 +63,7 @@ async def _resume(desk: Desk, stop: Stop, resume: Resume) -> str:
             return amended.problem
         state.settings, state.edition = amended.settings, state.edition + 1
     state.may_probe = stop.code is StopCode.PROVIDERS_EXHAUSTED
-    await _go_on(desk, (resume.guidance or "").strip() or wording.RESUMED * (stop.code in _NEEDS_A_WORD))
+    await _go_on(desk, (resume.guidance or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else ""))
     return ""
 
 
@@ -74,7 +73,7 @@ async def _consult_manager(desk: Desk, approvals: Approvals, stop: Stop) -> Stop
     state.consultations += 1
     await desk.set_status(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
     answer = await run_child(desk, approvals, manager, stop, 1, f"ask {manager} about {stop.code}")
-    state.turn = state.turn.but(subagent_usage=state.turn.subagent_usage + answer.usage + answer.subagent_usage)
+    state.spend_below(answer.usage + answer.subagent_usage)
     state.inbox.escalate = None  # One that came meanwhile is a repeat.
     desk.interruption()
     if answer.status is Status.COMPLETED:

@@ -14,6 +14,7 @@ from headway._types.errors import UsageError
 from headway._types.text import preview
 from headway.activities.store import breakers, learning, turns
 from headway.activities.store.database import Database
+from headway.policies.breaker import Health
 from headway.workers import preflight
 from headway.workers.embedded import make_home
 
@@ -25,9 +26,10 @@ async def providers(project: Project, reset: bool, as_json: bool) -> int:
         if reset:
             await store.write(breakers.reset)
         rows = await store.read(_provider_rows, project, time.time())
-    say_json([dict(zip(_PROVIDER_FIELDS, row, strict=True)) for row in rows]) if as_json else say_table(
-        _PROVIDER_FIELDS, rows
-    )
+    if as_json:
+        say_json([dict(zip(_PROVIDER_FIELDS, row, strict=True)) for row in rows])
+    else:
+        say_table(_PROVIDER_FIELDS, rows)
     return Exit.COMPLETED
 
 
@@ -70,16 +72,14 @@ def _provider_rows(connection: Connection, project: Project, now: float) -> list
     for health in breakers.everything(connection, now):
         if health not in entries.values():
             entries[health.provider, health.model] = entries.get((health.provider, health.model)) or health
-    return [
-        (*name, found.state(now), found.last_error_class.value, _instant(found.retry_at))
-        if found
-        else (*name, "closed", None, None)
-        for name, found in entries.items()
-    ]
+    return [(*name, *_standing(health, now)) for name, health in entries.items()]
 
 
-def _instant(moment: float | None) -> str | None:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds") if moment else None
+def _standing(health: Health | None, now: float) -> tuple[str, str | None, str | None]:
+    if health is None:
+        return "closed", None, None
+    retry_at = datetime.fromtimestamp(health.retry_at, UTC).isoformat(timespec="seconds") if health.retry_at else None
+    return health.state(now), health.last_error_class.value, retry_at
 
 
 @asynccontextmanager

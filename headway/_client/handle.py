@@ -19,7 +19,7 @@ from headway._types import temporal_names as names
 from headway._types.errors import Away, UsageError, parse
 from headway._types.requests import Resume
 from headway._types.settings import Limits
-from headway._types.text import preview
+from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
 from headway.activities.store import turns
 from headway.activities.store.database import Database
@@ -35,11 +35,11 @@ class TurnHandle:
     """Follows and signals a turn. A signal that is repeated or out of place does nothing."""
 
     def __init__(self, link: Link, turn_id: str) -> None:
-        self.turn_id = turn_id
+        self.turn_id = printable(turn_id)
         self._link = link
         self._queue: str | None = None
         self._last_warning = ""
-        self._workflow = link.temporal.get_workflow_handle(turn_id)
+        self._workflow = link.temporal.get_workflow_handle(self.turn_id)
 
     async def status(self) -> Turn:
         """The turn as it is now."""
@@ -151,10 +151,8 @@ class TurnHandle:
         try:
             described = await self._workflow.describe()
         except RPCError as error:
-            if (
-                error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
-                and "amespace" not in error.message
-            ):
+            missing = error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+            if missing and "namespace" not in error.message.lower():
                 return None
             raise
         return described if described.workflow_type == names.WORKFLOW else None
@@ -164,7 +162,7 @@ class TurnHandle:
             return self._typed(await self._workflow.result())
         if described:
             return await view_of(described)
-        if self._link.has_store and (stored := await self._link.store.read(turns.get, preview(self.turn_id, 1000))):
+        if self._link.has_store and (stored := await self._link.store.read(turns.get, self.turn_id)):
             return self._typed(stored.view)  # Temporal has forgotten it.
         raise UsageError(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
 

@@ -84,6 +84,7 @@ class Refused(Frozen):
     kind: Literal["refused"] = "refused"
     stop: Stop
     mendable: bool = False
+    notify: bool = False  # There are no settings yet to say so.
 
 
 class Duplicate(Frozen):
