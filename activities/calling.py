@@ -108,13 +108,16 @@ async def _invoke(asked: StoredCall) -> str:
         if limit.expired():
             raise OutcomeUnknown(f"it timed out after {timeout:g} s") from None
         raise
+    return large_results.as_text(_plain(value))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str | bytes):
+        return value
     try:
-        plain = (
-            value if isinstance(value, str | bytes) else to_jsonable_python(value, bytes_mode="base64", fallback=str)
-        )
+        return to_jsonable_python(value, bytes_mode="base64", fallback=str)
     except ValueError:  # The tool did its work, so this must not read as its failure.
-        plain = repr(value)
-    return large_results.as_text(plain)
+        return repr(value)
 
 
 async def _read_result(asked: StoredCall) -> str:

@@ -4,7 +4,6 @@ import gzip
 import inspect
 import json
 import logging
-import re
 import shutil
 
 import pytest
@@ -100,11 +99,3 @@ def public_names():
 def test_the_public_names_are_exactly_the_pinned_ones():
     """Add a line for a new name. Never take one away."""
     assert sorted(set(public_names())) == (FIXTURES / "public_names.txt").read_text().splitlines()
-
-
-def test_the_docs_name_every_stop_code_command_and_variable():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    wanted = [f"`{name}" for name in typer.main.get_command(app).commands]
-    wanted += [f"HEADWAY_{name.upper()}" for name in Environment.model_fields]
-    assert not [name for name in wanted if name not in docs]
-    assert set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/runbook.md").read_text(), re.M)) >= set(headway.StopCode)

@@ -47,11 +47,11 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
         body["tools"] = [
             {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
         ]
-    left_out = {
-        *(() if prompt.tools else ["tool_choice"]),
-        *(["thinking"] if _began_elsewhere(prompt, endpoint) else ()),
-    }
-    settings = {name: value for name, value in endpoint.model.settings.items() if name not in left_out}
+    settings = dict(endpoint.model.settings)
+    if not prompt.tools:
+        settings.pop("tool_choice", None)
+    if _began_elsewhere(prompt, endpoint):
+        settings.pop("thinking", None)
     return {**body, **settings, "messages": messages}
 
 

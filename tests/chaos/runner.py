@@ -88,15 +88,15 @@ class Havoc:
                     self.done["worker starts"] += 1
             await asyncio.sleep(0.2)
 
-    async def strike(self, calm):
-        """Every kind comes once before any comes again."""
-        while not calm.is_set():
-            for blow in self._chance.sample(
-                [self._kill_worker, self._kill_worker, self._kill_server, self._cut_store], 4
-            ):
-                await asyncio.sleep(self._chance.uniform(1, 5))
-                if not calm.is_set():
-                    await blow()
+    async def strike(self, progress):
+        """Each blow falls at a point of the run's progress, so that a slow machine gets no more of them."""
+        blows = [self._kill_worker, self._kill_worker, self._kill_server, self._cut_store] * 2
+        points = sorted(self._chance.uniform(0.02, 0.85) for _ in blows)
+        for point, blow in zip(points, self._chance.sample(blows, len(blows)), strict=True):
+            while progress() < point:
+                await asyncio.sleep(0.05)
+            if progress() < 1:
+                await blow()
 
     async def _kill_worker(self):
         self._chance.choice(self._workers).kill()
@@ -120,21 +120,26 @@ class Havoc:
 
 
 async def _storm(seed, turns, site, havoc):
-    chance, calm, slots = random.Random(seed), asyncio.Event(), asyncio.Semaphore(AT_ONCE)
+    chance, slots = random.Random(seed), asyncio.Semaphore(AT_ONCE)
     shared = [f"talk-{n}" for n in range(turns // 8)]
     jobs = [Job(f"job-{n}", chance.choice(shared) if n and chance.random() < 0.4 else None) for n in range(turns)]
     async with site.connect() as client:
 
         async def drive(job):
             async with slots:
-                if job is jobs[-1]:  # The last turns get some havoc too, and then the chance to finish.
-                    asyncio.get_running_loop().call_later(12, calm.set)
                 await _drive(client, job, random.Random(f"{seed} {job.name} person"))
 
-        supervising, striking = asyncio.create_task(havoc.keep_workers_up()), asyncio.create_task(havoc.strike(calm))
+        driving = asyncio.gather(*map(drive, jobs))
+
+        def progress():
+            return 1 if driving.done() else sum(job.ended is not None for job in jobs) / turns
+
+        supervising, striking = (
+            asyncio.create_task(havoc.keep_workers_up()),
+            asyncio.create_task(havoc.strike(progress)),
+        )
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(drive, jobs)), PATIENCE_SECONDS)
-        calm.set()
+            await asyncio.wait_for(driving, PATIENCE_SECONDS)
         await striking
         still_running = await _still_running(client.temporal)
         supervising.cancel()
