@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headway._types.account import Repeats
+from headway._types.errors import unknown
 from headway._types.observation import Observation
 from headway._types.operations import Slot
 from headway._types.settings import Effect, Thresholds
@@ -15,6 +16,8 @@ from headway.policies import gate, progress
 from headway.policies.fingerprint import attempt_of, outcome_of
 from headway.policies.repeats import tally
 from headway.policies.repetition import Watch
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 @dataclass
@@ -97,6 +100,8 @@ def _read(messages: Sequence[Any]) -> list[RecordedMessage]:
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} is not an object with a role")
         role, content = message["role"].lower(), message.get("content")
+        if role not in _ROLES:
+            raise ValueError(f"message {number} has an {unknown('role', role, _ROLES)}")
         blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
         results = [block for block in blocks if block.get("type") == "tool_result"]
         for result in results:

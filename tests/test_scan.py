@@ -92,6 +92,11 @@ def test_a_bad_line_is_named_and_the_scan_goes_on(scanned):
     ]
 
 
+def test_a_run_in_another_format_is_not_taken_for_a_healthy_one(scanned):
+    _, found, err = scanned(LINES.replace('"assistant"', '"ai"').encode())
+    assert found == [] and "unknown role 'ai'" in err
+
+
 def test_a_file_that_is_cut_short_or_empty_says_so(scanned):
     assert "cannot read runs" in scanned(gzip.compress(LINES.encode())[:-20])[2]
     assert scanned(b"") == (2, [], "headway: found no run to scan\n")
