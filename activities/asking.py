@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
-from temporalio import activity
 
 from headway._setup.providers import Endpoint
 from headway._types.errors import StoreAway, UsageError
@@ -17,6 +16,7 @@ from headway._types.records import Body, Record, Reply, RequestRow, Sent
 from headway._types.text import digest
 from headway._types.turn import Usage
 from headway.activities import accounting
+from headway.activities.cancellation import asked_by_workflow
 from headway.activities.compacting import plan_for, room_for, summary_key
 from headway.activities.live_text import LiveText
 from headway.activities.preparing import reply_record
@@ -137,7 +137,7 @@ class _Request:
             await self.runtime.providers.send(self.endpoint, prompt, repeated_chars, response, on_text)
         except asyncio.CancelledError:
             await live.rest()
-            if not ((details := activity.cancellation_details()) and details.cancel_requested):
+            if not asked_by_workflow():
                 raise
             task.uncancel()
             return response, True

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 from sqlalchemy import Connection
-from temporalio import activity
 
 from headway._setup.tool import Call
 from headway._types.errors import Blocked, OutcomeUnknown, ToolFailed
@@ -13,6 +12,7 @@ from headway._types.operations import Ran, Run
 from headway._types.records import Started
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
+from headway.activities.cancellation import asked_by_workflow
 from headway.activities.runtime import Runtime
 from headway.activities.store import records, turns
 from headway.activities.stored_call import StoredCall
@@ -30,7 +30,7 @@ async def run_tool(runtime: Runtime, run: Run) -> Ran:
     try:
         await asyncio.wait([task], timeout=QUICK_SECONDS if run.quick else None)
     except asyncio.CancelledError:
-        if run.quick or ((details := activity.cancellation_details()) and details.cancel_requested):
+        if run.quick or asked_by_workflow():
             task.cancel()
             await asyncio.wait([task], timeout=1.5)
         raise

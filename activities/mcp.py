@@ -1,7 +1,6 @@
 """Tools from MCP servers, over stdio or streamable HTTP."""
 
 import asyncio
-import re
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from headway._setup.config import McpServer, expanded
 from headway._setup.tool import Call
 from headway._types.errors import HeadwayError, OutcomeUnknown, ToolFailed, UsageError
 from headway._types.settings import ActionType, Contract, Effect, ToolSpec
-from headway._types.text import preview
+from headway._types.text import as_tool_name, preview
 
 try:
     import httpx2
@@ -108,7 +107,7 @@ class McpTool:
     def __init__(self, connection: Connection, listed: mcp.types.Tool) -> None:
         self.connection = connection
         self.listed_name = listed.name
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:64]
+        name = as_tool_name(listed.name)
         self.spec = ToolSpec(name=name, description=listed.description or "", parameters=listed.input_schema)
         self.contract = Contract(effect=_effect(listed.annotations), timeout=connection.server.timeout)
 

@@ -12,6 +12,7 @@ from headway._types import operations as ops
 from headway._types.errors import HeadwayError, StoreAway
 from headway._types.operations import In, Operation, Out
 from headway.activities import admission, asking, calling, compacting, lifecycle, ordering, settling, webhook
+from headway.activities.cancellation import asked_by_workflow
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 
@@ -33,7 +34,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
                 category = ApplicationErrorCategory.BENIGN
                 raise ApplicationError(str(error), type=StoreAway.__name__, category=category) from None
             except asyncio.CancelledError:
-                if (details := activity.cancellation_details()) and details.cancel_requested:
+                if asked_by_workflow():
                     raise
                 category = ApplicationErrorCategory.BENIGN  # The workflow dispatches it again.
                 raise ApplicationError("its worker is stopping", category=category) from None

@@ -25,8 +25,7 @@ async def settle(runtime: Runtime, given: Settle) -> Ran:
         key = f"result/{call_id(turn.view.turn_id, given.same_as)}"
         first = (await runtime.store.read(turn.log.get, key))[key]
         assert isinstance(first, Result)
-        note = f"{wording.REUSED} {given.warning}".strip()
-        reused = first.but(call_id=asked.call.id, same_as=first.call_id, note=note, ran=first.ran.but(runs=0))
+        reused = first.but(call_id=asked.call.id, same_as=first.call_id, note=wording.REUSED, ran=first.ran.but(runs=0))
         return await runtime.store.keep(asked.save, {f"result/{asked.call.id}": reused})
     if given.child_id:
         return await _settle_child(asked, given)

@@ -9,7 +9,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, Ca
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.operations import Admitted, Duplicate, Note, Refused, Replied
+from headway._types.operations import Admitted, Duplicate, Refused, Replied
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies import limits, replies
@@ -83,13 +83,12 @@ class AgentTurn(Signals):
         state.corrections += reply.cut is None
         if isinstance(remedy := replies.remedy(reply, state.continuations, state.corrections), Stop):
             return remedy
-        await self.desk.local(ops.ADD_NOTE, Note(key=str(state.next_serial()), text=remedy), remedy)
+        await self.desk.add_note(remedy, summary=remedy)
         return None
 
     async def _pass_on_guidance(self) -> None:
         while self.state.guidance:
-            note = Note(key=str(self.state.next_serial()), text=self.state.guidance.pop(0), source="person")
-            await self.desk.local(ops.ADD_NOTE, note, "add the guidance")
+            await self.desk.add_note(self.state.guidance.pop(0), "add the guidance", source="person")
 
     async def _live(self, request: Any) -> Status | None:
         """Runs the turn to its end, or gives None if it must continue as new."""

@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from headway._types import operations as ops
 from headway._types.failure import Failure
-from headway._types.operations import Answer, Ask, Compact, Crowded, Failed, Note, Replied
+from headway._types.operations import Answer, Ask, Compact, Crowded, Failed, Replied
 from headway._types.turn import Stop, StopCode, Usage
 from headway.policies import fallback, wording
 from headway.policies.fallback import Correct, Send, Shrink, Walk
@@ -82,9 +82,7 @@ async def _mend(desk: Desk, move: fallback.Move, summarising: Compact | None) ->
         case Shrink(walk) if not summarising and await compact(desk, walk.model, "overflow"):
             return Send(walk, "an overflow")
         case Correct(walk) if not summarising:
-            await desk.local(
-                ops.ADD_NOTE, Note(key=str(desk.state.next_serial()), text=wording.STOP_REPEATING), "correct the model"
-            )
+            await desk.add_note(wording.STOP_REPEATING, "correct the model")
             return Send(walk, "it repeated itself")
         case Shrink(walk) | Correct(walk):
             return fallback.move_on(walk, workflow.time(), workflow.random().random())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -113,6 +113,9 @@ class Desk:
             )
 
         return await self._until_answered(operation, start, give_up)
+
+    async def add_note(self, text: str, summary: str, source: Literal["person", "headway"] = "headway") -> None:
+        await self.local(ops.ADD_NOTE, ops.Note(key=str(self.state.next_serial()), text=text, source=source), summary)
 
     async def set_status(
         self,

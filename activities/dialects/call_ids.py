@@ -3,8 +3,7 @@
 import re
 
 from headway._types.records import Reply, ToolCall
-
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+from headway._types.text import as_tool_name
 
 
 class CallIds:
@@ -24,4 +23,4 @@ class CallIds:
 
 def wire_name(call: ToolCall) -> str:
     """A made-up name must not get every later request rejected."""
-    return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+    return as_tool_name(call.name) or "unnamed"

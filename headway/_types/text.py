@@ -6,6 +6,7 @@ import re
 
 # Control codes other than tab and newline, and the marks that reorder what a person sees.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def well_formed(text: str) -> str:
@@ -35,6 +36,11 @@ def clip(text: str, length: int) -> str:
 def code_span(text: str, length: int = 120) -> str:
     """Markdown that shows the text and interprets none of it."""
     return "`" + (preview(text, length).replace("`", "'") or " ") + "`"
+
+
+def as_tool_name(text: str) -> str:
+    """The characters and the length that providers accept in a tool's name."""
+    return _NOT_IN_A_NAME.sub("_", text)[:64]
 
 
 def digest(*parts: object, length: int = 12) -> str:
