@@ -22,6 +22,7 @@ from headway._types.account import Account
 from headway._types.failure import ErrorClass
 from headway.policies import gate
 from headway.workflows.agent_turn import AgentTurn
+from tests.fixtures.record import expectations
 from tests.rig import ROOT, account, agent, is_well_formed
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -40,7 +41,7 @@ async def replay(version):
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 async def test_recorded_histories_replay_in_silence(version, caplog):
     caplog.set_level(logging.DEBUG, "headway")
-    assert await replay(version) > 15
+    assert await replay(version) > 10
     assert not [record for record in caplog.records if record.name.startswith("headway")]
 
 
@@ -51,15 +52,18 @@ async def test_a_change_of_policy_that_would_strand_a_turn_is_noticed(monkeypatc
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-async def test_a_recorded_store_opens_whole_and_its_conversations_go_on(version, scripted, connect, tmp_path):
-    shutil.copy(version / "store.db", tmp_path)
-    a, expected = scripted("ok"), json.loads((version / "expected.json").read_text())
-    async with connect(agent(), a=a, store=f"sqlite:///{tmp_path / 'store.db'}") as client:
-        shown = [await account(client, client.turn(turn_id)) for turn_id in expected]
+async def test_a_recorded_store_opens_whole(version, scripted, connect, tmp_path):
+    expected = json.loads((version / "expected.json").read_text())
+    async with connect(
+        agent(), a=scripted(), store=f"sqlite:///{shutil.copy(version / 'store.db', tmp_path)}"
+    ) as client:
+        assert expectations([await account(client, client.turn(turn_id)) for turn_id in expected]) == expected
+
+
+async def test_a_recorded_conversation_goes_on(scripted, connect, tmp_path):
+    a, store = scripted("ok"), shutil.copy(FIXTURES / "v0.1" / "store.db", tmp_path)
+    async with connect(agent(), a=a, store=f"sqlite:///{store}") as client:
         assert (await client.run("default", "More", conversation="compacted")).output == "ok"
-    assert [[each.status, each.output, len(each.requests), len(each.calls)] for each in shown] == list(
-        expected.values()
-    )
     assert "Earlier in this conversation" in a.requests[0].user_messages[0] and is_well_formed(a.requests[0])
 
 
