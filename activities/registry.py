@@ -11,10 +11,12 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from headway._types import operations as ops
 from headway._types.errors import HeadwayError, StoreAway
 from headway._types.operations import In, Operation, Out
-from headway.activities import admission, asking, calling, compacting, lifecycle, ordering, settling, webhook
 from headway.activities.cancellation import asked_by_workflow
+from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
+from headway.activities.tools import answer, run
+from headway.activities.turn import admission, lifecycle, order, webhook
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -46,19 +48,19 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
 
     return [
         bound(ops.OPEN, admission.open_turn),
-        bound(ops.CHECK_QUEUE, ordering.check_queue),
-        bound(ops.LOOK_UP, ordering.look_up),
+        bound(ops.CHECK_QUEUE, order.check_queue),
+        bound(ops.LOOK_UP, order.look_up),
         bound(ops.PUBLISH, lifecycle.publish),
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),
         bound(ops.REQUEST_CANCEL, lifecycle.request_cancel),
         bound(ops.NOTIFY, webhook.notify),
-        bound(ops.ASK_MODEL, asking.ask_model),
-        bound(ops.PLAN_COMPACTION, compacting.plan_compaction),
-        bound(ops.DROP_RESULTS, compacting.drop_results),
-        bound(ops.SHOW_CALL, settling.show_call),
-        bound(ops.RUN_TOOL, calling.run_tool),
-        bound(ops.SETTLE, settling.settle),
+        bound(ops.ASK_MODEL, request.ask_model),
+        bound(ops.PLAN_COMPACTION, compact.plan_compaction),
+        bound(ops.DROP_RESULTS, compact.drop_results),
+        bound(ops.SHOW_CALL, answer.show_call),
+        bound(ops.RUN_TOOL, run.run_tool),
+        bound(ops.SETTLE, answer.settle),
     ]
 
 

@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 from temporalio import activity
 
 from headway._setup.project import Project
+from headway._store import records, turns
+from headway._store.database import Database
 from headway._types.errors import StoreAway
 from headway._types.records import Record
 from headway.activities.in_flight import InFlight
-from headway.activities.providers import Providers
-from headway.activities.store import records, turns
-from headway.activities.store.database import Database
-from headway.activities.toolbox import Toolbox
-from headway.policies import context
+from headway.activities.model.transport import Providers
+from headway.activities.tools.toolbox import Toolbox
+from headway.policies.context import transcript
 from headway.policies.redaction import without_keys
 
 _CACHED_TURNS = 128
@@ -33,7 +33,7 @@ class Session:
     def catch_up(self, connection: Connection) -> list[Record]:
         known = self.records
         fresh = records.transcript(connection, self.turn.view.conversation_id, after=known[-1].id if known else 0)
-        self.records = context.live(known + fresh)
+        self.records = transcript.live(known + fresh)
         return self.records
 
 

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from headway._inspect import scan
 from headway._types.prompt import RawCall
 from headway._types.settings import Thresholds
-from headway.activities.dialects.openai import OpenAIReader
-from headway.activities.dialects.sse import Splitter
-from headway.policies import large_results, redaction, replies, scan
-from headway.policies.fingerprint import outcome_of
-from headway.policies.repetition import Watch
+from headway.activities.model.dialects.openai import OpenAIReader
+from headway.activities.model.dialects.sse import Splitter
+from headway.policies import redaction
+from headway.policies.context import large_results
+from headway.policies.detector.fingerprint import outcome_of
+from headway.policies.detector.repetition import Watch
+from headway.policies.models import replies
 from headway.testing import Response, _wire
 
 

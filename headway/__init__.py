@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from headway._client.client import Client
-    from headway._client.connection import connect
+    from headway._client.connect import connect
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
     from headway._setup.tool import Call, Tool, tool
     from headway._types.errors import Blocked, HeadwayError
     from headway._types.settings import Limits
     from headway._types.turn import Event, Status, StopCode, Turn
-    from headway.policies.normalizers import normalize_pytest_ids
+    from headway.policies.detector.normalizers import normalize_pytest_ids
     from headway.workers.plugin import Plugin
 
 __all__ = [
@@ -37,14 +37,14 @@ __all__ = [
 # Imported on first use, so that `headway --help` answers at once.
 _MODULES = {
     "_client.client": ["Client"],
-    "_client.connection": ["connect"],
+    "_client.connect": ["connect"],
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
     "_setup.tool": ["Call", "Tool", "tool"],
     "_types.errors": ["Blocked", "HeadwayError"],
     "_types.settings": ["Limits"],
     "_types.turn": ["Event", "Status", "StopCode", "Turn"],
-    "policies.normalizers": ["normalize_pytest_ids"],
+    "policies.detector.normalizers": ["normalize_pytest_ids"],
     "workers.plugin": ["Plugin"],
 }
 

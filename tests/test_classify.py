@@ -5,12 +5,12 @@ import json
 import pytest
 
 from headway._types.failure import Failure
-from headway.activities.dialects.anthropic import AnthropicReader
-from headway.activities.dialects.openai import OpenAIReader
-from headway.activities.dialects.reading import StreamError
-from headway.activities.dialects.sse import Splitter
-from headway.policies.classify import classify
-from headway.policies.retry_hint import retry_hint
+from headway.activities.model.dialects.anthropic import AnthropicReader
+from headway.activities.model.dialects.openai import OpenAIReader
+from headway.activities.model.dialects.reading import StreamError
+from headway.activities.model.dialects.sse import Splitter
+from headway.policies.models.classify import classify
+from headway.policies.models.hints import retry_hint
 from tests.rig import SHARED
 
 ERRORS = SHARED / "providers" / "errors.jsonl"

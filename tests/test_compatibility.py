@@ -20,7 +20,7 @@ from headway._setup.environment import Environment
 from headway._types import temporal_names
 from headway._types.account import Account
 from headway._types.failure import ErrorClass
-from headway.policies import gate
+from headway.policies.detector import gate
 from headway.workflows.agent_turn import AgentTurn
 from tests.fixtures.record import expectations
 from tests.rig import ROOT, account, agent, is_well_formed

@@ -13,10 +13,11 @@ from headway._types.operations import Degenerated, Slot, Stunted
 from headway._types.prompt import Completion
 from headway._types.settings import Fallback, Rule, Thresholds
 from headway._types.turn import Stop
-from headway.policies import fallback, gate, patterns, progress, replies
-from headway.policies.action_types import action_type
-from headway.policies.fingerprint import attempt_of, outcome_of
-from headway.policies.repetition import Watch, repeating_tail
+from headway.policies.detector import gate, patterns, progress
+from headway.policies.detector.action_types import action_type
+from headway.policies.detector.fingerprint import attempt_of, outcome_of
+from headway.policies.detector.repetition import Watch, repeating_tail
+from headway.policies.models import fallback, replies
 
 RULES = Thresholds()
 

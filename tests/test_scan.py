@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from headway._cli.scanning import scan
+from headway._cli.scan import scan
 from headway._setup import project
 from tests.rig import ROOT, SHARED
 

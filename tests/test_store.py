@@ -10,12 +10,12 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
 import headway
+from headway._store import learning, records, schema, turns
+from headway._store.database import Database
 from headway._types.observation import Outcome
 from headway._types.records import Message
 from headway._types.settings import ActionType
-from headway.activities.store import learning, records, schema, turns
-from headway.activities.store.database import Database
-from headway.policies import patterns
+from headway.policies.detector import patterns
 from headway.testing import call
 from tests.rig import agent
 
@@ -37,7 +37,7 @@ async def test_the_migrations_give_the_schema_that_the_code_uses(store):
 
 
 def test_workers_that_start_together_migrate_safely(store_url):
-    code = "import asyncio, sys, alembic.command; from headway.activities.store.database import Database; "
+    code = "import asyncio, sys, alembic.command; from headway._store.database import Database; "
     code += "print(flush=True); input(); print(asyncio.run(Database(sys.argv[1]).id()))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     processes = [subprocess.Popen([sys.executable, "-c", code, store_url], **pipes) for _ in range(3)]

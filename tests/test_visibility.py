@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import headway
 from headway._client.inspection import inspect
-from headway.policies.report import markdown, report
+from headway._inspect.report import markdown, report
 from headway.testing import call, cut_stream, error, reply
 from headway.workers.embedded import Lease
 from tests.conftest import missing

@@ -14,11 +14,12 @@ from headway._setup.providers import Endpoint, Model, Provider
 from headway._types.failure import Failure
 from headway._types.records import Message, Record, Reply, Result, ToolCall
 from headway._types.settings import Brief, Settings
-from headway.activities.dialects import anthropic, openai
-from headway.activities.dialects.reading import StreamError
-from headway.activities.dialects.sse import MAX_EVENT_BYTES, Splitter, TooLong
-from headway.policies import compaction, redaction, sizing
-from headway.policies.context import context_of
+from headway.activities.model.dialects import anthropic, openai
+from headway.activities.model.dialects.reading import StreamError
+from headway.activities.model.dialects.sse import MAX_EVENT_BYTES, Splitter, TooLong
+from headway.policies import redaction
+from headway.policies.context import compaction, sizing
+from headway.policies.context.transcript import context_of
 from headway.testing import Response, _wire, call, calls, raw
 from tests.rig import agent, is_well_formed
 

@@ -12,16 +12,17 @@ from headway._types import temporal_names as names
 from headway._types.operations import Admitted, Duplicate, Refused, Replied
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
-from headway.policies import limits, replies
+from headway.policies.models import replies
+from headway.policies.turn import limits
 from headway.workflows.approvals import Approvals, tell
-from headway.workflows.asking import ask_model, compact
-from headway.workflows.calling import Step
-from headway.workflows.desk import Desk, Ended, Lost
+from headway.workflows.dispatch import Desk, Ended, Lost
 from headway.workflows.display import display, index
+from headway.workflows.model_step import ask_model, compact
 from headway.workflows.queueing import WAKE, follow, wait_in_line
 from headway.workflows.signals import Signals
 from headway.workflows.state import State
 from headway.workflows.stopping import wait_for_help
+from headway.workflows.tool_step import Step
 
 MAX_HISTORY_EVENTS = 2000  # Well under Temporal's limits, so that replay after a crash stays quick.
 

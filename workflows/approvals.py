@@ -8,7 +8,7 @@ from temporalio.exceptions import FailureError
 
 from headway._types.requests import Decision
 from headway._types.turn import Pending, Status, Stop, StopCode
-from headway.workflows.desk import Desk, Ended
+from headway.workflows.dispatch import Desk, Ended
 
 CHILD_PENDING = "_child_pending"
 MAX_SHOWN = 16  # The rest are shown as these are answered, which keeps the status under Temporal's payload limit.

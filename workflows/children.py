@@ -10,9 +10,9 @@ from headway._types import temporal_names as names
 from headway._types.operations import Lineage, Slot
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, Stop, StopCode, Turn
-from headway.policies import limits
+from headway.policies.turn import limits
 from headway.workflows.approvals import Approvals, tell
-from headway.workflows.desk import Desk
+from headway.workflows.dispatch import Desk
 from headway.workflows.state import State
 
 

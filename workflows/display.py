@@ -7,7 +7,7 @@ from temporalio.common import SearchAttributeKey
 
 from headway._types import temporal_names as names
 from headway._types.text import code_span, preview
-from headway.policies.escalation import next_signal
+from headway.policies.turn.escalation import next_signal
 from headway.workflows.state import State
 
 

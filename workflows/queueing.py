@@ -5,7 +5,7 @@ from temporalio import workflow
 from headway._types import operations as ops
 from headway._types.turn import Status, Stop, StopCode, Turn, Waiting
 from headway.workflows.approvals import Approvals, tell
-from headway.workflows.desk import Desk, Ended
+from headway.workflows.dispatch import Desk, Ended
 from headway.workflows.stopping import wait_for_help
 
 WAKE = "_wake"

@@ -9,7 +9,7 @@ from headway._types.requests import Decision, Resume
 from headway._types.text import preview
 from headway._types.turn import Pending, Status
 from headway.workflows.approvals import CHILD_PENDING, Approvals
-from headway.workflows.desk import Desk
+from headway.workflows.dispatch import Desk
 from headway.workflows.display import display
 from headway.workflows.queueing import SUPERSEDE, WAKE
 

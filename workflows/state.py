@@ -9,7 +9,7 @@ from headway._types.operations import Lineage
 from headway._types.requests import Decision, Resume
 from headway._types.settings import ActionType, Settings
 from headway._types.turn import Turn, Usage
-from headway.policies.progress import Memory
+from headway.policies.detector.progress import Memory
 
 
 class Inbox(BaseModel):

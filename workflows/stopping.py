@@ -5,11 +5,12 @@ from temporalio import workflow
 from headway._types import operations as ops
 from headway._types.requests import Resume
 from headway._types.turn import Status, Stop, StopCode, Waiting
-from headway.policies import escalation, wording
-from headway.policies.escalation import Route
+from headway.policies import wording
+from headway.policies.turn import escalation
+from headway.policies.turn.escalation import Route
 from headway.workflows.approvals import Approvals
 from headway.workflows.children import run_child
-from headway.workflows.desk import Desk, Ended
+from headway.workflows.dispatch import Desk, Ended
 from headway.workflows.metrics import count
 
 # Going on from these without a word would send the model the request that just went wrong.

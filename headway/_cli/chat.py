@@ -5,12 +5,12 @@ import uuid
 from dataclasses import dataclass
 
 from headway._cli.output import Exit, note, standing
-from headway._cli.prompting import read_line
-from headway._cli.watching import Watcher
+from headway._cli.prompt import read_line
+from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connection import linked
+from headway._client.connect import linked
+from headway._client.connection import Link
 from headway._client.inspection import measure_context
-from headway._client.link import Link
 from headway._setup.project import Project
 from headway._types.errors import UsageError, unknown
 from headway._types.turn import Status

@@ -32,7 +32,7 @@ Reason = Annotated[str | None, Option(help="Why.")]
 
 
 def _do(action: str, options: dict[str, Any], **more: Any) -> None:
-    from headway._cli.running import execute
+    from headway._cli.runner import execute
 
     module, _, name = action.partition(".")
     raise typer.Exit(execute(lambda: getattr(import_module(f"headway._cli.{module}"), name), options | more))
@@ -155,19 +155,19 @@ def list_(
     config: Config = None,
 ) -> None:
     """List turns."""
-    _do("looking.list_turns", locals())
+    _do("inspection.list_turns", locals())
 
 
 @app.command()
 def show(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
     """Draw a turn's timeline, and say what repeated and what grew."""
-    _do("looking.show", locals())
+    _do("inspection.show", locals())
 
 
 @app.command()
 def report(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
     """Write a report that is safe to paste into a bug tracker."""
-    _do("looking.report", locals())
+    _do("inspection.report", locals())
 
 
 @app.command()
@@ -180,7 +180,7 @@ def diagnose(
     config: Config = None,
 ) -> None:
     """Replay a stuck request three ways, with no tool run."""
-    _do("looking.diagnose", locals())
+    _do("inspection.diagnose", locals())
 
 
 @app.command()
@@ -194,7 +194,7 @@ def scan(
     config: Config = None,
 ) -> None:
     """Run the repeat detector over recorded transcripts."""
-    _do("scanning.scan", locals())
+    _do("scan.scan", locals())
 
 
 @app.command()
@@ -204,7 +204,7 @@ def providers(
     config: Config = None,
 ) -> None:
     """Show each model's circuit breaker."""
-    _do("upkeep.providers", locals())
+    _do("store.providers", locals())
 
 
 @app.command()
@@ -215,7 +215,7 @@ def patterns(
     config: Config = None,
 ) -> None:
     """Show the anti-patterns that have been learned."""
-    _do("upkeep.patterns", locals())
+    _do("store.patterns", locals())
 
 
 @app.command()
@@ -241,7 +241,7 @@ def delete(
     config: Config = None,
 ) -> None:
     """Delete conversations from the store."""
-    _do("upkeep.delete", locals())
+    _do("store.delete", locals())
 
 
 @app.command()
@@ -251,13 +251,13 @@ def worker(
     config: Config = None,
 ) -> None:
     """Run a worker."""
-    _do("serving.serve", locals(), dev=False)
+    _do("worker.serve", locals(), dev=False)
 
 
 @app.command()
 def dev(config: Config = None) -> None:
     """Run the embedded server with its UI, and a worker."""
-    _do("serving.serve", locals(), dev=True)
+    _do("worker.serve", locals(), dev=True)
 
 
 @app.command()

@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from headway._cli.output import Exit, say, standing
-from headway._cli.watching import Watcher
+from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connection import linked
-from headway._client.link import Link
+from headway._client.connect import linked
+from headway._client.connection import Link
 from headway._setup import project as projects
 from headway._setup.project import Project
 from headway._types.turn import Turn

@@ -9,7 +9,7 @@ from typing import IO
 
 from headway._types.text import printable
 from headway._types.turn import Status, Turn
-from headway.policies.escalation import next_signal
+from headway.policies.turn.escalation import next_signal
 
 
 class Exit(IntEnum):

@@ -7,7 +7,7 @@ from headway._types.account import Account, CallRow, Repeats
 from headway._types.records import RequestRow
 from headway._types.text import preview
 from headway._types.turn import Usage
-from headway.policies.fingerprint import attempt_of
+from headway.policies.detector.fingerprint import attempt_of
 
 _BAR_WIDTH = 24
 _MARKS = {"ok": "→", "failed": "✗", "reused": "↺", "refused": "⊘", "open": "…"}

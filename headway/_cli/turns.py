@@ -7,9 +7,9 @@ import sys
 from typing import Any
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
-from headway._cli.watching import Watcher
+from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connection import linked
+from headway._client.connect import linked
 from headway._setup.encoding import decoded
 from headway._setup.project import Project
 from headway._types.errors import UsageError

@@ -11,8 +11,8 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from headway._client.connection import Link, plain_errors
 from headway._client.handle import TurnHandle
-from headway._client.link import Link, plain_errors
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
 from headway._types import temporal_names as names

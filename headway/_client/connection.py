@@ -1,129 +1,77 @@
-"""Reaches Temporal: the server that its own settings name, or else the embedded one."""
+"""One open connection: Temporal, the store, and the worker that it brings, if it brings one."""
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 
-from temporalio import client as temporal
-from temporalio.converter import DataConverter
-from temporalio.envconfig import ClientConfig
-from temporalio.runtime import (
-    LogForwardingConfig,
-    LoggingConfig,
-    PrometheusConfig,
-    Runtime,
-    TelemetryConfig,
-    TelemetryFilter,
-)
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
 
-from headway._client.client import Client
-from headway._client.link import Link
-from headway._setup import project as projects
-from headway._setup.agent import Agent
-from headway._setup.config import ConfigSource
 from headway._setup.project import Project
-from headway._types import temporal_names as names
-from headway._types.errors import Away, UsageError
-from headway._types.text import preview
-from headway.workers.embedded import Lease
-
-_CONNECT_SECONDS = 10
-
-
-@asynccontextmanager
-async def connect(
-    agents: Iterable[Agent] = (),
-    *,
-    config: ConfigSource = None,
-    address: str | None = None,
-    home: str | Path | None = None,
-    store: str | None = None,
-    task_queue: str | None = None,
-    worker: bool | None = None,
-    data_converter: DataConverter | None = None,
-) -> AsyncIterator[Client]:
-    """Connect to Temporal. With no address set, start the embedded server, or share the one that is up.
-
-    Args:
-        agents: Added to the configuration's agents.
-        config: A file, or its tables as a mapping. By default `headway.toml`, if there is one.
-        address: In place of `TEMPORAL_ADDRESS`.
-        home: In place of `HEADWAY_HOME`.
-        store: In place of `HEADWAY_STORE`.
-        task_queue: In place of `HEADWAY_TASK_QUEUE`.
-        worker: Whether to run a worker meanwhile. By default, only on the embedded server.
-        data_converter: Your own, such as one with a payload codec.
-    """
-    project = projects.load(config, agents, home=home, store=store, task_queue=task_queue)
-    async with linked(project, "python", worker, address=address, data_converter=data_converter) as link:
-        await link.serve(link.queue)
-        yield Client(link)
+from headway._store.database import Database
+from headway._types.errors import Away, HeadwayError, UsageError
+from headway.workers import preflight
+from headway.workers.embedded import Server
+from headway.workers.worker import Workers
 
 
-@asynccontextmanager
-async def linked(
-    project: Project,
-    surface: str,
-    worker: bool | None,
-    *,
-    address: str | None = None,
-    data_converter: DataConverter | None = None,
-    usual_ports: bool = False,
-) -> AsyncIterator[Link]:
-    options, server = client_settings(address), None
-    async with AsyncExitStack() as stack:
-        if "target_host" not in options:
-            lease = Lease(project.home, project.environment.temporal_bin)
-            stack.push_async_callback(asyncio.to_thread, lease.release)
-            server = await asyncio.to_thread(lease.acquire, usual_ports)
-            options = {"target_host": server.address}
-        options["data_converter"] = data_converter or DataConverter.default
-        metrics_address = project.environment.metrics_address if surface in ("python", "worker") else None
-        if metrics_address or surface != "python":  # A user's program keeps its own default runtime.
-            options["runtime"] = _runtime(metrics_address)
-        derived = f"headway-{project.fingerprint()}" if server else names.DEFAULT_QUEUE
-        queue = project.environment.task_queue or derived
-        link = Link(
-            project, await _connected(options), queue, server, surface, bool(server) if worker is None else worker
-        )
-        stack.push_async_callback(link.close)
-        yield link
+@dataclass
+class Link:
+    project: Project
+    temporal: Client
+    queue: str
+    server: Server | None  # The embedded one.
+    surface: str
+    brings_worker: bool
+    waiters: int = 0
+
+    @cached_property
+    def workers(self) -> Workers:
+        return Workers(self.project)
+
+    @cached_property
+    def store(self) -> Database:
+        return self.workers.runtime.store if self.brings_worker else Database(self.project.store_url)
+
+    @property
+    def has_store(self) -> bool:
+        """Looking must not create an empty store on a machine that has none."""
+        return self.brings_worker or self.store.exists()
+
+    async def serve(self, queue: str) -> None:
+        if self.brings_worker:
+            await self.workers.serve(self.temporal, queue)
+
+    def check(self, agent: str, models: Sequence[str]) -> None:
+        """Refuses at once what a worker with this configuration would refuse later."""
+        if self.server or self.brings_worker:
+            chain = self.project.chain(self.project.agent(agent), models)
+            _ = self.workers  # It imports the tools.
+            preflight.check_keys(self.project, chain, required=self.brings_worker)
+        elif self.project.defines_agents:
+            self.project.agent(agent)
+
+    async def own_store(self, theirs: str | None, what: str) -> Database:
+        """The store, provided that it is the one that holds something."""
+        if not self.has_store or theirs not in (None, await self.store.id()):
+            raise UsageError(
+                f"{what} is kept in the workers' store, and {self.store} is another; set HEADWAY_STORE to theirs"
+            )
+        return self.store
+
+    async def close(self) -> None:
+        if "workers" in vars(self):
+            await self.workers.drain()
+        if "store" in vars(self):
+            await self.store.close()
 
 
-def client_settings(address: str | None = None) -> dict[str, Any]:
-    """Temporal's own: its environment variables, and its configuration file's profiles."""
+@contextmanager
+def plain_errors() -> Iterator[None]:
     try:
-        options = dict(ClientConfig.load_client_connect_config())
-    except Exception as error:
-        raise UsageError(f"cannot read Temporal's client settings: {error}") from None
-    options["target_host"] = address or options.get("target_host")
-    return {name: value for name, value in options.items() if value not in (None, "")}
-
-
-async def _connected(options: dict[str, Any]) -> temporal.Client:
-    try:
-        return await asyncio.wait_for(temporal.Client.connect(**options), _CONNECT_SECONDS)
-    except ValueError as error:
-        raise UsageError(f"cannot use the Temporal address {options['target_host']}: {error}") from None
-    except (RuntimeError, TimeoutError) as error:
-        cause = "connection refused" if "ConnectionRefused" in str(error) else preview(str(error) or "timed out", 200)
-        raise Away(
-            f"cannot reach Temporal at {options['target_host']} ({cause}); "
-            "start it, or unset TEMPORAL_ADDRESS to use the embedded server"
-        ) from None
-
-
-@cache  # A runtime keeps its port until the process ends.
-def _runtime(metrics_address: str | None) -> Runtime:
-    """The SDK's core writes its own log lines, in colour. This sends them through `logging` with the rest."""
-    forwarding = LogForwardingConfig(logging.getLogger("temporalio"), prepend_target_on_message=False)
-    logs = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
-    metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
-    try:
-        return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
-    except (ValueError, RuntimeError) as error:
-        raise UsageError(f"cannot serve metrics at {metrics_address}: {error}") from None
+        yield
+    except RPCError as error:
+        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
+            raise Away(f"Temporal does not answer: {error.message}") from None
+        raise HeadwayError(f"Temporal refused: {error.message}") from None

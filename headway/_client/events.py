@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
+from headway._store import records
+from headway._store.database import Database
 from headway._types.errors import StoreAway
 from headway._types.records import Record, Result
 from headway._types.turn import Event
-from headway.activities.store import records
-from headway.activities.store.database import Database
 
 KINDS = ("status", "request", "text", "response", "call", "result", "summary")
 _PAGE = 500

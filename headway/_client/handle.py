@@ -13,16 +13,16 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import events
-from headway._client.link import Link, plain_errors
+from headway._client.connection import Link, plain_errors
 from headway._client.views import OPEN, view_of
+from headway._store import turns
+from headway._store.database import Database
 from headway._types import temporal_names as names
 from headway._types.errors import Away, UsageError, parse
 from headway._types.requests import Resume
 from headway._types.settings import Limits
 from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
-from headway.activities.store import turns
-from headway.activities.store.database import Database
 from headway.activities.telemetry import log
 from headway.workers import preflight
 

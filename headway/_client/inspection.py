@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from headway._client.connection import Link
 from headway._client.handle import TurnHandle
-from headway._client.link import Link
+from headway._inspect import show
+from headway._store import records, turns
+from headway._store.turns import StoredTurn
 from headway._types.account import Account, Subagent
 from headway._types.errors import UsageError
 from headway._types.records import Body
 from headway._types.turn import Turn
-from headway.activities.store import records, turns
-from headway.activities.store.turns import StoredTurn
-from headway.policies import compaction, explain, sizing
-from headway.policies.context import context_of
+from headway.policies.context import compaction, sizing
+from headway.policies.context.transcript import context_of
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,17 @@ async def inspect(link: Link, turn_id: str) -> Inspection:
 def _inspect(connection: Connection, turn: Turn) -> Inspection:
     stored = turns.get(connection, turn.turn_id)
     if stored is None:
-        return Inspection(explain.account(turn, "", [], {}, [], []), [], None)
+        return Inspection(show.account(turn, "", [], {}, [], []), [], None)
     if stored.view.status.ended:
         turn = stored.view  # It holds the whole answer, however long.
-    bodies = [record.body for record in records.of_turn(connection, turn.turn_id, explain.KINDS)]
+    bodies = [record.body for record in records.of_turn(connection, turn.turn_id, show.KINDS)]
     others = [
         (other, fingerprint == stored.fingerprint)
         for other, fingerprint in turns.of_conversation(connection, turn.conversation_id)
         if other.turn_id != turn.turn_id
     ]
     children = [Subagent(**dict(child), parent_id=parent) for parent, child in turns.descendants(connection, stored)]
-    account = explain.account(turn, stored.message, bodies, stored.brief.settings.contracts, others, children)
+    account = show.account(turn, stored.message, bodies, stored.brief.settings.contracts, others, children)
     return Inspection(account, bodies, stored)
 
 

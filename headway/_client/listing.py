@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._client.link import Link
+from headway._client.connection import Link
 from headway._client.views import OPEN, view_of
+from headway._store import turns
 from headway._types import temporal_names as names
 from headway._types.errors import StoreAway, UsageError, unknown
 from headway._types.turn import Status, Turn
-from headway.activities.store import turns
 
 _MAX_SCANNED = 100_000
 

@@ -68,7 +68,7 @@ class Rule(Strict):
 
 
 class Fallback(Strict):
-    rules: dict[ErrorClass, Rule] = Field(default_factory=dict)  # Overrides of `policies.fallback.RULES`.
+    rules: dict[ErrorClass, Rule] = Field(default_factory=dict)  # Overrides of `policies.models.fallback.RULES`.
     backoff_seconds: float = Field(default=1, gt=0, le=60)
     short_hint_seconds: NonNegativeFloat = 10
     deadline_seconds: float = Field(default=120, ge=0, le=3600)

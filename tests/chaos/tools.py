@@ -19,7 +19,7 @@ read, poll, idempotent, write = (headway.tool(name=e, effect=e)(act) for e in ("
 approved = headway.tool(name="approved", approval="always")(act)
 
 if os.environ.get("CHAOS_SABOTAGE"):  # Breaks a promise on purpose: a write is begun again after a crash.
-    from headway.activities.stored_call import StoredCall
+    from headway.activities.tools.stored_call import StoredCall
 
     honest = StoredCall.contract.fget
     StoredCall.contract = property(lambda self: honest(self).but(effect="idempotent"))

@@ -1,0 +1,1 @@
+"""Asks a model, and makes a record of its reply."""

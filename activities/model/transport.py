@@ -1,0 +1,188 @@
+"""Sends one request to one provider, and reads its stream. It never retries."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+
+import httpx
+from pydantic_core import to_json
+
+from headway._setup.config import expanded
+from headway._setup.providers import Endpoint
+from headway._types.failure import ErrorClass, Failure
+from headway._types.operations import Degenerated
+from headway._types.prompt import Completion, Prompt, Tokens
+from headway._types.text import preview
+from headway.activities.model.connections import Connections
+from headway.activities.model.dialects import anthropic, openai
+from headway.activities.model.dialects.reading import Piece, Reader, StreamError
+from headway.activities.model.dialects.sse import Event, Splitter
+from headway.policies.detector.repetition import Watch
+from headway.policies.models.classify import classify
+from headway.policies.redaction import without_keys, without_secrets
+from headway.policies.turn.limits import MAX_CALLS_IN_A_STEP
+
+MAX_REPLY_CHARS = 4 << 20
+_MAX_STREAM_BYTES = 256 << 20
+_MAX_ERROR_BYTES = 256 << 10
+_FIRST_TOKEN_SECONDS = {"hosted": 300, "local": 900}
+_TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
+
+OnText = Callable[[str], None]
+
+
+@dataclass
+class Response:
+    """Filled in as the stream is read, so that a cancelled request can still be accounted for."""
+
+    result: Completion | Failure | Degenerated = field(
+        default_factory=lambda: Failure(error_class=ErrorClass.TRANSIENT, message="the request was interrupted")
+    )
+    tokens: Tokens = field(default_factory=Tokens)
+    finish_reason: str | None = None
+    chars: int = 0
+
+
+class Providers:
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._secrets = secrets
+        self._connections = Connections()
+        self._slots: dict[str, asyncio.Semaphore] = {}
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+    def slot(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
+        if not (cap := endpoint.provider.max_concurrent):
+            return nullcontext()
+        return self._slots.setdefault(endpoint.provider_name, asyncio.Semaphore(cap))
+
+    async def send(
+        self, endpoint: Endpoint, prompt: Prompt, repeated_chars: int, response: Response, on_text: OnText | None = None
+    ) -> None:
+        reader = anthropic.AnthropicReader() if endpoint.provider.dialect == "anthropic" else openai.OpenAIReader()
+        try:
+            result = await self._stream(endpoint, prompt, _Listener(reader, repeated_chars, response, on_text))
+        except TimeoutError:
+            silent = Failure(error_class=ErrorClass.TRANSIENT, message="timed out waiting for content")
+            result = reader.completion() if reader.finish_reason else silent
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+            cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            whole = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
+            broken = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(cause), 300))
+            result = reader.completion() if whole else broken
+        finally:
+            response.tokens = reader.tokens
+            response.finish_reason = reader.finish_reason and preview(reader.finish_reason)
+        response.result = self._without_keys(result)
+
+    async def _stream(
+        self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener"
+    ) -> Completion | Failure | Degenerated:
+        provider, loop = endpoint.provider, asyncio.get_running_loop()
+        deadline = loop.time() + provider.request_seconds
+        first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
+        async with (
+            self._connections.to(provider) as client,
+            asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience,
+        ):
+            http = await client.send(_request(client, endpoint, prompt), stream=True)
+            try:
+                if http.status_code >= 300:
+                    raise StreamError(await _error_text(http))
+                async for event in _events(http):
+                    progressed, verdict = listener.hear(event)
+                    if verdict:
+                        return verdict
+                    if progressed:  # Keep-alive bytes do not count.
+                        allowed = _TRAILER_SECONDS if listener.reader.finish_reason else provider.idle_seconds
+                        patience.reschedule(min(deadline, loop.time() + (0.1 if listener.reader.done else allowed)))
+            except StreamError as error:
+                text = without_keys(str(error), self._secrets)
+                failure = classify(http.status_code, dict(http.headers), text, time.time())
+                return failure.but(message=without_secrets(failure.message))
+            finally:
+                await http.aclose()
+        return listener.reader.completion()
+
+    def _redacted(self, text: str) -> str:
+        return without_secrets(without_keys(text, self._secrets))
+
+    def _without_keys(self, result: Completion | Failure | Degenerated) -> Completion | Failure | Degenerated:
+        keys = self._secrets
+        if isinstance(result, Degenerated):
+            return result.but(excerpt=preview(self._redacted(result.excerpt), 80))
+        if isinstance(result, Failure):
+            return result
+        return replace(
+            result,
+            text=without_keys(result.text, keys),
+            thoughts=without_keys(result.thoughts, keys),
+            calls=tuple(replace(call, arguments=without_keys(call.arguments, keys)) for call in result.calls),
+            reasoning=json.loads(without_keys(json.dumps(result.reasoning), keys)),
+        )
+
+
+class _Listener:
+    """Follows a reply as it grows, and says when to hang up."""
+
+    def __init__(self, reader: Reader, repeated_chars: int, response: Response, on_text: OnText | None) -> None:
+        self.reader = reader
+        self._response = response
+        self._on_text = on_text
+        self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
+
+    def hear(self, event: Event) -> tuple[bool, Failure | Degenerated | None]:
+        before = self.reader.finish_reason, self.reader.done
+        pieces = self.reader.read(event)
+        for piece in pieces:
+            if verdict := self._objection(piece):
+                return True, verdict
+            if piece.channel == "text" and self._on_text:
+                self._on_text(piece.text)
+        return bool(pieces) or before != (self.reader.finish_reason, self.reader.done), None
+
+    def _objection(self, piece: Piece) -> Failure | Degenerated | None:
+        self._response.chars += len(piece.text)
+        if passage := self._watches[piece.channel, piece.call].feed(piece.text):
+            return Degenerated(where=piece.channel, excerpt=passage)
+        if self._response.chars > MAX_REPLY_CHARS or len(self.reader.calls) > MAX_CALLS_IN_A_STEP:
+            message = f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters or {MAX_CALLS_IN_A_STEP} calls"
+            return Failure(error_class=ErrorClass.BAD_REQUEST, message=message)
+        return None
+
+
+def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> httpx.Request:
+    provider = endpoint.provider
+    dialect = anthropic if provider.dialect == "anthropic" else openai
+    own_header = {provider.api_key_header: provider.key} if provider.api_key_header else {}
+    headers = httpx.Headers(dialect.headers("" if own_header else provider.key) | own_header)
+    headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
+    base, mark, query = provider.base_url.partition("?")
+    content = to_json(dialect.render(prompt, endpoint))
+    url = base.rstrip("/") + dialect.PATH + mark + query
+    return client.build_request("POST", url, headers=headers, content=content)
+
+
+async def _events(http: httpx.Response) -> AsyncIterator[Event]:
+    splitter, received = Splitter(), 0
+    async for chunk in http.aiter_bytes():
+        if (received := received + len(chunk)) > _MAX_STREAM_BYTES:
+            raise ValueError(f"the stream is over the limit of {_MAX_STREAM_BYTES >> 20} MiB")
+        for event in splitter.feed(chunk):
+            yield event
+    for event in splitter.close():
+        yield event
+
+
+async def _error_text(http: httpx.Response) -> str:
+    body = bytearray()
+    async for chunk in http.aiter_bytes():
+        body += chunk
+        if len(body) > _MAX_ERROR_BYTES:
+            break
+    return body.decode(errors="replace")

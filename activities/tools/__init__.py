@@ -1,0 +1,1 @@
+"""Finds tools, runs them, and records their results."""

@@ -1,0 +1,66 @@
+"""The shell tool. It is no sandbox: a command can do whatever the worker's user can."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+from headway._setup.tool import Call, tool
+from headway._types.errors import ToolFailed
+from headway.policies.context.large_results import as_text
+
+MAX_OUTPUT_BYTES = 8 << 20
+
+
+@tool(approval="always", timeout=120)
+async def shell(call: Call, command: str) -> str:
+    """Run a shell command in the workspace, and return its output."""
+    loop = asyncio.get_running_loop()
+    transport, process = await loop.subprocess_shell(
+        _Process,
+        command,
+        cwd=call.workspace,
+        env={name: value for name, value in os.environ.items() if name not in call._secret_variables},
+        stdin=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.STDOUT,
+        start_new_session=True,
+    )
+    try:
+        # Just ahead of the tool's own time-out, which would have to call the outcome unknown.
+        in_time, _ = await asyncio.wait([process.exited], timeout=call._timeout * 0.95)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(transport.get_pid(), signal.SIGKILL)
+        await asyncio.wait([process.drained], timeout=min(1, call._timeout * 0.03))
+        transport.close()
+    output = as_text(bytes(process.output))
+    if process.dropped:
+        output += f"\n[Cut: {process.dropped:,} more bytes of output were not kept.]"
+    if not in_time:
+        raise ToolFailed(f"the command timed out after {call._timeout:g} s, and was killed\n{output}")
+    if status := transport.get_returncode():
+        raise ToolFailed(f"exit status {status}\n{output}")
+    return output
+
+
+class _Process(asyncio.SubprocessProtocol):
+    """Tells the shell's exit from the end of its output, which a background job can hold open."""
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[None] = loop.create_future()
+        self.drained: asyncio.Future[None] = loop.create_future()
+        self.output = bytearray()
+        self.dropped = 0
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        room = MAX_OUTPUT_BYTES - len(self.output)
+        self.output += data[:room]
+        self.dropped += max(0, len(data) - room)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set_result(None)

@@ -1,0 +1,85 @@
+"""A tool call as the store has it, and the one way that its result is written."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from headway._store import learning, turns
+from headway._types.operations import Ran, Slot
+from headway._types.records import Body, Reply, Result, ToolCall, Whole, call_id
+from headway._types.settings import Contract
+from headway.activities.model.compact import room_for
+from headway.activities.runtime import Runtime
+from headway.activities.telemetry import log
+from headway.policies import wording
+from headway.policies.context import large_results, sizing
+from headway.policies.detector.fingerprint import outcome_of
+from headway.policies.turn.limits import MAX_TOOL_STARTS
+
+_HEAVY_CHARS = 50_000  # Past this, digesting a result would hold up heartbeats.
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    runtime: Runtime
+    turn: turns.StoredTurn
+    reply: Reply
+    position: int
+    starts: int
+    result: Result | None
+
+    @classmethod
+    def read(cls, connection: Connection, runtime: Runtime, turn: turns.StoredTurn, slot: Slot) -> "StoredCall":
+        own_id = call_id(turn.view.turn_id, slot)
+        starts = [f"started/{own_id}/{start + 1}" for start in range(MAX_TOOL_STARTS)]
+        found = turn.log.get(connection, f"reply/{slot.step}", f"result/{own_id}", *starts)
+        reply, result = found[f"reply/{slot.step}"], found.get(f"result/{own_id}")
+        assert isinstance(reply, Reply) and isinstance(result, Result | None)
+        return cls(runtime, turn, reply, slot.position, sum(key in found for key in starts), result)
+
+    @property
+    def call(self) -> ToolCall:
+        return self.reply.calls[self.position]
+
+    @property
+    def contract(self) -> Contract:
+        return self.turn.brief.settings.contracts[self.call.name]
+
+    @property
+    def preview(self) -> str:
+        return self.reply.answer.attempts[self.position].preview
+
+    @property
+    def window_chars(self) -> int:
+        space = room_for(self.runtime, self.turn, self.reply.model, None)
+        return sizing.result_chars(self.turn.brief.settings.limits, space)
+
+    async def answer(
+        self, text: str, ran: Ran | None = None, *, failed: bool = False, learn: bool = False, **fields: object
+    ) -> Ran:
+        text = self.runtime.redacted(large_results.as_text(text) if failed else text)
+        heavy = len(text) > _HEAVY_CHARS
+        outcome = await asyncio.to_thread(outcome_of, text, failed) if heavy else outcome_of(text, failed)
+        if failed and not self.turn.brief.settings.previews:
+            outcome = outcome.but(error=wording.HIDDEN)
+        result = Result(call_id=self.call.id, tool=self.call.name, text=text, ran=(ran or Ran()).but(outcome=outcome))
+        bodies: dict[str, Body] = {}
+        if len(text) > self.window_chars and self.call.name != wording.READ_RESULT:
+            bodies[f"whole/{self.call.id}"] = Whole(text=text)
+            window = large_results.window(text, self.call.id, 0, self.window_chars)
+            result = result.but(text=window, total_chars=len(text))
+        bodies[f"result/{self.call.id}"] = result.but(**fields)
+        log.info("call", call_id=self.call.id, step=self.reply.step, tool=self.call.name, failed=failed)
+        return await self.runtime.store.keep(self.save, bodies, learn)
+
+    def save(self, connection: Connection, bodies: dict[str, Body], learn: bool = False) -> Ran:
+        key = f"result/{self.call.id}"
+        taken = self.turn.log.append(connection, bodies)
+        result = taken.get(key) or bodies[key]
+        assert isinstance(result, Result)
+        if learn and not taken:
+            view, action = self.turn.view, self.reply.answer.attempts[self.position].action
+            learning.observe(connection, view.agent, view.conversation_id, action, result.ran.outcome, time.time())
+        return result.ran

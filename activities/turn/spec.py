@@ -1,0 +1,77 @@
+"""Resolves an agent's definition into one turn's settings."""
+
+import json
+import platform
+from functools import cache
+from importlib.metadata import version
+
+from headway._setup.agent import Agent, name_of
+from headway._types.operations import Lineage
+from headway._types.requests import TurnRequest
+from headway._types.settings import Brief, Contract, Settings
+from headway._types.turn import Stop
+from headway.activities.runtime import Runtime
+from headway.policies import wording
+from headway.policies.turn import inheritance
+
+
+async def brief_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, Brief] | None) -> Brief:
+    project = runtime.project
+    agent = project.agent(request.agent)
+    tools = await runtime.toolbox.of(agent.name)
+    specs = [equipped.tool.spec.but(name=name) for name, equipped in tools.items()]
+    contracts = {name: equipped.contract for name, equipped in tools.items()}
+    for other in (project.agent(name_of(subagent)) for subagent in agent.subagents):
+        description = other.description or f"Hand a task to the agent {other.name}, which sees nothing else."
+        specs.append(wording.one_argument_tool(other.name, "task", description))
+        contracts[other.name] = Contract(agent=other.name)
+    consulted = family is not None and isinstance(family[0].task, Stop)
+    if specs or agent.manager or consulted:
+        specs += wording.CONTROL_TOOLS.values()
+    contracts |= {wording.SPLIT_TASK: Contract(agent=agent.name), wording.READ_RESULT: Contract(effect="read")}
+
+    settings = Settings.model_validate(
+        {
+            "chain": agent.models if family else project.chain(agent, request.models),
+            "limits": agent.limits,
+            "fallback": agent.fallback,
+            "detector": agent.detector,
+            "contracts": contracts,
+            "manager": agent.manager and name_of(agent.manager),
+            "on_stuck": agent.on_stuck,
+            "notify": project.config.escalation.webhook_url is not None,
+            "previews": project.config.previews,
+        }
+    )
+    brief = Brief(
+        agent=agent.name,
+        settings=settings,
+        instructions=runtime.redacted(_instructions(runtime, agent, has_tools=bool(specs))),
+        tools=tuple(specs),
+        controls=agent.control_tools,
+        workspace=str(project.workspace(agent)),
+        context=request.context,
+        origin={"surface": request.surface, **_origin()},
+    )
+    if family is None:
+        return brief
+    lineage, parent = family
+    return brief.but(
+        settings=inheritance.inherit(settings, parent.settings, lineage.budget),
+        workspace=brief.workspace if agent.workspace else parent.workspace,
+        context=parent.context,
+    )
+
+
+def _instructions(runtime: Runtime, agent: Agent, has_tools: bool) -> str:
+    preamble = wording.PREAMBLE if agent.preamble is None and has_tools else agent.preamble
+    parts = [agent.instructions, preamble]
+    if output := runtime.toolbox.outputs.get(agent.name):
+        parts.append(wording.answer_format(json.dumps(output.json_schema())))
+    return "\n\n".join(filter(None, parts))
+
+
+@cache
+def _origin() -> dict[str, str]:
+    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    return {"version": version("headway"), "platform": system}

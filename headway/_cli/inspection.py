@@ -1,0 +1,74 @@
+"""The commands that look at turns."""
+
+from headway._cli import timeline
+from headway._cli.output import Exit, note, say, say_json, say_table
+from headway._client.client import Client
+from headway._client.connect import linked
+from headway._client.inspection import inspect
+from headway._inspect import diagnose as diagnosis
+from headway._inspect import report as reports
+from headway._setup.project import Project
+from headway._types.errors import UsageError
+from headway._types.text import preview
+
+
+async def list_turns(
+    project: Project,
+    status: str | None,
+    agent: str | None,
+    conversation: str | None,
+    limit: int,
+    page: int,
+    as_json: bool,
+) -> int:
+    async with linked(project, "cli", False) as link:
+        found = await Client(link).turns(
+            status=status, agent=agent, conversation=conversation, limit=limit + 1, offset=(page - 1) * limit
+        )
+    if as_json:
+        say_json([turn.model_dump(mode="json") for turn in found[:limit]])
+    elif found:
+        rows = (
+            (t.turn_id, t.status, t.agent, t.conversation_id, t.stop and f"{t.stop.code}: {preview(t.stop.reason, 70)}")
+            for t in found[:limit]
+        )
+        say_table(("turn", "status", "agent", "conversation", "stop"), rows)
+    else:
+        note("No turns.")
+    if len(found) > limit:
+        note(f"There are more: pass --page {page + 1}.")
+    return Exit.COMPLETED
+
+
+async def show(project: Project, turn_id: str, as_json: bool) -> int:
+    async with linked(project, "cli", False) as link:
+        account = (await inspect(link, turn_id)).account
+    say_json(account.as_json()) if as_json else timeline.draw(account)
+    return Exit.COMPLETED
+
+
+async def report(project: Project, turn_id: str, as_json: bool) -> int:
+    async with linked(project, "cli", False) as link:
+        seen = await inspect(link, turn_id)
+        origin = dict(seen.stored.brief.origin) if seen.stored else {}
+        server = "the embedded server" if link.server else "a Temporal server"
+        origin["platform"] = ", ".join(filter(None, [origin.get("platform"), server]))
+    facts = reports.report(seen.account, seen.bodies, origin, project.config.secrets())
+    say_json(facts) if as_json else say(reports.markdown(facts))
+    return Exit.COMPLETED
+
+
+async def diagnose(project: Project, turn_id: str, model: str | None, as_json: bool) -> int:
+    async with linked(project, "cli", False) as link:
+        if (stored := (await inspect(link, turn_id)).stored) is None:
+            raise UsageError(f"{turn_id} has sent no request, so there is nothing to replay")
+        found = await diagnosis.diagnose(link.workers.runtime, stored, model)
+    if as_json:
+        say_json(found.model_dump(mode="json", exclude={"kind"}))
+        return Exit.COMPLETED
+    verdicts = {True: "stuck", False: "got past it", None: "failed"}
+    say_table(
+        ("context", "model", "outcome", "reply"), ((t.context, t.model, verdicts[t.stuck], t.saw) for t in found.trials)
+    )
+    say(f"\nThis points to {found.points_to}.\nWhat it cannot prove: {found.cannot_prove}")
+    return Exit.COMPLETED

@@ -1,0 +1,108 @@
+"""Shows a turn's progress as it happens, and asks for approvals on a terminal."""
+
+import json
+import shlex
+import sys
+from contextlib import suppress
+
+from headway._cli.output import STYLES, answer_text, note, say, say_json, standing
+from headway._cli.prompt import read_line
+from headway._client.connection import Link
+from headway._client.handle import TurnHandle
+from headway._store import records
+from headway._types.errors import HeadwayError, UsageError
+from headway._types.text import preview
+from headway._types.turn import Event, Status, Turn
+
+
+class Watcher:
+    def __init__(self, link: Link, handle: TurnHandle, yes: bool = False) -> None:
+        self._link = link
+        self._handle = handle
+        self._yes = yes
+        self._seen = 0
+        self._streamed = ""
+        self._line_open = False
+
+    async def skip_the_past(self) -> None:
+        with suppress(HeadwayError):
+            self._seen = await (await self._handle._store()).read(records.last_id, self._handle.turn_id)
+
+    async def until_settled(self) -> Turn:
+        while (turn := await self._follow()).pending:
+            call = turn.pending[0]
+            if self._yes:
+                await self._handle.approve(call.id)
+                continue
+            if not (sys.stdin.isatty() and sys.stderr.isatty()):
+                break
+            note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
+            if (answer := await read_line("Run it? [y/N] ")) is None:
+                break
+            await (self._handle.approve if answer.strip().lower() in ("y", "yes") else self._handle.deny)(call.id)
+        return turn
+
+    def conclude(self, turn: Turn, as_json: bool = False) -> None:
+        if as_json:
+            say_json(turn.model_dump(mode="json"))
+        elif turn.output is not None:
+            on_screen = sys.stdout.isatty() and sys.stderr.isatty() and self._streamed == turn.output
+            if not on_screen:
+                say(answer_text(turn))
+        if turn.status is not Status.COMPLETED:
+            note("\n".join(standing(turn)), STYLES.get(turn.status))
+
+    def say_what_becomes_of_it(self) -> None:
+        turn_id = shlex.quote(self._handle.turn_id)
+        fate = "is kept, and pauses unless a worker is up" if self._link.brings_worker else "goes on"
+        note(f"\n{turn_id} {fate}. `headway wait {turn_id}` follows it, and `headway cancel {turn_id}` stops it.")
+        if self._link.brings_worker:
+            self._link.workers.hurry()
+
+    async def _follow(self) -> Turn:
+        try:
+            async for event in self._handle.events(self._seen):
+                self._seen = event.number
+                self._show(event)
+        except UsageError as error:
+            await self._handle.status()  # Raises in turn, if the trouble is that there is no such turn.
+            note(f"No live output: {error}", "dim")
+        finally:
+            self._end_line()
+        return await self._handle.wait()
+
+    def _show(self, event: Event) -> None:
+        if event.kind == "text":
+            self._streamed += event.data["text"]
+            self._line_open = not event.data["text"].endswith("\n")
+            note(event.data["text"], end="")
+        elif line := _line(event, fragment=bool(self._streamed)):
+            self._end_line()
+            note(line, "dim")
+        if event.kind == "request":
+            self._streamed = ""
+
+    def _end_line(self) -> None:
+        if self._line_open:
+            note()
+        self._line_open = False
+
+
+def _line(event: Event, fragment: bool) -> str | None:
+    data = event.data
+    match event.kind:
+        case "request":
+            return f"step {data['step']}: {data['model']}"
+        case "response" if data["outcome"] != "replied":
+            discarded = "; the text above is discarded" if fragment else ""
+            return f"  {data['error_class'] or data['outcome']}: {data['error'] or data['finish_reason']}{discarded}"
+        case "call":
+            return f"  → {data['preview']}"
+        case "result":
+            mark = "✗" if data["failed"] else "↺" if data["same_as"] else "←"
+            return f"  {mark} {data['tool']}: {preview(data['text'], 100)}"
+        case "summary":
+            return f"  the context was compacted ({data['how']})"
+        case "status" if data["waiting"]:
+            return f"  waiting: {preview(data['waiting']['reason'], 160)}"
+    return None

@@ -1,0 +1,53 @@
+"""`worker` and `dev`."""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack, suppress
+
+from headway._cli.output import Exit, say
+from headway._client.connect import client_settings, linked
+from headway._setup.agent import name_of
+from headway._setup.project import Project
+from headway._types import temporal_names as names
+from headway._types.errors import UsageError
+from headway.activities.telemetry import log
+from headway.activities.tools.toolbox import Toolbox
+from headway.workers import preflight
+
+
+async def serve(project: Project, dev: bool) -> int:
+    if dev and "target_host" in client_settings():
+        raise UsageError("`dev` runs the embedded server; unset TEMPORAL_ADDRESS, or run `headway worker`")
+    Toolbox(project)  # A broken tool is reported now, and not after a wait for the server.
+    subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
+    for agent in project.agents.values():
+        preflight.check_keys(
+            project, agent.models, required=agent.name not in subordinates
+        )  # Those inherit more models.
+    async with AsyncExitStack() as stack:
+        working = asyncio.create_task(_work(stack, project, dev))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+        with suppress(asyncio.CancelledError):
+            await working
+        log.info("draining", grace_seconds=project.environment.grace_seconds)
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
+    return Exit.COMPLETED
+
+
+async def _work(stack: AsyncExitStack, project: Project, dev: bool) -> None:
+    link = await preflight.patiently(
+        lambda: stack.enter_async_context(linked(project, "worker", True, usual_ports=dev))
+    )
+    store_id = await preflight.patiently(link.store.id)
+    queues = list(dict.fromkeys([link.queue, names.DEFAULT_QUEUE] if link.server else [link.queue]))
+    for queue in queues:
+        for other in await preflight.other_stores(link.temporal, queue, store_id):
+            log.warning(
+                f"the worker {other} uses another store than {link.store}; give all on {queue} the same HEADWAY_STORE"
+            )
+        await link.serve(queue)
+    log.info("serving", queues=queues, agents=list(project.agents), store=str(link.store))
+    if link.server:
+        say(f"Temporal UI: {link.server.ui}\nTemporal:    {link.server.address}")
+    await link.workers.until_one_fails()

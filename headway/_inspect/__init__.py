@@ -1,0 +1,1 @@
+"""Explains turns, and other agents' transcripts, to people."""

@@ -1,0 +1,124 @@
+"""Explains a turn from its records: what ran, what repeated, and why its requests grew."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from headway._types.account import Account, CallRow, CompactionRow, Growth, Repetition, Subagent
+from headway._types.records import Body, Diagnosis, Redelivery, Reply, RequestRow, Result, Summary, ToolCall
+from headway._types.settings import Contract
+from headway._types.text import preview
+from headway._types.turn import Turn, Usage
+from headway.policies.context.sizing import tokens
+from headway.policies.detector.repeats import tally
+
+KINDS = ("reply", "result", "summary", "response", "redelivery", "diagnosis")
+
+_Made = tuple[Reply, ToolCall, Result | None]
+
+
+def account(
+    turn: Turn,
+    message: str,
+    bodies: Sequence[Body],
+    contracts: Mapping[str, Contract],
+    others: Sequence[tuple[Turn, bool]],
+    subagents: Sequence[Subagent],
+) -> Account:
+    """`others` holds the conversation's other turns, each with whether its message has the same text."""
+    results = {body.call_id: body for body in bodies if isinstance(body, Result)}
+    made = [(b, call, results.get(call.id)) for b in bodies if isinstance(b, Reply) for call in b.calls]
+    requests = [body for body in bodies if isinstance(body, RequestRow)]
+    calls = tuple(_row(*each) for each in made)
+    groups = _by_signature(made, contracts)
+    again = [other.turn_id for other, same_text in others if same_text]
+    return Account(
+        **dict(turn),
+        message=message,
+        requests=tuple(requests),
+        calls=calls,
+        tools=tally((call.tool, call.arguments, call.runs) for call in calls),
+        compactions=tuple(_compactions(bodies)),
+        repeated=(*_in_requests(requests), *_in_calls(groups, contracts), *_in_input(bodies, again)),
+        growth=_growth(requests, groups),
+        subagents=tuple(subagents),
+        conversation_usage=sum((t.usage + t.subagent_usage for t in (turn, *(other for other, _ in others))), Usage()),
+        diagnosis=next((body for body in reversed(bodies) if isinstance(body, Diagnosis)), None),
+    )
+
+
+def _row(reply: Reply, call: ToolCall, result: Result | None) -> CallRow:
+    row = CallRow(id=call.id, step=reply.step, tool=call.name, arguments=call.arguments, outcome="open")
+    if result is None:
+        return row
+    outcome = (
+        "refused" if result.refused else "reused" if result.same_as else "failed" if result.ran.outcome.failed else "ok"
+    )
+    return row.but(outcome=outcome, runs=result.ran.runs, result=preview(result.text, 200), child_id=result.child_id)
+
+
+def _compactions(bodies: Sequence[Body]) -> Iterator[CompactionRow]:
+    step = 0
+    for body in bodies:
+        if isinstance(body, Reply):
+            step = body.step
+        elif isinstance(body, Summary):
+            yield CompactionRow(before_step=step + 1, how=body.how)
+
+
+def _by_signature(made: Sequence[_Made], contracts: Mapping[str, Contract]) -> list[list[_Made]]:
+    """The calls that were made more than once. A poll is meant to be."""
+    groups: dict[str, list[_Made]] = defaultdict(list)
+    for reply, call, result in made:
+        if contracts.get(call.name, Contract()).effect != "poll":
+            groups[reply.answer.attempts[reply.calls.index(call)].signature].append((reply, call, result))
+    return sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
+
+
+def _in_requests(requests: Sequence[RequestRow]) -> Iterator[Repetition]:
+    for number, row in enumerate(requests):
+        if row.outcome == "degenerated":
+            yield Repetition(kind="text_in_one_message", detail=f"in request {row.id}, {row.error}")
+        elif (row.outcome == "lost" or (row.outcome == "failed" and row.streamed_chars)) and number + 1 < len(requests):
+            detail = f"request {row.id} broke off and was sent again; its fragment never entered the context"
+            yield Repetition(kind="replayed_stream", detail=detail)
+
+
+def _in_calls(groups: Sequence[Sequence[_Made]], contracts: Mapping[str, Contract]) -> Iterator[Repetition]:
+    for group in groups[:5]:
+        (earlier, _, _), (last, call, _) = group[-2:]
+        what = last.answer.attempts[last.calls.index(call)].preview
+        runs = [result.ran for _, _, result in group if result and result.ran.runs]
+        held = "held" if last.answer.sees_from <= earlier.step < last.step else "did not hold"
+        detail = f"{what} was called {len(group)} times and ran {len(runs)}; "
+        yield Repetition(
+            kind="tool_calls", detail=f"{detail}step {last.step}'s request {held} step {earlier.step}'s result"
+        )
+        sent = sum(not ran.outcome.failed for ran in runs)
+        if sent > 1 and contracts.get(call.name, Contract()).effect == "write":
+            yield Repetition(kind="outward_send", detail=f"{what} is a write, and succeeded {sent} times")
+
+
+def _in_input(bodies: Sequence[Body], same_text: Sequence[str]) -> Iterator[Repetition]:
+    if times := sum(isinstance(body, Redelivery) for body in bodies):
+        detail = f"its message id was started {times} more time(s), and answered once"
+        yield Repetition(kind="input_dispatched_again", detail=detail)
+    if same_text:
+        detail = f"the same text came under other message ids, in {', '.join(same_text[:5])}"
+        yield Repetition(kind="input_dispatched_again", detail=detail)
+
+
+def _growth(requests: Sequence[RequestRow], groups: Sequence[Sequence[_Made]]) -> Growth:
+    sized = [row for row in requests if row.purpose == "step" and row.history_tokens is not None]
+    if not sized:
+        return Growth(cause="none", detail="no request was measured")
+    largest = max(sized, key=lambda row: (row.history_tokens or 0) + (row.tool_result_tokens or 0))
+    history, results = largest.history_tokens or 0, largest.tool_result_tokens or 0
+    repeats = [result for group in groups for reply, _, result in group[1:] if result and reply.step < largest.step]
+    repeated = sum(tokens(result.note + ("" if result.same_as else result.text)) for result in repeats)
+    detail = (
+        f"the largest request, {largest.id}, held {largest.instruction_tokens} tokens of instructions, "
+        f"{history} of history and {results} of tool results"
+    )
+    if repeats and 2 * repeated >= results and 2 * len(repeats) >= largest.step - 1:
+        return Growth(cause="repetition", detail=f"{detail}; {len(repeats)} of the results answered repeated calls")
+    return Growth(cause="tool_output" if results > history else "history", detail=detail)

@@ -1,0 +1,165 @@
+"""Turns, and their order within a conversation."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, case, func, select
+
+from headway._store.database import lock
+from headway._store.records import Log
+from headway._store.schema import observations, records, turns
+from headway._types.records import Message
+from headway._types.settings import Brief
+from headway._types.turn import Turn
+
+_c = turns.c
+_BY_ID = select(turns).where(_c.id == bindparam("id"))
+_BY_MESSAGE = select(turns).where(
+    _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
+)
+_INSERT = turns.insert()
+_UPDATE = turns.update().where(_c.id == bindparam("turn"))
+# "active" sorts before "queued".
+_HEAD = (
+    select(_c.id, _c.phase)
+    .where(_c.conversation_id == bindparam("conversation"), _c.phase.in_(("active", "queued")))
+    .order_by(_c.phase, _c.started_at, _c.id)
+    .limit(1)
+)
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    view: Turn
+    message: str
+    brief: Brief
+    fingerprint: str
+    root_conversation_id: str
+    parent_id: str | None
+    started_at: float
+
+    @property
+    def log(self) -> Log:
+        return Log(self.view.conversation_id, self.view.turn_id)
+
+
+def get(connection: Connection, turn_id: str) -> StoredTurn | None:
+    row = connection.execute(_BY_ID, {"id": turn_id}).first()
+    return _stored(row) if row else None
+
+
+def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
+    """The turn that has this one's message id, or its workflow id."""
+    row = connection.execute(_BY_MESSAGE, {"conversation": view.conversation_id, "message": view.message_id}).first()
+    return _stored(row) if row else get(connection, view.turn_id)
+
+
+def add(connection: Connection, turn: StoredTurn) -> StoredTurn | None:
+    """Adds the turn, or returns its earlier copy."""
+    lock(connection, turn.view.conversation_id)
+    if earlier := earlier_copy(connection, turn.view):
+        return earlier
+    row = {name: getattr(turn, name) for name in ("fingerprint", "root_conversation_id", "parent_id")}
+    row |= {"id": turn.view.turn_id, "conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
+    row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": turn.started_at}
+    row |= {"message": json.dumps(turn.message), "view": turn.view.model_dump_json()}
+    connection.execute(_INSERT, row | {"brief": turn.brief.model_dump_json()})
+    return None
+
+
+def take_place(connection: Connection, turn: StoredTurn) -> str | None:
+    """The turn to wait for. With none, this one becomes active, and its message joins the transcript."""
+    log = turn.log
+    lock(connection, log.conversation_id)
+    if (first := head(connection, log.conversation_id)) not in (None, log.turn_id):
+        return first
+    if first:
+        connection.execute(_UPDATE, {"turn": log.turn_id, "phase": "active"})
+    if turn.message:
+        log.append(connection, {"message": Message(text=turn.message)})
+    return None
+
+
+def head(connection: Connection, conversation_id: str) -> str | None:
+    first: str | None = connection.scalar(_HEAD, {"conversation": conversation_id})
+    return first
+
+
+def set_view(connection: Connection, view: Turn, now: float) -> None:
+    lock(connection, view.conversation_id)
+    ended = {"phase": "ended"} if view.status.ended else {}
+    connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), "updated_at": now, **ended})
+
+
+def set_brief(connection: Connection, turn_id: str, brief: Brief) -> None:
+    connection.execute(_UPDATE, {"turn": turn_id, "brief": brief.model_dump_json()})
+
+
+def known(connection: Connection, turn_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids))))
+
+
+def latest_of(connection: Connection, conversation_id: str) -> StoredTurn | None:
+    # From the log, whose index gives the newest at once however long the conversation is.
+    newest = select(records.c.turn_id).where(records.c.conversation_id == conversation_id, records.c.kind == "status")
+    turn_id = connection.scalar(newest.order_by(records.c.id.desc()).limit(1)) or head(connection, conversation_id)
+    return get(connection, turn_id) if turn_id else None
+
+
+def of_conversation(connection: Connection, conversation_id: str) -> list[tuple[Turn, str]]:
+    """Each turn with its message's fingerprint, oldest first."""
+    query = select(_c.view, _c.fingerprint).where(_c.conversation_id == conversation_id).order_by(_c.started_at)
+    return [(Turn.model_validate_json(view), fingerprint) for view, fingerprint in connection.execute(query)]
+
+
+def descendants(connection: Connection, turn: StoredTurn) -> list[tuple[str, Turn]]:
+    """Each with its parent's id, oldest first."""
+    family = (_c.root_conversation_id == turn.root_conversation_id, _c.parent_id.is_not(None))
+    found: list[tuple[str, Turn]] = []
+    ids = {turn.view.turn_id}
+    for parent_id, view in connection.execute(select(_c.parent_id, _c.view).where(*family).order_by(_c.started_at)):
+        if parent_id in ids:
+            found.append((parent_id, child := Turn.model_validate_json(view)))
+            ids.add(child.turn_id)
+    return found
+
+
+def newest(
+    connection: Connection, conversation_id: str | None, wanted: Callable[[Turn], bool], limit: int
+) -> list[Turn]:
+    query = select(_c.view).order_by(_c.started_at.desc()).execution_options(yield_per=200)
+    with connection.scalars(query.where(_c.conversation_id == conversation_id) if conversation_id else query) as views:
+        return list(islice(filter(wanted, map(Turn.model_validate_json, views)), limit))
+
+
+def idle_conversations(connection: Connection, since: float) -> list[str]:
+    """Those in which every turn ended before a moment."""
+    query = select(_c.root_conversation_id).group_by(_c.root_conversation_id)
+    still_open = func.sum(case((_c.phase == "ended", 0), else_=1))
+    return list(connection.scalars(query.having(func.max(_c.updated_at) < since, still_open == 0)))
+
+
+def delete(connection: Connection, conversation_id: str) -> int | None:
+    """Deletes a conversation with its sub-agents'. Returns how many turns went, or None if one is still open."""
+    lock(connection, conversation_id)
+    if head(connection, conversation_id):
+        return None
+    family = _c.root_conversation_id == conversation_id
+    for table in (records, observations):
+        connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
+    return connection.execute(turns.delete().where(family)).rowcount
+
+
+def _stored(row: Row[Any]) -> StoredTurn:
+    return StoredTurn(
+        view=Turn.model_validate_json(row.view),
+        message=json.loads(row.message),
+        brief=Brief.model_validate_json(row.brief),
+        fingerprint=row.fingerprint,
+        root_conversation_id=row.root_conversation_id,
+        parent_id=row.parent_id,
+        started_at=row.started_at,
+    )

@@ -1,0 +1,1 @@
+"""What a model is shown, and how that is kept within its window."""

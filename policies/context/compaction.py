@@ -1,0 +1,172 @@
+"""Decides what a compaction keeps, and what stands in for the rest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from headway._types.prompt import Exchange, Prompt, Said
+from headway._types.records import Message, Summary
+from headway._types.settings import Brief
+from headway._types.text import clip, preview
+from headway.policies import wording
+from headway.policies.context.sizing import CHARS_PER_TOKEN, Room, Size, corrected, item_size, size_of, tokens
+from headway.policies.context.transcript import Context, Unit, summary_text
+from headway.policies.detector.fingerprint import attempt_of
+
+MAX_TRIED = 20
+MAX_SUMMARY_TOKENS = 4000
+_SHORTEST_SUMMARY_TOKENS = 150
+_SHORTEST_CLIP = 200
+_NONE = Summary(upto=0)
+
+
+@dataclass(frozen=True)
+class Plan:
+    before: Summary | None
+    old: tuple[Unit, ...]
+    pinned: tuple[int, ...]
+    clip: int | None
+    summary_chars: int
+    frees: int  # Tokens, about.
+    needs_summary: bool
+
+    def summary(self, text: str) -> Summary:
+        earlier = self.before or _NONE
+        return Summary(
+            upto=max([earlier.upto, *(unit.last_id for unit in self.old)]),
+            text=clip(text.strip(), self.summary_chars),
+            tried=_latest([*earlier.tried, *_failures(self.old)], self.summary_chars),
+            pinned=self.pinned,
+            clip=self.clip,
+        )
+
+    def without_a_model(self) -> Summary:
+        """Keeps what was said and called, and drops the results."""
+        text = self._record(self.summary_chars, results=False) if self.needs_summary else (self.before or _NONE).text
+        return self.summary(text).but(how="dropped")
+
+    def request(self, space: Room, max_output_tokens: int | None) -> Prompt:
+        # Three characters a token, since this request cannot itself be compacted.
+        fits = max(int(space.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
+        return Prompt(wording.SUMMARISE, (Said(self._record(fits, results=True)),), (), max_output_tokens)
+
+    def _record(self, chars: int, results: bool) -> str:
+        earlier = clip(self.before.text, chars * 2 // 3) if self.before else ""
+        lines = [line for unit in self.old for line in _lines(unit.item, results)]
+        left = chars - len(earlier)
+        each = max(_level([len(line) for line in lines], left), _SHORTEST_CLIP)
+        return f"{earlier}\n{clip(chr(10).join(clip(line, each) for line in lines), left)}".strip()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A context, measured against one model's window."""
+
+    context: Context
+    prompt: Prompt
+    size: Size
+    estimate: int
+    space: Room
+
+    @property
+    def too_large(self) -> bool:
+        return self.space.refuse_at is not None and self.estimate > self.space.refuse_at
+
+
+def fit(context: Context, brief: Brief, model: str, space: Room) -> Fit:
+    prompt = context.prompt(brief, brief.settings.limits.max_output_tokens)
+    size = size_of(prompt)
+    return Fit(context, prompt, size, corrected(size.total, prompt, model), space)
+
+
+def is_due(fit: Fit, turn_id: str, keep_recent: int) -> bool:
+    """Past the threshold, unless so little would go that every step would compact again."""
+    if fit.estimate <= fit.space.compact_at:
+        return False
+    planned = plan(fit, turn_id, keep_recent)
+    return planned.frees > (0 if fit.estimate > fit.space.tokens else planned.summary_chars // CHARS_PER_TOKEN)
+
+
+def plan(fit: Fit, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
+    units, before = fit.context.units, fit.context.summary
+    own = [unit for unit in units if unit.record.turn_id == turn_id and _from_a_person(unit)]
+    pinned = {unit.record.id for unit in own[:1] + own[-1:]}
+    sizes = [0 if unit.record.id in pinned else sum(item_size(unit.item)) for unit in units]
+
+    movable = sum(sizes) + tokens(summary_text(before))
+    fixed, scale = fit.size.total - movable, fit.size.total / max(fit.estimate, 1)
+    goal, ceiling = (fit.space.compact_at * scale - fixed) / 2, fit.space.tokens * scale - fixed
+    if overflowed:  # The estimate has just been proved wrong, so shrink whatever it says.
+        goal, ceiling = min(goal, movable / 3), min(ceiling, movable * 2 / 3)
+    summary_tokens = min(max(int(goal / 3), _SHORTEST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
+
+    start = _first_kept(units, sizes, goal - summary_tokens, keep_recent, at_least=1 if own else 0)
+    dropped = sum(sizes[:start])
+    kept = sum(sizes[start:]) + (summary_tokens if dropped or before else 0)
+    lengths = [len(s.text) for unit in units[start:] if isinstance(unit.item, Exchange) for s in unit.item.results]
+    level = before.clip if before and not dropped else None
+    if kept > ceiling:
+        spare = sum(lengths) - int(kept - ceiling) * CHARS_PER_TOKEN
+        level = max(_level(lengths, spare) - _SHORTEST_CLIP, _SHORTEST_CLIP)
+    clipped = sum(max(0, length - level - _SHORTEST_CLIP) for length in lengths) if level else 0
+    frees = dropped + clipped // CHARS_PER_TOKEN + max(0, tokens(before.text) - 2 * summary_tokens if before else 0)
+    return Plan(
+        before, units[:start], tuple(sorted(pinned)), level, summary_tokens * CHARS_PER_TOKEN, frees, dropped > 0
+    )
+
+
+def _first_kept(units: Sequence[Unit], sizes: Sequence[int], room: float, keep_recent: int, at_least: int) -> int:
+    """The model has yet to read the newest unit of a running turn, so that one stays at any size."""
+    start, messages = len(units), 0
+    while start > 0:
+        optional = len(units) - start >= at_least
+        if optional and (messages >= keep_recent or sizes[start - 1] > room):
+            break
+        start -= 1
+        room -= sizes[start]
+        item = units[start].item
+        messages += 1 + (len(item.results) if isinstance(item, Exchange) else 0)
+    return start
+
+
+def cleared(context: Context) -> Summary:
+    ids = [unit.last_id for unit in context.units]
+    return Summary(upto=max([(context.summary or _NONE).upto, *ids]), how="cleared")
+
+
+def _from_a_person(unit: Unit) -> bool:
+    return isinstance(unit.record.body, Message) and unit.record.body.source != "headway"
+
+
+def _level(lengths: Sequence[int], total: int) -> int:
+    """The length to cut the longest texts to, so that all of them fit in `total`."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := total // (len(lengths) - done)):
+            return share
+        total -= length
+    return max(lengths, default=0)
+
+
+def _lines(item: Said | Exchange, results: bool) -> Iterator[str]:
+    if isinstance(item, Said):
+        yield f"User: {item.text}"
+        return
+    if item.reply.text:
+        yield f"Agent: {item.reply.text}"
+    for call, shown in zip(item.reply.calls, item.results, strict=True):
+        result = f"{'Error' if shown.failed else 'Result'}: {shown.text}" if results else f"Result {call.id} dropped."
+        yield f"Called {attempt_of(call.name, call.written).preview}. {result}"
+
+
+def _failures(units: Sequence[Unit]) -> Iterator[str]:
+    for unit in units:
+        if isinstance(unit.item, Exchange):
+            for call, shown in zip(unit.item.reply.calls, unit.item.results, strict=True):
+                if shown.failed:
+                    yield f"{attempt_of(call.name, call.written).preview}: {preview(shown.text)}"
+
+
+def _latest(lines: Sequence[str], chars: int) -> tuple[str, ...]:
+    kept = list(dict.fromkeys(lines))[-MAX_TRIED:]
+    while len(kept) > 1 and sum(map(len, kept)) > chars:
+        kept.pop(0)
+    return tuple(kept)

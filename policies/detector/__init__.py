@@ -1,0 +1,1 @@
+"""Tells an agent that is getting somewhere from one that repeats itself."""

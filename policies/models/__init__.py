@@ -1,0 +1,1 @@
+"""What a provider's answer means, and which model is asked next."""

@@ -1,0 +1,164 @@
+"""Puts a provider's error into a class: by its fields first, then its phrases, then its status."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headway._types.failure import ErrorClass, Failure
+from headway._types.text import preview
+from headway.policies.models.hints import retry_hint
+
+_CODE_FIELDS = {"code", "type", "status", "reason", "error_code", "error_type", "status_code", "quotaId"}
+_TEXT_FIELDS = {"", "message", "error", "detail", "msg", "raw", "title"}
+# These quote the prompt or the model, so words in them prove nothing.
+_ECHO_FIELDS = {"failed_generation", "flagged_input", "input", "choices", "param", "loc"}
+
+# Codes that mean one thing, whatever the status.
+_FIELDS = {
+    ErrorClass.CONTEXT_OVERFLOW: r"context_(length|window|size)|request_too_large|string_above_max|max_prompt",
+    ErrorClass.CONTENT_POLICY: r"content_?(filter|policy)|responsibleai|moderation|^safety$|prohibited|invalid_prompt",
+    ErrorClass.QUOTA: r"insufficient_(quota|balance|credit|funds)|spend_limit|billing|budget_exceeded|perday",
+    ErrorClass.AUTH: r"api_key_(invalid|expired)|invalid_api_key|authentication|unauthenticated|account_deactivated",
+    ErrorClass.MODEL_UNAVAILABLE: r"(model|deployment)_?(not_?(found|available|supported)|decommissioned|deprecated)",
+    ErrorClass.OVERLOADED: r"overloaded|capacity",
+    ErrorClass.RATE_LIMIT: r"perminute",
+    ErrorClass.TRANSIENT: r"tool_use_failed|json_validate_failed|output_parse_failed",  # Sampling again may mend it.
+}
+
+# In order. Throttles come early, since they like to mention billing and the prompt's length as well.
+_PHRASES = (
+    (ErrorClass.CONTEXT_OVERFLOW, r"request (entity |body )?(is )?too large"),
+    (ErrorClass.QUOTA, r"rate limit exceeded: \S*per-day"),
+    (
+        ErrorClass.RATE_LIMIT,
+        r"rate.?limit(ed| reached| (is |has been )?exceeded)|exceed\w* .{0,40}rate limit|too many requests"
+        r"|(tokens|requests|queries) per min|in-flight",
+    ),
+    (
+        ErrorClass.CONTEXT_OVERFLOW,
+        r"(maximum|max|available) (context|prompt|input) (length|size|window|tokens)|too many (input )?tokens"
+        r"|(prompt|input|conversation|messages?) (is |are |was )?too (long|large)|context (length|window|size) exceeded"
+        r"|(exceed|(greater|longer|larger) than|overflow)\w* .{0,40}(context|maximum model length|max_model_len)"
+        r"|(input|prompt) (token count|tokens|length).{0,40}exceed|reduce the length of the (messages|prompt)"
+        r"|max_tokens must be at least 1, got -|no user query found",
+    ),
+    (
+        ErrorClass.QUOTA,
+        r"credit (balance|limit)|insufficient (balance|credits?|funds|quota)|(more|available|out of|no) credits"
+        r"|exceeded your (current|monthly) quota|budget (has been |is )?exceeded|(spend\w*|usage|billing hard) limit"
+        r"|balance is (too low|insufficient)|payment required",
+    ),
+    (
+        ErrorClass.CONTENT_POLICY,
+        r"content (management |filtering )?(policy|filter)|content exists risk|(was|been|is) flagged"
+        r"|safety (system|filter|settings)|usage polic|inappropriate content",
+    ),
+    (
+        ErrorClass.AUTH,
+        r"(invalid|incorrect|missing|expired|revoked|no) (x-)?(api.?key|auth\w* (token|credentials))"
+        r"|api.?key (is |was |has )?(not valid|invalid|missing|expired|revoked)"
+        r"|(organization|account) (has been|is) (disabled|suspended|deactivated)",
+    ),
+    (
+        ErrorClass.MODEL_UNAVAILABLE,
+        r"\b(model|deployment)\b( \S+){0,4} (does not exist|(is |was )?not (found|available)|has been (decomm|retired))"
+        r"|(unknown|invalid|no such|not a valid) model|access to (the |this )?model|no endpoints found"
+        r"|requires more system memory",
+    ),
+    (ErrorClass.OVERLOADED, r"overloaded|high (demand|load|traffic)|(at|over) capacity|capacity exceeded|is busy"),
+    (ErrorClass.TRANSIENT, r"enable javascript|just a moment"),
+)
+
+# Codes that are no better than a status. They stand in for one inside a 200.
+_VAGUE_FIELDS = {
+    ErrorClass.RATE_LIMIT: r"rate_?limit|resource_exhausted|too_many_requests",
+    ErrorClass.AUTH: r"permission",
+    ErrorClass.MODEL_UNAVAILABLE: r"not_found",
+    ErrorClass.BAD_REQUEST: r"invalid_request|invalid_argument|bad_?request",
+}
+
+_STATUSES = {
+    401: ErrorClass.AUTH,
+    402: ErrorClass.QUOTA,
+    403: ErrorClass.AUTH,
+    404: ErrorClass.MODEL_UNAVAILABLE,
+    408: ErrorClass.TRANSIENT,
+    409: ErrorClass.TRANSIENT,
+    410: ErrorClass.MODEL_UNAVAILABLE,
+    413: ErrorClass.CONTEXT_OVERFLOW,
+    425: ErrorClass.TRANSIENT,
+    429: ErrorClass.RATE_LIMIT,
+    498: ErrorClass.OVERLOADED,
+    499: ErrorClass.TRANSIENT,
+    503: ErrorClass.OVERLOADED,
+    529: ErrorClass.OVERLOADED,
+}
+
+_ONE_MODELS_QUOTA = re.compile(r"permodel|model:|free-models|can only afford|for (this )?model")
+_WINDOW = re.compile(
+    r"context (?:length|window|size) (?:is |of |\()(?:only )?(\d{3,9})|> (\d{3,9})|(\d{3,9}) maximum context"
+    r"|n_ctx\W+(\d{3,9})|tokens allowed \((\d{3,9})|limit (\d{3,9}), requested"
+)
+
+
+def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> Failure:
+    """`body` is a response's text, or the data of an error inside a stream."""
+    fields = list(_fields("", body))
+    codes = [value.lower() for name, value in fields if name in _CODE_FIELDS]
+    message = " ".join(dict.fromkeys(value for name, value in fields if name in _TEXT_FIELDS))
+    everything = " ".join(f"{name} {value}" for name, value in fields).lower()
+    if status < 300:
+        status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
+
+    error_class = _by_field(_FIELDS, codes) or _by_phrase(message.lower()) or _by_status(status, codes)
+    limits = {name.lower(): value for name, value in [*fields, *headers.items()]}  # OpenRouter nests its headers.
+    hint = retry_hint(limits, everything, now)
+    window = _WINDOW.search(everything) if error_class is ErrorClass.CONTEXT_OVERFLOW else None
+    return Failure(
+        error_class=error_class,
+        message=preview(f"HTTP {status}: {re.sub('<[^<>]*>', ' ', message).strip() or ' '.join(codes)}", 300),
+        retry_after_s=hint,
+        window=int(next(filter(None, window.groups()))) if window else None,
+        whole_key=error_class is ErrorClass.AUTH
+        or (error_class is ErrorClass.QUOTA and not _ONE_MODELS_QUOTA.search(everything)),
+    )
+
+
+def _by_field(table: Mapping[ErrorClass, str], codes: list[str]) -> ErrorClass | None:
+    return next((found for found, pattern in table.items() if any(re.search(pattern, code) for code in codes)), None)
+
+
+def _by_phrase(message: str) -> ErrorClass | None:
+    return next((found for found, pattern in _PHRASES if re.search(pattern, message)), None)
+
+
+def _by_status(status: int, codes: list[str]) -> ErrorClass:
+    if status in _STATUSES:
+        return _STATUSES[status]
+    if status >= 500:
+        return ErrorClass.TRANSIENT
+    return _by_field(_VAGUE_FIELDS, codes) or (ErrorClass.BAD_REQUEST if status >= 300 else ErrorClass.TRANSIENT)
+
+
+def _fields(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Every leaf with its name, through arrays and through JSON inside strings."""
+    if depth > 12 or name in _ECHO_FIELDS or value is None:
+        return
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _fields(key, inner, depth + 1)
+    elif isinstance(value, list):
+        for inner in value[:20]:
+            yield from _fields(name, inner, depth + 1)
+    elif isinstance(value, str) and (nested := _json_in(value)) is not None:
+        yield from _fields(name, nested, depth + 1)
+    else:
+        yield name, str(value)[:4000]
+
+
+def _json_in(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,109 @@
+"""Judges a whole reply: can it be used, was it cut off, or did it go wrong?"""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, Literal
+
+from headway._types.failure import ErrorClass, Failure
+from headway._types.operations import Degenerated, Failed, Replied, Stunted
+from headway._types.prompt import Completion, RawCall
+from headway._types.records import Reply
+from headway._types.text import preview, well_formed
+from headway._types.turn import Stop, StopCode
+from headway.policies import wording
+from headway.policies.context.sizing import tokens
+from headway.policies.detector.repetition import repeating_tail
+from headway.policies.turn.limits import MAX_CONTINUATIONS, MAX_CORRECTIONS
+
+MAX_NESTING = 64
+_FEW_TOKENS = 8
+_HIDDEN_REASONING_TOKENS = 64  # With this many billed, the limit went on thinking that was not shown.
+_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+
+
+def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | Stunted:
+    calls = completion.calls
+    if completion.finish == "length" and not (calls and all(map(_whole, calls))):
+        parts = {
+            "text": completion.text,
+            "reasoning": completion.thoughts,
+            "tool arguments": "".join(call.arguments for call in calls),
+        }
+        for where, text in parts.items():
+            if passage := repeating_tail(text):
+                return Degenerated(where=where, excerpt=preview(passage, 80))
+        written = tokens("".join(parts.values()))
+        if written < _FEW_TOKENS and (output_tokens or 0) < _HIDDEN_REASONING_TOKENS:
+            return Stunted(tokens=written)
+        cut: Literal["text", "call"] = "call" if calls else "text"
+        return Replied(cut=cut)
+    if completion.finish == "pause" and not calls:
+        return Replied(cut="text")
+    if not calls and not completion.text.strip():
+        return Failed(failure=Failure(error_class=ErrorClass.TRANSIENT, message="the reply was empty"))
+    return Replied()
+
+
+def remedy(reply: Replied, continuations: int, corrections: int) -> str | Stop:
+    """What to tell a model whose reply was cut off or does not fit, until that has happened too often."""
+    if reply.cut and continuations > MAX_CONTINUATIONS:
+        reason = f"the output limit cut the reply off {continuations} times running; ask for less, or raise the limit"
+        return Stop(code=StopCode.OUTPUT_TRUNCATED, reason=reason)
+    if reply.cut:
+        return wording.CONTINUE[reply.cut]
+    if corrections > MAX_CORRECTIONS:
+        reason = f"the answer did not fit its type in {corrections} tries: {reply.invalid}"
+        return Stop(code=StopCode.DEGENERATE_OUTPUT, reason=reason)
+    return wording.correct_answer(reply.invalid)
+
+
+def answer(replies: Sequence[Reply]) -> str:
+    """The last reply's text, joined to the parts before it that the output limit cut off."""
+    earlier = takewhile(lambda reply: reply.answer.cut == "text", reversed(replies[:-1]))
+    return "".join(reply.text for reply in reversed([replies[-1], *earlier]))
+
+
+def arguments_of(call: RawCall) -> dict[str, Any]:
+    """Raises ValueError, worded for the model."""
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse, parse_float=_finite)
+    except RecursionError:
+        raise ValueError(f"the arguments are nested more than {MAX_NESTING} deep") from None
+    except ValueError as error:
+        raise ValueError(f"the arguments are not valid JSON: {error}") from None
+    if not isinstance(arguments, dict | None):
+        raise ValueError("the arguments must be a JSON object")
+    result: dict[str, Any] = _tidy(arguments or {}, 0)
+    return result
+
+
+def unfenced(text: str) -> str:
+    return found[1] if (found := _FENCED.search(text)) and not text.lstrip().startswith(("{", "[")) else text
+
+
+def _whole(call: RawCall) -> bool:
+    try:
+        arguments_of(call)
+    except ValueError:
+        return False
+    return bool(call.arguments.strip())  # A stream cut after the name looks like a call with no arguments.
+
+
+def _refuse(constant: str) -> float:
+    raise ValueError(f"{constant} is not a number")
+
+
+def _finite(literal: str) -> float:
+    return number if abs(number := float(literal)) != float("inf") else _refuse(literal)
+
+
+def _tidy(value: Any, depth: int) -> Any:
+    if depth > MAX_NESTING:
+        raise ValueError(f"the arguments are nested more than {MAX_NESTING} deep")
+    if isinstance(value, dict):
+        return {well_formed(key): _tidy(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_tidy(inner, depth + 1) for inner in value]
+    return well_formed(value) if isinstance(value, str) else value

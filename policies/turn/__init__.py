@@ -1,0 +1,1 @@
+"""The rules of a turn: its statuses, limits, approvals and stops."""
