@@ -8,17 +8,17 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from headway._types.operations import Ran
+from headway._types.operations import CallResult
 
 _UNCLAIMED_SECONDS = 10
 
 
 class InFlight:
     def __init__(self) -> None:
-        self._tasks: dict[str, asyncio.Task[Ran]] = {}
+        self._tasks: dict[str, asyncio.Task[CallResult]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    def join(self, key: str, start: Callable[[], Coroutine[Any, Any, Ran]]) -> asyncio.Task[Ran]:
+    def join(self, key: str, start: Callable[[], Coroutine[Any, Any, CallResult]]) -> asyncio.Task[CallResult]:
         if timer := self._timers.pop(key, None):
             timer.cancel()
         if key not in self._tasks:
@@ -37,7 +37,7 @@ class InFlight:
         if tasks:
             await asyncio.wait(tasks, timeout=3)
 
-    def _finished(self, key: str, task: asyncio.Task[Ran]) -> None:
+    def _finished(self, key: str, task: asyncio.Task[CallResult]) -> None:
         del self._tasks[key]
         if timer := self._timers.pop(key, None):
             timer.cancel()

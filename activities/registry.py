@@ -9,7 +9,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from headway._types import operations as ops
-from headway._types.errors import HeadwayError, StoreAway
+from headway._types import temporal_names as names
+from headway._types.errors import HeadwayError
 from headway._types.operations import In, Operation, Out
 from headway.activities.cancellation import asked_by_workflow
 from headway.activities.model import compact, request
@@ -34,7 +35,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
             except HeadwayError as error:
                 log.info(str(error))  # Whoever waits for the turn is warned.
                 category = ApplicationErrorCategory.BENIGN
-                raise ApplicationError(str(error), type=StoreAway.__name__, category=category) from None
+                raise ApplicationError(str(error), type=names.UNREACHABLE, category=category) from None
             except asyncio.CancelledError:
                 if asked_by_workflow():
                     raise
@@ -60,7 +61,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.DROP_RESULTS, compact.drop_results),
         bound(ops.SHOW_CALL, answer.show_call),
         bound(ops.RUN_TOOL, run.run_tool),
-        bound(ops.SETTLE, answer.settle),
+        bound(ops.ANSWER_CALL, answer.answer_call),
     ]
 
 

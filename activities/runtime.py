@@ -11,7 +11,7 @@ from temporalio import activity
 from headway._setup.project import Project
 from headway._store import records, turns
 from headway._store.database import Database
-from headway._types.errors import StoreAway
+from headway._types.errors import StoreUnreachable
 from headway._types.records import Record
 from headway.activities.in_flight import InFlight
 from headway.activities.model.transport import Providers
@@ -80,8 +80,8 @@ class Runtime:
     def forget(self) -> None:
         self._sessions.pop(_session_key(), None)
 
-    def wrong_store(self, what: str) -> StoreAway:
-        return StoreAway(
+    def wrong_store(self, what: str) -> StoreUnreachable:
+        return StoreUnreachable(
             f"{what} is kept in another store than this worker's ({self.store}); "
             "give every worker on the queue the same HEADWAY_STORE"
         )

@@ -1,4 +1,4 @@
-"""A lead agent that has one sub-agent find a bug and another mend it, in a scratch folder."""
+"""A lead agent that has one sub-agent find a bug and another fix it, in a scratch folder."""
 
 import asyncio
 import tempfile
@@ -27,14 +27,14 @@ async def main(models: list[str], config: dict[str, Any], workspace: Path) -> No
     )
     lead = headway.Agent(
         name="lead",
-        instructions="Have the finder locate the bug, and then the fixer mend it.",
+        instructions="Have the finder locate the bug, and then the fixer fix it.",
         models=models,
         subagents=[finder, fixer],
         workspace=workspace,
         limits={"max_steps": 20},  # For all three together.
     )
     async with headway.connect(agents=[lead], config=config) as client:
-        result = await client.run(lead, "total(2, 2) gives 0. Mend it.")
+        result = await client.run(lead, "total(2, 2) gives 0. Fix it.")
     print(result.status, result.stop or result.output)
     print(f"The lead took {result.usage.steps} steps, and its sub-agents {result.subagent_usage.steps}.")
     print((workspace / "totals.py").read_text())

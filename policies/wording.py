@@ -26,7 +26,7 @@ CONTROL_TOOLS = {
     for spec in (
         one_argument_tool(EXPLAIN_RETRY, "reason", "When asked, say why your next attempt will differ."),
         one_argument_tool(SPLIT_TASK, "task", "When stuck, hand one smaller part to a fresh copy of yourself."),
-        one_argument_tool(MARK_BLOCKED, "reason", "Stop, because something that you cannot mend is in the way."),
+        one_argument_tool(MARK_BLOCKED, "reason", "Stop, because something that you cannot fix is in the way."),
         one_argument_tool(ESCALATE, "reason", "Stop, and ask a manager or a person to decide."),
         ToolSpec(
             name=READ_RESULT,
@@ -62,7 +62,7 @@ SUMMARISE = (
 )
 
 
-def ask(why: str) -> str:
+def question(why: str) -> str:
     return f"Not run: {why}. Why will this attempt differ? Say so with {EXPLAIN_RETRY}, then call again."
 
 

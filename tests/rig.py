@@ -35,7 +35,7 @@ def agent(*tools, **fields):
 
 
 async def account(client, turn):
-    return (await inspect_turn(client._link, turn.turn_id)).account
+    return (await inspect_turn(client._connection, turn.turn_id)).account
 
 
 async def eventually(condition, seconds=60):

@@ -137,7 +137,7 @@ async def test_a_store_outage_just_after_a_tool_returns_loses_nothing(scripted, 
     assert runs == [1] and a.requests[1].results == ["the only copy"]
 
 
-async def test_a_turn_waits_for_a_store_that_is_away_and_says_so(scripted, connect, tmp_path):
+async def test_a_turn_waits_for_a_store_that_is_unreachable_and_says_so(scripted, connect, tmp_path):
     async with connect(agent(), a=scripted("Done.")) as client:
         with sqlite3.connect(tmp_path / ".headway" / "store.db") as other:
             other.execute("BEGIN EXCLUSIVE")
@@ -146,11 +146,11 @@ async def test_a_turn_waits_for_a_store_that_is_away_and_says_so(scripted, conne
             async def waiting():
                 return (await turn.status()).waiting
 
-            assert "is away" in (await eventually(waiting)).reason
+            assert "is unreachable" in (await eventually(waiting)).reason
         assert (await turn.wait()).output == "Done."
 
 
-async def test_a_worker_waits_for_a_server_and_a_store_that_are_away(scripted, site, postgres, headway_server):
+async def test_a_worker_waits_for_a_server_and_a_store_that_are_unreachable(scripted, site, postgres, headway_server):
     site.configure(scripted("Done."))
     with Cable(int(headway_server.rpartition(":")[2])) as server, Cable(postgres.port) as store:
         server.pull()

@@ -31,7 +31,7 @@ SCRIPTS = {
     "coding_agent.py": (
         [
             *(call("finder", task="Find it"), call("search_files", pattern="return"), echo),
-            *(call("fixer", task="Mend it"), call("edit_file", path="totals.py", old="a - b", new="a + b"), echo),
+            *(call("fixer", task="Fix it"), call("edit_file", path="totals.py", old="a - b", new="a + b"), echo),
         ],
         "return a + b",
     ),

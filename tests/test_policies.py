@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Observation
-from headway._types.operations import Degenerated, Slot, Stunted
+from headway._types.operations import CallPosition, Degenerated, TruncatedEarly
 from headway._types.prompt import Completion
 from headway._types.settings import Fallback, Rule, Thresholds
 from headway._types.turn import Stop
@@ -28,7 +28,7 @@ failures = st.builds(
     retry_after_s=st.none() | st.floats(0, 200),
     sent=st.booleans(),
 )
-setbacks = failures | st.just(Degenerated(where="text", excerpt="x")) | st.just(Stunted(tokens=1))
+setbacks = failures | st.just(Degenerated(where="text", excerpt="x")) | st.just(TruncatedEarly(tokens=1))
 policies = st.builds(
     Fallback,
     rules=st.dictionaries(
@@ -41,15 +41,19 @@ policies = st.builds(
 
 @given(st.integers(1, 6), policies | st.just(Fallback()), st.lists(setbacks, min_size=1), st.randoms())
 def test_any_chain_under_any_failures_ends_within_the_bound(models, policy, answers, chance):
-    walk, now, sent = fallback.Walk(tuple(f"p/{n}" for n in range(models)), policy), 0.0, 0
+    progress, now, sent = fallback.ChainProgress(tuple(f"p/{n}" for n in range(models)), policy), 0.0, 0
     for turn in range(1000):
         answer = answers[turn % len(answers)]
         sent += getattr(answer, "sent", True)
-        if isinstance(move := fallback.after(walk, answer, now, chance.random()), Stop):
+        if isinstance(move := fallback.after(progress, answer, now, chance.random()), Stop):
             break
         now += getattr(move, "delay", 0)
-        assert move.walk.position >= walk.position if move.walk.deadline is None else now <= move.walk.deadline + 1e-6
-        walk = move.walk
+        assert (
+            move.progress.position >= progress.position
+            if move.progress.deadline is None
+            else now <= move.progress.deadline + 1e-6
+        )
+        progress = move.progress
     assert isinstance(move, Stop) and sent <= fallback.request_bound(models, policy)
 
 
@@ -59,14 +63,14 @@ def test_the_default_bound_is_the_one_in_the_docs():
 
 def play(steps):
     """Each step is a tool, its arguments, its result and its effect. A result that opens with ! is a failure."""
-    memory, verdicts = progress.Memory(), []
+    memory, verdicts = progress.DetectorState(), []
     for number, (tool, arguments, result, effect) in enumerate(steps, 1):
         attempt = attempt_of(tool, arguments)
         verdicts.append(verdict := gate.judge(memory, attempt, effect, RULES, {}))
         memory = gate.after(memory, verdict, number)
-        if not isinstance(verdict, gate.Ask | gate.Deny):
+        if not isinstance(verdict, gate.Question | gate.Deny):
             seen = Observation(step=number, attempt=attempt, outcome=outcome_of(result, result.startswith("!")))
-            memory = progress.observe(memory, seen, Slot(step=number, position=0), effect, RULES)
+            memory = progress.observe(memory, seen, CallPosition(step=number, position=0), effect, RULES)
         elif stop := gate.give_up(memory, verdict.why, 0, RULES):
             return verdicts, stop, memory
     return verdicts, None, memory
@@ -154,7 +158,7 @@ def test_any_cycle_of_up_to_five_calls_is_stopped(cycle, effect):
     )
     may_wait = effect == "poll" or "sleep" in str(cycle) or "503" in str(cycle)
     assert stop is not None and (may_wait or len(verdicts) <= 15)
-    assert progress.Memory.model_validate_json(memory.model_dump_json()) == memory
+    assert progress.DetectorState.model_validate_json(memory.model_dump_json()) == memory
 
 
 def test_the_detectors_state_is_bounded():

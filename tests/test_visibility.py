@@ -92,7 +92,7 @@ async def test_no_key_reaches_history_the_store_a_log_or_a_report(scripted, conn
     async with connect(agent(leak), a=a, config={"providers": {"a": {"api_key_env": "A_KEY"}}}) as client:
         turns = [await client.run("default", f"My key is {KEY}") for _ in range(2)]
         seen = [await raw_history(client, turn) for turn in turns]
-        looks = [await inspect(client._link, turn.turn_id) for turn in turns]
+        looks = [await inspect(client._connection, turn.turn_id) for turn in turns]
     seen += [path.read_bytes().decode(errors="replace") for path in (tmp_path / ".headway").glob("store.db*")]
     seen += [
         str([vars(record) for record in caplog.records]),
@@ -114,7 +114,7 @@ async def test_a_report_loses_whatever_is_shaped_like_a_secret(scripted, connect
     text = "\n".join(shape.format(secret) for shape, secret in secrets.items())
     a = scripted(call("fetch", header=text), "See `[link](http://x)` <img>")
     async with connect(agent(headway.tool(name="fetch")(lambda header: header)), a=a) as client:
-        seen = await inspect(client._link, (await client.run("default", text)).turn_id)
+        seen = await inspect(client._connection, (await client.run("default", text)).turn_id)
     written = markdown(report(seen.account, seen.bodies, {}, []))
     assert not [secret for secret in secrets.values() if secret in written]
     assert "`See '[link](http://x)' <img>`" in written and seen.account.turn_id in written

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from headway._setup.providers import Endpoint, Model, Provider
 from headway._types.failure import Failure
 from headway._types.records import Message, Record, Reply, Result, ToolCall
-from headway._types.settings import Brief, Settings
+from headway._types.settings import Settings, TurnSpec
 from headway.activities.model.dialects import anthropic, openai
 from headway.activities.model.dialects.reading import StreamError
 from headway.activities.model.dialects.sse import MAX_EVENT_BYTES, Splitter, TooLong
@@ -219,12 +219,12 @@ def transcripts(draw):
 
 @given(dialects, transcripts(), st.integers(0, 8), st.integers(600, 9000))
 def test_any_transcript_renders_well_formed_before_and_after_a_compaction(dialect, records, keep_recent, window):
-    brief = Brief(agent="a", settings=Settings())
+    spec = TurnSpec(agent="a", settings=Settings())
     endpoint = Endpoint("p", "m", Provider(base_url="http://127.0.0.1"), Model())
-    fit = compaction.fit(context_of(records), brief, "p/m", sizing.room(brief.settings.limits, window))
+    fit = compaction.measure(context_of(records), spec, "p/m", sizing.token_budget(spec.settings.limits, window))
     summary = compaction.plan(fit, "turn", keep_recent).without_a_model()
     for shown in (records, [*records, Record(len(records) + 1, "turn", summary)]):
-        messages = DIALECTS[dialect][0].render(context_of(shown).prompt(brief, None), endpoint)["messages"]
+        messages = DIALECTS[dialect][0].render(context_of(shown).prompt(spec, None), endpoint)["messages"]
         roles = [message["role"] for message in messages]
         assert is_well_formed(SimpleNamespace(messages=messages)) and "'The task'" in str(messages)
         assert ("tool", "user") not in pairwise(roles) and all(m["content"] or m["tool_calls"] for m in messages)

@@ -19,7 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._setup.project import Project
 from headway._types import temporal_names as names
-from headway._types.errors import Away, UsageError
+from headway._types.errors import Unavailable, UsageError
 from headway.activities.telemetry import log
 
 T = TypeVar("T")
@@ -31,11 +31,11 @@ _RPC_TIMEOUT = timedelta(seconds=5)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Waits with growing backoff for a server or a store that is away."""
+    """Waits with growing backoff for a server or a store that is unreachable."""
     for waits in range(MAX_WAITS):
         try:
             return await attempt()
-        except Away as away:
+        except Unavailable as away:
             seconds = min(0.5 * 2 ** min(waits, 10), LONGEST_WAIT_SECONDS)
             log.warning(f"{away}; trying again in {seconds:g} s")
             await asyncio.sleep(seconds)

@@ -15,7 +15,7 @@ from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
 from headway.policies.turn import limits
 from headway.workflows.approvals import Approvals, tell
-from headway.workflows.dispatch import Desk, Ended, Lost
+from headway.workflows.dispatch import Dispatcher, Ended, Lost
 from headway.workflows.display import display, index
 from headway.workflows.model_step import ask_model, compact
 from headway.workflows.queueing import WAKE, follow, wait_in_line
@@ -34,8 +34,8 @@ class AgentTurn(Signals):
     @workflow.init
     def __init__(self, *arguments: Any) -> None:
         self.state = State.from_arguments(workflow.info().workflow_id, arguments)
-        self.desk = Desk(self.state)
-        self.approvals = Approvals(self.desk)
+        self.dispatcher = Dispatcher(self.state)
+        self.approvals = Approvals(self.dispatcher)
 
     @workflow.query(description="The turn, as JSON.")
     def status(self, *_: Any) -> Any:
@@ -56,11 +56,13 @@ class AgentTurn(Signals):
 
     async def _work(self) -> bool:
         """Returns whether the turn is answered. If not, its history is long, and it goes on in a new run."""
-        state, desk = self.state, self.desk
+        state, dispatcher = self.state, self.dispatcher
         while workflow.info().get_current_history_length() < MAX_HISTORY_EVENTS:
             await self._pass_on_guidance()
-            stop = desk.interruption() or limits.check(state.spent, desk.seconds_worked(), state.settings.limits)
-            outcome = stop or await ask_model(desk)
+            stop = dispatcher.interruption() or limits.check(
+                state.spent, dispatcher.seconds_worked(), state.settings.limits
+            )
+            outcome = stop or await ask_model(dispatcher)
             if isinstance(outcome, Replied):
                 state.spend(Usage(steps=1))
                 state.may_probe = False
@@ -70,12 +72,12 @@ class AgentTurn(Signals):
             else:
                 stop = outcome
             if stop:
-                await wait_for_help(desk, self.approvals, stop)
+                await wait_for_help(dispatcher, self.approvals, stop)
         return False
 
     async def _run_calls(self, reply: Replied) -> Stop | None:
         self.state.continuations = 0
-        return await Step(self.desk, self.approvals, reply).run()
+        return await Step(self.dispatcher, self.approvals, reply).run()
 
     async def _ask_again(self, reply: Replied) -> Stop | None:
         """For a reply that was cut off, or a typed answer that does not fit."""
@@ -84,12 +86,12 @@ class AgentTurn(Signals):
         state.corrections += reply.cut is None
         if isinstance(remedy := replies.remedy(reply, state.continuations, state.corrections), Stop):
             return remedy
-        await self.desk.add_note(remedy, summary=remedy)
+        await self.dispatcher.add_note(remedy, summary=remedy)
         return None
 
     async def _pass_on_guidance(self) -> None:
         while self.state.guidance:
-            await self.desk.add_note(self.state.guidance.pop(0), "add the guidance", source="person")
+            await self.dispatcher.add_note(self.state.guidance.pop(0), "add the guidance", source="person")
 
     async def _live(self, request: Any) -> Status | None:
         """Runs the turn to its end, or gives None if it must continue as new."""
@@ -109,37 +111,37 @@ class AgentTurn(Signals):
 
     async def _begin(self, request: Any) -> bool:
         """Returns whether there is a message to answer."""
-        state, desk = self.state, self.desk
+        state, dispatcher = self.state, self.dispatcher
         started_at = workflow.info().workflow_start_time.timestamp()
         while not state.admitted:
             given = ops.Open(request=request, started_at=started_at, lineage=state.lineage)
-            opened = await desk.local(ops.OPEN, given, "open the turn")
+            opened = await dispatcher.local(ops.OPEN, given, "open the turn")
             state.turn = opened.turn.but(revision=state.turn.revision)
             state.asked, state.searchable = opened.asked, opened.searchable
             workflow.upsert_memo({names.MEMO_STORE: opened.store})
             match admission := opened.outcome:
                 case Refused(mendable=True):
                     state.settings = state.settings.but(notify=admission.notify)
-                    await wait_for_help(desk, self.approvals, admission.stop)
+                    await wait_for_help(dispatcher, self.approvals, admission.stop)
                 case Refused():
                     raise Ended(Status.FAILED, admission.stop)
                 case Duplicate():
-                    state.turn = await follow(desk, admission.original)
+                    state.turn = await follow(dispatcher, admission.original)
                     raise Ended(state.turn.status, state.turn.stop)
                 case Admitted():
                     state.admitted, state.settings, state.patterns = True, admission.settings, admission.patterns
         assert isinstance(admission, Admitted)
-        await wait_in_line(desk, self.approvals, admission.place)
+        await wait_in_line(dispatcher, self.approvals, admission.place)
         state.started = True
-        await desk.set_status(Status.RUNNING)
+        await dispatcher.set_status(Status.RUNNING)
         if admission.action:
-            await compact(desk, state.settings.chain[0], admission.action)
+            await compact(dispatcher, state.settings.chain[0], admission.action)
         return admission.action is None
 
     async def _end(self, ending: Ended) -> None:
-        self.desk.closing = True
+        self.dispatcher.closing = True
         try:
-            published = await self.desk.set_status(ending.status, ending.stop)
+            published = await self.dispatcher.set_status(ending.status, ending.stop)
         except Lost:
             display(self.state)
             index(self.state)
@@ -161,7 +163,7 @@ class AgentTurn(Signals):
             # Only a workflow whose cancellation was requested can close as Canceled.
             if workflow.cancellation_reason() is None:
                 with suppress(asyncio.CancelledError, TimeoutError, Lost):
-                    await self.desk.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
+                    await self.dispatcher.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
                     await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
             raise CancelledError("cancelled", self.status())
         return self.status()

@@ -7,22 +7,22 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from headway._types import temporal_names as names
-from headway._types.operations import Lineage, Slot
+from headway._types.operations import CallPosition, Lineage
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, Stop, StopCode, Turn
 from headway.policies.turn import limits
 from headway.workflows.approvals import Approvals, tell
-from headway.workflows.dispatch import Desk
+from headway.workflows.dispatch import Dispatcher
 from headway.workflows.state import State
 
 
 async def run_child(
-    desk: Desk, approvals: Approvals, agent: str, task: Slot | Stop, siblings: int, summary: str
+    dispatcher: Dispatcher, approvals: Approvals, agent: str, task: CallPosition | Stop, siblings: int, summary: str
 ) -> Turn:
-    state = desk.state
-    place = str(task) if isinstance(task, Slot) else f"manager-{state.next_serial()}"
+    state = dispatcher.state
+    place = str(task) if isinstance(task, CallPosition) else f"manager-{state.next_serial()}"
     child = Turn(turn_id=f"turn-{digest(state.turn.turn_id, place, length=20)}")
-    budget = limits.share(state.spent, desk.seconds_worked(), state.settings.limits, siblings)
+    budget = limits.share(state.spent, dispatcher.seconds_worked(), state.settings.limits, siblings)
     if spent := [name for name, part in budget.items() if part <= 0]:
         stop = Stop(code=StopCode.LIMIT_REACHED, reason=f"too little of {spent[0]} is left to share")
         return child.but(status=Status.FAILED, stop=stop)
@@ -36,7 +36,7 @@ async def run_child(
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,  # So that it cleans up.
             static_summary=code_span(summary, 180),
         )
-        await _attend(desk, approvals, handle, consulting=isinstance(task, Stop))
+        await _attend(dispatcher, approvals, handle, consulting=isinstance(task, Stop))
         return Turn.model_validate(handle.result())
     except FailureError as error:
         details = getattr(error.cause, "details", None)
@@ -48,12 +48,14 @@ def depth(state: State) -> int:
 
 
 async def _attend(
-    desk: Desk, approvals: Approvals, handle: workflow.ChildWorkflowHandle[Any, Any], consulting: bool
+    dispatcher: Dispatcher, approvals: Approvals, handle: workflow.ChildWorkflowHandle[Any, Any], consulting: bool
 ) -> None:
     passed_down: set[str] = set()
 
     def due() -> str | None:
-        wanted = "cancel" if desk.cancelled() else "escalate" if desk.interrupted() and not consulting else None
+        wanted = (
+            "cancel" if dispatcher.cancelled() else "escalate" if dispatcher.interrupted() and not consulting else None
+        )
         return None if wanted in passed_down else wanted
 
     while not handle.done():

@@ -13,7 +13,7 @@ from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.workflow import ActivityCancellationType
 
 from headway._types import operations as ops
-from headway._types.errors import StoreAway
+from headway._types import temporal_names as names
 from headway._types.operations import In, Operation, Out
 from headway._types.text import code_span
 from headway._types.turn import Pending, Status, Stop, StopCode, Waiting
@@ -41,7 +41,7 @@ class Lost(Exception):
     """An activity never answered, however often it was dispatched."""
 
 
-class Desk:
+class Dispatcher:
     def __init__(self, state: State) -> None:
         self.state = state
         self.closing = False
@@ -146,7 +146,7 @@ class Desk:
         start: Callable[[], workflow.ActivityHandle[Any]],
         give_up: Callable[[], bool],
     ) -> Out:
-        """Every activity is idempotent, so one that was lost, or found the store away, is dispatched again."""
+        """Every activity is idempotent, so one that was lost, or found the store unreachable, is dispatched again."""
         lost, pause, deadline = 0, 0.25, workflow.now() + _LONGEST_OUTAGE
         while True:
             try:
@@ -158,7 +158,7 @@ class Desk:
             if give_up():
                 self.interruption()
                 raise Lost("it was interrupted")
-            if not (isinstance(cause, ApplicationError) and cause.type == StoreAway.__name__):
+            if not (isinstance(cause, ApplicationError) and cause.type == names.UNREACHABLE):
                 if (lost := lost + 1) > MAX_LOST_WORKERS:
                     raise Lost(f"{operation.name} was dispatched {lost} times and never answered: {cause}")
             elif workflow.now() < deadline:

@@ -6,96 +6,100 @@ from temporalio import workflow
 
 from headway._types import operations as ops
 from headway._types.failure import Failure
-from headway._types.operations import Answer, Ask, Compact, Crowded, Failed, Replied
+from headway._types.operations import Answer, Compact, Failed, ModelRequest, NeedsCompaction, Replied
 from headway._types.turn import Stop, StopCode, Usage
 from headway.policies import wording
 from headway.policies.models import fallback
-from headway.policies.models.fallback import Correct, Send, Shrink, Walk
-from headway.workflows.dispatch import Desk, Lost
+from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink
+from headway.workflows.dispatch import Dispatcher, Lost
 from headway.workflows.metrics import count
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
 
 
-async def ask_model(desk: Desk, summarising: Compact | None = None) -> Replied | Stop:
-    state = desk.state
+async def ask_model(dispatcher: Dispatcher, summarising: Compact | None = None) -> Replied | Stop:
+    state = dispatcher.state
     policy = state.settings.fallback.but(deadline_seconds=0) if summarising else state.settings.fallback
-    walk, may_compact, waited, after = Walk(state.settings.chain, policy), True, 0.0, ""
-    while not (stop := desk.interruption()):
-        ask = Ask(
+    progress, may_compact, waited, after = ChainProgress(state.settings.chain, policy), True, 0.0, ""
+    while not (stop := dispatcher.interruption()):
+        ask = ModelRequest(
             number=state.next_serial(),
             step=state.turn.usage.steps + 1,
-            model=walk.model,
+            model=progress.model,
             edition=state.edition,
-            window=state.windows.get(walk.model),
-            insist=walk.deadline is None and (state.may_probe or walk.retries > 0),
+            window=state.windows.get(progress.model),
+            insist=progress.deadline is None and (state.may_probe or progress.retries > 0),
             may_compact=may_compact,
             waited=round(waited, 3),
             compaction=summarising,
         )
         try:
-            answer = await _request(desk, ask, after)
+            answer = await _request(dispatcher, ask, after)
         except Lost as lost:
-            return desk.interruption() or Stop(code=StopCode.PROVIDERS_EXHAUSTED, reason=f"{walk.model}: {lost}")
+            return dispatcher.interruption() or Stop(
+                code=StopCode.PROVIDERS_EXHAUSTED, reason=f"{progress.model}: {lost}"
+            )
         if isinstance(answer, Replied):
             return answer
-        if desk.interrupted():
+        if dispatcher.interrupted():
             continue
-        if isinstance(answer, Crowded):
-            await compact(desk, walk.model, "crowded")
+        if isinstance(answer, NeedsCompaction):
+            await compact(dispatcher, progress.model, "crowded")
             may_compact = False
             continue
 
         setback = answer.failure if isinstance(answer, Failed) else answer
         if isinstance(setback, Failure) and setback.window:
-            state.windows[walk.model] = setback.window
-        move = await _mend(
-            desk, fallback.after(walk, setback, workflow.time(), workflow.random().random()), summarising
+            state.windows[progress.model] = setback.window
+        move = await _adjust(
+            dispatcher, fallback.after(progress, setback, workflow.time(), workflow.random().random()), summarising
         )
         if isinstance(move, Stop):
             return move
         if move.delay:
-            await desk.pause(move.delay, move.why)
-        if moved_on := move.walk.model != walk.model:
-            count("fallbacks", model=walk.model)
-        walk, may_compact, waited, after = move.walk, moved_on, move.delay, move.why
+            await dispatcher.pause(move.delay, move.why)
+        if moved_on := move.progress.model != progress.model:
+            count("fallbacks", model=progress.model)
+        progress, may_compact, waited, after = move.progress, moved_on, move.delay, move.why
     return stop
 
 
-async def compact(desk: Desk, model: str, why: Literal["crowded", "overflow", "compact", "clear"]) -> bool:
+async def compact(dispatcher: Dispatcher, model: str, why: Literal["crowded", "overflow", "compact", "clear"]) -> bool:
     """Returns whether the context shrank."""
-    state = desk.state
+    state = dispatcher.state
     wanted = Compact(
         number=state.next_serial(), model=model, why=why, edition=state.edition, window=state.windows.get(model)
     )
-    plan = await desk.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({why})")
+    plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({why})")
     if why != "clear" and not plan.shrinks:
         return False
-    if why == "clear" or not plan.needs_summary or isinstance(await ask_model(desk, summarising=wanted), Stop):
-        await desk.local(ops.DROP_RESULTS, wanted, "clear the context" if why == "clear" else "drop old tool results")
+    if why == "clear" or not plan.needs_summary or isinstance(await ask_model(dispatcher, summarising=wanted), Stop):
+        await dispatcher.local(
+            ops.DROP_RESULTS, wanted, "clear the context" if why == "clear" else "drop old tool results"
+        )
     state.spend(Usage(compactions=1))
     return True
 
 
-async def _mend(desk: Desk, move: fallback.Move, summarising: Compact | None) -> Send | Stop:
+async def _adjust(dispatcher: Dispatcher, move: fallback.Move, summarising: Compact | None) -> Send | Stop:
     """Changes the request, where the move calls for that. A summary's request is never changed."""
     match move:
-        case Shrink(walk) if not summarising and await compact(desk, walk.model, "overflow"):
-            return Send(walk, "an overflow")
-        case Correct(walk) if not summarising:
-            await desk.add_note(wording.STOP_REPEATING, "correct the model")
-            return Send(walk, "it repeated itself")
-        case Shrink(walk) | Correct(walk):
-            return fallback.move_on(walk, workflow.time(), workflow.random().random())
+        case Shrink(progress) if not summarising and await compact(dispatcher, progress.model, "overflow"):
+            return Send(progress, "an overflow")
+        case Correct(progress) if not summarising:
+            await dispatcher.add_note(wording.STOP_REPEATING, "correct the model")
+            return Send(progress, "it repeated itself")
+        case Shrink(progress) | Correct(progress):
+            return fallback.move_on(progress, workflow.time(), workflow.random().random())
     return move
 
 
-async def _request(desk: Desk, ask: Ask, after: str) -> Answer:
+async def _request(dispatcher: Dispatcher, ask: ModelRequest, after: str) -> Answer:
     summary = (
         f"{'summarise' if ask.compaction else f'step {ask.step}'}: {ask.model}{f', after {after}' if after else ''}"
     )
-    asked = await desk.remote(ops.ASK_MODEL, ask, summary, _LONGEST_REQUEST_SECONDS, desk.interrupted)
-    desk.state.spend(asked.spent)
+    asked = await dispatcher.remote(ops.ASK_MODEL, ask, summary, _LONGEST_REQUEST_SECONDS, dispatcher.interrupted)
+    dispatcher.state.spend(asked.spent)
     outcome = asked.answer.failure.error_class.value if isinstance(asked.answer, Failed) else asked.answer.kind
     count("requests", asked.spent.model_requests, model=ask.model, outcome=outcome)
     count("tokens", asked.spent.input_tokens, model=ask.model, direction="input")

@@ -9,29 +9,31 @@ from headway._types.requests import Decision, Resume
 from headway._types.text import preview
 from headway._types.turn import Pending, Status
 from headway.workflows.approvals import CHILD_PENDING, Approvals
-from headway.workflows.dispatch import Desk
+from headway.workflows.dispatch import Dispatcher
 from headway.workflows.display import display
 from headway.workflows.queueing import SUPERSEDE, WAKE
 
 
 class Signals:
     # Handlers take any payloads at all: a signal that did not fit its handler would hang the workflow.
-    desk: Desk
+    dispatcher: Dispatcher
     approvals: Approvals
 
     @workflow.signal(description='Stop the turn for good. Optional: {"reason": "…"}')
     def cancel(self, *payloads: Any) -> None:
-        self.desk.state.inbox.cancel = self.desk.state.inbox.cancel or _reason(payloads, "a person cancelled it")
+        self.dispatcher.state.inbox.cancel = self.dispatcher.state.inbox.cancel or _reason(
+            payloads, "a person cancelled it"
+        )
 
     @workflow.signal(description='Ask the manager, then a person. Optional: {"reason": "…"}')
     def escalate(self, *payloads: Any) -> None:
-        state = self.desk.state
+        state = self.dispatcher.state
         if state.turn.status is not Status.ESCALATED:
             state.inbox.escalate = state.inbox.escalate or _reason(payloads, "a person escalated it")
 
     @workflow.signal(description='Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}}')
     def resume(self, *payloads: Any) -> None:
-        state = self.desk.state
+        state = self.dispatcher.state
         if self._stopped() and state.turn.stop and not state.inbox.resume:
             try:
                 state.inbox.resume = parse(Resume, _object(payloads, "guidance"), "resume was refused")
@@ -49,11 +51,11 @@ class Signals:
 
     @workflow.signal(name=WAKE, description="Internal.")
     def wake(self, *_: Any) -> None:
-        self.desk.state.inbox.woken = True
+        self.dispatcher.state.inbox.woken = True
 
     @workflow.signal(name=SUPERSEDE, description="Internal.")
     def supersede(self, *payloads: Any) -> None:
-        state, newer = self.desk.state, _object(payloads, "turn_id")
+        state, newer = self.dispatcher.state, _object(payloads, "turn_id")
         if self._stopped() and isinstance(sent_at := newer.get("sent_at"), float) and sent_at >= state.status_since:
             state.inbox.superseded_by = preview(str(newer.get("turn_id")), 255)
 
@@ -64,11 +66,11 @@ class Signals:
             self.approvals.hear_child(str(told.get("turn_id")), tuple(map(Pending.model_validate, calls)))
 
     def _stopped(self) -> bool:
-        return self.desk.state.turn.status in (Status.BLOCKED, Status.ESCALATED)
+        return self.dispatcher.state.turn.status in (Status.BLOCKED, Status.ESCALATED)
 
     def _decide(self, approved: bool, payloads: tuple[Any, ...]) -> None:
         # Only a call that is shown now can be decided, and only by its id: a late repeat must not approve the next.
-        state, call_id = self.desk.state, _object(payloads, "call_id").get("call_id")
+        state, call_id = self.dispatcher.state, _object(payloads, "call_id").get("call_id")
         if any(call.id == call_id for call in state.turn.pending):
             decision = Decision(call_id=call_id, reason=_reason(payloads, "") if isinstance(payloads[0], dict) else "")
             state.inbox.decisions.setdefault(str(call_id), (approved, decision))

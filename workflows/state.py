@@ -9,7 +9,7 @@ from headway._types.operations import Lineage
 from headway._types.requests import Decision, Resume
 from headway._types.settings import ActionType, Settings
 from headway._types.turn import Turn, Usage
-from headway.policies.detector.progress import Memory
+from headway.policies.detector.progress import DetectorState
 
 
 class Inbox(BaseModel):
@@ -36,7 +36,7 @@ class State(BaseModel):
     edition: int = 0
     patterns: dict[ActionType, str] = Field(default_factory=dict)
 
-    memory: Memory = Memory()
+    memory: DetectorState = DetectorState()
     ran: tuple[str, ...] = ()  # Calls that need approval to run again.
     slow_reads: list[str] = Field(default_factory=list)
     windows: dict[str, int] = Field(default_factory=dict)
@@ -73,4 +73,4 @@ class State(BaseModel):
 
     def start_afresh(self) -> None:
         """After guidance. Budgets are not counters, and stay spent."""
-        self.memory, self.continuations, self.corrections = Memory(), 0, 0
+        self.memory, self.continuations, self.corrections = DetectorState(), 0, 0

@@ -10,16 +10,16 @@ from headway.policies.turn import escalation
 from headway.policies.turn.escalation import Route
 from headway.workflows.approvals import Approvals
 from headway.workflows.children import run_child
-from headway.workflows.dispatch import Desk, Ended
+from headway.workflows.dispatch import Dispatcher, Ended
 from headway.workflows.metrics import count
 
 # Going on from these without a word would send the model the request that just went wrong.
 _NEEDS_A_WORD = {StopCode.LOOP_DETECTED, StopCode.DEGENERATE_OUTPUT, StopCode.OUTPUT_TRUNCATED, StopCode.AGENT_BLOCKED}
 
 
-async def wait_for_help(desk: Desk, approvals: Approvals, stop: Stop) -> None:
+async def wait_for_help(dispatcher: Dispatcher, approvals: Approvals, stop: Stop) -> None:
     """Returns once the turn may go on."""
-    state, inbox = desk.state, desk.state.inbox
+    state, inbox = dispatcher.state, dispatcher.state.inbox
     count("stops", code=stop.code.value)
     if state.lineage:
         raise Ended(Status.FAILED, stop)  # A stuck child must not hang its parent.
@@ -30,22 +30,22 @@ async def wait_for_help(desk: Desk, approvals: Approvals, stop: Stop) -> None:
         asked, inbox.escalate = inbox.escalate is not None, None
         route = Route.PERSON if escalated else escalation.route(stop, state.settings, asked, state.consultations)
         if route is Route.MANAGER and state.started:
-            if (unmended := await _consult_manager(desk, approvals, stop)) is None:
+            if (remaining := await _consult_manager(dispatcher, approvals, stop)) is None:
                 return
-            stop = unmended
+            stop = remaining
         escalated = route is not Route.BLOCK
-        await desk.set_status(Status.ESCALATED if escalated else Status.BLOCKED, stop)
-        if resume := await _wait_for_a_signal(desk, stop, deadline):
-            if not (problem := await _resume(desk, stop, resume)):
+        await dispatcher.set_status(Status.ESCALATED if escalated else Status.BLOCKED, stop)
+        if resume := await _wait_for_a_signal(dispatcher, stop, deadline):
+            if not (problem := await _resume(dispatcher, stop, resume)):
                 return
             stop = stop.adding(f"resume was refused: {problem}")
 
 
-async def _wait_for_a_signal(desk: Desk, stop: Stop, deadline: float) -> Resume | None:
-    inbox = desk.state.inbox
-    why = f"{desk.state.turn.status} with {stop.code}: {stop.reason}"
+async def _wait_for_a_signal(dispatcher: Dispatcher, stop: Stop, deadline: float) -> Resume | None:
+    inbox = dispatcher.state.inbox
+    why = f"{dispatcher.state.turn.status} with {stop.code}: {stop.reason}"
     left = deadline - workflow.time()
-    if not await desk.wait(lambda: inbox.resume or inbox.superseded_by or desk.interrupted(), left, why):
+    if not await dispatcher.wait(lambda: inbox.resume or inbox.superseded_by or dispatcher.interrupted(), left, why):
         raise Ended(Status.FAILED, stop.adding("no one resumed it before its deadline, max_wait_seconds"))
     resume, inbox.resume = inbox.resume, None
     newer, inbox.superseded_by = inbox.superseded_by, None
@@ -55,40 +55,42 @@ async def _wait_for_a_signal(desk: Desk, stop: Stop, deadline: float) -> Resume 
     return resume
 
 
-async def _resume(desk: Desk, stop: Stop, resume: Resume) -> str:
+async def _resume(dispatcher: Dispatcher, stop: Stop, resume: Resume) -> str:
     """Gives the problem, if the resume cannot be taken."""
-    state = desk.state
+    state = dispatcher.state
     if state.admitted and (resume.model or resume.limits):
-        amended = await desk.local(ops.AMEND, ops.Amend(resume=resume, settings=state.settings), "amend the settings")
+        amended = await dispatcher.local(
+            ops.AMEND, ops.Amend(resume=resume, settings=state.settings), "amend the settings"
+        )
         if amended.settings is None:
             return amended.problem
         state.settings, state.edition = amended.settings, state.edition + 1
     state.may_probe = stop.code is StopCode.PROVIDERS_EXHAUSTED
-    await _go_on(desk, (resume.guidance or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else ""))
+    await _go_on(dispatcher, (resume.guidance or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else ""))
     return ""
 
 
-async def _consult_manager(desk: Desk, approvals: Approvals, stop: Stop) -> Stop | None:
+async def _consult_manager(dispatcher: Dispatcher, approvals: Approvals, stop: Stop) -> Stop | None:
     """Gives the stop that remains, if the manager could not help."""
-    state, manager = desk.state, str(desk.state.settings.manager)
+    state, manager = dispatcher.state, str(dispatcher.state.settings.manager)
     state.consultations += 1
-    await desk.set_status(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
-    answer = await run_child(desk, approvals, manager, stop, 1, f"ask {manager} about {stop.code}")
+    await dispatcher.set_status(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
+    answer = await run_child(dispatcher, approvals, manager, stop, 1, f"ask {manager} about {stop.code}")
     state.spend_below(answer.usage + answer.subagent_usage)
     state.inbox.escalate = None  # One that came meanwhile is a repeat.
-    desk.interruption()
+    dispatcher.interruption()
     if answer.status is Status.COMPLETED:
-        await _go_on(desk, f"Guidance from {manager}: {answer.output}")
+        await _go_on(dispatcher, f"Guidance from {manager}: {answer.output}")
         return None
     if answer.stop and answer.stop.code is StopCode.OUTCOME_UNKNOWN:
         return answer.stop.adding(f"in the turn {answer.turn_id} of {manager}, asked about: {stop.reason}")
     return stop.adding(f"{manager} could not help: {answer.stop.reason if answer.stop else answer.status}")
 
 
-async def _go_on(desk: Desk, guidance: str) -> None:
-    state = desk.state
+async def _go_on(dispatcher: Dispatcher, guidance: str) -> None:
+    state = dispatcher.state
     state.start_afresh()
-    await desk.set_status(Status.RUNNING if state.started else Status.QUEUED)
+    await dispatcher.set_status(Status.RUNNING if state.started else Status.QUEUED)
     state.inbox.resume = state.inbox.superseded_by = None  # Repeats must not answer the next stop.
     if guidance:
         state.guidance.append(guidance)

@@ -10,18 +10,18 @@ from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
 
 
-def room_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.Room:
+def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.TokenBudget:
     configured = runtime.project.config.models.get(model)
-    return sizing.room(
-        turn.brief.settings.limits, configured.context_tokens if configured else None, learned, turn.message
+    return sizing.token_budget(
+        turn.spec.settings.limits, configured.context_tokens if configured else None, learned, turn.message
     )
 
 
 def plan_for(runtime: Runtime, turn: StoredTurn, records: Sequence[Record], wanted: Compact) -> compaction.Plan:
-    space = room_for(runtime, turn, wanted.model, wanted.window)
-    fit = compaction.fit(context_of(records), turn.brief, wanted.model, space)
-    keep_recent = turn.brief.settings.limits.keep_recent
-    return compaction.plan(fit, turn.view.turn_id, keep_recent, overflowed=wanted.why == "overflow")
+    budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
+    measured = compaction.measure(context_of(records), turn.spec, wanted.model, budget)
+    keep_recent = turn.spec.settings.limits.keep_recent
+    return compaction.plan(measured, turn.view.turn_id, keep_recent, overflowed=wanted.why == "overflow")
 
 
 def summary_key(wanted: Compact) -> str:

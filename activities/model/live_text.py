@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from headway._store.records import Log
-from headway._types.errors import StoreAway
+from headway._types.errors import StoreUnreachable
 from headway._types.records import Body, Fragment
 from headway._types.text import well_formed
 from headway.activities.runtime import Runtime
@@ -45,7 +45,7 @@ class LiveText:
         taken = len(self._pending)
         shown, held = safe_to_show("".join(self._pending), self._runtime.secrets)
         if shown:
-            with suppress(StoreAway):  # The text stays pending, and the stream goes on.
+            with suppress(StoreUnreachable):  # The text stays pending, and the stream goes on.
                 await self._runtime.store.write(self._log.append, self._record(shown))
                 self._pending[:taken] = [held]
                 self._written += 1

@@ -25,11 +25,11 @@ MAX_PAGES = 100
 _MAX_EVENT_BYTES = 32 << 20
 
 
-class McpAway(HeadwayError):
+class McpUnreachable(HeadwayError):
     pass
 
 
-class Connection:
+class McpConnection:
     """One server. It connects on first use, and again after the connection is lost."""
 
     def __init__(self, name: str, server: McpServer, folder: Path) -> None:
@@ -49,7 +49,7 @@ class Connection:
     async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
         try:
             client = await self._connected(check=True)
-        except McpAway as error:
+        except McpUnreachable as error:
             raise ToolFailed(f"not run: {error}") from None
         try:
             return await client.call_tool(name, arguments)
@@ -74,7 +74,7 @@ class Connection:
                     self._client = await asyncio.wait_for(ready, CONNECT_SECONDS)
                 except Exception as error:
                     await self.close()
-                    raise McpAway(f"cannot reach the MCP server {self.name}: {_cause(error)}") from None
+                    raise McpUnreachable(f"cannot reach the MCP server {self.name}: {_cause(error)}") from None
             return self._client
 
     async def _hold(self, ready: "asyncio.Future[mcp.Client]") -> None:
@@ -104,7 +104,7 @@ class Connection:
 class McpTool:
     action_type: ActionType | None = None
 
-    def __init__(self, connection: Connection, listed: mcp.types.Tool) -> None:
+    def __init__(self, connection: McpConnection, listed: mcp.types.Tool) -> None:
         self.connection = connection
         self.listed_name = listed.name
         name = as_tool_name(listed.name)
@@ -159,7 +159,7 @@ async def _every_page(client: mcp.Client) -> list[mcp.types.Tool]:
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools
-    raise McpAway(f"its list of tools is over {MAX_PAGES} pages")
+    raise McpUnreachable(f"its list of tools is over {MAX_PAGES} pages")
 
 
 def _cause(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from headway._setup.tool import Call
 from headway._store import records, turns
 from headway._types.errors import Blocked, OutcomeUnknown, ToolFailed
-from headway._types.operations import Ran, Run
+from headway._types.operations import CallResult, RunTool
 from headway._types.records import Started
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
@@ -24,7 +24,7 @@ from headway.policies.turn.limits import MAX_TOOL_STARTS
 QUICK_SECONDS = 1
 
 
-async def run_tool(runtime: Runtime, run: Run) -> Ran:
+async def run_tool(runtime: Runtime, run: RunTool) -> CallResult:
     turn = (await runtime.session()).turn
     key = f"{turn.view.turn_id}/{run.slot}"
     task = runtime.in_flight.join(key, lambda: _run_once(runtime, turn, run))
@@ -38,10 +38,10 @@ async def run_tool(runtime: Runtime, run: Run) -> Ran:
     if task.done():
         return task.result()
     runtime.in_flight.end_unless_joined(key)
-    return Ran(unfinished=True)
+    return CallResult(unfinished=True)
 
 
-async def _run_once(runtime: Runtime, turn: turns.StoredTurn, run: Run) -> Ran:
+async def _run_once(runtime: Runtime, turn: turns.StoredTurn, run: RunTool) -> CallResult:
     def begin(connection: Connection) -> tuple[StoredCall, bool]:
         asked = StoredCall.read(connection, runtime, turn, run.slot)
         allowed = 1 if asked.contract.effect == "write" else MAX_TOOL_STARTS
@@ -57,13 +57,13 @@ async def _run_once(runtime: Runtime, turn: turns.StoredTurn, run: Run) -> Ran:
         return await _lost_track(
             asked, f"its worker went away {max(asked.starts, 1)} time(s) while it ran", asked.starts
         )
-    ran = Ran(runs=asked.starts + 1)
+    ran = CallResult(runs=asked.starts + 1)
     try:
         text = await _invoke(asked)
     except OutcomeUnknown as lost:
         return await _lost_track(asked, str(lost), ran.runs)
     except Blocked as blocked:
-        reason = preview(runtime.redacted(str(blocked)), 500) if turn.brief.settings.previews else wording.HIDDEN
+        reason = preview(runtime.redacted(str(blocked)), 500) if turn.spec.settings.previews else wording.HIDDEN
         stop = Stop(code=StopCode.TOOL_BLOCKED, reason=f"{asked.preview}: {reason}")
         return await asked.answer(f"Blocked: {blocked}", ran.but(stop=stop), failed=True, learn=True)
     except Exception as error:
@@ -72,8 +72,8 @@ async def _run_once(runtime: Runtime, turn: turns.StoredTurn, run: Run) -> Ran:
     return await asked.answer(text, ran, note=run.warning, learn=True)
 
 
-async def _lost_track(asked: StoredCall, why: str, runs: int) -> Ran:
-    ran = Ran(runs=max(runs, 1))
+async def _lost_track(asked: StoredCall, why: str, runs: int) -> CallResult:
+    ran = CallResult(runs=max(runs, 1))
     if asked.contract.effect != "write":
         return await asked.answer(f"Error: {why}", ran, failed=True, learn=True)
     stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{asked.preview} may or may not have happened: {why}")
@@ -84,14 +84,14 @@ async def _invoke(asked: StoredCall) -> str:
     runtime, turn, name, timeout = asked.runtime, asked.turn, asked.call.name, asked.contract.timeout
     if name == wording.READ_RESULT:
         return await _read_result(asked)
-    if (equipped := await runtime.toolbox.find(turn.brief.agent, name)) is None:
+    if (bound := await runtime.toolbox.find(turn.spec.agent, name)) is None:
         raise ToolFailed(f"the tool {name} is no longer available")
     call = Call(
         key=digest(turn.view.turn_id, turn.started_at, asked.call.id, length=32),
         turn_id=turn.view.turn_id,
         conversation_id=turn.view.conversation_id,
-        workspace=Path(turn.brief.workspace),
-        context=turn.brief.context,
+        workspace=Path(turn.spec.workspace),
+        context=turn.spec.context,
         _secret_variables=runtime.secret_variables,
         _timeout=timeout,
     )
@@ -103,7 +103,7 @@ async def _invoke(asked: StoredCall) -> str:
     try:
         with span(f"execute_tool {name}", attributes):
             async with asyncio.timeout(timeout) as limit:
-                value = await equipped.tool.run(asked.call.arguments, call)
+                value = await bound.tool.run(asked.call.arguments, call)
     except (asyncio.CancelledError, TimeoutError):
         call.cancelled.set()
         if limit.expired():

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._store import learning, turns
-from headway._types.operations import Ran, Slot
-from headway._types.records import Body, Reply, Result, ToolCall, Whole, call_id
+from headway._types.operations import CallPosition, CallResult
+from headway._types.records import Body, FullResult, Reply, Result, ToolCall, call_id
 from headway._types.settings import Contract
-from headway.activities.model.compact import room_for
+from headway.activities.model.compact import token_budget_for
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.policies import wording
@@ -31,7 +31,7 @@ class StoredCall:
     result: Result | None
 
     @classmethod
-    def read(cls, connection: Connection, runtime: Runtime, turn: turns.StoredTurn, slot: Slot) -> "StoredCall":
+    def read(cls, connection: Connection, runtime: Runtime, turn: turns.StoredTurn, slot: CallPosition) -> "StoredCall":
         own_id = call_id(turn.view.turn_id, slot)
         starts = [f"started/{own_id}/{start + 1}" for start in range(MAX_TOOL_STARTS)]
         found = turn.log.get(connection, f"reply/{slot.step}", f"result/{own_id}", *starts)
@@ -45,7 +45,7 @@ class StoredCall:
 
     @property
     def contract(self) -> Contract:
-        return self.turn.brief.settings.contracts[self.call.name]
+        return self.turn.spec.settings.contracts[self.call.name]
 
     @property
     def preview(self) -> str:
@@ -53,28 +53,30 @@ class StoredCall:
 
     @property
     def window_chars(self) -> int:
-        space = room_for(self.runtime, self.turn, self.reply.model, None)
-        return sizing.result_chars(self.turn.brief.settings.limits, space)
+        budget = token_budget_for(self.runtime, self.turn, self.reply.model, None)
+        return sizing.result_chars(self.turn.spec.settings.limits, budget)
 
     async def answer(
-        self, text: str, ran: Ran | None = None, *, failed: bool = False, learn: bool = False, **fields: object
-    ) -> Ran:
+        self, text: str, ran: CallResult | None = None, *, failed: bool = False, learn: bool = False, **fields: object
+    ) -> CallResult:
         text = self.runtime.redacted(large_results.as_text(text) if failed else text)
         heavy = len(text) > _HEAVY_CHARS
         outcome = await asyncio.to_thread(outcome_of, text, failed) if heavy else outcome_of(text, failed)
-        if failed and not self.turn.brief.settings.previews:
+        if failed and not self.turn.spec.settings.previews:
             outcome = outcome.but(error=wording.HIDDEN)
-        result = Result(call_id=self.call.id, tool=self.call.name, text=text, ran=(ran or Ran()).but(outcome=outcome))
+        result = Result(
+            call_id=self.call.id, tool=self.call.name, text=text, ran=(ran or CallResult()).but(outcome=outcome)
+        )
         bodies: dict[str, Body] = {}
         if len(text) > self.window_chars and self.call.name != wording.READ_RESULT:
-            bodies[f"whole/{self.call.id}"] = Whole(text=text)
+            bodies[f"whole/{self.call.id}"] = FullResult(text=text)
             window = large_results.window(text, self.call.id, 0, self.window_chars)
             result = result.but(text=window, total_chars=len(text))
         bodies[f"result/{self.call.id}"] = result.but(**fields)
         log.info("call", call_id=self.call.id, step=self.reply.step, tool=self.call.name, failed=failed)
         return await self.runtime.store.keep(self.save, bodies, learn)
 
-    def save(self, connection: Connection, bodies: dict[str, Body], learn: bool = False) -> Ran:
+    def save(self, connection: Connection, bodies: dict[str, Body], learn: bool = False) -> CallResult:
         key = f"result/{self.call.id}"
         taken = self.turn.log.append(connection, bodies)
         result = taken.get(key) or bodies[key]

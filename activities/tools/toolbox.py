@@ -20,7 +20,7 @@ from headway.activities.tools.function import FunctionTool
 from headway.policies.wording import CONTROL_TOOLS
 
 if TYPE_CHECKING:
-    from headway.activities.tools.mcp import Connection
+    from headway.activities.tools.mcp import McpConnection
 
 
 class Runnable(Protocol):
@@ -33,7 +33,7 @@ class Runnable(Protocol):
 
 
 @dataclass(frozen=True)
-class Equipped:
+class BoundTool:
     """A tool as one agent has it, with the configuration's last word on its contract."""
 
     tool: Runnable
@@ -46,8 +46,8 @@ class Toolbox:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._connections: dict[str, Connection] = {}
-        self._functions: dict[str, dict[str, Equipped]] = {}
+        self._connections: dict[str, McpConnection] = {}
+        self._functions: dict[str, dict[str, BoundTool]] = {}
         self.outputs: dict[str, TypeAdapter[Any]] = {}
         for agent in project.agents.values():
             try:
@@ -59,8 +59,8 @@ class Toolbox:
         for connection in self._connections.values():
             await connection.close()
 
-    async def of(self, agent_name: str) -> dict[str, Equipped]:
-        """An MCP tool whose name clashes is called `SERVER_NAME`. Raises HeadwayError if a server is away."""
+    async def of(self, agent_name: str) -> dict[str, BoundTool]:
+        """An MCP tool whose name clashes is called `SERVER_NAME`. Raises HeadwayError if a server is unreachable."""
         if (agent := self._project.agents.get(agent_name)) is None:
             return {}
         tools = dict(self._functions[agent_name])
@@ -71,10 +71,10 @@ class Toolbox:
             name = f"{connection.name}_{name}"[:64] if names[name] > 1 else name
             if name in tools:
                 raise UsageError(f"two tools are named {name}; rename the MCP server {connection.name}")
-            tools[name] = self._equip(name, found, connection.server.tools.get(found.listed_name))
+            tools[name] = self._bind(name, found, connection.server.tools.get(found.listed_name))
         return tools
 
-    async def find(self, agent_name: str, name: str) -> Equipped | None:
+    async def find(self, agent_name: str, name: str) -> BoundTool | None:
         return self._functions.get(agent_name, {}).get(name) or (await self.of(agent_name)).get(name)
 
     def _load(self, agent: Agent) -> None:
@@ -86,7 +86,7 @@ class Toolbox:
                 found = FunctionTool(self._definition(reference))
                 if found.spec.name in tools:
                     raise UsageError(f"two tools are named {found.spec.name}")
-                tools[found.spec.name] = self._equip(found.spec.name, found)
+                tools[found.spec.name] = self._bind(found.spec.name, found)
         for name, times in Counter([*_reserved(agent), *tools]).items():
             if times > 1:
                 raise UsageError(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
@@ -101,9 +101,11 @@ class Toolbox:
     def _connect(self, server: str) -> None:
         if server not in self._project.config.mcp:
             raise UsageError(unknown("MCP server", server, self._project.config.mcp))
-        from headway.activities.tools.mcp import Connection  # An extra, and slow to import.
+        from headway.activities.tools.mcp import McpConnection  # An extra, and slow to import.
 
-        self._connections.setdefault(server, Connection(server, self._project.config.mcp[server], self._project.folder))
+        self._connections.setdefault(
+            server, McpConnection(server, self._project.config.mcp[server], self._project.folder)
+        )
 
     def _definition(self, reference: object) -> Tool[..., Any]:
         if isinstance(reference, str) and ":" not in reference and reference not in BUILTIN:
@@ -125,11 +127,11 @@ class Toolbox:
             raise UsageError(f"in {module_name}, {unknown('name', name, (n for n in vars(module) if n[0] != '_'))}")
         return getattr(module, name)
 
-    def _equip(self, name: str, found: Runnable, own: ToolOverride | None = None) -> Equipped:
+    def _bind(self, name: str, found: Runnable, own: ToolOverride | None = None) -> BoundTool:
         overrides = filter(None, (own, self._project.config.tools.get(name)))
         changes = {field: value for override in overrides for field, value in override if value is not None}
         action_type = changes.pop("action_type", found.action_type)
-        return Equipped(found, found.contract.but(**changes), action_type)
+        return BoundTool(found, found.contract.but(**changes), action_type)
 
 
 def _servers(agent: Agent) -> list[str]:

@@ -6,7 +6,7 @@ from temporalio import activity
 
 from headway._store import learning, turns
 from headway._store.turns import StoredTurn
-from headway._types.errors import HeadwayError, StoreAway, UsageError, parse
+from headway._types.errors import HeadwayError, StoreUnreachable, UsageError, parse
 from headway._types.operations import Admitted, Duplicate, Lineage, Open, Opened, Refused
 from headway._types.records import Redelivery, Reply
 from headway._types.requests import TurnRequest
@@ -14,7 +14,7 @@ from headway._types.text import preview
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.turn import order
-from headway.activities.turn.spec import brief_for
+from headway.activities.turn.spec import spec_for
 from headway.policies import wording
 
 
@@ -30,9 +30,9 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
         outcome = await _admit(runtime, given, request, view, parent)
     except UsageError as error:
         outcome = Refused(stop=Stop(code=StopCode.INVALID_INPUT, reason=runtime.redacted(str(error))))
-    except StoreAway:
+    except StoreUnreachable:
         raise
-    except HeadwayError as error:  # An MCP server is away.
+    except HeadwayError as error:  # An MCP server is unreachable.
         stop = Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error)))
         outcome = Refused(stop=stop, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url))
     store, searchable = await runtime.store.id(), await runtime.searchable
@@ -48,7 +48,7 @@ async def _admit(
     turn = StoredTurn(
         view=view,
         message="" if request.action else runtime.redacted(request.message),
-        brief=await brief_for(runtime, request, (given.lineage, parent.brief) if given.lineage and parent else None),
+        spec=await spec_for(runtime, request, (given.lineage, parent.spec) if given.lineage and parent else None),
         fingerprint=request.fingerprint,
         root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
         parent_id=parent.view.turn_id if parent else None,
@@ -66,7 +66,7 @@ async def _admit(
         await order.let_earlier_turns_open(runtime, given.started_at)
     patterns = await runtime.store.read(learning.learned, request.agent, time.time())
     return Admitted(
-        settings=turn.brief.settings,
+        settings=turn.spec.settings,
         place=await order.take_place(runtime, turn),
         patterns={pattern.action_type: pattern.rule for pattern in patterns},
         action=request.action,

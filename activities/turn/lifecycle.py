@@ -11,7 +11,7 @@ from headway._store import turns
 from headway._store.records import Log
 from headway._types.errors import UsageError
 from headway._types.observation import Outcome
-from headway._types.operations import Amend, Amended, Note, Nothing, Published, Ran
+from headway._types.operations import Amend, Amended, CallResult, Note, Nothing, Published
 from headway._types.records import Message, Reply, Result, StatusChange
 from headway._types.text import digest
 from headway._types.turn import Status, Turn
@@ -48,7 +48,7 @@ async def amend(runtime: Runtime, wanted: Amend) -> Amended:
     except UsageError as error:
         return Amended(problem=str(error))
     turn = (await runtime.session()).turn
-    await runtime.store.write(turns.set_brief, turn.view.turn_id, turn.brief.but(settings=settings))
+    await runtime.store.write(turns.set_spec, turn.view.turn_id, turn.spec.but(settings=settings))
     return Amended(settings=settings)
 
 
@@ -78,7 +78,7 @@ def _publish(connection: Connection, own: Log, view: Turn) -> Published:
 def _answer_open_calls(connection: Connection, own: Log, reply: Reply) -> None:
     for call in reply.calls:
         started = own.get(connection, f"started/{call.id}/1")
-        text, ran = wording.INTERRUPTED if started else wording.NOT_RUN, Ran(outcome=Outcome(failed=True))
+        text, ran = wording.INTERRUPTED if started else wording.NOT_RUN, CallResult(outcome=Outcome(failed=True))
         own.append(connection, {f"result/{call.id}": Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
 
 

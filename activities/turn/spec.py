@@ -8,19 +8,19 @@ from importlib.metadata import version
 from headway._setup.agent import Agent, name_of
 from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
-from headway._types.settings import Brief, Contract, Settings
+from headway._types.settings import Contract, Settings, TurnSpec
 from headway._types.turn import Stop
 from headway.activities.runtime import Runtime
 from headway.policies import wording
 from headway.policies.turn import inheritance
 
 
-async def brief_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, Brief] | None) -> Brief:
+async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, TurnSpec] | None) -> TurnSpec:
     project = runtime.project
     agent = project.agent(request.agent)
     tools = await runtime.toolbox.of(agent.name)
-    specs = [equipped.tool.spec.but(name=name) for name, equipped in tools.items()]
-    contracts = {name: equipped.contract for name, equipped in tools.items()}
+    specs = [bound.tool.spec.but(name=name) for name, bound in tools.items()]
+    contracts = {name: bound.contract for name, bound in tools.items()}
     for other in (project.agent(name_of(subagent)) for subagent in agent.subagents):
         description = other.description or f"Hand a task to the agent {other.name}, which sees nothing else."
         specs.append(wording.one_argument_tool(other.name, "task", description))
@@ -43,7 +43,7 @@ async def brief_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineag
             "previews": project.config.previews,
         }
     )
-    brief = Brief(
+    spec = TurnSpec(
         agent=agent.name,
         settings=settings,
         instructions=runtime.redacted(_instructions(runtime, agent, has_tools=bool(specs))),
@@ -54,11 +54,11 @@ async def brief_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineag
         origin={"surface": request.surface, **_origin()},
     )
     if family is None:
-        return brief
+        return spec
     lineage, parent = family
-    return brief.but(
+    return spec.but(
         settings=inheritance.inherit(settings, parent.settings, lineage.budget),
-        workspace=brief.workspace if agent.workspace else parent.workspace,
+        workspace=spec.workspace if agent.workspace else parent.workspace,
         context=parent.context,
     )
 

@@ -8,8 +8,8 @@ from headway._cli.output import Exit, note, standing
 from headway._cli.prompt import read_line
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connect import linked
-from headway._client.connection import Link
+from headway._client.connect import open_connection
+from headway._client.connection import Connection
 from headway._client.inspection import measure_context
 from headway._setup.project import Project
 from headway._types.errors import UsageError, unknown
@@ -27,9 +27,9 @@ COMMANDS = {
 
 
 async def chat(project: Project, agent: str, models: list[str] | None, conversation: str | None, yes: bool) -> int:
-    async with linked(project, "chat", None) as link:
-        link.check(agent, models or ())
-        session = _Chat(link, agent, models or [], conversation or _new_id(), yes)
+    async with open_connection(project, "chat", None) as connection:
+        connection.check(agent, models or ())
+        session = _Chat(connection, agent, models or [], conversation or _new_id(), yes)
         note(f"Conversation {session.conversation}. /help lists the commands.", "dim")
         while (line := await read_line("> ")) is not None and line.strip() not in ("/quit", "/exit"):
             try:
@@ -44,15 +44,17 @@ async def chat(project: Project, agent: str, models: list[str] | None, conversat
 
 @dataclass
 class _Chat:
-    link: Link
+    connection: Connection
     agent: str
     models: list[str]
     conversation: str
     yes: bool
 
     async def send(self, message: str) -> None:
-        handle = await Client(self.link).start(self.agent, message, conversation=self.conversation, models=self.models)
-        watcher = Watcher(self.link, handle, self.yes)
+        handle = await Client(self.connection).start(
+            self.agent, message, conversation=self.conversation, models=self.models
+        )
+        watcher = Watcher(self.connection, handle, self.yes)
         try:
             turn = await watcher.until_settled()
         except asyncio.CancelledError:
@@ -65,18 +67,18 @@ class _Chat:
             note("The turn was cancelled, since no one can approve the call here; pass --yes.")
 
     async def obey(self, command: str, *words: str) -> None:
-        client = Client(self.link)
+        client = Client(self.connection)
         match command:
             case "/model":
-                self.link.check(self.agent, words or self.models)
+                self.connection.check(self.agent, words or self.models)
                 self.models = list(words) or self.models
-                own = self.link.project.agents.get(self.agent)
+                own = self.connection.project.agents.get(self.agent)
                 note(" → ".join(self.models or (own.models if own else ())) or "The worker's chain.")
             case "/context":
-                fit = await measure_context(self.link, self.conversation, next(iter(self.models), None))
-                parts = f"{fit.size.instructions} of instructions, {fit.size.history} of history"
-                note(f"About {fit.estimate} tokens: {parts} and {fit.size.results} of tool results.")
-                note(f"Compaction starts at {fit.space.compact_at}.")
+                measured = await measure_context(self.connection, self.conversation, next(iter(self.models), None))
+                parts = f"{measured.size.instructions} of instructions, {measured.size.history} of history"
+                note(f"About {measured.estimate} tokens: {parts} and {measured.size.results} of tool results.")
+                note(f"Compaction starts at {measured.budget.compact_at}.")
             case "/compact" | "/clear":
                 act = client.compact if command == "/compact" else client.clear
                 turn = await act(self.agent, self.conversation, models=self.models)

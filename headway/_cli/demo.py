@@ -11,8 +11,8 @@ from pathlib import Path
 from headway._cli.output import Exit, say, standing
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connect import linked
-from headway._client.connection import Link
+from headway._client.connect import open_connection
+from headway._client.connection import Connection
 from headway._setup import project as projects
 from headway._setup.project import Project
 from headway._types.turn import Turn
@@ -58,43 +58,45 @@ async def demo(project: Project, ui: bool) -> int:
         lease = Lease(folder / ".headway", project.environment.temporal_bin)
         try:
             server = await asyncio.to_thread(lease.acquire)
-            async with linked(projects.load(folder / "headway.toml"), "demo", False, address=server.address) as link:
-                await _tour(link, server, provider)
+            async with open_connection(
+                projects.load(folder / "headway.toml"), "demo", False, address=server.address
+            ) as connection:
+                await _tour(connection, server, provider)
             if ui:
                 say(f"\nThe turns are in the Temporal UI at {server.ui}. Ctrl-C ends the demo.")
-                async with _worker(link, server):
+                async with _worker(connection, server):
                     await asyncio.Event().wait()
         finally:
             lease.release()
     return Exit.COMPLETED
 
 
-async def _tour(link: Link, server: Server, provider: ScriptedProvider) -> None:
-    client = Client(link)
-    await link.store.id()
-    async with _worker(link, server) as first:
+async def _tour(connection: Connection, server: Server, provider: ScriptedProvider) -> None:
+    client = Client(connection)
+    await connection.store.id()
+    async with _worker(connection, server) as first:
         say(
             "\n1. The first model is throttled for an hour. The turn falls back, and the next one does not even ask.",
             "bold",
         )
         for message in ("Say hello.", "Say hello again."):
-            await _watch(Watcher(link, await client.start("default", message)))
+            await _watch(Watcher(connection, await client.start("default", message)))
         say(f"Requests to the throttled model: {sum(request.model == 'primary' for request in provider.requests)}")
 
         say("\n2. The worker is killed with SIGKILL, after a tool has run and in the middle of the answer.", "bold")
         handle = await client.start("default", "Send Acme its invoice.")
-        watching = asyncio.create_task(_watch(Watcher(link, handle)))
+        watching = asyncio.create_task(_watch(Watcher(connection, handle)))
         async for event in handle.events():
             if event.kind == "text":
                 break
         first.kill()
-    async with _worker(link, server):
+    async with _worker(connection, server):
         await watching
-        say(f"Invoices sent: {len((link.project.folder / 'invoices.txt').read_text().splitlines())}")
+        say(f"Invoices sent: {len((connection.project.folder / 'invoices.txt').read_text().splitlines())}")
 
         say("\n3. The model keeps retrying a hopeless call. The turn is blocked, and a person resumes it.", "bold")
         handle = await client.start("default", "Deploy the service.")
-        watcher = Watcher(link, handle)
+        watcher = Watcher(connection, handle)
         await _watch(watcher)
         say('Resuming with "Use staging."')
         await handle.resume("Use staging.")
@@ -108,9 +110,9 @@ async def _watch(watcher: Watcher) -> Turn:
 
 
 @asynccontextmanager
-async def _worker(link: Link, server: Server) -> AsyncIterator[asyncio.subprocess.Process]:
+async def _worker(connection: Connection, server: Server) -> AsyncIterator[asyncio.subprocess.Process]:
     environment = {**os.environ, "TEMPORAL_ADDRESS": server.address, "HEADWAY_LOG_LEVEL": "error"}
-    command = [sys.executable, "-m", "headway", "worker", "--config", str(link.project.folder / "headway.toml")]
+    command = [sys.executable, "-m", "headway", "worker", "--config", str(connection.project.folder / "headway.toml")]
     process = await asyncio.create_subprocess_exec(*command, env=environment)
     try:
         yield process

@@ -3,7 +3,7 @@
 from headway._cli import timeline
 from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client.client import Client
-from headway._client.connect import linked
+from headway._client.connect import open_connection
 from headway._client.inspection import inspect
 from headway._inspect import diagnose as diagnosis
 from headway._inspect import report as reports
@@ -21,8 +21,8 @@ async def list_turns(
     page: int,
     as_json: bool,
 ) -> int:
-    async with linked(project, "cli", False) as link:
-        found = await Client(link).turns(
+    async with open_connection(project, "cli", False) as connection:
+        found = await Client(connection).turns(
             status=status, agent=agent, conversation=conversation, limit=limit + 1, offset=(page - 1) * limit
         )
     if as_json:
@@ -41,17 +41,17 @@ async def list_turns(
 
 
 async def show(project: Project, turn_id: str, as_json: bool) -> int:
-    async with linked(project, "cli", False) as link:
-        account = (await inspect(link, turn_id)).account
+    async with open_connection(project, "cli", False) as connection:
+        account = (await inspect(connection, turn_id)).account
     say_json(account.as_json()) if as_json else timeline.draw(account)
     return Exit.COMPLETED
 
 
 async def report(project: Project, turn_id: str, as_json: bool) -> int:
-    async with linked(project, "cli", False) as link:
-        seen = await inspect(link, turn_id)
-        origin = dict(seen.stored.brief.origin) if seen.stored else {}
-        server = "the embedded server" if link.server else "a Temporal server"
+    async with open_connection(project, "cli", False) as connection:
+        seen = await inspect(connection, turn_id)
+        origin = dict(seen.stored.spec.origin) if seen.stored else {}
+        server = "the embedded server" if connection.server else "a Temporal server"
         origin["platform"] = ", ".join(filter(None, [origin.get("platform"), server]))
     facts = reports.report(seen.account, seen.bodies, origin, project.config.secrets())
     say_json(facts) if as_json else say(reports.markdown(facts))
@@ -59,10 +59,10 @@ async def report(project: Project, turn_id: str, as_json: bool) -> int:
 
 
 async def diagnose(project: Project, turn_id: str, model: str | None, as_json: bool) -> int:
-    async with linked(project, "cli", False) as link:
-        if (stored := (await inspect(link, turn_id)).stored) is None:
+    async with open_connection(project, "cli", False) as connection:
+        if (stored := (await inspect(connection, turn_id)).stored) is None:
             raise UsageError(f"{turn_id} has sent no request, so there is nothing to replay")
-        found = await diagnosis.diagnose(link.workers.runtime, stored, model)
+        found = await diagnosis.diagnose(connection.workers.runtime, stored, model)
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"kind"}))
         return Exit.COMPLETED

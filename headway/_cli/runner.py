@@ -15,7 +15,7 @@ import structlog
 from headway._cli.output import Exit, note
 from headway._setup import project as projects
 from headway._setup.environment import Environment
-from headway._types.errors import Away, HeadwayError, UsageError
+from headway._types.errors import HeadwayError, Unavailable, UsageError
 from headway._types.text import printable
 from headway.policies.redaction import without_keys
 
@@ -34,7 +34,7 @@ def execute(load: Callable[[], Callable[..., Any]], options: dict[str, Any]) -> 
         return status
     except HeadwayError as error:
         note(f"headway: {error}")
-        return Exit.USAGE if isinstance(error, UsageError | Away) else Exit.FAILED
+        return Exit.USAGE if isinstance(error, UsageError | Unavailable) else Exit.FAILED
     except (KeyboardInterrupt, asyncio.CancelledError):
         return Exit.INTERRUPTED
     except BrokenPipeError:  # As under `| head`.

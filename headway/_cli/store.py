@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection
 
 from headway._cli.output import Exit, note, say, say_json, say_table
-from headway._client.connect import client_settings, linked
+from headway._client.connect import client_settings, open_connection
 from headway._setup.project import Project
 from headway._store import breakers, learning, turns
 from headway._store.database import Database
@@ -87,9 +87,9 @@ async def _workers_store(project: Project) -> AsyncIterator[Database]:
     store = Database(project.store_url)
     try:
         if "target_host" in client_settings():
-            async with linked(project, "cli", False) as link:
+            async with open_connection(project, "cli", False) as connection:
                 own = await store.id() if store.exists() else None
-                if own is None or await preflight.other_stores(link.temporal, link.queue, own):
+                if own is None or await preflight.other_stores(connection.temporal, connection.queue, own):
                     raise UsageError(f"the workers use another store than {store}; set HEADWAY_STORE to theirs")
         else:
             make_home(project.home)

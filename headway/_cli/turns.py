@@ -9,7 +9,7 @@ from typing import Any
 from headway._cli.output import Exit, exit_status, note, say, say_json
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
-from headway._client.connect import linked
+from headway._client.connect import open_connection
 from headway._setup.encoding import decoded
 from headway._setup.project import Project
 from headway._types.errors import UsageError
@@ -35,15 +35,15 @@ async def start(
         parsed = None if context is None else json.loads(context)
     except ValueError as error:
         raise UsageError(f"--context is not JSON: {error}") from None
-    async with linked(project, "cli", None if wait else False) as link:
-        handle = await Client(link).start(
+    async with open_connection(project, "cli", None if wait else False) as connection:
+        handle = await Client(connection).start(
             agent, message, conversation=conversation, message_id=message_id, context=parsed, models=models or ()
         )
         if wait:
             note(handle.turn_id, "dim")
-            return await _see_through(Watcher(link, handle, yes), as_json)
+            return await _see_through(Watcher(connection, handle, yes), as_json)
         say_json((await handle.status()).model_dump(mode="json")) if as_json else say(handle.turn_id)
-        if link.server:
+        if connection.server:
             note(f"The turn is recorded. It runs under `headway wait {shlex.quote(handle.turn_id)}` or `headway dev`.")
         return Exit.COMPLETED
 
@@ -51,9 +51,9 @@ async def start(
 async def signal(
     project: Project, turn_id: str, name: str | None, as_json: bool, yes: bool = False, **payload: Any
 ) -> int:
-    async with linked(project, "cli", None) as link:
-        handle = Client(link).turn(turn_id)
-        watcher = Watcher(link, handle, yes)
+    async with open_connection(project, "cli", None) as connection:
+        handle = Client(connection).turn(turn_id)
+        watcher = Watcher(connection, handle, yes)
         if name:
             await watcher.skip_the_past()
             await getattr(handle, name)(**payload)
@@ -67,10 +67,10 @@ async def resume(project: Project, limits: list[str] | None, **options: Any) -> 
 async def compact(
     project: Project, conversation: str, clear: bool, agent: str, models: list[str] | None, as_json: bool
 ) -> int:
-    async with linked(project, "cli", None) as link:
-        client = Client(link)
+    async with open_connection(project, "cli", None) as connection:
+        client = Client(connection)
         turn = await (client.clear if clear else client.compact)(agent, conversation, models=models or ())
-        Watcher(link, client.turn(turn.turn_id)).conclude(turn, as_json)
+        Watcher(connection, client.turn(turn.turn_id)).conclude(turn, as_json)
         if turn.status is Status.COMPLETED:
             note(
                 f"The context was {'cleared' if clear else 'compacted' if turn.usage.compactions else 'small already'}."

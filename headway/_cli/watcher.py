@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from headway._cli.output import STYLES, answer_text, note, say, say_json, standing
 from headway._cli.prompt import read_line
-from headway._client.connection import Link
+from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._store import records
 from headway._types.errors import HeadwayError, UsageError
@@ -16,8 +16,8 @@ from headway._types.turn import Event, Status, Turn
 
 
 class Watcher:
-    def __init__(self, link: Link, handle: TurnHandle, yes: bool = False) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, handle: TurnHandle, yes: bool = False) -> None:
+        self._connection = connection
         self._handle = handle
         self._yes = yes
         self._seen = 0
@@ -54,10 +54,10 @@ class Watcher:
 
     def say_what_becomes_of_it(self) -> None:
         turn_id = shlex.quote(self._handle.turn_id)
-        fate = "is kept, and pauses unless a worker is up" if self._link.brings_worker else "goes on"
+        fate = "is kept, and pauses unless a worker is up" if self._connection.brings_worker else "goes on"
         note(f"\n{turn_id} {fate}. `headway wait {turn_id}` follows it, and `headway cancel {turn_id}` stops it.")
-        if self._link.brings_worker:
-            self._link.workers.hurry()
+        if self._connection.brings_worker:
+            self._connection.workers.hurry()
 
     async def _follow(self) -> Turn:
         try:

@@ -5,7 +5,7 @@ import signal
 from contextlib import AsyncExitStack, suppress
 
 from headway._cli.output import Exit, say
-from headway._client.connect import client_settings, linked
+from headway._client.connect import client_settings, open_connection
 from headway._setup.agent import name_of
 from headway._setup.project import Project
 from headway._types import temporal_names as names
@@ -36,18 +36,19 @@ async def serve(project: Project, dev: bool) -> int:
 
 
 async def _work(stack: AsyncExitStack, project: Project, dev: bool) -> None:
-    link = await preflight.patiently(
-        lambda: stack.enter_async_context(linked(project, "worker", True, usual_ports=dev))
+    connection = await preflight.patiently(
+        lambda: stack.enter_async_context(open_connection(project, "worker", True, usual_ports=dev))
     )
-    store_id = await preflight.patiently(link.store.id)
-    queues = list(dict.fromkeys([link.queue, names.DEFAULT_QUEUE] if link.server else [link.queue]))
+    store_id = await preflight.patiently(connection.store.id)
+    queues = list(dict.fromkeys([connection.queue, names.DEFAULT_QUEUE] if connection.server else [connection.queue]))
     for queue in queues:
-        for other in await preflight.other_stores(link.temporal, queue, store_id):
+        for other in await preflight.other_stores(connection.temporal, queue, store_id):
             log.warning(
-                f"the worker {other} uses another store than {link.store}; give all on {queue} the same HEADWAY_STORE"
+                f"the worker {other} uses another store than {connection.store}; "
+                f"give all on {queue} the same HEADWAY_STORE"
             )
-        await link.serve(queue)
-    log.info("serving", queues=queues, agents=list(project.agents), store=str(link.store))
-    if link.server:
-        say(f"Temporal UI: {link.server.ui}\nTemporal:    {link.server.address}")
-    await link.workers.until_one_fails()
+        await connection.serve(queue)
+    log.info("serving", queues=queues, agents=list(project.agents), store=str(connection.store))
+    if connection.server:
+        say(f"Temporal UI: {connection.server.ui}\nTemporal:    {connection.server.address}")
+    await connection.workers.until_one_fails()

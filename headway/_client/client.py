@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from headway._client.connection import Link, plain_errors
+from headway._client.connection import Connection, plain_errors
 from headway._client.handle import TurnHandle
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
@@ -28,16 +28,16 @@ _MAX_PAYLOAD_BYTES = 2_000_000
 class Client:
     """Starts and finds turns. Get one from `headway.connect`."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Connection) -> None:
+        self._connection = link
 
     @property
     def temporal(self) -> temporal.Client:
-        return self._link.temporal
+        return self._connection.temporal
 
     @property
     def task_queue(self) -> str:
-        return self._link.queue
+        return self._connection.queue
 
     async def run(
         self,
@@ -83,7 +83,7 @@ class Client:
         return await (await self._start(agent, action="clear", conversation_id=conversation, models=models)).wait()
 
     def turn(self, turn_id: str) -> TurnHandle:
-        return TurnHandle(self._link, turn_id)
+        return TurnHandle(self._connection, turn_id)
 
     async def turns(
         self,
@@ -96,13 +96,13 @@ class Client:
     ) -> list[Turn]:
         """Open turns first, then ended ones, the newest first. Their `output` is left out."""
         with plain_errors():
-            return (await list_turns(self._link, status, agent, conversation, offset + limit))[offset:]
+            return (await list_turns(self._connection, status, agent, conversation, offset + limit))[offset:]
 
     async def _start(self, agent: Agent | str, **fields: Any) -> TurnHandle:
-        link, config = self._link, self._link.project.config
-        request = parse(TurnRequest, {"agent": name_of(agent), "surface": link.surface, **fields}, "cannot start")
-        if isinstance(agent, str) or link.brings_worker:
-            link.check(request.agent, request.models)
+        connection, config = self._connection, self._connection.project.config
+        request = parse(TurnRequest, {"agent": name_of(agent), "surface": connection.surface, **fields}, "cannot start")
+        if isinstance(agent, str) or connection.brings_worker:
+            connection.check(request.agent, request.models)
         conversation_id, message_id = request.identified(f"msg-{uuid.uuid4().hex[:20]}")
         sent = request.but(message_id=message_id, message=without_keys(request.message, config.secrets()))
         turn = Turn(
@@ -111,14 +111,14 @@ class Client:
             message_id=message_id,
             agent=request.agent,
         )
-        await link.serve(link.queue)
+        await connection.serve(connection.queue)
         with plain_errors():
             try:
-                await link.temporal.start_workflow(
+                await connection.temporal.start_workflow(
                     names.WORKFLOW,
                     _as_utf8(sent),
                     id=turn.turn_id,
-                    task_queue=link.queue,
+                    task_queue=connection.queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
                     task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
@@ -126,12 +126,12 @@ class Client:
                     memo={names.MEMO_FINGERPRINT: sent.fingerprint, names.MEMO_TURN: turn.model_dump(mode="json")},
                 )
             except WorkflowAlreadyStartedError:
-                first = await link.temporal.get_workflow_handle(turn.turn_id).describe()
+                first = await connection.temporal.get_workflow_handle(turn.turn_id).describe()
                 if await first.memo_value(names.MEMO_FINGERPRINT, sent.fingerprint) != sent.fingerprint:
                     raise UsageError(
                         f"the message id {message_id} was already used with another text; choose a new id"
                     ) from None
-        return TurnHandle(link, turn.turn_id)
+        return TurnHandle(connection, turn.turn_id)
 
 
 def _as_utf8(request: TurnRequest) -> RawValue:

@@ -21,13 +21,13 @@ from temporalio.runtime import (
 )
 
 from headway._client.client import Client
-from headway._client.connection import Link
+from headway._client.connection import Connection
 from headway._setup import project as projects
 from headway._setup.agent import Agent
 from headway._setup.config import ConfigSource
 from headway._setup.project import Project
 from headway._types import temporal_names as names
-from headway._types.errors import Away, UsageError
+from headway._types.errors import Unavailable, UsageError
 from headway._types.text import preview
 from headway.workers.embedded import Lease
 
@@ -59,13 +59,13 @@ async def connect(
         data_converter: Your own, such as one with a payload codec.
     """
     project = projects.load(config, agents, home=home, store=store, task_queue=task_queue)
-    async with linked(project, "python", worker, address=address, data_converter=data_converter) as link:
-        await link.serve(link.queue)
-        yield Client(link)
+    async with open_connection(project, "python", worker, address=address, data_converter=data_converter) as connection:
+        await connection.serve(connection.queue)
+        yield Client(connection)
 
 
 @asynccontextmanager
-async def linked(
+async def open_connection(
     project: Project,
     surface: str,
     worker: bool | None,
@@ -73,7 +73,7 @@ async def linked(
     address: str | None = None,
     data_converter: DataConverter | None = None,
     usual_ports: bool = False,
-) -> AsyncIterator[Link]:
+) -> AsyncIterator[Connection]:
     options, server = client_settings(address), None
     async with AsyncExitStack() as stack:
         if "target_host" not in options:
@@ -87,11 +87,11 @@ async def linked(
             options["runtime"] = _runtime(metrics_address)
         derived = f"headway-{project.fingerprint()}" if server else names.DEFAULT_QUEUE
         queue = project.environment.task_queue or derived
-        link = Link(
+        connection = Connection(
             project, await _connected(options), queue, server, surface, bool(server) if worker is None else worker
         )
-        stack.push_async_callback(link.close)
-        yield link
+        stack.push_async_callback(connection.close)
+        yield connection
 
 
 def client_settings(address: str | None = None) -> dict[str, Any]:
@@ -111,7 +111,7 @@ async def _connected(options: dict[str, Any]) -> temporal.Client:
         raise UsageError(f"cannot use the Temporal address {options['target_host']}: {error}") from None
     except (RuntimeError, TimeoutError) as error:
         cause = "connection refused" if "ConnectionRefused" in str(error) else preview(str(error) or "timed out", 200)
-        raise Away(
+        raise Unavailable(
             f"cannot reach Temporal at {options['target_host']} ({cause}); "
             "start it, or unset TEMPORAL_ADDRESS to use the embedded server"
         ) from None

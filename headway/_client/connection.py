@@ -10,14 +10,14 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._setup.project import Project
 from headway._store.database import Database
-from headway._types.errors import Away, HeadwayError, UsageError
+from headway._types.errors import HeadwayError, Unavailable, UsageError
 from headway.workers import preflight
 from headway.workers.embedded import Server
 from headway.workers.worker import Workers
 
 
 @dataclass
-class Link:
+class Connection:
     project: Project
     temporal: Client
     queue: str
@@ -73,5 +73,5 @@ def plain_errors() -> Iterator[None]:
         yield
     except RPCError as error:
         if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
-            raise Away(f"Temporal does not answer: {error.message}") from None
+            raise Unavailable(f"Temporal does not answer: {error.message}") from None
         raise HeadwayError(f"Temporal refused: {error.message}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from headway._store import records
 from headway._store.database import Database
-from headway._types.errors import StoreAway
+from headway._types.errors import StoreUnreachable
 from headway._types.records import Record, Result
 from headway._types.turn import Event
 
@@ -19,7 +19,7 @@ _EVERY_SECONDS = 0.05
 async def follow(store: Database, turn_id: str, after: int, until: "asyncio.Future[Any]") -> AsyncIterator[Event]:
     while True:
         last_look, page = until.done(), []
-        with suppress(StoreAway):
+        with suppress(StoreUnreachable):
             page = await store.read(records.of_turn, turn_id, KINDS, after, _PAGE)
         for record in page:
             after = record.id

@@ -13,12 +13,12 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import events
-from headway._client.connection import Link, plain_errors
+from headway._client.connection import Connection, plain_errors
 from headway._client.views import OPEN, view_of
 from headway._store import turns
 from headway._store.database import Database
 from headway._types import temporal_names as names
-from headway._types.errors import Away, UsageError, parse
+from headway._types.errors import Unavailable, UsageError, parse
 from headway._types.requests import Resume
 from headway._types.settings import Limits
 from headway._types.text import preview, printable
@@ -34,9 +34,9 @@ _OUTAGE_SECONDS = 300
 class TurnHandle:
     """Follows and signals a turn. A signal that is repeated or out of place does nothing."""
 
-    def __init__(self, link: Link, turn_id: str) -> None:
+    def __init__(self, link: Connection, turn_id: str) -> None:
         self.turn_id = printable(turn_id)
-        self._link = link
+        self._connection = link
         self._queue: str | None = None
         self._last_warning = ""
         self._workflow = link.temporal.get_workflow_handle(self.turn_id)
@@ -57,7 +57,7 @@ class TurnHandle:
         closed = asyncio.create_task(self._workflow.result())
         closed.add_done_callback(lambda task: task.cancelled() or task.exception())
         began = heard = checked = time.monotonic()
-        self._link.waiters += 1
+        self._connection.waiters += 1
         try:
             while not closed.done() or closed.exception():
                 try:
@@ -65,17 +65,17 @@ class TurnHandle:
                         if turn := await self._settled():
                             return turn
                     heard = time.monotonic()
-                except Away:
+                except Unavailable:
                     if time.monotonic() - heard > _OUTAGE_SECONDS:
                         raise
                 if time.monotonic() - checked > _WARN_AFTER_SECONDS:
                     checked = time.monotonic()
                     await self._warn_if_unserved()
-                pause = max(min((time.monotonic() - began) / 10, 1), self._link.waiters / _LOOKS_A_SECOND)
+                pause = max(min((time.monotonic() - began) / 10, 1), self._connection.waiters / _LOOKS_A_SECOND)
                 await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
             return self._typed(closed.result())
         finally:
-            self._link.waiters -= 1
+            self._connection.waiters -= 1
             closed.cancel()
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
@@ -95,8 +95,8 @@ class TurnHandle:
         """Let a BLOCKED or ESCALATED turn go on. `model` goes first in its chain, and `limits` are new totals."""
         resume = parse(Resume, {"guidance": guidance, "model": model, "limits": limits}, "cannot resume")
         parse(Limits, resume.limits or {}, "cannot resume")
-        if model and self._link.brings_worker:
-            preflight.check_keys(self._link.project, [model], required=True)
+        if model and self._connection.brings_worker:
+            preflight.check_keys(self._connection.project, [model], required=True)
         await self._signal("resume", resume.model_dump(exclude_none=True))
 
     async def approve(self, call_id: str | None = None) -> None:
@@ -124,7 +124,7 @@ class TurnHandle:
             described = await self._describe()
             await self._view(described)
             if described and described.status in OPEN:
-                await self._link.serve(described.task_queue)
+                await self._connection.serve(described.task_queue)
                 try:
                     await self._workflow.signal(name, payload)
                 except RPCError as error:
@@ -137,14 +137,14 @@ class TurnHandle:
         if described is None or described.status not in OPEN:
             return turn
         self._queue = described.task_queue
-        await self._link.serve(described.task_queue)
+        await self._connection.serve(described.task_queue)
         if turn.waiting and turn.waiting.outage:
             self._warn(turn.waiting.reason)
-        if turn.waiting and turn.waiting.turn_id and self._link.brings_worker:
+        if turn.waiting and turn.waiting.turn_id and self._connection.brings_worker:
             # The turn ahead may be on the queue of an earlier configuration.
             with suppress(RPCError):
-                ahead = await self._link.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
-                await self._link.serve(ahead.task_queue)
+                ahead = await self._connection.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
+                await self._connection.serve(ahead.task_queue)
         return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
@@ -162,7 +162,7 @@ class TurnHandle:
             return self._typed(await self._workflow.result())
         if described:
             return await view_of(described)
-        if self._link.has_store and (stored := await self._link.store.read(turns.get, self.turn_id)):
+        if self._connection.has_store and (stored := await self._connection.store.read(turns.get, self.turn_id)):
             return self._typed(stored.view)  # Temporal has forgotten it.
         raise UsageError(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
 
@@ -170,11 +170,11 @@ class TurnHandle:
         with plain_errors():
             described = await self._describe()
         theirs = await described.memo_value(names.MEMO_STORE, None) if described else None
-        return await self._link.own_store(theirs, f"the turn {self.turn_id}")
+        return await self._connection.own_store(theirs, f"the turn {self.turn_id}")
 
     async def _warn_if_unserved(self) -> None:
-        link, queue = self._link, self._queue
-        if queue and not link.brings_worker and not await preflight.is_served(link.temporal, queue):
+        connection, queue = self._connection, self._queue
+        if queue and not connection.brings_worker and not await preflight.is_served(connection.temporal, queue):
             self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
 
     def _warn(self, why: str) -> None:
@@ -184,7 +184,7 @@ class TurnHandle:
 
     def _typed(self, view: object) -> Turn:
         turn = Turn.model_validate(view)
-        agent = self._link.project.agents.get(turn.agent)
+        agent = self._connection.project.agents.get(turn.agent)
         if turn.output is not None and agent and not isinstance(agent.output, str | None):
             with suppress(ValidationError):  # The type has changed since; the JSON is still worth having.
                 return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))

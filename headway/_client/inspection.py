@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
+import sqlalchemy
 
-from headway._client.connection import Link
+from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._inspect import show
 from headway._store import records, turns
@@ -24,13 +24,13 @@ class Inspection:
     stored: StoredTurn | None  # None until a worker has admitted the turn.
 
 
-async def inspect(link: Link, turn_id: str) -> Inspection:
-    handle = TurnHandle(link, turn_id)
+async def inspect(connection: Connection, turn_id: str) -> Inspection:
+    handle = TurnHandle(connection, turn_id)
     turn = await handle.status()
     return await (await handle._store()).read(_inspect, turn)
 
 
-def _inspect(connection: Connection, turn: Turn) -> Inspection:
+def _inspect(connection: sqlalchemy.Connection, turn: Turn) -> Inspection:
     stored = turns.get(connection, turn.turn_id)
     if stored is None:
         return Inspection(show.account(turn, "", [], {}, [], []), [], None)
@@ -43,16 +43,18 @@ def _inspect(connection: Connection, turn: Turn) -> Inspection:
         if other.turn_id != turn.turn_id
     ]
     children = [Subagent(**dict(child), parent_id=parent) for parent, child in turns.descendants(connection, stored)]
-    account = show.account(turn, stored.message, bodies, stored.brief.settings.contracts, others, children)
+    account = show.account(turn, stored.message, bodies, stored.spec.settings.contracts, others, children)
     return Inspection(account, bodies, stored)
 
 
-async def measure_context(link: Link, conversation_id: str, model: str | None) -> compaction.Fit:
+async def measure_context(connection: Connection, conversation_id: str, model: str | None) -> compaction.MeasuredPrompt:
     """What the conversation's next request would hold."""
-    store = await link.own_store(None, f"the conversation {conversation_id}")
+    store = await connection.own_store(None, f"the conversation {conversation_id}")
     if (latest := await store.read(turns.latest_of, conversation_id)) is None:
         raise UsageError(f"the store at {store} has no conversation {conversation_id}")
-    model = model or latest.brief.settings.chain[0]
-    configured = link.project.config.models.get(model)
-    space = sizing.room(latest.brief.settings.limits, configured.context_tokens if configured else None)
-    return compaction.fit(context_of(await store.read(records.transcript, conversation_id)), latest.brief, model, space)
+    model = model or latest.spec.settings.chain[0]
+    configured = connection.project.config.models.get(model)
+    budget = sizing.token_budget(latest.spec.settings.limits, configured.context_tokens if configured else None)
+    return compaction.measure(
+        context_of(await store.read(records.transcript, conversation_id)), latest.spec, model, budget
+    )

@@ -4,18 +4,18 @@ from contextlib import suppress
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._client.connection import Link
+from headway._client.connection import Connection
 from headway._client.views import OPEN, view_of
 from headway._store import turns
 from headway._types import temporal_names as names
-from headway._types.errors import StoreAway, UsageError, unknown
+from headway._types.errors import StoreUnreachable, UsageError, unknown
 from headway._types.turn import Status, Turn
 
 _MAX_SCANNED = 100_000
 
 
 async def list_turns(
-    link: Link, status: str | None, agent: str | None, conversation: str | None, count: int
+    connection: Connection, status: str | None, agent: str | None, conversation: str | None, count: int
 ) -> list[Turn]:
     status = status and status.upper()
     if status and status not in Status.__members__:
@@ -31,14 +31,14 @@ async def list_turns(
     async def current(turn: Turn) -> Turn:
         """A listing lags a little, and the store does not hear of a termination."""
         with suppress(RPCError):
-            return await view_of(await link.temporal.get_workflow_handle(turn.turn_id).describe())
+            return await view_of(await connection.temporal.get_workflow_handle(turn.turn_id).describe())
         return turn
 
     found: dict[str, Turn] = {}
 
     async def search(*clauses: str) -> None:
         query = " AND ".join([f"WorkflowType = '{names.WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'", *clauses])
-        async for execution in link.temporal.list_workflows(query, limit=_MAX_SCANNED, page_size=min(count, 500)):
+        async for execution in connection.temporal.list_workflows(query, limit=_MAX_SCANNED, page_size=min(count, 500)):
             turn = await view_of(execution)
             if wanted(turn := await current(turn) if execution.status in OPEN else turn):
                 found.setdefault(turn.turn_id, turn)
@@ -51,9 +51,9 @@ async def list_turns(
         if error.status is not RPCStatusCode.INVALID_ARGUMENT:
             raise
         await search()  # The search attributes are not registered.
-    if len(found) < count and link.has_store:
-        with suppress(StoreAway):
-            for turn in await link.store.read(turns.newest, conversation, wanted, count + len(found)):
+    if len(found) < count and connection.has_store:
+        with suppress(StoreUnreachable):
+            for turn in await connection.store.read(turns.newest, conversation, wanted, count + len(found)):
                 if turn.turn_id not in found and wanted(turn := turn if turn.status.ended else await current(turn)):
                     found[turn.turn_id] = turn.but(output=None)
     return list(found.values())[:count]

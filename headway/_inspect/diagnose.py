@@ -9,7 +9,7 @@ from headway._store.turns import StoredTurn
 from headway._types.errors import UsageError
 from headway._types.failure import Failure
 from headway._types.operations import Degenerated, Failed, Replied
-from headway._types.prompt import Completion, Prompt, Said
+from headway._types.prompt import Completion, Prompt, UserText
 from headway._types.records import Diagnosis, Reply, RequestRow, Trial
 from headway._types.text import preview
 from headway.activities.model.interpret import prepare
@@ -27,12 +27,12 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
     if last is None or not isinstance(last.body, RequestRow):
         raise UsageError(f"{turn.view.turn_id} has sent no request, so there is nothing to replay")
     same = f"{last.body.provider}/{last.body.model}"
-    if not (stronger := stronger or next((model for model in turn.brief.settings.chain if model != same), None)):
+    if not (stronger := stronger or next((model for model in turn.spec.settings.chain if model != same), None)):
         raise UsageError("the turn's chain has no other model; name a stronger one with --model PROVIDER/MODEL")
 
     transcript = await runtime.store.read(records.transcript, turn.view.conversation_id, before=last.id)
-    stuck = context_of(transcript).prompt(turn.brief, turn.brief.settings.limits.max_output_tokens)
-    fresh = replace(stuck, items=(Said(turn.message),))
+    stuck = context_of(transcript).prompt(turn.spec, turn.spec.settings.limits.max_output_tokens)
+    fresh = replace(stuck, items=(UserText(turn.message),))
     recent = [record.body for record in own if isinstance(record.body, Reply)][-_RECENT_STEPS:]
     tried = {attempt.signature for reply in recent for attempt in reply.answer.attempts}
     found = diagnosis.conclude(
@@ -50,7 +50,7 @@ async def _trial(
     endpoint, response = runtime.project.config.endpoint(model), Response()
     if problem := endpoint.key_problem:
         raise UsageError(f"cannot ask {model}: {problem}")
-    await runtime.providers.send(endpoint, prompt, turn.brief.settings.detector.repeated_chars, response)
+    await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result
     match replies.judge(result, response.tokens.output) if isinstance(result, Completion) else result:
         case (Failure() as failure) | Failed(failure=failure):
@@ -58,7 +58,7 @@ async def _trial(
         case Degenerated(excerpt=excerpt):
             stuck, saw = True, f"repeated {excerpt!r}"
         case Replied(cut=None) if isinstance(result, Completion):
-            attempts = [(await prepare(runtime, turn.brief, call, ""))[1] for call in result.calls]
+            attempts = [(await prepare(runtime, turn.spec, call, ""))[1] for call in result.calls]
             stuck = any(attempt.signature in tried for attempt in attempts)
             saw = (
                 f"called {', '.join(a.preview for a in attempts)}" if attempts else f"answered {preview(result.text)!r}"

@@ -8,7 +8,7 @@ from typing import Any
 from headway._types.account import Repeats
 from headway._types.errors import unknown
 from headway._types.observation import Observation
-from headway._types.operations import Slot
+from headway._types.operations import CallPosition
 from headway._types.settings import Effect, Thresholds
 from headway._types.text import preview
 from headway._types.turn import StopCode
@@ -62,10 +62,10 @@ def _objections(
     recorded: list[RecordedMessage], rules: Thresholds, polls: Collection[str]
 ) -> Iterator[tuple[int, StopCode | None, str]]:
     """Each warning (with no code) and stop, with the number of calls seen before it."""
-    memory, seen = progress.Memory(), 0
+    memory, seen = progress.DetectorState(), 0
     for step, message in enumerate(recorded):
         if message.role == "user":
-            memory = progress.Memory()
+            memory = progress.DetectorState()
             continue
         for text in message.texts:
             if passage := Watch(rules.repeated_chars).feed(text):
@@ -78,12 +78,14 @@ def _objections(
             match verdict:
                 case gate.Deny(why):
                     yield seen, StopCode.LOOP_DETECTED, why
-                case gate.Ask(why) | gate.Allow(why) if why:
+                case gate.Question(why) | gate.Allow(why) if why:
                     yield seen, None, why
             seen += 1
             if call.result is not None:
                 observation = Observation(step=step, attempt=attempt, outcome=outcome_of(call.result, call.failed))
-                memory = progress.observe(memory, observation, Slot(step=step, position=position), effect, rules)
+                memory = progress.observe(
+                    memory, observation, CallPosition(step=step, position=position), effect, rules
+                )
 
 
 def _read(messages: Sequence[Any]) -> list[RecordedMessage]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, inspect, make_url, select, text
 
 from headway._store import schema
-from headway._types.errors import StoreAway, UsageError
+from headway._types.errors import StoreUnreachable, UsageError
 from headway._types.text import digest, preview
 
 P = ParamSpec("P")
@@ -54,7 +54,7 @@ class Database:
         while True:
             try:
                 return await self.write(work, *args, **kwargs)
-            except StoreAway:
+            except StoreUnreachable:
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(delay)
@@ -77,7 +77,7 @@ class Database:
                 return work(connection)
         except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
             cause = preview(str(getattr(error, "orig", error)), 200)
-            raise StoreAway(f"the store at {self} is away: {cause}") from None
+            raise StoreUnreachable(f"the store at {self} is unreachable: {cause}") from None
 
     def _migrate(self) -> str:
         try:

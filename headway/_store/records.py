@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Executable, bindparam, func, select
 
 from headway._store.database import lock
 from headway._store.schema import records
-from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Summary, Whole
+from headway._types.records import TRANSCRIPT_KINDS, Body, FullResult, Record, Summary
 
 _BODY: TypeAdapter[Body] = TypeAdapter(Body)
 _c = records.c
@@ -79,7 +79,7 @@ def last_id(connection: Connection, turn_id: str) -> int:
 def whole_result(connection: Connection, conversation_id: str, call_id: str) -> str | None:
     keys = (f"whole/{call_id}", f"result/{call_id}")
     found = _read(connection, _ALL.where(_c.key.in_(keys), _c.conversation_id == conversation_id))
-    best = max((record.body for record in found), key=lambda body: isinstance(body, Whole), default=None)
+    best = max((record.body for record in found), key=lambda body: isinstance(body, FullResult), default=None)
     return getattr(best, "text", None)
 
 

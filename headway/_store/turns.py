@@ -12,7 +12,7 @@ from headway._store.database import lock
 from headway._store.records import Log
 from headway._store.schema import observations, records, turns
 from headway._types.records import Message
-from headway._types.settings import Brief
+from headway._types.settings import TurnSpec
 from headway._types.turn import Turn
 
 _c = turns.c
@@ -35,7 +35,7 @@ _HEAD = (
 class StoredTurn:
     view: Turn
     message: str
-    brief: Brief
+    spec: TurnSpec
     fingerprint: str
     root_conversation_id: str
     parent_id: str | None
@@ -66,7 +66,7 @@ def add(connection: Connection, turn: StoredTurn) -> StoredTurn | None:
     row |= {"id": turn.view.turn_id, "conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
     row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": turn.started_at}
     row |= {"message": json.dumps(turn.message), "view": turn.view.model_dump_json()}
-    connection.execute(_INSERT, row | {"brief": turn.brief.model_dump_json()})
+    connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
     return None
 
 
@@ -94,8 +94,8 @@ def set_view(connection: Connection, view: Turn, now: float) -> None:
     connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), "updated_at": now, **ended})
 
 
-def set_brief(connection: Connection, turn_id: str, brief: Brief) -> None:
-    connection.execute(_UPDATE, {"turn": turn_id, "brief": brief.model_dump_json()})
+def set_spec(connection: Connection, turn_id: str, spec: TurnSpec) -> None:
+    connection.execute(_UPDATE, {"turn": turn_id, "brief": spec.model_dump_json()})
 
 
 def known(connection: Connection, turn_ids: Collection[str]) -> set[str]:
@@ -157,7 +157,7 @@ def _stored(row: Row[Any]) -> StoredTurn:
     return StoredTurn(
         view=Turn.model_validate_json(row.view),
         message=json.loads(row.message),
-        brief=Brief.model_validate_json(row.brief),
+        spec=TurnSpec.model_validate_json(row.brief),
         fingerprint=row.fingerprint,
         root_conversation_id=row.root_conversation_id,
         parent_id=row.parent_id,

@@ -19,11 +19,11 @@ class UsageError(HeadwayError, ValueError):
     """Bad input or configuration."""
 
 
-class Away(HeadwayError):
+class Unavailable(HeadwayError):
     """Something cannot be reached just now. Nothing is lost by waiting."""
 
 
-class StoreAway(Away):
+class StoreUnreachable(Unavailable):
     pass
 
 

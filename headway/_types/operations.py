@@ -32,16 +32,18 @@ def encoded(message: Frozen) -> dict[str, Any]:
 
     Settings travel in full, so that theirs can.
     """
-    if isinstance(message, Asked):
+    if isinstance(message, ModelResult):
         plain = message.model_dump(mode="json", exclude_defaults=True)
         return plain | {"answer": {"kind": message.answer.kind, **plain["answer"]}}
-    return message.model_dump(mode="json", exclude_defaults=isinstance(message, Ask | Run | Settle | Ran))
+    return message.model_dump(
+        mode="json", exclude_defaults=isinstance(message, ModelRequest | RunTool | AnswerCall | CallResult)
+    )
 
 
 # Opening and closing a turn
 
 
-class Slot(Frozen):
+class CallPosition(Frozen):
     """Where a call stands in its turn. Providers send empty and reused ids, so this is the key."""
 
     step: int
@@ -57,7 +59,7 @@ class Lineage(Frozen):
     parent_id: str
     depth: int
     budget: dict[str, int | float]
-    task: Slot | Stop  # The call that holds a sub-agent's task, or the stop that a manager is asked about.
+    task: CallPosition | Stop  # The call that holds a sub-agent's task, or the stop that a manager is asked about.
 
 
 class Open(Frozen):
@@ -136,7 +138,7 @@ class Compact(Frozen):
     window: int | None = None
 
 
-class Ask(Frozen):
+class ModelRequest(Frozen):
     number: int
     step: int
     model: str
@@ -172,23 +174,23 @@ class Degenerated(Frozen):
     excerpt: str
 
 
-class Stunted(Frozen):
+class TruncatedEarly(Frozen):
     """A `length` finish after only a few tokens."""
 
     kind: Literal["stunted"] = "stunted"
     tokens: int
 
 
-class Crowded(Frozen):
+class NeedsCompaction(Frozen):
     """Nothing was sent, because the context should be compacted first."""
 
     kind: Literal["crowded"] = "crowded"
 
 
-Answer = Replied | Failed | Degenerated | Stunted | Crowded
+Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction
 
 
-class Asked(Frozen):
+class ModelResult(Frozen):
     answer: Answer = Field(discriminator="kind")
     spent: Usage = Usage()
 
@@ -201,25 +203,25 @@ class Compactable(Frozen):
 # Running a tool
 
 
-class Run(Frozen):
-    slot: Slot
+class RunTool(Frozen):
+    slot: CallPosition
     warning: str = ""
     quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
 
 
-class Settle(Frozen):
+class AnswerCall(Frozen):
     """Answers a call without running a tool."""
 
-    slot: Slot
+    slot: CallPosition
     text: str = ""
     failed: bool = False
     refused: bool = False
-    same_as: Slot | None = None
+    same_as: CallPosition | None = None
     child_id: str | None = None
     warning: str = ""
 
 
-class Ran(Frozen):
+class CallResult(Frozen):
     outcome: Outcome = Outcome()
     runs: int = 0
     stop: Stop | None = None
@@ -235,9 +237,9 @@ ADD_NOTE = Operation("headway.add_note", Note, Nothing)
 AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
 NOTIFY = Operation("headway.notify", Turn, Nothing)
-ASK_MODEL = Operation("headway.ask_model", Ask, Asked)
+ASK_MODEL = Operation("headway.ask_model", ModelRequest, ModelResult)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
 DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
-SHOW_CALL = Operation("headway.show_call", Slot, Pending)
-RUN_TOOL = Operation("headway.run_tool", Run, Ran)
-SETTLE = Operation("headway.settle_call", Settle, Ran)
+SHOW_CALL = Operation("headway.show_call", CallPosition, Pending)
+RUN_TOOL = Operation("headway.run_tool", RunTool, CallResult)
+ANSWER_CALL = Operation("headway.settle_call", AnswerCall, CallResult)

@@ -8,12 +8,12 @@ from headway._types.settings import ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class UserText:
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
+class ToolOutput:
     """A tool's result as the model reads it."""
 
     text: str
@@ -25,13 +25,13 @@ class Exchange:
     """A reply with one result for each of its calls. Nothing ever parts them."""
 
     reply: Reply
-    results: tuple[Shown, ...]
+    results: tuple[ToolOutput, ...]
 
 
 @dataclass(frozen=True)
 class Prompt:
     instructions: str
-    items: tuple[Said | Exchange, ...]
+    items: tuple[UserText | Exchange, ...]
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
 

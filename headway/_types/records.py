@@ -8,12 +8,12 @@ from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
 from headway._types.failure import ErrorClass
-from headway._types.operations import Asked, Ran, Replied, Slot
+from headway._types.operations import CallPosition, CallResult, ModelResult, Replied
 from headway._types.text import digest
 from headway._types.turn import Status, Stop, Waiting
 
 
-def call_id(turn_id: str, slot: Slot) -> str:
+def call_id(turn_id: str, slot: CallPosition) -> str:
     """Nine letters and digits, which is the one form that every provider accepts."""
     return digest(turn_id, str(slot), length=9)
 
@@ -57,7 +57,7 @@ class Result(Frozen):
     total_chars: int | None = None  # Set when `text` is a window on something larger.
     refused: bool = False
     child_id: str | None = None
-    ran: Ran = Ran()
+    ran: CallResult = CallResult()
 
 
 class Summary(Frozen):
@@ -72,7 +72,7 @@ class Summary(Frozen):
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
 
 
-class Whole(Frozen):
+class FullResult(Frozen):
     """A large result in full."""
 
     kind: Literal["whole"] = "whole"
@@ -128,7 +128,7 @@ class RequestRow(Frozen):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cost_usd: float | None = None
-    asked: SkipJsonSchema[Asked | None] = None  # What the workflow was told, to tell it again after a crash.
+    asked: SkipJsonSchema[ModelResult | None] = None  # What the workflow was told, to tell it again after a crash.
 
 
 class StatusChange(Frozen):
@@ -161,7 +161,7 @@ class Diagnosis(Frozen):
 
 Entry = Message | Reply | Result
 Body = Annotated[
-    Entry | Summary | Whole | Started | Sent | Fragment | RequestRow | StatusChange | Redelivery | Diagnosis,
+    Entry | Summary | FullResult | Started | Sent | Fragment | RequestRow | StatusChange | Redelivery | Diagnosis,
     Field(discriminator="kind"),
 ]
 

@@ -130,7 +130,7 @@ class ToolSpec(Frozen):
     parameters: dict[str, Any]
 
 
-class Brief(Frozen):
+class TurnSpec(Frozen):
     """Everything that a turn's activities need. It stays in the store; only `settings` enters history."""
 
     agent: str

@@ -10,6 +10,9 @@ AGENT = "HeadwayAgent"
 CONVERSATION = "HeadwayConversation"
 SEARCH_ATTRIBUTES = (STATUS, STOP_CODE, AGENT, CONVERSATION)
 
+# The types of an activity's failure. Histories hold them, so they never change.
+UNREACHABLE = "StoreAway"
+
 # Memo fields, which can be read with no worker running.
 MEMO_TURN = "turn"
 MEMO_STORE = "store"

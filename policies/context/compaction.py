@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from headway._types.prompt import Exchange, Prompt, Said
+from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.records import Message, Summary
-from headway._types.settings import Brief
+from headway._types.settings import TurnSpec
 from headway._types.text import clip, preview
 from headway.policies import wording
-from headway.policies.context.sizing import CHARS_PER_TOKEN, Room, Size, corrected, item_size, size_of, tokens
+from headway.policies.context.sizing import CHARS_PER_TOKEN, Size, TokenBudget, corrected, item_size, size_of, tokens
 from headway.policies.context.transcript import Context, Unit, summary_text
 from headway.policies.detector.fingerprint import attempt_of
 
@@ -44,10 +44,10 @@ class Plan:
         text = self._record(self.summary_chars, results=False) if self.needs_summary else (self.before or _NONE).text
         return self.summary(text).but(how="dropped")
 
-    def request(self, space: Room, max_output_tokens: int | None) -> Prompt:
+    def request(self, budget: TokenBudget, max_output_tokens: int | None) -> Prompt:
         # Three characters a token, since this request cannot itself be compacted.
-        fits = max(int(space.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
-        return Prompt(wording.SUMMARISE, (Said(self._record(fits, results=True)),), (), max_output_tokens)
+        fits = max(int(budget.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
+        return Prompt(wording.SUMMARISE, (UserText(self._record(fits, results=True)),), (), max_output_tokens)
 
     def _record(self, chars: int, results: bool) -> str:
         earlier = clip(self.before.text, chars * 2 // 3) if self.before else ""
@@ -58,43 +58,45 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Fit:
+class MeasuredPrompt:
     """A context, measured against one model's window."""
 
     context: Context
     prompt: Prompt
     size: Size
     estimate: int
-    space: Room
+    budget: TokenBudget
 
     @property
     def too_large(self) -> bool:
-        return self.space.refuse_at is not None and self.estimate > self.space.refuse_at
+        return self.budget.refuse_at is not None and self.estimate > self.budget.refuse_at
 
 
-def fit(context: Context, brief: Brief, model: str, space: Room) -> Fit:
-    prompt = context.prompt(brief, brief.settings.limits.max_output_tokens)
+def measure(context: Context, spec: TurnSpec, model: str, budget: TokenBudget) -> MeasuredPrompt:
+    prompt = context.prompt(spec, spec.settings.limits.max_output_tokens)
     size = size_of(prompt)
-    return Fit(context, prompt, size, corrected(size.total, prompt, model), space)
+    return MeasuredPrompt(context, prompt, size, corrected(size.total, prompt, model), budget)
 
 
-def is_due(fit: Fit, turn_id: str, keep_recent: int) -> bool:
+def is_due(measured: MeasuredPrompt, turn_id: str, keep_recent: int) -> bool:
     """Past the threshold, unless so little would go that every step would compact again."""
-    if fit.estimate <= fit.space.compact_at:
+    if measured.estimate <= measured.budget.compact_at:
         return False
-    planned = plan(fit, turn_id, keep_recent)
-    return planned.frees > (0 if fit.estimate > fit.space.tokens else planned.summary_chars // CHARS_PER_TOKEN)
+    planned = plan(measured, turn_id, keep_recent)
+    return planned.frees > (
+        0 if measured.estimate > measured.budget.tokens else planned.summary_chars // CHARS_PER_TOKEN
+    )
 
 
-def plan(fit: Fit, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
-    units, before = fit.context.units, fit.context.summary
+def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
+    units, before = measured.context.units, measured.context.summary
     own = [unit for unit in units if unit.record.turn_id == turn_id and _from_a_person(unit)]
     pinned = {unit.record.id for unit in own[:1] + own[-1:]}
     sizes = [0 if unit.record.id in pinned else sum(item_size(unit.item)) for unit in units]
 
     movable = sum(sizes) + tokens(summary_text(before))
-    fixed, scale = fit.size.total - movable, fit.size.total / max(fit.estimate, 1)
-    goal, ceiling = (fit.space.compact_at * scale - fixed) / 2, fit.space.tokens * scale - fixed
+    fixed, scale = measured.size.total - movable, measured.size.total / max(measured.estimate, 1)
+    goal, ceiling = (measured.budget.compact_at * scale - fixed) / 2, measured.budget.tokens * scale - fixed
     if overflowed:  # The estimate has just been proved wrong, so shrink whatever it says.
         goal, ceiling = min(goal, movable / 3), min(ceiling, movable * 2 / 3)
     summary_tokens = min(max(int(goal / 3), _SHORTEST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
@@ -146,8 +148,8 @@ def _level(lengths: Sequence[int], total: int) -> int:
     return max(lengths, default=0)
 
 
-def _lines(item: Said | Exchange, results: bool) -> Iterator[str]:
-    if isinstance(item, Said):
+def _lines(item: UserText | Exchange, results: bool) -> Iterator[str]:
+    if isinstance(item, UserText):
         yield f"User: {item.text}"
         return
     if item.reply.text:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headway._types.prompt import Exchange, Prompt, Said
+from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.settings import Limits
 
 ASSUMED_WINDOW = 128_000  # Decides when to compact. No request is ever held back on its account.
@@ -24,7 +24,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Room:
+class TokenBudget:
     tokens: int  # For input.
     reserve: int
     compact_at: int
@@ -35,9 +35,9 @@ def tokens(text: str) -> int:
     return (len(text) if text.isascii() else len(text.encode())) // CHARS_PER_TOKEN
 
 
-def item_size(item: Said | Exchange) -> tuple[int, int]:
+def item_size(item: UserText | Exchange) -> tuple[int, int]:
     """Tokens of history, and of tool results."""
-    if isinstance(item, Said):
+    if isinstance(item, UserText):
         return tokens(item.text) + _FRAMING, 0
     calls = sum(tokens(f"{call.name}{call.written}") + _FRAMING for call in item.reply.calls)
     return tokens(item.reply.text) + calls + _FRAMING, sum(tokens(shown.text) + _FRAMING for shown in item.results)
@@ -62,7 +62,9 @@ def corrected(size: int, prompt: Prompt, model: str) -> int:
     return round(max(last.input_tokens + (size - last.size) * ratio, size * 0.75))
 
 
-def room(limits: Limits, model_window: int | None, learned: int | None = None, message: str = "") -> Room:
+def token_budget(
+    limits: Limits, model_window: int | None, learned: int | None = None, message: str = ""
+) -> TokenBudget:
     def reserve_in(window: int) -> int:
         wanted = limits.reserve_for_output or limits.max_output_tokens
         return wanted if wanted and wanted < window else min(DEFAULT_RESERVE, window // 4)
@@ -71,13 +73,13 @@ def room(limits: Limits, model_window: int | None, learned: int | None = None, m
     window = min(filter(None, (configured, learned)), default=ASSUMED_WINDOW + tokens(message))
     free = window - reserve_in(window)
     refuse_at = configured - reserve_in(configured) if configured else None
-    return Room(free, reserve_in(window), int(free * limits.compact_ratio), refuse_at)
+    return TokenBudget(free, reserve_in(window), int(free * limits.compact_ratio), refuse_at)
 
 
 def taught_window(stated: int | None, estimate: int) -> int:
     return stated or max(int(estimate * 0.9), SMALLEST_GUESS)
 
 
-def result_chars(limits: Limits, space: Room) -> int:
+def result_chars(limits: Limits, budget: TokenBudget) -> int:
     """One result may fill a third of the room at most."""
-    return max(200, min(limits.max_result_chars, space.tokens * CHARS_PER_TOKEN // 3))
+    return max(200, min(limits.max_result_chars, budget.tokens * CHARS_PER_TOKEN // 3))

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headway._types.prompt import Exchange, Prompt, Said, Shown
+from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway._types.records import Message, Record, Reply, Result, Summary
-from headway._types.settings import Brief
+from headway._types.settings import TurnSpec
 from headway._types.text import clip
 from headway.policies import wording
 
@@ -16,7 +16,7 @@ class Unit:
 
     record: Record
     last_id: int
-    item: Said | Exchange
+    item: UserText | Exchange
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Context:
     units: tuple[Unit, ...]
     needs_controls: bool
 
-    def prompt(self, brief: Brief, max_output_tokens: int | None) -> Prompt:
-        offered = brief.controls == "always" or self.needs_controls
-        tools = tuple(tool for tool in brief.tools if offered or tool.name not in wording.CONTROL_TOOLS)
-        opening = (Said(text),) if (text := summary_text(self.summary)) else ()
-        return Prompt(brief.instructions, (*opening, *(unit.item for unit in self.units)), tools, max_output_tokens)
+    def prompt(self, spec: TurnSpec, max_output_tokens: int | None) -> Prompt:
+        offered = spec.controls == "always" or self.needs_controls
+        tools = tuple(tool for tool in spec.tools if offered or tool.name not in wording.CONTROL_TOOLS)
+        opening = (UserText(text),) if (text := summary_text(self.summary)) else ()
+        return Prompt(spec.instructions, (*opening, *(unit.item for unit in self.units)), tools, max_output_tokens)
 
     def first_step(self, turn_id: str) -> int:
         """The earliest of a turn's steps that is still shown."""
@@ -57,9 +57,9 @@ def context_of(records: Sequence[Record]) -> Context:
     results = {r.body.call_id: (r.id, r.body) for r in records if isinstance(r.body, Result)}
     shown_whole: set[str] = set()
 
-    def show(call_id: str) -> Shown:
+    def show(call_id: str) -> ToolOutput:
         if call_id not in results:  # The turn was terminated. Providers reject a call with no result.
-            return Shown(wording.INTERRUPTED, failed=True)
+            return ToolOutput(wording.INTERRUPTED, failed=True)
         record_id, result = results[call_id]
         text = "" if result.same_as in shown_whole else result.text
         if summary and summary.clip and record_id < summary_id and len(text) > summary.clip:
@@ -68,12 +68,12 @@ def context_of(records: Sequence[Record]) -> Context:
             shown_whole.add(call_id)
         if result.note:
             text = f"{text}\n\n[{result.note}]".lstrip()
-        return Shown(text or "(no output)", result.ran.outcome.failed)
+        return ToolOutput(text or "(no output)", result.ran.outcome.failed)
 
     def units() -> Iterator[Unit]:
         for record in records:
             if isinstance(body := record.body, Message):
-                yield Unit(record, record.id, Said(body.text))
+                yield Unit(record, record.id, UserText(body.text))
             elif isinstance(body, Reply):
                 last_id = max((results[call.id][0] for call in body.calls if call.id in results), default=record.id)
                 yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from headway._types.observation import Attempt, Observation
-from headway._types.operations import Slot
+from headway._types.operations import CallPosition
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway._types.turn import Stop, StopCode
 from headway.policies.detector import patterns
-from headway.policies.detector.progress import OUTAGE_RETRIES, Memory, waits
+from headway.policies.detector.progress import OUTAGE_RETRIES, DetectorState, waits
 
 
 @dataclass(frozen=True)
 class Allow:
+    kind: ClassVar[str] = "allow"
     warning: str = ""
     delay: float = 0
     on_credit: bool = False
@@ -20,24 +22,27 @@ class Allow:
 
 @dataclass(frozen=True)
 class Reuse:
-    slot: Slot
+    kind: ClassVar[str] = "reuse"
+    slot: CallPosition
 
 
 @dataclass(frozen=True)
-class Ask:
+class Question:
+    kind: ClassVar[str] = "ask"
     why: str
 
 
 @dataclass(frozen=True)
 class Deny:
+    kind: ClassVar[str] = "deny"
     why: str
 
 
-Verdict = Allow | Reuse | Ask | Deny
+Verdict = Allow | Reuse | Question | Deny
 
 
 def judge(
-    memory: Memory, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
+    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
 ) -> Verdict:
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
@@ -53,30 +58,32 @@ def judge(
     if doubt := _stale(memory, rules) or _failing(memory, call, rules):
         if memory.credit:
             return Allow(on_credit=True)
-        return Ask(doubt) if len(memory.reasons) < rules.reasons and not memory.asked else Deny(doubt)
+        return Question(doubt) if len(memory.reasons) < rules.reasons and not memory.asked else Deny(doubt)
     if call.signature in memory.reusable:
         return Reuse(memory.reusable[call.signature])
     outage = watching and watching.same < OUTAGE_RETRIES + rules.same_runs
     return Allow(_warning(memory, call, rules, learned), delay=watching.pace if watching and outage else 0)
 
 
-def after(memory: Memory, verdict: Verdict, step: int) -> Memory:
+def after(memory: DetectorState, verdict: Verdict, step: int) -> DetectorState:
     match verdict:
-        case Ask() | Deny():
-            return memory.but(refusals=(*memory.refusals, step)[-200:], asked=memory.asked or isinstance(verdict, Ask))
+        case Question() | Deny():
+            return memory.but(
+                refusals=(*memory.refusals, step)[-200:], asked=memory.asked or isinstance(verdict, Question)
+            )
         case Allow(on_credit=True):
             return memory.but(credit=False)
     return memory
 
 
-def hear_reason(memory: Memory, reason: str, rules: Thresholds) -> Memory:
+def hear_reason(memory: DetectorState, reason: str, rules: Thresholds) -> DetectorState:
     """A reason buys one attempt if it was asked for and is new."""
     if not (memory.asked and reason) or reason in memory.reasons or len(memory.reasons) >= rules.reasons:
         return memory
     return memory.but(reasons=(*memory.reasons, reason), asked=False, credit=True, refusals=memory.refusals[:-1])
 
 
-def give_up(memory: Memory, why: str, sees_from: int, rules: Thresholds) -> Stop | None:
+def give_up(memory: DetectorState, why: str, sees_from: int, rules: Thresholds) -> Stop | None:
     """Stop after enough refusals, provided that the model has had the chance to read one."""
     if len(memory.refusals) < rules.refusals or (rules.refusals > 1 and len(set(memory.refusals)) < 2):
         return None
@@ -88,7 +95,7 @@ def give_up(memory: Memory, why: str, sees_from: int, rules: Thresholds) -> Stop
     return Stop(code=StopCode.LOOP_DETECTED, reason=why, evidence=tuple(evidence))
 
 
-def _repeating(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
+def _repeating(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
     runs = _same_runs(memory, call)
     if len(runs) >= rules.same_runs:
         return _times(runs[-1], len(runs) + _outage_retries(memory, call))
@@ -97,11 +104,11 @@ def _repeating(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
     return None
 
 
-def _stale(memory: Memory, rules: Thresholds) -> str | None:
+def _stale(memory: DetectorState, rules: Thresholds) -> str | None:
     return _going_nowhere(memory) if len(memory.stale) > rules.stale_calls else None
 
 
-def _stuck(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
+def _stuck(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
     streak = memory.streaks.get(call.action)
     if not streak or streak.windows < rules.stuck_windows or streak.at[-1] <= memory.count - rules.window:
         return None
@@ -110,7 +117,7 @@ def _stuck(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
     return f"{_failed_running(memory, call)} (a stuck loop, confidence {patterns.loop_confidence(streak.windows):.2f})"
 
 
-def _failing(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
+def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
     streak = memory.streaks.get(call.action)
     if not streak or memory.changed_at > streak.at[-1]:
         return None
@@ -118,7 +125,7 @@ def _failing(memory: Memory, call: Attempt, rules: Thresholds) -> str | None:
     return _failed_running(memory, call) if recent >= rules.failures else None
 
 
-def _warning(memory: Memory, call: Attempt, rules: Thresholds, learned: Mapping[ActionType, str]) -> str:
+def _warning(memory: DetectorState, call: Attempt, rules: Thresholds, learned: Mapping[ActionType, str]) -> str:
     if len(runs := _same_runs(memory, call)) >= 2:
         return f"{_times(runs[-1], len(runs))} before this. Do something else."
     if call.action.bookkeeping:
@@ -130,17 +137,17 @@ def _warning(memory: Memory, call: Attempt, rules: Thresholds, learned: Mapping[
     return learned.get(call.action, "") if failures or not alike else ""
 
 
-def _same_runs(memory: Memory, call: Attempt) -> list[Observation]:
+def _same_runs(memory: DetectorState, call: Attempt) -> list[Observation]:
     runs = [seen for seen in memory.stale if seen.attempt.signature == call.signature]
     return [seen for seen in runs if seen.outcome.digest == runs[-1].outcome.digest]
 
 
-def _failed_last_time(memory: Memory, call: Attempt) -> bool:
+def _failed_last_time(memory: DetectorState, call: Attempt) -> bool:
     runs = (seen for seen in reversed(memory.recent) if seen.attempt.signature == call.signature)
     return next((seen.outcome.failed for seen in runs), False)
 
 
-def _outage_retries(memory: Memory, call: Attempt) -> int:
+def _outage_retries(memory: DetectorState, call: Attempt) -> int:
     watching = memory.watching.get(call.signature)
     return min(watching.same, OUTAGE_RETRIES) if watching else 0
 
@@ -151,12 +158,12 @@ def _times(seen: Observation, times: int) -> str:
     return f"{seen.attempt.preview} gave the same result {times} times"
 
 
-def _going_nowhere(memory: Memory) -> str:
+def _going_nowhere(memory: DetectorState) -> str:
     last = next((seen for seen in reversed(memory.stale) if seen.outcome.failed), memory.stale[-1])
     return f"the last {len(memory.stale) - 1} calls brought nothing new; {last.attempt.preview} {_ending(last)}"
 
 
-def _failed_running(memory: Memory, call: Attempt) -> str:
+def _failed_running(memory: DetectorState, call: Attempt) -> str:
     streak = memory.streaks[call.action]
     last = f"{streak.last.attempt.preview} {_ending(streak.last)}"
     return f"{call.action} failed {len(streak.at)} times with no success; {last}"

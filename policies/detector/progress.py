@@ -7,7 +7,7 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.observation import Attempt, Observation
-from headway._types.operations import Slot
+from headway._types.operations import CallPosition
 from headway._types.settings import ActionType, Effect, Thresholds
 
 REMEMBERED = 200  # The bound on each collection below.
@@ -37,7 +37,7 @@ class Watching(Frozen):
         return float(min(2 ** min(self.same, 10), MAX_PACE_SECONDS))
 
 
-class Memory(Frozen):
+class DetectorState(Frozen):
     count: int = 0
     recent: tuple[Observation, ...] = ()
     known: tuple[str, ...] = ()  # What the model has been told.
@@ -47,14 +47,16 @@ class Memory(Frozen):
     changes: int = 0  # Successful changes that were news.
     changed_at: int = 0  # The last successful change.
     watching: dict[str, Watching] = Field(default_factory=dict)
-    reusable: dict[str, Slot] = Field(default_factory=dict)
+    reusable: dict[str, CallPosition] = Field(default_factory=dict)
     refusals: tuple[int, ...] = ()  # The steps in which the gate refused a call, since the last news.
     reasons: tuple[str, ...] = ()
     asked: bool = False
     credit: bool = False  # A new reason has bought one attempt.
 
 
-def observe(memory: Memory, seen: Observation, slot: Slot, effect: Effect | None, rules: Thresholds) -> Memory:
+def observe(
+    memory: DetectorState, seen: Observation, slot: CallPosition, effect: Effect | None, rules: Thresholds
+) -> DetectorState:
     """`effect` is None where it is not known, as in another agent's transcript."""
     memory = memory.but(reusable=_reusable(memory, seen, slot, effect))
     if seen.attempt.action is ActionType.TASK_REFLECTION:
@@ -78,7 +80,7 @@ def waits(attempt: Attempt, effect: Effect | None) -> bool:
     return effect == "poll" or attempt.shell == "waits"
 
 
-def forget_reads(memory: Memory) -> Memory:
+def forget_reads(memory: DetectorState) -> DetectorState:
     """The world may have changed while a person was waited for."""
     return memory.but(reusable={})
 
@@ -87,7 +89,9 @@ def _is_waiting(seen: Observation, effect: Effect | None) -> bool:
     return seen.outcome.says == "outage" if seen.outcome.failed else waits(seen.attempt, effect)
 
 
-def _reusable(memory: Memory, seen: Observation, slot: Slot, effect: Effect | None) -> dict[str, Slot]:
+def _reusable(
+    memory: DetectorState, seen: Observation, slot: CallPosition, effect: Effect | None
+) -> dict[str, CallPosition]:
     if not seen.attempt.valid:
         return memory.reusable
     if effect != "read":
@@ -95,7 +99,7 @@ def _reusable(memory: Memory, seen: Observation, slot: Slot, effect: Effect | No
     return memory.reusable if seen.outcome.failed else _bounded({seen.attempt.signature: slot, **memory.reusable})
 
 
-def _count_news(memory: Memory, seen: Observation, effect: Effect | None) -> Memory:
+def _count_news(memory: DetectorState, seen: Observation, effect: Effect | None) -> DetectorState:
     signature, succeeded = seen.attempt.signature, not seen.outcome.failed
     information = seen.outcome.digest + (signature if _call_is_the_news(seen, effect) else "")
     news = information not in memory.known or (succeeded and waits(seen.attempt, effect))
@@ -121,7 +125,9 @@ def _call_is_the_news(seen: Observation, effect: Effect | None) -> bool:
     return seen.outcome.says == "little"
 
 
-def _count_failures(memory: Memory, seen: Observation, effect: Effect | None, rules: Thresholds) -> Memory:
+def _count_failures(
+    memory: DetectorState, seen: Observation, effect: Effect | None, rules: Thresholds
+) -> DetectorState:
     action = seen.attempt.action
     if action.bookkeeping:
         return memory

@@ -23,7 +23,7 @@ _FIELDS = {
     ErrorClass.MODEL_UNAVAILABLE: r"(model|deployment)_?(not_?(found|available|supported)|decommissioned|deprecated)",
     ErrorClass.OVERLOADED: r"overloaded|capacity",
     ErrorClass.RATE_LIMIT: r"perminute",
-    ErrorClass.TRANSIENT: r"tool_use_failed|json_validate_failed|output_parse_failed",  # Sampling again may mend it.
+    ErrorClass.TRANSIENT: r"tool_use_failed|json_validate_failed|output_parse_failed",  # Sampling again may fix it.
 }
 
 # In order. Throttles come early, since they like to mention billing and the prompt's length as well.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from headway._types.failure import ErrorClass, Failure
-from headway._types.operations import Degenerated, Stunted
+from headway._types.operations import Degenerated, TruncatedEarly
 from headway._types.settings import Fallback, Rule
 from headway._types.turn import Stop, StopCode
 
@@ -12,7 +12,7 @@ RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.RATE_LIMIT: Rule(retries=1),
     ErrorClass.OVERLOADED: Rule(retries=1),
     ErrorClass.TRANSIENT: Rule(retries=2),
-    ErrorClass.AUTH: Rule(),  # Waiting never mends a key,
+    ErrorClass.AUTH: Rule(),  # Waiting never fixes a key,
     ErrorClass.QUOTA: Rule(),  # or an empty account.
     ErrorClass.MODEL_UNAVAILABLE: Rule(),
     ErrorClass.BAD_REQUEST: Rule(),
@@ -20,7 +20,7 @@ RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.CONTENT_POLICY: Rule(then="stop"),  # Trying elsewhere must be someone's choice.
 }
 
-_MENDED_BY_TIME = (ErrorClass.RATE_LIMIT, ErrorClass.OVERLOADED, ErrorClass.TRANSIENT)
+_FIXED_BY_TIME = (ErrorClass.RATE_LIMIT, ErrorClass.OVERLOADED, ErrorClass.TRANSIENT)
 _STOP_CODES = {
     ErrorClass.CONTEXT_OVERFLOW: StopCode.CONTEXT_OVERFLOW,
     ErrorClass.CONTENT_POLICY: StopCode.CONTENT_POLICY,
@@ -37,7 +37,7 @@ class Setback:
 
 
 @dataclass(frozen=True)
-class Walk:
+class ChainProgress:
     """How far one step has come along its chain."""
 
     chain: tuple[str, ...]
@@ -56,19 +56,19 @@ class Walk:
 
 @dataclass(frozen=True)
 class Send:
-    walk: Walk
+    progress: ChainProgress
     why: str
     delay: float = 0
 
 
 @dataclass(frozen=True)
 class Shrink:
-    walk: Walk
+    progress: ChainProgress
 
 
 @dataclass(frozen=True)
 class Correct:
-    walk: Walk
+    progress: ChainProgress
 
 
 Move = Send | Shrink | Correct | Stop
@@ -80,73 +80,75 @@ def request_bound(models: int, policy: Fallback) -> int:
     return models * (1 + retries) + policy.late_requests + 1
 
 
-def after(walk: Walk, answer: Failure | Degenerated | Stunted, now: float, jitter: float) -> Move:
+def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarly, now: float, jitter: float) -> Move:
     """`jitter` is a random number from 0 to 1."""
-    if walk.deadline is not None and not (isinstance(answer, Failure) and not answer.sent):
-        walk = replace(walk, late_requests=walk.late_requests + 1)
+    if progress.deadline is not None and not (isinstance(answer, Failure) and not answer.sent):
+        progress = replace(progress, late_requests=progress.late_requests + 1)
     match answer:
         case Failure():
-            return _after_failure(walk, answer, now, jitter)
+            return _after_failure(progress, answer, now, jitter)
         case Degenerated():
-            return _after_repetition(walk, answer)
-        case Stunted():
+            return _after_repetition(progress, answer)
+        case TruncatedEarly():
             what = f"hit its output limit after {answer.tokens} tokens; the provider or that limit is suspect"
-            return move_on(_noting(walk, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
+            return move_on(_noting(progress, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
 
 
-def move_on(walk: Walk, now: float, jitter: float) -> Send | Stop:
+def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Stop:
     """Take the next model. With none left, wait for one that said it will be ready soon, or stop."""
-    if walk.deadline is None and walk.position + 1 < len(walk.chain):
-        return _next_model(walk)
-    deadline = now + walk.policy.deadline_seconds if walk.deadline is None else walk.deadline
-    ready = [(s.ready_at, model) for model, s in walk.setbacks.items() if s.ready_at and s.ready_at < deadline]
-    if not ready or now >= deadline or walk.late_requests >= walk.policy.late_requests:
-        return _exhausted(walk)
+    if progress.deadline is None and progress.position + 1 < len(progress.chain):
+        return _next_model(progress)
+    deadline = now + progress.policy.deadline_seconds if progress.deadline is None else progress.deadline
+    ready = [(s.ready_at, model) for model, s in progress.setbacks.items() if s.ready_at and s.ready_at < deadline]
+    if not ready or now >= deadline or progress.late_requests >= progress.policy.late_requests:
+        return _exhausted(progress)
     ready_at, model = min(ready)
-    delay = max(_spread(ready_at - now, walk.policy, jitter), MIN_LATE_WAIT_SECONDS)
-    walk = replace(walk, position=walk.chain.index(model), retries=0, deadline=deadline)
-    return Send(walk, f"no model is ready; {model} {walk.setbacks[model].what}", min(delay, deadline - now))
+    delay = max(_spread(ready_at - now, progress.policy, jitter), MIN_LATE_WAIT_SECONDS)
+    progress = replace(progress, position=progress.chain.index(model), retries=0, deadline=deadline)
+    return Send(progress, f"no model is ready; {model} {progress.setbacks[model].what}", min(delay, deadline - now))
 
 
-def _after_failure(walk: Walk, failure: Failure, now: float, jitter: float) -> Move:
-    policy, error_class, hint = walk.policy, failure.error_class, failure.retry_after_s
+def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter: float) -> Move:
+    policy, error_class, hint = progress.policy, failure.error_class, failure.retry_after_s
     rule = policy.rules.get(error_class) or RULES[error_class]
-    ready_at = now + hint if hint is not None and error_class in _MENDED_BY_TIME else None
+    ready_at = now + hint if hint is not None and error_class in _FIXED_BY_TIME else None
     code = _STOP_CODES.get(error_class, StopCode.PROVIDERS_EXHAUSTED)
     what = f"{error_class}: {failure.message}"
-    walk = _noting(walk, Setback(code, what, ready_at))
+    progress = _noting(progress, Setback(code, what, ready_at))
 
-    if failure.sent and walk.deadline is None and walk.retries < rule.retries:
-        again = replace(walk, retries=walk.retries + 1)
+    if failure.sent and progress.deadline is None and progress.retries < rule.retries:
+        again = replace(progress, retries=progress.retries + 1)
         if error_class is ErrorClass.CONTEXT_OVERFLOW:
             return Shrink(again)
         if hint is None:
-            backoff = min(policy.backoff_seconds * 2**walk.retries, MAX_BACKOFF_SECONDS)
-            return Send(again, f"{walk.model} {what}", backoff * (0.5 + jitter))
+            backoff = min(policy.backoff_seconds * 2**progress.retries, MAX_BACKOFF_SECONDS)
+            return Send(again, f"{progress.model} {what}", backoff * (0.5 + jitter))
         if hint <= policy.short_hint_seconds:
-            return Send(again, f"{walk.model} {what}", _spread(hint, policy, jitter))
+            return Send(again, f"{progress.model} {what}", _spread(hint, policy, jitter))
     if rule.then == "stop":
-        return Stop(code=code, reason=f"{walk.model} {what}")
-    return move_on(walk, now, jitter)
+        return Stop(code=code, reason=f"{progress.model} {what}")
+    return move_on(progress, now, jitter)
 
 
-def _after_repetition(walk: Walk, answer: Degenerated) -> Move:
+def _after_repetition(progress: ChainProgress, answer: Degenerated) -> Move:
     what = f"repeated itself in its {answer.where}: {answer.excerpt!r}"
-    walk = replace(_noting(walk, Setback(StopCode.DEGENERATE_OUTPUT, what)), degenerations=walk.degenerations + 1)
-    if walk.degenerations == 1:
-        return Correct(walk)
-    if walk.degenerations == 2 and walk.deadline is None and walk.position + 1 < len(walk.chain):
-        return _next_model(walk)
-    return _exhausted(walk).but(code=StopCode.DEGENERATE_OUTPUT)
+    progress = replace(
+        _noting(progress, Setback(StopCode.DEGENERATE_OUTPUT, what)), degenerations=progress.degenerations + 1
+    )
+    if progress.degenerations == 1:
+        return Correct(progress)
+    if progress.degenerations == 2 and progress.deadline is None and progress.position + 1 < len(progress.chain):
+        return _next_model(progress)
+    return _exhausted(progress).but(code=StopCode.DEGENERATE_OUTPUT)
 
 
-def _next_model(walk: Walk) -> Send:
-    why = f"{walk.model} {walk.setbacks[walk.model].what}"
-    return Send(replace(walk, position=walk.position + 1, retries=0), why)
+def _next_model(progress: ChainProgress) -> Send:
+    why = f"{progress.model} {progress.setbacks[progress.model].what}"
+    return Send(replace(progress, position=progress.position + 1, retries=0), why)
 
 
-def _noting(walk: Walk, setback: Setback) -> Walk:
-    return replace(walk, setbacks={**walk.setbacks, walk.model: setback})
+def _noting(progress: ChainProgress, setback: Setback) -> ChainProgress:
+    return replace(progress, setbacks={**progress.setbacks, progress.model: setback})
 
 
 def _spread(hint: float, policy: Fallback, jitter: float) -> float:
@@ -154,8 +156,8 @@ def _spread(hint: float, policy: Fallback, jitter: float) -> float:
     return max(hint, 0) + jitter * (policy.backoff_seconds + max(hint, 0) / 10)
 
 
-def _exhausted(walk: Walk) -> Stop:
-    codes = {setback.code for setback in walk.setbacks.values()}
-    lines = tuple(f"{model} {setback.what}" for model, setback in walk.setbacks.items())
+def _exhausted(progress: ChainProgress) -> Stop:
+    codes = {setback.code for setback in progress.setbacks.values()}
+    lines = tuple(f"{model} {setback.what}" for model, setback in progress.setbacks.items())
     code = codes.pop() if len(codes) == 1 else StopCode.PROVIDERS_EXHAUSTED
     return Stop(code=code, reason="; ".join(lines), evidence=lines)

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from headway._types.failure import ErrorClass, Failure
-from headway._types.operations import Degenerated, Failed, Replied, Stunted
+from headway._types.operations import Degenerated, Failed, Replied, TruncatedEarly
 from headway._types.prompt import Completion, RawCall
 from headway._types.records import Reply
 from headway._types.text import preview, well_formed
@@ -23,7 +23,7 @@ _HIDDEN_REASONING_TOKENS = 64  # With this many billed, the limit went on thinki
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
 
-def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | Stunted:
+def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
     calls = completion.calls
     if completion.finish == "length" and not (calls and all(map(_whole, calls))):
         parts = {
@@ -36,7 +36,7 @@ def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed
                 return Degenerated(where=where, excerpt=preview(passage, 80))
         written = tokens("".join(parts.values()))
         if written < _FEW_TOKENS and (output_tokens or 0) < _HIDDEN_REASONING_TOKENS:
-            return Stunted(tokens=written)
+            return TruncatedEarly(tokens=written)
         cut: Literal["text", "call"] = "call" if calls else "text"
         return Replied(cut=cut)
     if completion.finish == "pause" and not calls:

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from headway._types.settings import Settings
 from headway._types.turn import Status, Stop, StopCode, Turn
 
-# Words can mend these. A manager cannot grant a budget, mend a key, or find out whether a write happened.
-_MENDED_BY_GUIDANCE = {
+# Words can fix these. A manager cannot grant a budget, fix a key, or find out whether a write happened.
+_FIXED_BY_GUIDANCE = {
     StopCode.LOOP_DETECTED,
     StopCode.DEGENERATE_OUTPUT,
     StopCode.OUTPUT_TRUNCATED,
@@ -25,7 +25,7 @@ class Route(Enum):
 def route(stop: Stop, settings: Settings, asked: bool, consultations: int) -> Route:
     if not (asked or stop.code is StopCode.ESCALATION_REQUESTED or settings.on_stuck == "escalate"):
         return Route.BLOCK
-    if settings.manager and stop.code in _MENDED_BY_GUIDANCE and consultations < settings.limits.max_escalations:
+    if settings.manager and stop.code in _FIXED_BY_GUIDANCE and consultations < settings.limits.max_escalations:
         return Route.MANAGER
     return Route.PERSON
 

@@ -166,7 +166,7 @@ async def _drive(client, job, chance):
 
 
 async def _until_heard(action, *arguments, **options):
-    """As a person would while the server is away. The run's own deadline bounds it."""
+    """As a person would while the server is unreachable. The run's own deadline bounds it."""
     while True:
         try:
             return await action(*arguments, **options)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headway._setup.providers import Endpoint
-from headway._types.prompt import Exchange, Prompt, Said, Tokens
+from headway._types.prompt import Exchange, Prompt, Tokens, UserText
 from headway._types.text import well_formed
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, count
@@ -29,7 +29,7 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
             messages.append({"role": role, "content": blocks})
 
     for item in prompt.items:
-        if isinstance(item, Said):
+        if isinstance(item, UserText):
             add("user", _text(item.text))
         elif item.reply.text.strip() or item.reply.calls:
             said, results = _exchange(item, endpoint, ids)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from headway._setup.providers import Endpoint
-from headway._types.prompt import Exchange, Prompt, Said, Tokens
+from headway._types.prompt import Exchange, Prompt, Tokens, UserText
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count
 
@@ -25,7 +25,7 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
     ids = CallIds(endpoint.name, r"\S{1,64}")
     messages: list[dict[str, Any]] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
     for item in prompt.items:
-        if isinstance(item, Said):
+        if isinstance(item, UserText):
             if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message in that place.
                 messages.append({"role": "assistant", "content": "(paused)", **_reasoning({}, endpoint)})
             messages.append({"role": "user", "content": item.text})
