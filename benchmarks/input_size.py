@@ -10,7 +10,7 @@ from pathlib import Path
 from headway._inspect import scan
 from headway._types.prompt import RawCall
 from headway._types.settings import Thresholds
-from headway.activities.model.dialects.openai import OpenAIReader
+from headway.activities.model.dialects.openai import StreamReader
 from headway.activities.model.dialects.sse import Splitter
 from headway.policies import redaction
 from headway.policies.context import large_results
@@ -25,7 +25,7 @@ def _words(count: int) -> str:
 
 
 def _read(stream: bytes) -> None:
-    splitter, reader = Splitter(), OpenAIReader()
+    splitter, reader = Splitter(), StreamReader()
     for at in range(0, len(stream), 1024):
         for event in splitter.feed(stream[at : at + 1024]):
             reader.read(event)

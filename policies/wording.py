@@ -1,44 +1,13 @@
-"""Everything that headway itself says to a model, and the control tools that it offers."""
+"""Everything that headway itself says to a model."""
 
-from headway._types.settings import ToolSpec
 from headway._types.turn import Stop
+from headway.policies.control_tools import ESCALATE, EXPLAIN_RETRY, MARK_BLOCKED, SPLIT_TASK
 
 PREAMBLE = (
     "Work towards a result that you have verified, then report it once and finish. "
     "A call that repeats without bringing anything new is questioned, then refused. "
     "After a failure, change your approach. If you cannot go on, split the task, mark it blocked, or escalate."
 )
-
-EXPLAIN_RETRY = "explain_retry"
-SPLIT_TASK = "split_task"
-MARK_BLOCKED = "mark_blocked"
-ESCALATE = "escalate"
-READ_RESULT = "read_result"
-
-
-def one_argument_tool(name: str, argument: str, description: str) -> ToolSpec:
-    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    return ToolSpec(name=name, description=description, parameters=parameters)
-
-
-CONTROL_TOOLS = {
-    spec.name: spec
-    for spec in (
-        one_argument_tool(EXPLAIN_RETRY, "reason", "When asked, say why your next attempt will differ."),
-        one_argument_tool(SPLIT_TASK, "task", "When stuck, hand one smaller part to a fresh copy of yourself."),
-        one_argument_tool(MARK_BLOCKED, "reason", "Stop, because something that you cannot fix is in the way."),
-        one_argument_tool(ESCALATE, "reason", "Stop, and ask a manager or a person to decide."),
-        ToolSpec(
-            name=READ_RESULT,
-            description="Read another part of a large result, without running its tool again.",
-            parameters={
-                "type": "object",
-                "properties": {"id": {"type": "string"}, "offset": {"type": "integer"}},
-                "required": ["id", "offset"],
-            },
-        ),
-    )
-}
 
 REUSED = "Not run again: this call repeats an earlier one, and nothing has changed since. Its result is reused."
 REASON_ACCEPTED = "Noted. You have one more attempt."

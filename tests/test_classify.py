@@ -5,8 +5,7 @@ import json
 import pytest
 
 from headway._types.failure import Failure
-from headway.activities.model.dialects.anthropic import AnthropicReader
-from headway.activities.model.dialects.openai import OpenAIReader
+from headway.activities.model.dialects import anthropic, openai
 from headway.activities.model.dialects.reading import StreamError
 from headway.activities.model.dialects.sse import Splitter
 from headway.policies.models.classify import classify
@@ -92,7 +91,7 @@ def test_only_an_account_wide_failure_covers_the_whole_key():
 def read_row(row):
     if row["status"] >= 300:
         return classify(row["status"], row["headers"], row["body"], NOW)
-    reader, splitter = AnthropicReader() if row["dialect"] == "anthropic" else OpenAIReader(), Splitter()
+    reader, splitter = anthropic.StreamReader() if row["dialect"] == "anthropic" else openai.StreamReader(), Splitter()
     try:
         for event in [*splitter.feed(row["body"].encode()), *splitter.close()]:
             reader.read(event)

@@ -24,8 +24,8 @@ from headway.testing import Response, _wire, call, calls, raw
 from tests.rig import agent, is_well_formed
 
 DIALECTS = {
-    "openai": (openai, openai.OpenAIReader, _wire.openai_events),
-    "anthropic": (anthropic, anthropic.AnthropicReader, _wire.anthropic_events),
+    "openai": (openai, openai.StreamReader, _wire.openai_events),
+    "anthropic": (anthropic, anthropic.StreamReader, _wire.anthropic_events),
 }
 dialects = st.sampled_from(list(DIALECTS))
 json_values = st.recursive(
@@ -126,13 +126,13 @@ def test_nonsense_is_a_failure_and_never_a_crash(dialect, sent, noise):
     ids=["no index", "one index", "no ids", "name repeated", "interleaved", "object and none"],
 )
 def test_calls_are_put_together_however_a_server_labels_them(deltas, expected):
-    assert [(each.name, each.arguments) for each in read(openai.OpenAIReader(), stream(*deltas)).calls] == expected
+    assert [(each.name, each.arguments) for each in read(openai.StreamReader(), stream(*deltas)).calls] == expected
 
 
 def test_content_may_be_blocks_and_a_finish_reason_may_be_unknown():
     blocks = [{"type": "thinking", "thinking": [{"text": "Hm."}]}, {"type": "text", "text": "Hi \ud83d"}]
     got = read(
-        openai.OpenAIReader(),
+        openai.StreamReader(),
         b'data: {"choices": []}\n\n',
         stream({"content": blocks}, {"content": "\ude00"}, finish="eos"),
     )
@@ -144,7 +144,7 @@ def test_content_may_be_blocks_and_a_finish_reason_may_be_unknown():
 )
 def test_an_error_counts_even_after_the_finish_reason(after):
     with pytest.raises(StreamError):
-        read(openai.OpenAIReader(), stream({"content": "Hi"}), after)
+        read(openai.StreamReader(), stream({"content": "Hi"}), after)
 
 
 def test_anthropics_usage_is_a_running_total_that_includes_the_cache():
@@ -157,9 +157,7 @@ def test_anthropics_usage_is_a_running_total_that_includes_the_cache():
         "delta": {"stop_reason": "refusal"},
         "usage": {"output_tokens": 8, "input_tokens": None},
     }
-    got = read(
-        reader := anthropic.AnthropicReader(), *(f"data: {json.dumps(each)}\n\n".encode() for each in (start, end))
-    )
+    got = read(reader := anthropic.StreamReader(), *(f"data: {json.dumps(each)}\n\n".encode() for each in (start, end)))
     assert (reader.tokens.input, reader.tokens.cached, reader.tokens.output, got.error_class) == (
         95,
         90,
@@ -170,7 +168,7 @@ def test_anthropics_usage_is_a_running_total_that_includes_the_cache():
 
 def test_a_line_has_a_bound():
     with pytest.raises(TooLong):
-        read(openai.OpenAIReader(), b"data: ", *[b"x" * (1 << 20)] * (MAX_EVENT_BYTES >> 20))
+        read(openai.StreamReader(), b"data: ", *[b"x" * (1 << 20)] * (MAX_EVENT_BYTES >> 20))
 
 
 async def test_replies_past_the_limits_are_refused_and_one_that_is_not_streamed_is_read(scripted, connect):
@@ -224,7 +222,7 @@ def test_any_transcript_renders_well_formed_before_and_after_a_compaction(dialec
     fit = compaction.measure(context_of(records), spec, "p/m", sizing.token_budget(spec.settings.limits, window))
     summary = compaction.plan(fit, "turn", keep_recent).without_a_model()
     for shown in (records, [*records, Record(len(records) + 1, "turn", summary)]):
-        messages = DIALECTS[dialect][0].render(context_of(shown).prompt(spec, None), endpoint)["messages"]
+        messages = DIALECTS[dialect][0].body(context_of(shown).prompt(spec, None), endpoint)["messages"]
         roles = [message["role"] for message in messages]
         assert is_well_formed(SimpleNamespace(messages=messages)) and "'The task'" in str(messages)
         assert ("tool", "user") not in pairwise(roles) and all(m["content"] or m["tool_calls"] for m in messages)

@@ -21,11 +21,12 @@ from headway._setup.project import Project
 from headway._types import temporal_names as names
 from headway._types.errors import Unavailable, UsageError
 from headway.activities.telemetry import log
+from headway.policies.backoff import Backoff
 
 T = TypeVar("T")
 
 MAX_WAITS = 1000
-LONGEST_WAIT_SECONDS = 30
+_WAITS = Backoff(0.5, 30)
 _POLL_SECONDS = 70  # A live worker polls at least once a minute.
 _RPC_TIMEOUT = timedelta(seconds=5)
 
@@ -35,9 +36,9 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     for waits in range(MAX_WAITS):
         try:
             return await attempt()
-        except Unavailable as away:
-            seconds = min(0.5 * 2 ** min(waits, 10), LONGEST_WAIT_SECONDS)
-            log.warning(f"{away}; trying again in {seconds:g} s")
+        except Unavailable as error:
+            seconds = _WAITS.after(waits)
+            log.warning(f"{error}; trying again in {seconds:g} s")
             await asyncio.sleep(seconds)
     return await attempt()
 

@@ -8,7 +8,7 @@ from headway._types.observation import Attempt, Observation
 from headway._types.operations import AnswerCall, CallPosition, CallResult, Replied, RunTool
 from headway._types.settings import Contract
 from headway._types.turn import Stop, StopCode, Usage
-from headway.policies import wording
+from headway.policies import control_tools, wording
 from headway.policies.detector import gate, progress
 from headway.policies.turn import approval
 from headway.policies.turn.batches import batches
@@ -16,8 +16,6 @@ from headway.workflows.approvals import Approvals
 from headway.workflows.children import depth, run_child
 from headway.workflows.dispatch import Dispatcher, Lost
 from headway.workflows.metrics import count
-
-_STOPPING_TOOLS = {wording.MARK_BLOCKED: StopCode.AGENT_BLOCKED, wording.ESCALATE: StopCode.ESCALATION_REQUESTED}
 
 
 @dataclass(frozen=True)
@@ -101,9 +99,9 @@ class Step:
                 return await self._dispatcher.local(ops.ANSWER_CALL, settle, f"reuse {call.attempt.preview}")
             case _ if not call.attempt.valid:
                 return await self._answer(call, "", failed=True)
-            case _ if call.attempt.tool == wording.EXPLAIN_RETRY:
+            case _ if call.attempt.tool == control_tools.EXPLAIN_RETRY:
                 await self._hear_reason(call)
-            case _ if code := _STOPPING_TOOLS.get(call.attempt.tool):
+            case _ if code := control_tools.stop_code(call.attempt.tool):
                 self._stops.append(Stop(code=code, reason=call.attempt.reason))
                 await self._answer(call, wording.STOPPED_BY_MODEL)
             case _ if call.contract.agent:

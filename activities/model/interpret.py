@@ -15,7 +15,7 @@ from headway._types.records import Reply, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec
 from headway._types.text import digest, preview
 from headway.activities.runtime import Runtime
-from headway.policies import wording
+from headway.policies import control_tools, wording
 from headway.policies.context.compaction import MeasuredPrompt
 from headway.policies.detector.fingerprint import attempt_of
 from headway.policies.models import replies
@@ -72,9 +72,9 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
         extra=raw.extra,
     )
     attempt = attempt_of(name, arguments, declared, spec.workspace).but(valid=not problem)
-    if not problem and name in (wording.MARK_BLOCKED, wording.ESCALATE):
+    if not problem and control_tools.stop_code(name):
         attempt = attempt.but(reason=preview(arguments["reason"], 500) if spec.settings.previews else wording.HIDDEN)
-    if not problem and name == wording.EXPLAIN_RETRY:
+    if not problem and name == control_tools.EXPLAIN_RETRY:
         attempt = attempt.but(reason=words_digest(arguments["reason"]))
     return call, attempt if spec.settings.previews else attempt.but(preview=f"{name}(…)")
 
@@ -87,15 +87,9 @@ async def _normalised(
     runtime: Runtime, spec: TurnSpec, name: str, written: dict[str, Any]
 ) -> tuple[dict[str, Any], ActionType | None]:
     contract = spec.settings.contracts.get(name)
-    if name == wording.READ_RESULT:
-        offset = written.get("offset", 0)
-        if not isinstance(offset, int) or offset < 0:
-            raise UsageError("bad arguments: offset must be a whole number, from 0")
-        return {"id": _text_argument(written, "id"), "offset": offset}, None
-    if contract and contract.agent:
-        return {"task": _text_argument(written, "task")}, None
-    if name in wording.CONTROL_TOOLS:
-        return {"reason": _text_argument(written, "reason")}, ActionType.TASK_REFLECTION
+    control = control_tools.subagent() if contract and contract.agent else control_tools.CONTROL_TOOLS.get(name)
+    if control:
+        return control.checked(written), control.action
     if contract is None:
         raise UsageError(unknown("tool", name, (spec.name for spec in spec.tools)))
     if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
@@ -104,12 +98,6 @@ async def _normalised(
     if contract.approval != "never" and len(json.dumps(arguments)) > approval.MAX_SHOWN_BYTES:
         raise UsageError(f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too long to show for approval")
     return arguments, bound.action_type
-
-
-def _text_argument(written: dict[str, Any], name: str) -> str:
-    if not isinstance(value := written.get(name), str) or not value.strip():
-        raise UsageError(f"bad arguments: {name} is required, as text")
-    return value
 
 
 def _typed(reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:

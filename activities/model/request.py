@@ -20,6 +20,7 @@ from headway._types.turn import Usage
 from headway.activities.cancellation import asked_by_workflow
 from headway.activities.model import accounting
 from headway.activities.model.compact import plan_for, summary_key, token_budget_for
+from headway.activities.model.dialects import dialect_of
 from headway.activities.model.interpret import reply_record
 from headway.activities.model.live_text import LiveText
 from headway.activities.model.transport import Response
@@ -119,8 +120,8 @@ class _Request:
         if self.ask.compaction:
             plan = plan_for(self.runtime, self.turn, self.records, self.ask.compaction)
             prompt = plan.request(self.measured.budget, prompt.max_output_tokens)
-        if self.endpoint.provider.dialect == "anthropic" and not prompt.max_output_tokens:
-            return replace(prompt, max_output_tokens=self.measured.budget.reserve)  # It insists on a limit.
+        if dialect_of(self.endpoint).NEEDS_OUTPUT_LIMIT and not prompt.max_output_tokens:
+            return replace(prompt, max_output_tokens=self.measured.budget.reserve)
         return prompt
 
     def _begin(self, connection: Connection) -> Failure | None:

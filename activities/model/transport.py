@@ -18,7 +18,7 @@ from headway._types.operations import Degenerated
 from headway._types.prompt import Completion, Prompt, Tokens
 from headway._types.text import preview
 from headway.activities.model.connections import Connections
-from headway.activities.model.dialects import anthropic, openai
+from headway.activities.model.dialects import dialect_of
 from headway.activities.model.dialects.reading import Piece, Reader, StreamError
 from headway.activities.model.dialects.sse import Event, Splitter
 from headway.policies.detector.repetition import Watch
@@ -64,7 +64,7 @@ class Providers:
     async def send(
         self, endpoint: Endpoint, prompt: Prompt, repeated_chars: int, response: Response, on_text: OnText | None = None
     ) -> None:
-        reader = anthropic.AnthropicReader() if endpoint.provider.dialect == "anthropic" else openai.OpenAIReader()
+        reader = dialect_of(endpoint).StreamReader()
         try:
             result = await self._stream(endpoint, prompt, _Listener(reader, repeated_chars, response, on_text))
         except TimeoutError:
@@ -158,12 +158,12 @@ class _Listener:
 
 def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> httpx.Request:
     provider = endpoint.provider
-    dialect = anthropic if provider.dialect == "anthropic" else openai
+    dialect = dialect_of(endpoint)
     own_header = {provider.api_key_header: provider.key} if provider.api_key_header else {}
     headers = httpx.Headers(dialect.headers("" if own_header else provider.key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
     base, mark, query = provider.base_url.partition("?")
-    content = to_json(dialect.render(prompt, endpoint))
+    content = to_json(dialect.body(prompt, endpoint))
     url = base.rstrip("/") + dialect.PATH + mark + query
     return client.build_request("POST", url, headers=headers, content=content)
 

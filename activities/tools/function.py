@@ -1,11 +1,6 @@
 """Reads a function's schema, and validates, normalises and makes the calls to it."""
 
-import asyncio
 import inspect
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_type_hints
@@ -17,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from headway._setup.tool import Call, Tool
 from headway._types.errors import ToolFailed, UsageError, parse
 from headway._types.settings import ToolSpec
+from headway.activities.threads import Exited, in_thread
 
 
 class FunctionTool:
@@ -43,8 +39,10 @@ class FunctionTool:
         try:
             if inspect.iscoroutinefunction(self.function):
                 return await self.function(**named)
-            value = await _in_thread(lambda: self.function(**named))
+            value = await in_thread(lambda: self.function(**named))
             return await value if inspect.isawaitable(value) else value
+        except Exited as error:
+            raise ToolFailed(f"the tool did not return: {error}") from None
         except SystemExit as error:  # It would end the worker.
             raise ToolFailed(f"the tool exited with {error.code}") from None
 
@@ -90,23 +88,6 @@ class FunctionTool:
             if notes.get(name):
                 described.setdefault("description", notes[name])
         return ToolSpec(name=self.name, description=(documented.description or "").strip(), parameters=schema)
-
-
-async def _in_thread(work: Callable[[], object]) -> object:
-    """A daemon thread of its own, so that a hung tool holds up neither other tools nor the worker's exit."""
-    future: Future[object] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except (StopIteration, SystemExit, KeyboardInterrupt) as error:  # No future can carry these safely.
-            future.set_exception(ToolFailed(f"the tool raised {error!r}"))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 def _resolved(value: Any, workspace: Path) -> Any:

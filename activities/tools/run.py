@@ -17,7 +17,7 @@ from headway.activities.cancellation import asked_by_workflow
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import span
 from headway.activities.tools.stored_call import StoredCall
-from headway.policies import wording
+from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.turn.limits import MAX_TOOL_STARTS
 
@@ -82,7 +82,7 @@ async def _lost_track(asked: StoredCall, why: str, runs: int) -> CallResult:
 
 async def _invoke(asked: StoredCall) -> str:
     runtime, turn, name, timeout = asked.runtime, asked.turn, asked.call.name, asked.contract.timeout
-    if name == wording.READ_RESULT:
+    if name == control_tools.READ_RESULT:
         return await _read_result(asked)
     if (bound := await runtime.toolbox.find(turn.spec.agent, name)) is None:
         raise ToolFailed(f"the tool {name} is no longer available")

@@ -13,7 +13,7 @@ from headway._types.settings import Contract
 from headway.activities.model.compact import token_budget_for
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
-from headway.policies import wording
+from headway.policies import control_tools, wording
 from headway.policies.context import large_results, sizing
 from headway.policies.detector.fingerprint import outcome_of
 from headway.policies.turn.limits import MAX_TOOL_STARTS
@@ -68,7 +68,7 @@ class StoredCall:
             call_id=self.call.id, tool=self.call.name, text=text, ran=(ran or CallResult()).but(outcome=outcome)
         )
         bodies: dict[str, Body] = {}
-        if len(text) > self.window_chars and self.call.name != wording.READ_RESULT:
+        if len(text) > self.window_chars and self.call.name != control_tools.READ_RESULT:
             bodies[f"whole/{self.call.id}"] = FullResult(text=text)
             window = large_results.window(text, self.call.id, 0, self.window_chars)
             result = result.but(text=window, total_chars=len(text))

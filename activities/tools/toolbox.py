@@ -17,7 +17,7 @@ from headway._types.errors import UsageError, unknown
 from headway._types.settings import ActionType, Contract, ToolSpec
 from headway.activities.tools.builtin import BUILTIN
 from headway.activities.tools.function import FunctionTool
-from headway.policies.wording import CONTROL_TOOLS
+from headway.policies.control_tools import CONTROL_TOOLS
 
 if TYPE_CHECKING:
     from headway.activities.tools.mcp import McpConnection

@@ -11,7 +11,7 @@ from headway._types.requests import TurnRequest
 from headway._types.settings import Contract, Settings, TurnSpec
 from headway._types.turn import Stop
 from headway.activities.runtime import Runtime
-from headway.policies import wording
+from headway.policies import control_tools, wording
 from headway.policies.turn import inheritance
 
 
@@ -23,12 +23,15 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
     contracts = {name: bound.contract for name, bound in tools.items()}
     for other in (project.agent(name_of(subagent)) for subagent in agent.subagents):
         description = other.description or f"Hand a task to the agent {other.name}, which sees nothing else."
-        specs.append(wording.one_argument_tool(other.name, "task", description))
+        specs.append(control_tools.subagent(description).spec(other.name))
         contracts[other.name] = Contract(agent=other.name)
     consulted = family is not None and isinstance(family[0].task, Stop)
     if specs or agent.manager or consulted:
-        specs += wording.CONTROL_TOOLS.values()
-    contracts |= {wording.SPLIT_TASK: Contract(agent=agent.name), wording.READ_RESULT: Contract(effect="read")}
+        specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
+    contracts |= {
+        control_tools.SPLIT_TASK: Contract(agent=agent.name),
+        control_tools.READ_RESULT: Contract(effect="read"),
+    }
 
     settings = Settings.model_validate(
         {

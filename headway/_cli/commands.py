@@ -1,11 +1,14 @@
 """Every command's name, options and help. What each one does is imported only when it runs."""
 
-from importlib import import_module
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from headway._setup.project import Project
 
 app = typer.Typer(
     help="LLM agents on Temporal that survive crashes and outages, and stop when they get nowhere.",
@@ -31,11 +34,10 @@ Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the 
 Reason = Annotated[str | None, Option(help="Why.")]
 
 
-def _do(action: str, options: dict[str, Any], **more: Any) -> None:
+def _execute(config: Path | None, command: "Callable[[Project], int | Awaitable[int]]", **more: Any) -> NoReturn:
     from headway._cli.runner import execute
 
-    module, _, name = action.partition(".")
-    raise typer.Exit(execute(lambda: getattr(import_module(f"headway._cli.{module}"), name), options | more))
+    raise typer.Exit(execute(config, command, **more))
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,7 +66,10 @@ def run(
     config: Config = None,
 ) -> None:
     """Start a turn, and wait until it ends or needs a person."""
-    _do("turns.start", locals(), wait=True)
+    from headway._cli import turns
+
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context)
+    _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
 
 @app.command()
@@ -79,13 +84,18 @@ def start(
     config: Config = None,
 ) -> None:
     """Start a turn without waiting."""
-    _do("turns.start", locals(), wait=False, yes=False)
+    from headway._cli import turns
+
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context)
+    _execute(config, lambda project: turns.start(project, sent, as_json))
 
 
 @app.command()
 def wait(turn_id: TurnId, yes: Yes = False, as_json: Json = False, config: Config = None) -> None:
     """Wait until a turn ends or needs a person."""
-    _do("turns.signal", locals(), name=None)
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.follow(project, turn_id, None, as_json, yes))
 
 
 @app.command()
@@ -99,7 +109,11 @@ def resume(
     config: Config = None,
 ) -> None:
     """Let a blocked or escalated turn go on."""
-    _do("turns.resume", locals())
+    from headway._cli import turns
+
+    _execute(
+        config, lambda project: turns.follow(project, turn_id, turns.resuming(guidance, model, limits), as_json, yes)
+    )
 
 
 @app.command()
@@ -107,7 +121,9 @@ def approve(
     turn_id: TurnId, call_id: CallId = None, yes: Yes = False, as_json: Json = False, config: Config = None
 ) -> None:
     """Let a pending call run."""
-    _do("turns.signal", locals(), name="approve")
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.approve(call_id), as_json, yes))
 
 
 @app.command()
@@ -115,7 +131,9 @@ def deny(
     turn_id: TurnId, call_id: CallId = None, reason: Reason = None, as_json: Json = False, config: Config = None
 ) -> None:
     """Refuse a pending call."""
-    _do("turns.signal", locals(), name="deny")
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.deny(call_id, reason), as_json))
 
 
 @app.command()
@@ -123,13 +141,17 @@ def escalate(
     turn_id: TurnId, reason: Annotated[str | None, Argument()] = None, as_json: Json = False, config: Config = None
 ) -> None:
     """Hand a turn to its manager, and then to a person."""
-    _do("turns.signal", locals(), name="escalate")
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.escalate(reason), as_json))
 
 
 @app.command()
 def cancel(turn_id: TurnId, reason: Reason = None, as_json: Json = False, config: Config = None) -> None:
     """Stop a turn for good."""
-    _do("turns.signal", locals(), name="cancel")
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.cancel(reason), as_json))
 
 
 @app.command()
@@ -141,7 +163,9 @@ def chat(
     config: Config = None,
 ) -> None:
     """Hold a conversation in the terminal."""
-    _do("chat.chat", locals())
+    from headway._cli import chat
+
+    _execute(config, lambda project: chat.chat(project, agent, models, conversation, yes))
 
 
 @app.command("list")
@@ -155,19 +179,25 @@ def list_(
     config: Config = None,
 ) -> None:
     """List turns."""
-    _do("inspection.list_turns", locals())
+    from headway._cli import inspection
+
+    _execute(config, lambda project: inspection.list_turns(project, status, agent, conversation, limit, page, as_json))
 
 
 @app.command()
 def show(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
     """Draw a turn's timeline, and say what repeated and what grew."""
-    _do("inspection.show", locals())
+    from headway._cli import inspection
+
+    _execute(config, lambda project: inspection.show(project, turn_id, as_json))
 
 
 @app.command()
 def report(turn_id: TurnId, as_json: Json = False, config: Config = None) -> None:
     """Write a report that is safe to paste into a bug tracker."""
-    _do("inspection.report", locals())
+    from headway._cli import inspection
+
+    _execute(config, lambda project: inspection.report(project, turn_id, as_json))
 
 
 @app.command()
@@ -180,7 +210,9 @@ def diagnose(
     config: Config = None,
 ) -> None:
     """Replay a stuck request three ways, with no tool run."""
-    _do("inspection.diagnose", locals())
+    from headway._cli import inspection
+
+    _execute(config, lambda project: inspection.diagnose(project, turn_id, model, as_json))
 
 
 @app.command()
@@ -194,7 +226,9 @@ def scan(
     config: Config = None,
 ) -> None:
     """Run the repeat detector over recorded transcripts."""
-    _do("scan.scan", locals())
+    from headway._cli import scan
+
+    _execute(config, lambda project: scan.scan(project, files, polls, agent, as_json))
 
 
 @app.command()
@@ -204,7 +238,9 @@ def providers(
     config: Config = None,
 ) -> None:
     """Show each model's circuit breaker."""
-    _do("store.providers", locals())
+    from headway._cli import store
+
+    _execute(config, lambda project: store.providers(project, reset, as_json))
 
 
 @app.command()
@@ -215,7 +251,9 @@ def patterns(
     config: Config = None,
 ) -> None:
     """Show the anti-patterns that have been learned."""
-    _do("store.patterns", locals())
+    from headway._cli import store
+
+    _execute(config, lambda project: store.patterns(project, forget, agent, as_json))
 
 
 @app.command()
@@ -228,7 +266,9 @@ def compact(
     config: Config = None,
 ) -> None:
     """Compact or clear a conversation's context."""
-    _do("turns.compact", locals())
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.compact(project, conversation, clear, agent, models, as_json))
 
 
 @app.command()
@@ -241,7 +281,9 @@ def delete(
     config: Config = None,
 ) -> None:
     """Delete conversations from the store."""
-    _do("store.delete", locals())
+    from headway._cli import store
+
+    _execute(config, lambda project: store.delete(project, conversations, older_than, as_json))
 
 
 @app.command()
@@ -251,13 +293,23 @@ def worker(
     config: Config = None,
 ) -> None:
     """Run a worker."""
-    _do("worker.serve", locals(), dev=False)
+    from headway._cli import worker
+
+    _execute(
+        config,
+        lambda project: worker.serve(project, dev=False),
+        serving=True,
+        concurrency=concurrency,
+        grace_seconds=grace_seconds,
+    )
 
 
 @app.command()
 def dev(config: Config = None) -> None:
     """Run the embedded server with its UI, and a worker."""
-    _do("worker.serve", locals(), dev=True)
+    from headway._cli import worker
+
+    _execute(config, lambda project: worker.serve(project, dev=True), serving=True)
 
 
 @app.command()
@@ -265,4 +317,6 @@ def demo(
     ui: Annotated[bool, Option("--ui", help="Leave the Temporal UI up afterwards.")] = False, config: Config = None
 ) -> None:
     """Take a tour that needs no key."""
-    _do("demo.demo", locals())
+    from headway._cli import demo
+
+    _execute(config, lambda project: demo.demo(project, ui))

@@ -21,6 +21,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+_NEVER_WRAPS = 10_000
 STYLES = {
     Status.COMPLETED: "green",
     Status.FAILED: "red",
@@ -43,13 +44,15 @@ def say_json(value: object) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    lines = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        say("  ".join(padded).rstrip(), "bold" if line is lines[0] else None)
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable("-" if cell is None else str(cell))) for cell in row))
+    for line in Console(width=_NEVER_WRAPS).render_lines(table, pad=False):  # An id must stay whole, to be copied.
+        say("".join(segment.text for segment in line).rstrip())
 
 
 def answer_text(turn: Turn) -> str:

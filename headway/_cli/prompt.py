@@ -1,29 +1,41 @@
-"""Reads a line from the terminal while the worker goes on working."""
+"""Reads a line while the worker goes on working."""
 
 import asyncio
-import os
+import io
 import sys
+from functools import cache
+from typing import TYPE_CHECKING
 
-from headway._cli.output import note
 from headway._types.requests import MAX_MESSAGE_BYTES
+from headway.activities.threads import in_thread
+
+if TYPE_CHECKING:
+    from prompt_toolkit import PromptSession
 
 
 async def read_line(prompt: str) -> str | None:
     """None at the end of the input."""
-    if sys.stdin.isatty():
-        note(prompt, "bold", end="")
-    loop, descriptor, line = asyncio.get_running_loop(), sys.stdin.fileno(), bytearray()
-    readable = asyncio.Event()
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        line = await in_thread(lambda: _unbuffered().readline(MAX_MESSAGE_BYTES + 1))
+        return line.decode(errors="replace").rstrip("\r\n") if line else None
     try:
-        loop.add_reader(descriptor, readable.set)
-        await readable.wait()
-    except PermissionError:  # A regular file, which is always ready.
-        pass
-    finally:
-        loop.remove_reader(descriptor)
-    # Byte by byte, since a buffer would swallow the lines that follow.
-    while len(line) <= MAX_MESSAGE_BYTES and (byte := os.read(descriptor, 1)) != b"\n":
-        if not byte:
-            return line.decode(errors="replace") if line else None
-        line += byte
-    return line.decode(errors="replace").rstrip("\r")
+        return await _session(prompt).prompt_async(handle_sigint=False)
+    except EOFError:
+        return None
+    except KeyboardInterrupt:  # The terminal is raw, so Ctrl-C came as a key.
+        raise asyncio.CancelledError from None
+
+
+@cache
+def _unbuffered() -> io.FileIO:
+    """A thread that waits in a buffered reader holds its lock, and the interpreter cannot exit."""
+    return io.FileIO(sys.stdin.fileno(), closefd=False)
+
+
+@cache
+def _session(prompt: str) -> "PromptSession[str]":
+    """Each prompt has its own history."""
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    return PromptSession([("bold", prompt)], output=create_output(sys.stderr))

@@ -2,34 +2,37 @@
 
 import asyncio
 import gc
-import inspect
 import logging
 import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
+from pathlib import Path
 
 import structlog
 
 from headway._cli.output import Exit, note
 from headway._setup import project as projects
 from headway._setup.environment import Environment
+from headway._setup.project import Project
 from headway._types.errors import HeadwayError, Unavailable, UsageError
 from headway._types.text import printable
 from headway.policies.redaction import without_keys
 
-_ENVIRONMENT_OPTIONS = ("concurrency", "grace_seconds")
 
-
-def execute(load: Callable[[], Callable[..., Any]], options: dict[str, Any]) -> int:
+def execute(
+    config: Path | None,
+    command: Callable[[Project], int | Awaitable[int]],
+    serving: bool = False,
+    **environment: object,
+) -> int:
+    gc.freeze()
+    gc.enable()
     try:
-        overrides = {name: options.pop(name, None) for name in _ENVIRONMENT_OPTIONS}
-        project = projects.load(options.pop("config"), **overrides)
-        _set_up_logging(project.environment, project.config.secrets(), serving="dev" in options)
-        command = _imported(load)
-        waits = inspect.iscoroutinefunction(command)
-        status: int = asyncio.run(_terminable(command(project, **options))) if waits else command(project, **options)
+        project = projects.load(config, (), **environment)
+        _set_up_logging(project.environment, project.config.secrets(), serving)
+        work = command(project)
+        status = work if isinstance(work, int) else asyncio.run(_terminable(work))
         sys.stdout.flush()
         return status
     except HeadwayError as error:
@@ -48,16 +51,6 @@ async def _terminable(work: Awaitable[int]) -> int:
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     return await work
-
-
-def _imported(load: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
-    """Imports make no garbage, and collecting among them takes a third of the start-up."""
-    gc.disable()
-    try:
-        return load()
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _set_up_logging(environment: Environment, keys: list[str], serving: bool) -> None:

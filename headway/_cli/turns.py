@@ -4,64 +4,84 @@ import asyncio
 import json
 import shlex
 import sys
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
+from headway._client.handle import TurnHandle
 from headway._setup.encoding import decoded
 from headway._setup.project import Project
 from headway._types.errors import UsageError
 from headway._types.requests import MAX_MESSAGE_BYTES
 from headway._types.turn import Status
 
+Signal = Callable[[TurnHandle], Awaitable[object]]
 
-async def start(
-    project: Project,
-    message: str,
-    agent: str,
-    models: list[str] | None,
-    conversation: str | None,
-    message_id: str | None,
-    context: str | None,
-    yes: bool,
-    as_json: bool,
-    wait: bool,
-) -> int:
-    if message == "-":
-        message = decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1)
-    try:
-        parsed = None if context is None else json.loads(context)
-    except ValueError as error:
-        raise UsageError(f"--context is not JSON: {error}") from None
-    async with open_connection(project, "cli", None if wait else False) as connection:
-        handle = await Client(connection).start(
-            agent, message, conversation=conversation, message_id=message_id, context=parsed, models=models or ()
+
+@dataclass(frozen=True)
+class Message:
+    """A message as the command line gives it."""
+
+    text: str
+    agent: str
+    models: Sequence[str]
+    conversation: str | None
+    message_id: str | None
+    context: str | None
+
+    def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
+        """Reads and checks it before any server is started. Gives the way to send it."""
+        text = (
+            decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
-        if wait:
-            note(handle.turn_id, "dim")
-            return await _see_through(Watcher(connection, handle, yes), as_json)
+        try:
+            context = None if self.context is None else json.loads(self.context)
+        except ValueError as error:
+            raise UsageError(f"--context is not JSON: {error}") from None
+        return lambda client: client.start(
+            self.agent,
+            text,
+            conversation=self.conversation,
+            message_id=self.message_id,
+            context=context,
+            models=self.models,
+        )
+
+
+async def run(project: Project, message: Message, yes: bool, as_json: bool) -> int:
+    send = message.read()
+    async with open_connection(project, "cli", None) as connection:
+        handle = await send(Client(connection))
+        note(handle.turn_id, "dim")
+        return await _see_through(Watcher(connection, handle, yes), as_json)
+
+
+async def start(project: Project, message: Message, as_json: bool) -> int:
+    send = message.read()
+    async with open_connection(project, "cli", False) as connection:
+        handle = await send(Client(connection))
         say_json((await handle.status()).model_dump(mode="json")) if as_json else say(handle.turn_id)
         if connection.server:
             note(f"The turn is recorded. It runs under `headway wait {shlex.quote(handle.turn_id)}` or `headway dev`.")
         return Exit.COMPLETED
 
 
-async def signal(
-    project: Project, turn_id: str, name: str | None, as_json: bool, yes: bool = False, **payload: Any
-) -> int:
+async def follow(project: Project, turn_id: str, signal: Signal | None, as_json: bool, yes: bool = False) -> int:
     async with open_connection(project, "cli", None) as connection:
         handle = Client(connection).turn(turn_id)
         watcher = Watcher(connection, handle, yes)
-        if name:
+        if signal:
             await watcher.skip_the_past()
-            await getattr(handle, name)(**payload)
+            await signal(handle)
         return await _see_through(watcher, as_json)
 
 
-async def resume(project: Project, limits: list[str] | None, **options: Any) -> int:
-    return await signal(project, name="resume", limits=dict(map(_limit, limits)) if limits else None, **options)
+def resuming(guidance: str | None, model: str | None, limits: list[str] | None) -> Signal:
+    granted = dict(map(_limit, limits)) if limits else None
+    return lambda turn: turn.resume(guidance, model=model, limits=granted)
 
 
 async def compact(

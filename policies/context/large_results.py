@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from headway._types.text import well_formed
-from headway.policies.wording import READ_RESULT
+from headway.policies.control_tools import READ_RESULT
 
 MAX_STORED_CHARS = 16 << 20
 

@@ -7,7 +7,7 @@ from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway._types.records import Message, Record, Reply, Result, Summary
 from headway._types.settings import TurnSpec
 from headway._types.text import clip
-from headway.policies import wording
+from headway.policies import control_tools, wording
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Context:
 
     def prompt(self, spec: TurnSpec, max_output_tokens: int | None) -> Prompt:
         offered = spec.controls == "always" or self.needs_controls
-        tools = tuple(tool for tool in spec.tools if offered or tool.name not in wording.CONTROL_TOOLS)
+        tools = tuple(tool for tool in spec.tools if offered or tool.name not in control_tools.CONTROL_TOOLS)
         opening = (UserText(text),) if (text := summary_text(self.summary)) else ()
         return Prompt(spec.instructions, (*opening, *(unit.item for unit in self.units)), tools, max_output_tokens)
 
@@ -63,7 +63,9 @@ def context_of(records: Sequence[Record]) -> Context:
         record_id, result = results[call_id]
         text = "" if result.same_as in shown_whole else result.text
         if summary and summary.clip and record_id < summary_id and len(text) > summary.clip:
-            text = f"{clip(text, summary.clip)}\n[{wording.READ_RESULT}(id={call_id!r}, offset=0) gives all of it.]"
+            text = (
+                f"{clip(text, summary.clip)}\n[{control_tools.READ_RESULT}(id={call_id!r}, offset=0) gives all of it.]"
+            )
         elif text:
             shown_whole.add(call_id)
         if result.note:

@@ -9,9 +9,10 @@ from headway._types.base import Frozen
 from headway._types.observation import Attempt, Observation
 from headway._types.operations import CallPosition
 from headway._types.settings import ActionType, Effect, Thresholds
+from headway.policies.backoff import Backoff
 
 REMEMBERED = 200  # The bound on each collection below.
-MAX_PACE_SECONDS = 60
+POLLING = Backoff(1, 60)
 OUTAGE_RETRIES = 2
 
 V = TypeVar("V")
@@ -34,7 +35,7 @@ class Watching(Frozen):
 
     @property
     def pace(self) -> float:
-        return float(min(2 ** min(self.same, 10), MAX_PACE_SECONDS))
+        return POLLING.after(self.same)
 
 
 class DetectorState(Frozen):

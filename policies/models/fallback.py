@@ -7,6 +7,7 @@ from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated, TruncatedEarly
 from headway._types.settings import Fallback, Rule
 from headway._types.turn import Stop, StopCode
+from headway.policies.backoff import Backoff
 
 RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.RATE_LIMIT: Rule(retries=1),
@@ -121,7 +122,7 @@ def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter
         if error_class is ErrorClass.CONTEXT_OVERFLOW:
             return Shrink(again)
         if hint is None:
-            backoff = min(policy.backoff_seconds * 2**progress.retries, MAX_BACKOFF_SECONDS)
+            backoff = Backoff(policy.backoff_seconds, MAX_BACKOFF_SECONDS).after(progress.retries)
             return Send(again, f"{progress.model} {what}", backoff * (0.5 + jitter))
         if hint <= policy.short_hint_seconds:
             return Send(again, f"{progress.model} {what}", _spread(hint, policy, jitter))

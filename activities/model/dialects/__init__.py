@@ -1,1 +1,28 @@
-"""The two wire formats. Each renders a neutral prompt, and reads a streamed reply."""
+"""The wire formats. A new one is a module with the names below, and a row in the table."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from headway._setup.providers import Endpoint
+from headway._types.prompt import Prompt
+from headway.activities.model.dialects import anthropic, openai
+from headway.activities.model.dialects.reading import Reader
+
+
+class Dialect(Protocol):
+    PATH: str
+    NEEDS_OUTPUT_LIMIT: bool
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def body(self, prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]: ...
+
+    @property
+    def StreamReader(self) -> Callable[[], Reader]: ...
+
+
+_DIALECTS: dict[str, Dialect] = {"openai": openai, "anthropic": anthropic}
+
+
+def dialect_of(endpoint: Endpoint) -> Dialect:
+    return _DIALECTS[endpoint.provider.dialect]

@@ -10,6 +10,7 @@ from headway.activities.model.dialects.reading import GrowingCall, Reader, count
 from headway.policies.context.sizing import DEFAULT_RESERVE
 
 PATH = "/messages"
+NEEDS_OUTPUT_LIMIT = True
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 
@@ -18,7 +19,7 @@ def headers(key: str) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
-def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
+def body(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
     ids = CallIds(endpoint.name, r"[A-Za-z0-9_-]{1,64}")
     messages: list[dict[str, Any]] = []
 
@@ -39,12 +40,12 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
     for message in [message for message in messages if message["role"] == "user"][-2:]:
         message["content"][-1] |= _CACHE
 
-    body: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
-    body["max_tokens"] = prompt.max_output_tokens or DEFAULT_RESERVE
+    fields: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
+    fields["max_tokens"] = prompt.max_output_tokens or DEFAULT_RESERVE
     if system := _text(prompt.instructions):
-        body["system"] = [system[0] | _CACHE]
+        fields["system"] = [system[0] | _CACHE]
     if prompt.tools:
-        body["tools"] = [
+        fields["tools"] = [
             {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
         ]
     settings = dict(endpoint.model.settings)
@@ -52,7 +53,7 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
         settings.pop("tool_choice", None)
     if _began_elsewhere(prompt, endpoint):
         settings.pop("thinking", None)
-    return {**body, **settings, "messages": messages}
+    return {**fields, **settings, "messages": messages}
 
 
 def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds) -> tuple[list[Any], list[Any]]:
@@ -81,7 +82,7 @@ def _began_elsewhere(prompt: Prompt, endpoint: Endpoint) -> bool:
     return first is not None and first.model != endpoint.name
 
 
-class AnthropicReader(Reader):
+class StreamReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._calls: dict[int, GrowingCall] = {}

@@ -11,6 +11,7 @@ from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count
 
 PATH = "/chat/completions"
+NEEDS_OUTPUT_LIMIT = False
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -21,7 +22,7 @@ def headers(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
+def body(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
     ids = CallIds(endpoint.name, r"\S{1,64}")
     messages: list[dict[str, Any]] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
     for item in prompt.items:
@@ -32,17 +33,17 @@ def render(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
         elif item.reply.text or item.reply.calls:
             messages += _exchange(item, endpoint, ids)
 
-    body: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
+    fields: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
     if endpoint.provider.stream_usage:
-        body["stream_options"] = {"include_usage": True}
+        fields["stream_options"] = {"include_usage": True}
     if prompt.max_output_tokens:
-        body[endpoint.provider.output_limit_field] = prompt.max_output_tokens
+        fields[endpoint.provider.output_limit_field] = prompt.max_output_tokens
     if prompt.tools:
-        body["tools"] = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
+        fields["tools"] = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
     settings = endpoint.model.settings
     if not prompt.tools:
         settings = {name: value for name, value in settings.items() if "tool" not in name}
-    return {**body, **settings, "messages": messages}
+    return {**fields, **settings, "messages": messages}
 
 
 def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds) -> list[dict[str, Any]]:
@@ -69,7 +70,7 @@ def _reasoning(fields: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
     return fields
 
 
-class OpenAIReader(Reader):
+class StreamReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._by_index: dict[object, GrowingCall] = {}

@@ -1,0 +1,48 @@
+"""Drives the detector's rules through one turn. The workflow and `scan` both use it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from headway._types.observation import Attempt, Observation, Outcome
+from headway._types.operations import CallPosition
+from headway._types.settings import ActionType, Effect, Thresholds
+from headway._types.turn import Stop
+from headway.policies.detector import gate, progress
+from headway.policies.detector.progress import DetectorState
+
+
+@dataclass
+class Detector:
+    rules: Thresholds
+    state: DetectorState = field(default_factory=DetectorState)
+    learned: Mapping[ActionType, str] = field(default_factory=dict)
+
+    def hear_words(self, words: str) -> None:
+        """What the model said beside its calls counts as a reason, if one was asked for."""
+        self.state = gate.hear_reason(self.state, words, self.rules)
+
+    def check(self, call: Attempt, effect: Effect | None, step: int) -> gate.Verdict:
+        return self._note(gate.judge(self.state, call, effect, self.rules, self.learned), step)
+
+    def check_reason(self, call: Attempt, step: int) -> gate.Verdict:
+        """For a call that gives a reason. Explaining for ever is a loop too."""
+        self.hear_words(call.reason)
+        denial = gate.Deny(f"{call.preview} gave no new reason that was asked for")
+        return gate.Allow() if self.state.credit else self._note(denial, step)
+
+    def stop_after(self, verdict: gate.Verdict, sees_from: int = 0) -> Stop | None:
+        if isinstance(verdict, gate.Question | gate.Deny):
+            return gate.give_up(self.state, verdict.why, sees_from, self.rules)
+        return None
+
+    def observe(self, call: Attempt, outcome: Outcome, effect: Effect | None, position: CallPosition) -> None:
+        seen = Observation(step=position.step, attempt=call, outcome=outcome)
+        self.state = progress.observe(self.state, seen, position, effect, self.rules)
+
+    def forget_reads(self) -> None:
+        """The world may have changed while a person was waited for."""
+        self.state = self.state.but(reusable={})
+
+    def _note(self, verdict: gate.Verdict, step: int) -> gate.Verdict:
+        self.state = gate.after(self.state, verdict, step)
+        return verdict
