@@ -1,45 +1,102 @@
-"""The tool calls that this worker is running.
+"""The requests and tool calls that this worker has under way.
 
-A call can outlive the activity that began it: a quick read turns out slow, or the server loses sight of the
-worker for a while. The next activity for that call then joins it, and does not run the tool again.
+One can outlive the activity that began it: a quick read turns out slow, Temporal loses sight of the worker, or the
+turn continues as new. The next activity for it joins it, here or through the store, and nothing is done twice.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from headway._types.operations import CallResult
+from temporalio import activity
 
-_UNCLAIMED_SECONDS = 10
+from headway._types.errors import HeadwayError
+
+T = TypeVar("T")
+
+_LOOK_SECONDS = 1  # How often work that no one waits for asks whether its turn has ended.
+_WIND_DOWN_SECONDS = 1.5
+
+
+@dataclass
+class Flight:
+    task: "asyncio.Task[Any]" = field(init=False)
+    waiters: int = 0
+    watch: "asyncio.Task[None] | None" = None
+    repeatable: bool = False  # Cutting it short loses nothing but time.
+    precious: bool = False  # Cutting it short leaves its outcome unknown.
+    unwanted: bool = False  # Its turn has no more use for it, as opposed to its worker stopping.
 
 
 class InFlight:
-    def __init__(self) -> None:
-        self._tasks: dict[str, asyncio.Task[CallResult]] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+    def __init__(self, has_ended: Callable[[str], Awaitable[bool]]) -> None:
+        self._has_ended = has_ended
+        self._flights: dict[tuple[str, str], Flight] = {}
+        self._stragglers: set[asyncio.Task[None]] = set()
 
-    def join(self, key: str, start: Callable[[], Coroutine[Any, Any, CallResult]]) -> asyncio.Task[CallResult]:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
-        if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(start())
-            self._tasks[key].add_done_callback(lambda task: self._finished(key, task))
-        return self._tasks[key]
+    async def join(
+        self, turn_id: str, name: str, work: Callable[[Flight], Coroutine[Any, Any, T]], seconds: float | None = None
+    ) -> T | None:
+        """None if it takes longer than `seconds`."""
+        flight = self._flights.get((turn_id, name)) or self._begin((turn_id, name), work)
+        flight.waiters += 1
+        try:
+            await asyncio.wait([flight.task], timeout=seconds)
+        except asyncio.CancelledError:
+            why = activity.cancellation_details()
+            if why and (why.cancel_requested or why.worker_shutdown):
+                flight.unwanted = why.cancel_requested
+                flight.task.cancel()
+                await asyncio.wait([flight.task], timeout=_WIND_DOWN_SECONDS)
+            if not flight.task.done():
+                raise
+        finally:
+            flight.waiters -= 1
+            if not (flight.task.done() or flight.watch):
+                flight.watch = asyncio.create_task(self._end_with_its_turn(turn_id, flight))
+        result: T | None = flight.task.result() if flight.task.done() else None
+        return result
 
-    def end_unless_joined(self, key: str) -> None:
-        if key in self._tasks:
-            self._timers[key] = asyncio.get_running_loop().call_later(_UNCLAIMED_SECONDS, self._tasks[key].cancel)
+    def follow_up(self, work: Coroutine[Any, Any, None]) -> None:
+        """For what is left to do after a call has been answered."""
+        task = asyncio.create_task(work)
+        self._stragglers.add(task)
+        task.add_done_callback(self._stragglers.discard)
 
-    async def close(self) -> None:
-        tasks = list(self._tasks.values())
-        for task in tasks:
-            task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=3)
+    def hurry(self) -> None:
+        for flight in self._flights.values():
+            if flight.repeatable:
+                flight.task.cancel()
 
-    def _finished(self, key: str, task: asyncio.Task[CallResult]) -> None:
-        del self._tasks[key]
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
-        if not task.cancelled():
-            task.exception()  # Whoever joined has seen it; asyncio need not log it too.
+    async def close(self, grace_seconds: float) -> None:
+        """A write that Temporal has lost sight of gets the same time to finish as any other."""
+        if precious := [f.task for f in self._flights.values() if f.precious and not f.task.cancelling()]:
+            await asyncio.wait(precious, timeout=grace_seconds)
+        for tasks in ([flight.task for flight in self._flights.values()], self._stragglers):
+            for task in tasks:
+                task.cancel()
+            if tasks:
+                await asyncio.wait(tasks, timeout=3)
+
+    def _begin(self, key: tuple[str, str], work: Callable[[Flight], Coroutine[Any, Any, T]]) -> Flight:
+        def landed(task: "asyncio.Task[T]") -> None:
+            del self._flights[key]
+            if flight.watch:
+                flight.watch.cancel()
+            if not task.cancelled():
+                task.exception()  # Whoever joined has seen it; asyncio need not log it too.
+
+        flight = self._flights[key] = Flight()
+        flight.task = asyncio.create_task(work(flight))
+        flight.task.add_done_callback(landed)
+        return flight
+
+    async def _end_with_its_turn(self, turn_id: str, flight: Flight) -> None:
+        while not flight.unwanted:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(HeadwayError):
+                if not flight.waiters and await self._has_ended(turn_id):
+                    flight.unwanted = True
+                    flight.task.cancel()

@@ -10,9 +10,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.errors import HeadwayError
+from headway._types.base import recorded
+from headway._types.errors import HeadwayError, TurnEnded, WrongWorker
 from headway._types.operations import In, Operation, Out
-from headway.activities.cancellation import asked_by_workflow
+from headway.activities import faults
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
@@ -31,16 +32,23 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
             structlog.contextvars.bind_contextvars(turn_id=info.workflow_id, step=given.get("step"))
             beating = None if info.is_local else asyncio.create_task(_beat())
             try:
-                return ops.encoded(await perform(runtime, operation.takes.model_validate(given)))
+                return ops.encoded(await perform(runtime, recorded(operation.takes, given)))
+            except ApplicationError:
+                raise
+            except asyncio.CancelledError:
+                if (why := activity.cancellation_details()) and why.cancel_requested:
+                    raise
+                raise _failure(None, "its worker is stopping") from None  # The workflow dispatches it again.
+            except WrongWorker as error:
+                raise _failure(names.WRONG_WORKER, str(error)) from None
             except HeadwayError as error:
                 log.info(str(error))  # Whoever waits for the turn is warned.
-                category = ApplicationErrorCategory.BENIGN
-                raise ApplicationError(str(error), type=names.UNREACHABLE, category=category) from None
-            except asyncio.CancelledError:
-                if asked_by_workflow():
-                    raise
-                category = ApplicationErrorCategory.BENIGN  # The workflow dispatches it again.
-                raise ApplicationError("its worker is stopping", category=category) from None
+                raise _failure(names.UNREACHABLE, str(error)) from None
+            except TurnEnded:
+                raise _failure(names.TURN_ENDED, "the turn has ended") from None
+            except (Exception, SystemExit) as error:
+                runtime.forget()
+                raise _failure(names.FAULT, faults.reported(runtime, error)) from None
             finally:
                 if beating:
                     beating.cancel()
@@ -60,9 +68,16 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.PLAN_COMPACTION, compact.plan_compaction),
         bound(ops.DROP_RESULTS, compact.drop_results),
         bound(ops.SHOW_CALL, answer.show_call),
+        bound(ops.READ_PENDING, answer.read_pending),
         bound(ops.RUN_TOOL, run.run_tool),
         bound(ops.ANSWER_CALL, answer.answer_call),
     ]
+
+
+def _failure(kind: str | None, message: str) -> ApplicationError:
+    """Only one for the wrong worker may be retried by the server, which then offers it to another."""
+    final = kind != names.WRONG_WORKER
+    return ApplicationError(message, type=kind, non_retryable=final, category=ApplicationErrorCategory.BENIGN)
 
 
 async def _beat() -> None:

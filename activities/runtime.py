@@ -1,23 +1,27 @@
 """What one worker's activities share."""
 
-import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import structlog
-from sqlalchemy import Connection
 from temporalio import activity
 
 from headway._setup.project import Project
-from headway._store import records, turns
-from headway._store.database import Database
-from headway._types.errors import StoreUnreachable
+from headway._store.ledger import Ledger
+from headway._types.errors import StoreBehind, WrongWorker
 from headway._types.records import Record
+from headway._types.settings import RULES, TurnSpec
+from headway._types.stored import StoredTurn
 from headway.activities.in_flight import InFlight
+from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
+from headway.activities.search_attributes import SearchAttributes
 from headway.activities.tools.toolbox import Toolbox
+from headway.activities.turn import executions
+from headway.activities.turn.arrivals import Arrivals
 from headway.policies.context import transcript
 from headway.policies.redaction import without_keys
+from headway.policies.turn import abilities
 
 _CACHED_TURNS = 128
 
@@ -26,14 +30,17 @@ _CACHED_TURNS = 128
 class Session:
     """A running turn as last read from the store. It saves reading the whole transcript at every step."""
 
-    turn: turns.StoredTurn
+    turn: StoredTurn
     edition: int
     records: list[Record] = field(default_factory=list)
 
-    def catch_up(self, connection: Connection) -> list[Record]:
-        known = self.records
-        fresh = records.transcript(connection, self.turn.view.conversation_id, after=known[-1].id if known else 0)
-        self.records = transcript.live(known + fresh)
+    @property
+    def seen(self) -> int:
+        return self.records[-1].id if self.records else 0
+
+    def catch_up(self, fresh: list[Record]) -> list[Record]:
+        seen = self.seen
+        self.records = transcript.live(self.records + [record for record in fresh if record.id > seen])
         return self.records
 
 
@@ -44,29 +51,33 @@ class Runtime:
         self.secret_variables = project.config.secret_variables()
         self.toolbox = Toolbox(project)
         self.providers = Providers(self.secrets)
-        self.store = Database(project.store_url)
-        self.in_flight = InFlight()
-        self.searchable: asyncio.Future[bool]  # Whether the search attributes are registered. The plugin sets it.
-        self.repeatable: set[asyncio.Task[object]] = set()  # Model requests, which a hurried exit may cut.
+        self.ledger = Ledger(project.store_url)
+        self.abilities = self._abilities()
+        self.lease = WorkerLease(self.ledger, self.abilities)
+        self.in_flight = InFlight(self._has_ended)
+        self.search_attributes = SearchAttributes()
+        self.arrivals = Arrivals()
         self._sessions: OrderedDict[tuple[str, str], Session] = OrderedDict()
 
     async def close(self) -> None:
-        await self.in_flight.close()
+        await self.in_flight.close(self.project.environment.grace_seconds)
+        await self.lease.release()
         await self.toolbox.close()
         await self.providers.close()
-        await self.store.close()
+        await self.ledger.close()
 
     def redacted(self, text: str) -> str:
         return without_keys(text, self.secrets)
+
+    async def searchable(self) -> bool:
+        return await self.search_attributes.usable(activity.client())
 
     async def session(self, edition: int = 0) -> Session:
         """The turn that the current activity belongs to."""
         key = _session_key()
         session = self._sessions.get(key)
         if session is None or session.edition < edition:
-            if (turn := await self.store.read(turns.get, key[0])) is None:
-                raise self.wrong_store(f"the turn {key[0]}")
-            session = Session(turn, edition)
+            session = Session(await self.stored_turn(key[0]), edition)
         structlog.contextvars.bind_contextvars(conversation_id=session.turn.view.conversation_id)
         self._sessions[key] = session
         self._sessions.move_to_end(key)
@@ -74,17 +85,48 @@ class Runtime:
             self._sessions.popitem(last=False)
         return session
 
-    def remember(self, turn: turns.StoredTurn) -> None:
+    async def stored_turn(self, turn_id: str) -> StoredTurn:
+        """For a turn that has been opened, and so must be there."""
+        if turn := await self.ledger.turn(turn_id):
+            return turn
+        if await executions.store_of(activity.client(), turn_id) == await self.ledger.id():
+            raise StoreBehind(f"the turn {turn_id}")
+        raise self.wrong_store(f"the turn {turn_id}")
+
+    def remember(self, turn: StoredTurn) -> None:
         self._sessions[_session_key()] = Session(turn, edition=0)
 
     def forget(self) -> None:
         self._sessions.pop(_session_key(), None)
 
-    def wrong_store(self, what: str) -> StoreUnreachable:
-        return StoreUnreachable(
-            f"{what} is kept in another store than this worker's ({self.store}); "
+    def wrong_store(self, what: str) -> WrongWorker:
+        return WrongWorker(
+            f"{what} is kept in another store than this worker's ({self.ledger}); "
             "give every worker on the queue the same HEADWAY_STORE"
         )
+
+    async def require(self, spec: TurnSpec, *wanted: str) -> None:
+        """Leaves the work to another worker, if this one must, or if another would do it better."""
+        if lacking := abilities.essential_to(spec) - self.abilities:
+            raise WrongWorker(f"it needs a worker that has {min(lacking)}")
+        await self.prefer_another_with(abilities.agent(spec.agent), *wanted)
+
+    async def prefer_another_with(self, *wanted: str) -> None:
+        if not self.abilities.issuperset(wanted):
+            queue = activity.info().task_queue
+            others = [worker.abilities for worker in await self.ledger.live_workers() if queue in worker.queues]
+            if lacking := abilities.better_elsewhere(set(wanted), self.abilities, others):
+                raise WrongWorker(f"it needs a worker that has {lacking}")
+
+    def _abilities(self) -> frozenset[str]:
+        agents = self.project.agents
+        tools = (abilities.tool(agent, name) for agent in agents for name in self.toolbox.function_names(agent))
+        providers = map(abilities.provider, self.project.config.providers)
+        return frozenset([*map(abilities.rules, range(RULES + 1)), *map(abilities.agent, agents), *tools, *providers])
+
+    async def _has_ended(self, turn_id: str) -> bool:
+        turn = await self.ledger.turn(turn_id)
+        return turn is None or turn.view.status.ended
 
 
 def _session_key() -> tuple[str, str]:

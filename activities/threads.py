@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Exited(Exception):
-    """Stands in for what no future can carry safely, such as SystemExit, which would end the worker."""
+    """The code neither returned nor failed in the usual way. It stands in for SystemExit, among others."""
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -23,8 +23,15 @@ async def in_thread(work: Callable[[], T]) -> T:
         try:
             future.set_result(work())
         except BaseException as error:
-            safe = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            future.set_exception(error if safe else Exited(f"it raised {error!r}"))
+            future.set_exception(_safe_to_carry(error))
 
     threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def _safe_to_carry(error: BaseException) -> Exception:
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        return error
+    exited = Exited(f"it raised {error!r}")
+    exited.__cause__ = error
+    return exited

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from headway._inspect import scan
-from headway._types.prompt import RawCall
+from headway._types.completion import RawCall
 from headway._types.settings import Thresholds
 from headway.activities.model.dialects.openai import StreamReader
 from headway.activities.model.dialects.sse import Splitter

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
     from headway._setup.tool import Call, Tool, tool
-    from headway._types.errors import Blocked, HeadwayError
+    from headway._types.errors import Blocked, Conflict, HeadwayError, InvalidInput, NotFound, Unavailable
     from headway._types.settings import Limits
     from headway._types.turn import Event, Status, StopCode, Turn
     from headway.policies.detector.normalizers import normalize_pytest_ids
@@ -20,15 +20,19 @@ __all__ = [
     "Blocked",
     "Call",
     "Client",
+    "Conflict",
     "Event",
     "HeadwayError",
+    "InvalidInput",
     "Limits",
+    "NotFound",
     "Plugin",
     "Status",
     "StopCode",
     "Tool",
     "Turn",
     "TurnHandle",
+    "Unavailable",
     "connect",
     "normalize_pytest_ids",
     "tool",
@@ -41,7 +45,7 @@ _MODULES = {
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
     "_setup.tool": ["Call", "Tool", "tool"],
-    "_types.errors": ["Blocked", "HeadwayError"],
+    "_types.errors": ["Blocked", "Conflict", "HeadwayError", "InvalidInput", "NotFound", "Unavailable"],
     "_types.settings": ["Limits"],
     "_types.turn": ["Event", "Status", "StopCode", "Turn"],
     "policies.detector.normalizers": ["normalize_pytest_ids"],

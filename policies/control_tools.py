@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from headway._types.errors import UsageError
+from headway._types.errors import InvalidInput
 from headway._types.settings import ActionType, ToolSpec
 from headway._types.turn import StopCode
 
@@ -58,11 +58,11 @@ def stop_code(tool: str) -> StopCode | None:
 
 def _text(written: Mapping[str, Any], name: str) -> str:
     if not isinstance(value := written.get(name), str) or not value.strip():
-        raise UsageError(f"bad arguments: {name} is required, as text")
+        raise InvalidInput(f"bad arguments: {name} is required, as text")
     return value
 
 
 def _count(written: Mapping[str, Any], name: str) -> int:
     if not isinstance(value := written.get(name, 0), int) or value < 0:
-        raise UsageError(f"bad arguments: {name} must be a whole number, from 0")
+        raise InvalidInput(f"bad arguments: {name} must be a whole number, from 0")
     return value

@@ -14,6 +14,7 @@ REASON_ACCEPTED = "Noted. You have one more attempt."
 REASON_NOT_NEEDED = "Noted. That buys no attempt: a reason counts only when it is asked for, and is new."
 STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
+NEVER_BEGUN = "Error: the call never began, and had no effect."
 INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
 MAY_HAVE_HAPPENED = "The outcome is unknown: this call may have happened. Check before you repeat it."
 HIDDEN = "(previews are off)"
@@ -44,6 +45,13 @@ def deny(why: str) -> str:
 
 def denied_by_person(reason: str | None) -> str:
     return f"A person denied this call, and it did not run.{f' Their reason: {reason}' if reason else ''}"
+
+
+def late_result(call: str, text: str, failed: bool) -> str:
+    return (
+        f"The outcome of the earlier call {call} is now known, and replaces whatever was said of it. "
+        f"It {'failed' if failed else 'did happen'}, and its result was:\n{text}"
+    )
 
 
 def too_many_agents(depth: int, fan_out: int) -> str:

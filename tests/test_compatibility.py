@@ -97,6 +97,7 @@ def public_names():
         yield from (f"command {name} {option}" for parameter in command.params for option in parameter.opts)
     definition = getattr(AgentTurn, "__temporal_workflow_definition")
     temporal = [definition.name, *definition.signals, *definition.queries, *temporal_names.SEARCH_ATTRIBUTES]
+    temporal += [f"update {name}" for name in definition.updates]
     yield from (f"temporal {name}" for name in temporal if name[0] != "_")
 
 

@@ -1,6 +1,5 @@
 """The store, on SQLite and on PostgreSQL."""
 
-import asyncio
 import subprocess
 import sys
 
@@ -10,10 +9,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
 import headway
-from headway._store import learning, records, schema, turns
+from headway._store import learning, schema, turns
 from headway._store.database import Database
 from headway._types.observation import Outcome
-from headway._types.records import Message
 from headway._types.settings import ActionType
 from headway.policies.detector import patterns
 from headway.testing import call
@@ -22,9 +20,19 @@ from tests.rig import agent
 DAY = 86400
 
 
+class Direct(Database):
+    """Reaches past the ledger."""
+
+    async def read(self, work, *arguments):
+        return await self.run("read", lambda connection: work(connection, *arguments))
+
+    async def write(self, work, *arguments):
+        return await self.run("write", lambda connection: work(connection, *arguments))
+
+
 @pytest.fixture
 async def store(store_url):
-    yield (database := Database(store_url))
+    yield (database := Direct(store_url))
     await database.close()
 
 
@@ -56,11 +64,16 @@ async def test_a_store_from_a_newer_version_is_refused(store, store_url):
     await other.close()
 
 
-async def test_a_key_is_written_once_however_many_race_for_it(store):
-    log = records.Log("conversation", "turn")
-    taken = await asyncio.gather(*(store.write(log.append, {"key": Message(text=f"{n}\0")}) for n in range(20)))
-    (only,) = await store.read(records.transcript, "conversation")
-    assert taken.count({}) == 1 and all(each["key"] == only.body for each in taken if each)
+async def test_a_newer_schema_that_only_adds_admits_this_version(store, store_url):
+    def migrate(connection):
+        connection.execute(text("ALTER TABLE headway_turns ADD COLUMN novelty TEXT"))
+        connection.execute(text("UPDATE headway_version SET version_num = '9999'"))
+        connection.execute(schema.compatibility.insert(), {"revision": "9999", "oldest_reader": schema.REVISION})
+
+    await store.write(migrate)
+    other = Database(store_url)
+    assert await other.id() == await store.id()
+    await other.close()
 
 
 async def test_patterns_are_learned_and_fade_with_time_and_success(store):

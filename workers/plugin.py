@@ -1,6 +1,5 @@
 """Adds headway to a Temporal client and its workers."""
 
-import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
@@ -15,8 +14,8 @@ from headway._setup.config import ConfigSource
 from headway._setup.environment import GRACE_SECONDS
 from headway.activities.registry import activities
 from headway.activities.runtime import Runtime
-from headway.workers import preflight
 from headway.workflows.agent_turn import AgentTurn
+from headway.workflows.read_pending import ReadPending
 
 # Each with the SDK's default, which is replaced unless the user has chosen otherwise.
 _TUNING = {
@@ -39,7 +38,10 @@ class Plugin(SimplePlugin):
         self._runtime = runtime
         self._workers = 0
         super().__init__(
-            "headway", workflows=[AgentTurn], activities=activities(runtime), workflow_runner=_passing_through
+            "headway",
+            workflows=[AgentTurn, ReadPending],
+            activities=activities(runtime),
+            workflow_runner=_passing_through,
         )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -54,7 +56,8 @@ class Plugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         self._workers += 1
         # Not awaited here: a worker that is shut down before it has begun to run never returns.
-        self._runtime.searchable = asyncio.ensure_future(preflight.register_search_attributes(worker.client))
+        self._runtime.search_attributes.probe(worker.client)
+        self._runtime.lease.hold(worker.task_queue)
         try:
             await next(worker)
         finally:

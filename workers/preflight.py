@@ -10,16 +10,14 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
-from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from headway._setup.project import Project
-from headway._types import temporal_names as names
-from headway._types.errors import Unavailable, UsageError
+from headway._types.errors import InvalidInput, Unavailable
 from headway.activities.telemetry import log
 from headway.policies.backoff import Backoff
 
@@ -43,30 +41,11 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     return await attempt()
 
 
-async def register_search_attributes(client: Client) -> bool:
-    """Returns whether turns can set them."""
-    if await _searchable(client):
-        return True
-    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
-    for name in names.SEARCH_ATTRIBUTES:
-        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes={name: keyword})
-        with suppress(RPCError):
-            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
-    if await _searchable(client):
-        return True
-    options = " ".join(f"--name {name} --type Keyword" for name in names.SEARCH_ATTRIBUTES)
-    log.warning(
-        "running without search attributes, so turns cannot be filtered by status. To add them, run "
-        f"`temporal operator search-attribute create --namespace {client.namespace} {options}` and restart the worker"
-    )
-    return False
-
-
 def check_keys(project: Project, chain: Sequence[str], required: bool) -> None:
     """A missing key is only a warning while the chain has another model."""
     problems = [f"{name}: {found}" for name in chain if (found := project.config.endpoint(name).key_problem)]
     if problems and len(problems) == len(chain) and required:
-        raise UsageError(f"no model can be used. {'; '.join(problems)}")
+        raise InvalidInput(f"no model can be used. {'; '.join(problems)}")
     for problem in problems:
         log.warning(f"a model will be skipped. {problem}")
 
@@ -98,15 +77,3 @@ async def _pollers(client: Client, queue: str) -> list[PollerInfo] | None:
     with suppress(RPCError):
         return list((await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers)
     return None
-
-
-async def _searchable(client: Client) -> bool:
-    """A query needs no operator's rights, and fails on an attribute that is not registered."""
-    query = " AND ".join(f"{name} = 'probe'" for name in names.SEARCH_ATTRIBUTES)
-    try:
-        await client.count_workflows(query, rpc_timeout=_RPC_TIMEOUT)
-    except RPCError as error:
-        if error.status is not RPCStatusCode.INVALID_ARGUMENT:
-            log.warning(f"cannot check the search attributes: {error}")
-        return False
-    return True

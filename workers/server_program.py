@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from headway._types.errors import HeadwayError, UsageError
+from headway._types.errors import HeadwayError, InvalidInput
 from headway._types.text import preview
 
 PACKAGE = "temporalio-cli >=1.7,<2"
@@ -20,7 +20,7 @@ def find(setting: str | None) -> str:
     """It may download, so call it off the event loop."""
     if setting:
         if not (found := shutil.which(os.path.expanduser(setting))):
-            raise UsageError(f"HEADWAY_TEMPORAL_BIN is {setting}, which is not a program; correct it or unset it")
+            raise InvalidInput(f"HEADWAY_TEMPORAL_BIN is {setting}, which is not a program; correct it or unset it")
         return os.path.abspath(found)
     if found := shutil.which("temporal"):
         return os.path.abspath(found)

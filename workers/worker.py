@@ -1,6 +1,7 @@
 """headway's own worker, which can serve several queues and drains before it stops."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import version
 
@@ -8,7 +9,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from headway._setup.project import Project
-from headway._types.errors import HeadwayError
+from headway._types.errors import HeadwayError, Unavailable
 from headway.activities.runtime import Runtime
 from headway.workers import preflight
 from headway.workers.plugin import plugin_for
@@ -24,9 +25,10 @@ class Workers:
         self._running: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
 
     async def serve(self, client: Client, queue: str) -> None:
-        store_id = await self.runtime.store.id()
+        store_id = await self.runtime.ledger.id()
         if queue in self._running:
             return
+        self.runtime.lease.hold(queue)
         worker = Worker(
             client,
             task_queue=queue,
@@ -39,6 +41,8 @@ class Workers:
             graceful_shutdown_timeout=timedelta(seconds=max(self._settings.grace_seconds, 0.001)),
         )
         self._running[queue] = worker, asyncio.create_task(worker.run())
+        with suppress(Unavailable):
+            await self.runtime.lease.make_sure()  # From here on, others leave this worker's agents to it.
 
     async def until_one_fails(self) -> None:
         done, _ = await asyncio.wait([task for _, task in self._running.values()], return_when=asyncio.FIRST_COMPLETED)
@@ -46,8 +50,7 @@ class Workers:
 
     def hurry(self) -> None:
         """Cuts model requests short. They are sent again when a worker is back."""
-        for task in self.runtime.repeatable:
-            task.cancel()
+        self.runtime.in_flight.hurry()
 
     async def drain(self) -> None:
         running, self._running = list(self._running.values()), {}

@@ -9,33 +9,39 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, Ca
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
+from headway._types.errors import place_of
 from headway._types.operations import Admitted, Duplicate, Refused, Replied
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
-from headway.policies.turn import limits
-from headway.workflows.approvals import Approvals, tell
-from headway.workflows.dispatch import Dispatcher, Ended, Lost
+from headway.policies.models.fallback import ChainProgress
+from headway.policies.turn import effects, limits
+from headway.workflows import children
+from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
 from headway.workflows.display import display, index
+from headway.workflows.metrics import count
 from headway.workflows.model_step import ask_model, compact
-from headway.workflows.queueing import WAKE, follow, wait_in_line
-from headway.workflows.signals import Signals
-from headway.workflows.state import State
-from headway.workflows.stopping import wait_for_help
+from headway.workflows.queueing import follow, sent_after, wait_in_line
+from headway.workflows.state import Asking, Ending, State, StepProgress, Unreadable
+from headway.workflows.status import StatusBoard, tell
+from headway.workflows.stopping import Help
 from headway.workflows.tool_step import Step
+from headway.workflows.updates import Updates
 
 MAX_HISTORY_EVENTS = 2000  # Well under Temporal's limits, so that replay after a crash stays quick.
+_MIN_HISTORY_EVENTS = 20  # Whatever the server suggests, each run gets something done.
 
 
 # Import contracts and replay tests guard determinism, at no cost for each start as the sandbox has.
 # RuntimeError is how the SDK reports an input that it cannot decode.
 @workflow.defn(name=names.WORKFLOW, sandboxed=False, failure_exception_types=[RuntimeError])
-class AgentTurn(Signals):
+class AgentTurn(Updates):
     @workflow.init
     def __init__(self, *arguments: Any) -> None:
-        self.state = State.from_arguments(workflow.info().workflow_id, arguments)
+        self.state = State.from_arguments(arguments)
         self.dispatcher = Dispatcher(self.state)
-        self.approvals = Approvals(self.dispatcher)
+        self.board = StatusBoard(self.dispatcher)
+        self._request = arguments[0] if arguments else None
 
     @workflow.query(description="The turn, as JSON.")
     def status(self, *_: Any) -> Any:
@@ -43,113 +49,193 @@ class AgentTurn(Signals):
 
     @workflow.run
     async def run(self, *arguments: Any) -> Any:
-        life = asyncio.create_task(self._live(arguments[0] if arguments else None))
+        life, watch = asyncio.create_task(self._live()), asyncio.create_task(self._watch_the_history())
         while not life.done():
             try:
                 await workflow.wait([life])
-            except asyncio.CancelledError:  # Temporal's own Cancel does what the signal does.
-                self.cancel()
-        if life.result() is None:
-            await workflow.wait_condition(workflow.all_handlers_finished)
-            workflow.continue_as_new(args=[None, self.state.model_dump(mode="json")])
-        return await self._close()
-
-    async def _work(self) -> bool:
-        """Returns whether the turn is answered. If not, its history is long, and it goes on in a new run."""
-        state, dispatcher = self.state, self.dispatcher
-        while workflow.info().get_current_history_length() < MAX_HISTORY_EVENTS:
-            await self._pass_on_guidance()
-            stop = dispatcher.interruption() or limits.check(
-                state.spent, dispatcher.seconds_worked(), state.settings.limits
-            )
-            outcome = stop or await ask_model(dispatcher)
-            if isinstance(outcome, Replied):
-                state.spend(Usage(steps=1))
-                state.may_probe = False
-                if outcome.is_answer:
-                    return True
-                stop = await (self._run_calls(outcome) if outcome.attempts else self._ask_again(outcome))
-            else:
-                stop = outcome
-            if stop:
-                await wait_for_help(dispatcher, self.approvals, stop)
-        return False
-
-    async def _run_calls(self, reply: Replied) -> Stop | None:
-        self.state.continuations = 0
-        return await Step(self.dispatcher, self.approvals, reply).run()
-
-    async def _ask_again(self, reply: Replied) -> Stop | None:
-        """For a reply that was cut off, or a typed answer that does not fit."""
+            except asyncio.CancelledError:
+                self._hear_temporals_cancel()
+        watch.cancel()
+        if life.result():
+            return await self._close()
         state = self.state
-        state.continuations += reply.cut is not None
-        state.corrections += reply.cut is None
-        if isinstance(remedy := replies.remedy(reply, state.continuations, state.corrections), Stop):
-            return remedy
-        await self.dispatcher.add_note(remedy, summary=remedy)
-        return None
+        return workflow.continue_as_new(
+            args=[None if state.admitted else as_utf8(self._request), state.model_dump(mode="json")]
+        )
+
+    async def _work(self) -> None:
+        state = self.state
+        while not state.turn.status.ended:
+            if stopped := state.fault or (None if state.ending else state.stopped):
+                await Help(self.dispatcher, self.board, stopped).wait()
+            elif state.ending:
+                await self._end(state.ending)
+            elif not state.started:
+                await self._begin()
+            elif state.action:
+                await compact(self.dispatcher, self.board, state.settings.chain[0], state.action)
+                state.ending = Ending(status=Status.COMPLETED)
+            elif state.step:
+                await self._act_on(state.step)
+            else:
+                await self._ask()
+
+    async def _ask(self) -> None:
+        state, dispatcher = self.state, self.dispatcher
+        if state.asking is None:
+            if dispatcher.unwinding or workflow.info().get_current_history_length() >= MAX_HISTORY_EVENTS:
+                raise Rollover
+            await self._pass_on_guidance()
+            if stop := dispatcher.interruption() or limits.check(
+                state.spent, dispatcher.seconds_worked(), state.settings.limits
+            ):
+                return self._stop(stop)
+            state.asking = Asking(chain=ChainProgress(state.settings.chain, state.settings.fallback))
+        outcome = await ask_model(dispatcher, self.board, state.asking)
+        state.asking = None
+        return self._take(outcome) if isinstance(outcome, Replied) else self._stop(outcome)
+
+    def _take(self, reply: Replied) -> None:
+        state = self.state
+        state.spend(Usage(steps=1, tool_calls=len(reply.attempts)))
+        state.may_probe = False
+        if reply.is_answer:
+            state.ending = Ending(status=Status.COMPLETED)
+            return
+        state.step = StepProgress(reply=reply)
+        state.continuations = 0 if reply.attempts else state.continuations + (reply.cut is not None)
+        state.corrections += bool(reply.invalid)
+
+    async def _act_on(self, step: StepProgress) -> None:
+        """Runs a reply's calls, or asks again for one that was cut off or does not fit its type."""
+        state = self.state
+        if step.reply.attempts:
+            await Step(self.dispatcher, self.board, step).run()
+        elif isinstance(remedy := replies.remedy(step.reply, state.continuations, state.corrections), Stop):
+            step.stops.append(remedy)
+        else:
+            await self.dispatcher.add_note(remedy, summary=remedy)
+        state.step = None
+        if stop := effects.gravest(step.stops):
+            self._stop(stop, tuple(step.unknown))
 
     async def _pass_on_guidance(self) -> None:
         while self.state.guidance:
-            await self.dispatcher.add_note(self.state.guidance.pop(0), "add the guidance", source="person")
+            await self.dispatcher.add_note(self.state.guidance[0], "add the guidance", source="person")
+            del self.state.guidance[0]
 
-    async def _live(self, request: Any) -> Status | None:
-        """Runs the turn to its end, or gives None if it must continue as new."""
-        try:
-            if self.state.started:
-                display(self.state)  # A new run has no details of its own yet.
-            if (self.state.started or await self._begin(request)) and not await self._work():
-                return None
-            ending = Ended(Status.COMPLETED)
-        except Ended as ended:
-            ending = ended
-        except Exception as error:  # Left alone, it would keep the workflow RUNNING for ever.
-            reason = str(error) if isinstance(error, Lost) else f"headway failed: {type(error).__name__}: {error}"
-            ending = Ended(Status.FAILED, Stop(code=StopCode.INVALID_INPUT, reason=preview(reason, 1000)))
-        await self._end(ending)
-        return ending.status
+    def _stop(self, stop: Stop, unknown: tuple[str, ...] = ()) -> None:
+        count("stops", code=stop.code.value)
+        if stop.code is StopCode.INTERNAL_ERROR:
+            self.state.fault = self.state.stopped_by(stop)
+        else:
+            self.state.stopped = self.state.stopped_by(stop, unknown)
 
-    async def _begin(self, request: Any) -> bool:
-        """Returns whether there is a message to answer."""
-        state, dispatcher = self.state, self.dispatcher
-        started_at = workflow.info().workflow_start_time.timestamp()
-        while not state.admitted:
-            given = ops.Open(request=request, started_at=started_at, lineage=state.lineage)
-            opened = await dispatcher.local(ops.OPEN, given, "open the turn")
-            state.turn = opened.turn.but(revision=state.turn.revision)
-            state.asked, state.searchable = opened.asked, opened.searchable
-            workflow.upsert_memo({names.MEMO_STORE: opened.store})
-            match admission := opened.outcome:
-                case Refused(mendable=True):
-                    state.settings = state.settings.but(notify=admission.notify)
-                    await wait_for_help(dispatcher, self.approvals, admission.stop)
-                case Refused():
-                    raise Ended(Status.FAILED, admission.stop)
-                case Duplicate():
-                    state.turn = await follow(dispatcher, admission.original)
-                    raise Ended(state.turn.status, state.turn.stop)
-                case Admitted():
-                    state.admitted, state.settings, state.patterns = True, admission.settings, admission.patterns
-        assert isinstance(admission, Admitted)
-        await wait_in_line(dispatcher, self.approvals, admission.place)
-        state.started = True
-        await dispatcher.set_status(Status.RUNNING)
-        if admission.action:
-            await compact(dispatcher, state.settings.chain[0], admission.action)
-        return admission.action is None
+    async def _live(self) -> bool:
+        """Returns whether the turn has ended. If not, it goes on in a new run."""
+        state = self.state
+        for attempt in (self._pick_up, self._work):  # The second closes a turn that the first was ended in.
+            try:
+                await attempt()
+                return True
+            except Ended as ended:
+                state.fault, state.ending = None, Ending(status=ended.status, stop=ended.stop)
+            except Rollover:
+                break
+            except Unreadable:
+                raise
+            except Exception as error:
+                self._note_fault(error)
+                break
+        await self._prepare_to_continue()
+        return False
 
-    async def _end(self, ending: Ended) -> None:
-        self.dispatcher.closing = True
-        try:
-            published = await self.dispatcher.set_status(ending.status, ending.stop)
-        except Lost:
-            display(self.state)
-            index(self.state)
+    async def _pick_up(self) -> None:
+        await self.board.show_again()
+        await self._work()
+
+    def _note_fault(self, error: Exception) -> None:
+        """The turn blocks in a new run, so that the fix need not replay a history that the fault has shaped."""
+        if not isinstance(error, Fault) and (workflow.unsafe.is_replaying() or self.state.fault):
+            # This run cannot be left as it is, or cannot even block. Its task fails until a deploy fixes that.
+            raise Unreadable(f"headway failed: {error!r}") from error
+        cause = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error} ({place_of(error)})"
+        self._stop(Stop(code=StopCode.INTERNAL_ERROR, reason=preview(cause, 1000)))
+
+    async def _begin(self) -> None:
+        state, place = self.state, None
+        if not state.admitted and (place := await self._open()) is None:
             return
-        if self.state.admitted:
-            self.state.turn = self.state.turn.but(output=published.output)
+        if stop := await wait_in_line(self.dispatcher, self.board, place):
+            self._stop(stop)
+        else:
+            state.started = True
+            await self.board.move_to(Status.RUNNING)
+
+    async def _open(self) -> ops.Place | None:
+        state = self.state
+        given = ops.Open(request=self._request, started_at=state.sent_at, lineage=state.lineage, after=sent_after())
+        opened = await self.dispatcher.local(ops.OPEN, given, "open the turn")
+        state.turn = opened.turn.but(revision=state.turn.revision)
+        state.asked, state.searchable = opened.asked, opened.searchable
+        workflow.upsert_memo({names.MEMO_STORE: opened.store})
+        match admission := opened.outcome:
+            case Admitted():
+                state.adopt(admission.settings)
+                state.admitted, state.patterns, state.action = True, admission.patterns, admission.action
+                return admission.place
+            case Refused(mendable=True):
+                state.settings = state.settings.but(notify=admission.notify)
+                self._stop(admission.stop)
+            case Refused():
+                raise Ended(Status.FAILED, admission.stop)
+            case Duplicate():
+                state.turn = await follow(self.dispatcher, self.board, admission.original)
+                self.dispatcher.closing = True
+                display(state)
+                index(state)
+        return None
+
+    async def _end(self, ending: Ending) -> None:
+        state, self.dispatcher.closing = self.state, True
+        await children.cancel_children(state)
+        try:
+            published = await self.board.move_to(ending.status, ending.stop)
+        except Fault:
+            if ending.status is Status.COMPLETED:  # Its answer is in the store, and nowhere else.
+                raise
+            state.admitted = False  # It can end without the store, and the next turn tells the store so.
+            published = await self.board.move_to(ending.status, ending.stop)
+        state.turn = state.turn.but(output=published.output)
         if published.next_turn:
-            await tell(published.next_turn, WAKE, None)
+            await tell(published.next_turn, names.WAKE, None)
+        if state.lineage and state.inbox.detached:
+            await tell(state.lineage.parent_id, names.WAKE, {"turn_id": state.turn.turn_id})
+
+    async def _watch_the_history(self) -> None:
+        def is_long() -> bool:
+            info = workflow.info()
+            suggested = info.is_continue_as_new_suggested()
+            return info.get_current_history_length() >= (_MIN_HISTORY_EVENTS if suggested else MAX_HISTORY_EVENTS)
+
+        await workflow.wait_condition(is_long)
+        if workflow.patched("rollover-while-waiting"):  # A history from 0.1 may have gone on past this point.
+            self.dispatcher.unwinding = True
+
+    def _hear_temporals_cancel(self) -> None:
+        """It does what the signal does, unless it only marks the parent's continuing as new."""
+        if self.state.inbox.spare_cancel:
+            self.state.inbox.spare_cancel = False
+            self.dispatcher.unwinding = True  # A run can be cancelled only once.
+        else:
+            self.cancel()
+
+    async def _prepare_to_continue(self) -> None:
+        self.dispatcher.unwinding = True
+        await children.detach_children(self.state)
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        if not self.state.admitted:
+            workflow.upsert_memo({names.MEMO_SENT_AT: self.state.sent_at})
 
     async def _close(self) -> Any:
         """Makes Temporal's own status agree with the turn's."""
@@ -162,7 +248,7 @@ class AgentTurn(Signals):
         if turn.status is Status.CANCELLED:
             # Only a workflow whose cancellation was requested can close as Canceled.
             if workflow.cancellation_reason() is None:
-                with suppress(asyncio.CancelledError, TimeoutError, Lost):
+                with suppress(asyncio.CancelledError, TimeoutError, Fault, Rollover):
                     await self.dispatcher.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
                     await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
             raise CancelledError("cancelled", self.status())

@@ -1,77 +1,57 @@
 """The calls that await a person: this turn's own, and its descendants'."""
 
-import asyncio
-from contextlib import suppress
-
 from temporalio import workflow
-from temporalio.exceptions import FailureError
 
+from headway._types import operations as ops
 from headway._types.requests import Decision
-from headway._types.turn import Pending, Status, Stop, StopCode
+from headway._types.turn import Status, Stop, StopCode
 from headway.workflows.dispatch import Dispatcher, Ended
-
-CHILD_PENDING = "_child_pending"
-MAX_SHOWN = 16  # The rest are shown as these are answered, which keeps the status under Temporal's payload limit.
-
-
-class Approvals:
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
-        self._own: dict[str, Pending] = {}
-        self._of_children: dict[str, tuple[Pending, ...]] = {}
-        self._lock = asyncio.Lock()
-
-    async def request(self, call: Pending) -> tuple[bool, Decision] | None:
-        """Whether it was approved. None if the turn was escalated first."""
-        dispatcher, decisions = self._dispatcher, self._dispatcher.state.inbox.decisions
-        self._own[call.id] = call
-        await self.announce()
-        seconds = dispatcher.state.settings.limits.max_wait_seconds
-        if not await dispatcher.wait(
-            lambda: call.id in decisions or dispatcher.interrupted(), seconds, f"approval of {call.tool}"
-        ):
-            reason = f"max_wait_seconds reached: no one approved or denied {call.tool} in {seconds:g} s"
-            raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=reason))
-        del self._own[call.id]
-        decision = decisions.pop(call.id, None)
-        await self.announce()
-        return decision
-
-    def hear_child(self, child_id: str, pending: tuple[Pending, ...]) -> None:
-        self._of_children[child_id] = pending
-
-    def out_of_date(self) -> bool:
-        return self._pending() != self._dispatcher.state.turn.pending
-
-    def decided_for(self, child_id: str) -> list[str]:
-        return [
-            call.id for call in self._of_children.get(child_id, ()) if call.id in self._dispatcher.state.inbox.decisions
-        ]
-
-    def hand_over(self, child_id: str, call_id: str) -> tuple[bool, Decision]:
-        self._of_children[child_id] = tuple(call for call in self._of_children[child_id] if call.id != call_id)
-        return self._dispatcher.state.inbox.decisions.pop(call_id)
-
-    def forget_child(self, child_id: str) -> None:
-        self._of_children.pop(child_id, None)
-
-    async def announce(self) -> None:
-        async with self._lock:
-            if not self.out_of_date():
-                return
-            pending = self._pending()
-            await self._dispatcher.set_status(Status.AWAITING_APPROVAL if pending else Status.RUNNING, pending=pending)
-            if lineage := self._dispatcher.state.lineage:
-                told = {
-                    "turn_id": self._dispatcher.state.turn.turn_id,
-                    "pending": [p.model_dump(mode="json") for p in pending],
-                }
-                await tell(lineage.parent_id, CHILD_PENDING, told)
-
-    def _pending(self) -> tuple[Pending, ...]:
-        return (*self._own.values(), *(call for calls in self._of_children.values() for call in calls))[:MAX_SHOWN]
+from headway.workflows.state import ChildReport, OwnPending, State
+from headway.workflows.status import StatusBoard
 
 
-async def tell(turn_id: str, signal: str, payload: object) -> None:
-    with suppress(FailureError):  # It has closed meanwhile.
-        await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
+async def request(
+    dispatcher: Dispatcher, board: StatusBoard, slot: ops.CallPosition, preview: str
+) -> tuple[bool, Decision] | None:
+    """Whether it was approved. None if the turn was escalated first."""
+    state, decisions = dispatcher.state, dispatcher.state.inbox.decisions
+    call = await dispatcher.local(ops.SHOW_CALL, slot, f"show {preview}")
+    seconds = state.settings.limits.max_wait_seconds
+    if (own := next((each for each in state.own_pending if each.call.id == call.id), None)) is None:
+        state.own_pending.append(own := OwnPending(call=call, deadline=workflow.time() + seconds))
+    await board.announce()
+    left = own.deadline - workflow.time()
+    if not await dispatcher.wait(
+        lambda: call.id in decisions or dispatcher.interrupted(), left, f"approval of {call.tool}"
+    ):
+        reason = f"max_wait_seconds reached: no one approved or denied {call.tool} in {seconds:g} s"
+        raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=reason))
+    state.own_pending.remove(own)
+    return decisions.pop(call.id, None)
+
+
+def hear_child(state: State, report: ChildReport) -> None:
+    if report_of(state, report.turn_id):
+        state.reports = [report if each.turn_id == report.turn_id else each for each in state.reports]
+    else:
+        state.reports.append(report)
+
+
+def report_of(state: State, child_id: str) -> ChildReport | None:
+    return next((report for report in state.reports if report.turn_id == child_id), None)
+
+
+def decided_for(state: State, child_id: str) -> list[str]:
+    report = report_of(state, child_id)
+    return [call.id for call in (report.pending if report else ()) if call.id in state.inbox.decisions]
+
+
+def hand_over(state: State, child_id: str) -> list[tuple[bool, Decision]]:
+    decided = decided_for(state, child_id)
+    if report := report_of(state, child_id):
+        report.pending = tuple(call for call in report.pending if call.id not in decided)
+    return [state.inbox.decisions.pop(call_id) for call_id in decided]
+
+
+def forget_child(state: State, child_id: str) -> None:
+    state.reports = [report for report in state.reports if report.turn_id != child_id]

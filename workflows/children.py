@@ -1,74 +1,153 @@
 """Runs a sub-agent or a manager as a child turn, and passes signals down to it."""
 
+import asyncio
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
+from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.operations import CallPosition, Lineage
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, Stop, StopCode, Turn
-from headway.policies.turn import limits
-from headway.workflows.approvals import Approvals, tell
-from headway.workflows.dispatch import Dispatcher
-from headway.workflows.state import State
+from headway.policies.backoff import Backoff
+from headway.policies.turn import escalation, limits
+from headway.workflows import approvals
+from headway.workflows.dispatch import Dispatcher, Rollover
+from headway.workflows.state import Child, State, read
+from headway.workflows.status import StatusBoard, tell
+
+_LOOKS = Backoff(5, 3600)  # A detached child says when it ends. Looking matters only if it is terminated.
 
 
-async def run_child(
-    dispatcher: Dispatcher, approvals: Approvals, agent: str, task: CallPosition | Stop, siblings: int, summary: str
-) -> Turn:
-    state = dispatcher.state
-    place = str(task) if isinstance(task, CallPosition) else f"manager-{state.next_serial()}"
-    child = Turn(turn_id=f"turn-{digest(state.turn.turn_id, place, length=20)}")
-    budget = limits.share(state.spent, dispatcher.seconds_worked(), state.settings.limits, siblings)
-    if spent := [name for name, part in budget.items() if part <= 0]:
-        stop = Stop(code=StopCode.LIMIT_REACHED, reason=f"too little of {spent[0]} is left to share")
-        return child.but(status=Status.FAILED, stop=stop)
-    lineage = Lineage(parent_id=state.turn.turn_id, depth=depth(state) + 1, budget=budget, task=task)
-    try:
-        handle = await workflow.start_child_workflow(
-            names.WORKFLOW,
-            args=[{"agent": agent}, State(turn=child, lineage=lineage).model_dump(mode="json", exclude_defaults=True)],
-            id=child.turn_id,
-            task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,  # So that it cleans up.
-            static_summary=code_span(summary, 180),
-        )
-        await _attend(dispatcher, approvals, handle, consulting=isinstance(task, Stop))
-        return Turn.model_validate(handle.result())
-    except FailureError as error:
-        details = getattr(error.cause, "details", None)
-        return Turn.model_validate(details[0]) if details else child.but(status=Status.FAILED)
+def child_id(state: State, place: object) -> str:
+    return f"turn-{digest(state.turn.turn_id, str(place), length=20)}"
 
 
-def depth(state: State) -> int:
-    return state.lineage.depth if state.lineage else 0
+class ChildTurn:
+    def __init__(self, dispatcher: Dispatcher, board: StatusBoard, turn_id: str, task: CallPosition | Stop) -> None:
+        self._dispatcher = dispatcher
+        self._state = dispatcher.state
+        self._board = board
+        self._id = turn_id
+        self._task = task
+
+    async def run(self, agent: str, siblings: int, summary: str) -> Turn:
+        ended = await (self._follow() if self._id in self._state.children else self._start(agent, siblings, summary))
+        self._state.children.pop(self._id, None)
+        return ended
+
+    async def _start(self, agent: str, siblings: int, summary: str) -> Turn:
+        state, child = self._state, Turn(turn_id=self._id)
+        budget = limits.share(state.spent, self._dispatcher.seconds_worked(), state.settings.limits, siblings)
+        if spent := [name for name, part in budget.items() if part <= 0]:
+            stop = Stop(code=StopCode.LIMIT_REACHED, reason=f"too little of {spent[0]} is left to share")
+            return child.but(status=Status.FAILED, stop=stop)
+        lineage = Lineage(parent_id=state.turn.turn_id, depth=state.depth + 1, budget=budget, task=self._task)
+        state.children[self._id] = Child()
+        try:
+            handle: workflow.ChildWorkflowHandle[Any, Any] = await workflow.start_child_workflow(
+                names.WORKFLOW,
+                args=[
+                    {"agent": agent},
+                    State(turn=child, lineage=lineage).model_dump(mode="json", exclude_defaults=True),
+                ],
+                id=self._id,
+                task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,  # So that it cleans up.
+                static_summary=code_span(summary, 180),
+            )
+            await self._attend(handle.done)
+            await self._dismiss()
+            return read(Turn, handle.result())
+        except FailureError as error:
+            details = getattr(error.cause, "details", None)
+            return read(Turn, details[0]) if details else child.but(status=Status.FAILED)
+
+    async def _follow(self) -> Turn:
+        """One that an earlier run started. Temporal tells only that run how it ends."""
+        child = self._state.children[self._id]
+        while True:
+            child.ended = False
+            turn = await self._dispatcher.local(ops.LOOK_UP, ops.Lookup(turn_id=self._id), f"look at {self._id}")
+            if turn.status.ended:
+                await self._dismiss()
+                return turn
+            await self._attend_until_next_look(child)
+
+    async def _attend_until_next_look(self, child: Child) -> None:
+        timer = asyncio.create_task(workflow.sleep(_LOOKS.after(child.looks), summary=f"wait for {self._id}"))
+        child.looks += 1
+        await self._attend(lambda: child.ended or timer.done())
+        timer.cancel()
+
+    async def _attend(self, until: Callable[[], bool]) -> None:
+        dispatcher, state, board = self._dispatcher, self._state, self._board
+
+        def has_work() -> bool:
+            return (
+                bool(self._due() or approvals.decided_for(state, self._id) or self._is_answered())
+                or board.out_of_date()
+            )
+
+        while not until():
+            await workflow.wait_condition(lambda: until() or has_work() or dispatcher.unwinding)
+            if dispatcher.unwinding and not (until() or has_work()):
+                raise Rollover
+            await self._answer_its_stop()
+            if signal := self._due():
+                state.children[self._id].passed_down.append(signal)
+                approvals.forget_child(state, self._id)
+                await tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
+            decided = approvals.hand_over(state, self._id)
+            try:
+                await board.announce()
+            finally:
+                for approved, decision in decided:
+                    await tell(self._id, "approve" if approved else "deny", decision.model_dump())
+
+    async def _dismiss(self) -> None:
+        approvals.forget_child(self._state, self._id)
+        await self._board.announce()
+
+    def _due(self) -> str | None:
+        escalated = self._dispatcher.interrupted() and not isinstance(self._task, Stop)
+        wanted = "cancel" if self._dispatcher.cancelled() else "escalate" if escalated else None
+        return None if wanted in self._state.children[self._id].passed_down else wanted
+
+    def _is_answered(self) -> bool:
+        """It has met a fault, which this turn shows as its own, and a person has answered."""
+        report, inbox = approvals.report_of(self._state, self._id), self._state.inbox
+        return bool(report and report.stop and (inbox.resume or inbox.superseded_by))
+
+    async def _answer_its_stop(self) -> None:
+        if not self._is_answered():
+            return
+        state, inbox = self._state, self._state.inbox
+        resume, newer, inbox.resume, inbox.superseded_by = inbox.resume, inbox.superseded_by, None, None
+        if resume is None:
+            inbox.cancel, self._dispatcher.superseded = "a newer message came", escalation.superseded(str(newer))
+            return
+        stopped = [report for report in state.reports if report.stop]
+        for report in stopped:
+            report.stop = None
+        for report in stopped:
+            await tell(report.turn_id, "resume", resume.model_dump(exclude_none=True))
 
 
-async def _attend(
-    dispatcher: Dispatcher, approvals: Approvals, handle: workflow.ChildWorkflowHandle[Any, Any], consulting: bool
-) -> None:
-    passed_down: set[str] = set()
+async def detach_children(state: State) -> None:
+    """Before continuing as new, which would otherwise cancel them."""
+    for turn_id in sorted(state.children):
+        if not state.children[turn_id].detached:
+            state.children[turn_id].detached = True
+            await tell(turn_id, names.DETACH, None)
 
-    def due() -> str | None:
-        wanted = (
-            "cancel" if dispatcher.cancelled() else "escalate" if dispatcher.interrupted() and not consulting else None
-        )
-        return None if wanted in passed_down else wanted
 
-    while not handle.done():
-        await workflow.wait_condition(
-            lambda: handle.done() or bool(due() or approvals.decided_for(handle.id)) or approvals.out_of_date()
-        )
-        if signal := due():
-            passed_down.add(signal)
-            approvals.forget_child(handle.id)
-            await tell(handle.id, signal, {"reason": f"its parent was sent {signal}"})
-        decided = [approvals.hand_over(handle.id, call_id) for call_id in approvals.decided_for(handle.id)]
-        await approvals.announce()
-        for approved, decision in decided:
-            await tell(handle.id, "approve" if approved else "deny", decision.model_dump())
-    approvals.forget_child(handle.id)
-    await approvals.announce()
+async def cancel_children(state: State) -> None:
+    """Temporal does this for those that the present run started."""
+    for turn_id in sorted(state.children):
+        if state.children[turn_id].detached:
+            await tell(turn_id, "cancel", {"reason": "its parent has ended"})

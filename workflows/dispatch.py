@@ -1,32 +1,39 @@
-"""The few moves that the rest of a turn is made of: run an activity, wait, and change status."""
+"""The two moves that the rest of a turn is made of: run an activity until it answers, and wait."""
 
-import asyncio
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.workflow import ActivityCancellationType
 
 from headway._types import operations as ops
-from headway._types import temporal_names as names
 from headway._types.operations import In, Operation, Out
 from headway._types.text import code_span
-from headway._types.turn import Pending, Status, Stop, StopCode, Waiting
-from headway.policies.turn.limits import MAX_LOST_WORKERS
-from headway.workflows.display import display, index
-from headway.workflows.state import State
+from headway._types.turn import Status, Stop, StopCode, Waiting
+from headway.policies.turn import dispatching
+from headway.policies.turn.dispatching import Next
+from headway.workflows.display import display
+from headway.workflows.state import State, read
 
-# The server's own retries leave no history, so they would be invisible. Every retry is made here.
+# The server's own retries leave no history, so they would be invisible. Every retry is made here,
 _ONCE = RetryPolicy(maximum_attempts=1)
+# but for work that a worker has declined: only the server can offer that to the next worker.
+_UNTIL_TAKEN = RetryPolicy(
+    initial_interval=timedelta(milliseconds=10),
+    backoff_coefficient=1.2,
+    maximum_attempts=20,
+    non_retryable_error_types=["TemporalTimeout:Heartbeat", "TemporalTimeout:StartToClose"],
+)
 _HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 _LOCAL_TIMEOUT = timedelta(minutes=2)
-_LONGEST_OUTAGE = timedelta(hours=24)
-_LONGEST_PAUSE_SECONDS = 60
+_STAMPS_IN_A_TASK = 1 << 20
 
 
 class Ended(Exception):
@@ -37,7 +44,15 @@ class Ended(Exception):
         self.stop = stop
 
 
-class Lost(Exception):
+class Rollover(Exception):
+    """Unwinds the turn, to continue as new. Its state says where it goes on."""
+
+
+class Fault(Exception):
+    """Something is wrong that only a person can fix. The argument is the cause."""
+
+
+class Lost(Fault):
     """An activity never answered, however often it was dispatched."""
 
 
@@ -45,6 +60,10 @@ class Dispatcher:
     def __init__(self, state: State) -> None:
         self.state = state
         self.closing = False
+        self.unwinding = False  # Every wait ends, so that the turn can continue as new.
+        self.superseded: Stop | None = None
+        self._offering_around = False  # This run's worker has declined its work.
+        self._stamps = 0
 
     def cancelled(self) -> bool:
         return self.state.inbox.cancel is not None and not self.closing
@@ -55,7 +74,7 @@ class Dispatcher:
     def interruption(self) -> Stop | None:
         """Ends a cancelled turn. For one that a person has escalated, gives the stop."""
         if self.cancelled():
-            raise Ended(Status.CANCELLED, self.state.turn.stop)
+            raise Ended(Status.CANCELLED, self.superseded or self.state.turn.stop)
         reason = self.state.inbox.escalate
         return None if reason is None else Stop(code=StopCode.ESCALATION_REQUESTED, reason=reason)
 
@@ -63,29 +82,29 @@ class Dispatcher:
         running = self.state.turn.status is Status.RUNNING
         return self.state.seconds_worked + (workflow.time() - self.state.status_since if running else 0)
 
+    def stamp(self) -> int:
+        self._stamps += 1
+        return workflow.info().get_current_history_length() * _STAMPS_IN_A_TASK + self._stamps
+
     async def wait(self, until: Callable[[], object], seconds: float, why: str) -> bool:
-        """Returns whether `until` came true in time. Ends a cancelled turn."""
+        """Returns whether `until` came true in time. Ends a cancelled turn, and rolls a long history over."""
         with suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: bool(until()) or self.cancelled(),
+                lambda: bool(until()) or self.cancelled() or self.unwinding,
                 timeout=max(seconds, 0.001),
                 timeout_summary=code_span(why, 180),
             )
         self.interruption()
+        if self.unwinding and not until():
+            raise Rollover
         return bool(until())
-
-    async def pause(self, seconds: float, why: str) -> None:
-        """A durable timer, with the status saying why and until when."""
-        until = (workflow.now() + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
-        await self.set_status(Status.RUNNING, waiting=Waiting(reason=why, until=until))
-        await self.wait(self.interrupted, seconds, f"wait {seconds:.1f} s: {why}")
-        self.state.turn = self.state.turn.but(waiting=None)
-        display(self.state)
 
     async def local(self, operation: Operation[In, Out], given: In, summary: str) -> Out:
         """For short work. It costs no trip through a task queue, and its input stays out of history."""
 
         def start() -> workflow.ActivityHandle[Any]:
+            if self._offering_around:
+                return self._start_remote(operation, given, summary, _LOCAL_TIMEOUT)
             return workflow.start_local_activity(
                 operation.name,
                 ops.encoded(given),
@@ -94,104 +113,107 @@ class Dispatcher:
                 summary=code_span(summary, 180),
             )
 
-        return await self._until_answered(operation, start, lambda: False)
+        return await self._until_answered(operation, start, lambda: False, lambda: False)
 
     async def remote(
         self, operation: Operation[In, Out], given: In, summary: str, seconds: float, give_up: Callable[[], bool]
     ) -> Out:
-        """For long work. It heartbeats, and is cancelled once `give_up` comes true."""
-
-        def start() -> workflow.ActivityHandle[Any]:
-            return workflow.start_activity(
-                operation.name,
-                ops.encoded(given),
-                start_to_close_timeout=timedelta(seconds=seconds, hours=2),  # With time to outwait the store.
-                heartbeat_timeout=_HEARTBEAT_TIMEOUT,
-                retry_policy=_ONCE,
-                cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-                summary=code_span(summary, 180),
-            )
-
-        return await self._until_answered(operation, start, give_up)
+        """For long work. It is cancelled once `give_up` comes true, and goes on unharmed through a rollover."""
+        timeout = timedelta(seconds=seconds, hours=2)  # With time to outwait the store.
+        return await self._until_answered(
+            operation,
+            lambda: self._start_remote(operation, given, summary, timeout),
+            give_up,
+            lambda: self.unwinding and workflow.info().is_continue_as_new_suggested(),
+        )
 
     async def add_note(self, text: str, summary: str, source: Literal["person", "headway"] = "headway") -> None:
-        await self.local(ops.ADD_NOTE, ops.Note(key=str(self.state.next_serial()), text=text, source=source), summary)
+        await self.local(ops.ADD_NOTE, ops.Note(key=str(self.state.serial + 1), text=text, source=source), summary)
+        self.state.next_serial()  # Only now, so that a note that is tried again has the same key.
 
-    async def set_status(
-        self,
-        status: Status,
-        stop: Stop | None = None,
-        waiting: Waiting | None = None,
-        pending: tuple[Pending, ...] = (),
-    ) -> ops.Published:
-        state, before = self.state, self.state.turn
-        changed = status is not before.status or pending != before.pending
-        if status is not before.status:
-            state.seconds_worked, state.status_since = self.seconds_worked(), workflow.time()
-        state.turn = before.but(
-            status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
+    def _start_remote(
+        self, operation: Operation[In, Out], given: In, summary: str, timeout: timedelta
+    ) -> workflow.ActivityHandle[Any]:
+        return workflow.start_activity(
+            operation.name,
+            as_utf8(ops.encoded(given)) if self._offering_around else ops.encoded(given),
+            start_to_close_timeout=timeout,
+            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+            retry_policy=_UNTIL_TAKEN if self._offering_around else _ONCE,
+            cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=code_span(summary, 180),
         )
-        turn, published = state.turn, ops.Published()
-        if state.admitted:
-            published = await self.local(ops.PUBLISH, turn, f"status {status}")
-        display(state)
-        index(state)
-        if changed and status.needs_person and state.settings.notify:
-            _notify(ops.encoded(turn))
-        return published
 
     async def _until_answered(
         self,
         operation: Operation[In, Out],
         start: Callable[[], workflow.ActivityHandle[Any]],
         give_up: Callable[[], bool],
+        leave: Callable[[], bool],
     ) -> Out:
-        """Every activity is idempotent, so one that was lost, or found the store unreachable, is dispatched again."""
-        lost, pause, deadline = 0, 0.25, workflow.now() + _LONGEST_OUTAGE
+        """Every activity is idempotent, so one that was lost, or met an outage, is dispatched again."""
+        state, lost, pauses = self.state, 0, 0
         while True:
+            offered_around = self._offering_around
             try:
-                return operation.gives.model_validate(await _outcome(start(), give_up))
+                answer = await _outcome(start(), give_up, leave)
             except ActivityError as error:
                 cause = error.cause
             except (ApplicationError, TemporalTimeout, CancelledError) as error:  # A local activity's come unwrapped.
                 cause = error
+            else:
+                state.outage_since = None
+                return read(operation.gives, answer)
             if give_up():
                 self.interruption()
                 raise Lost("it was interrupted")
-            if not (isinstance(cause, ApplicationError) and cause.type == names.UNREACHABLE):
-                if (lost := lost + 1) > MAX_LOST_WORKERS:
-                    raise Lost(f"{operation.name} was dispatched {lost} times and never answered: {cause}")
-            elif workflow.now() < deadline:
-                await self._outwait(cause.message, pause)
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
-            else:
-                raise Lost(f"gave up after {_LONGEST_OUTAGE}: {cause.message}")
+            failure, why = (cause.type, cause.message) if isinstance(cause, ApplicationError) else (None, str(cause))
+            outage = workflow.time() - (state.outage_since or workflow.time())
+            match dispatching.after(failure, lost, offered_around, state.inbox.cancel is not None, outage):
+                case Next.AGAIN:
+                    lost += 1
+                case Next.ELSEWHERE:
+                    self._offering_around = True
+                case Next.WAIT:
+                    await self._outwait(why, dispatching.pause(failure, pauses))
+                    pauses += 1
+                case Next.GIVE_UP:
+                    self.interruption()
+                    state.outage_since = None
+                    raise Lost(
+                        f"gave up waiting: {why}"
+                        if pauses
+                        else f"{operation.name} was dispatched {lost + 1} times and never answered: {why}"
+                    )
+                case Next.FAULT:
+                    raise Fault(why)
+                case Next.END:
+                    raise Ended(Status.FAILED)
 
     async def _outwait(self, outage: str, seconds: float) -> None:
-        before = self.state.turn.waiting
-        self.state.turn = self.state.turn.but(waiting=Waiting(reason=outage, outage=True))
-        display(self.state)
-        await self.wait(lambda: False, seconds, outage)
-        self.state.turn = self.state.turn.but(waiting=before)
+        state, before = self.state, self.state.turn.waiting
+        state.outage_since = state.outage_since or workflow.time()
+        state.turn = state.turn.but(waiting=Waiting(reason=outage, outage=True))
+        display(state)
+        try:
+            await self.wait(lambda: False, seconds, outage)
+        finally:
+            state.turn = state.turn.but(waiting=None if before and before.outage else before)
 
 
-async def _outcome(handle: workflow.ActivityHandle[Any], give_up: Callable[[], bool]) -> Any:
-    await workflow.wait_condition(lambda: handle.done() or give_up())
+def as_utf8(value: object) -> RawValue:
+    """The SDK escapes what is not ASCII, which would take a 1 MiB message in Greek past Temporal's limit."""
+    data = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+async def _outcome(handle: workflow.ActivityHandle[Any], give_up: Callable[[], bool], leave: Callable[[], bool]) -> Any:
+    await workflow.wait_condition(lambda: handle.done() or give_up() or leave())
     if not handle.done():
+        if not give_up():
+            raise Rollover
         handle.cancel()
     await workflow.wait([handle])
     if handle.cancelled():
         raise CancelledError("it was cancelled before it began")
     return handle.result()
-
-
-def _notify(turn: dict[str, Any]) -> None:
-    """Nothing waits for this, so a dead webhook harms no turn."""
-    handle: asyncio.Future[Any] = workflow.start_activity(
-        ops.NOTIFY.name,
-        turn,
-        start_to_close_timeout=timedelta(seconds=15),
-        retry_policy=RetryPolicy(maximum_attempts=8, backoff_coefficient=3, maximum_interval=timedelta(minutes=10)),
-        summary=f"tell the webhook: {turn['status']}",
-    )
-    handle.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -7,12 +7,13 @@ from temporalio.common import SearchAttributeKey
 
 from headway._types import temporal_names as names
 from headway._types.text import code_span, preview
+from headway.policies.turn import previews
 from headway.policies.turn.escalation import next_signal
 from headway.workflows.state import State
 
 
 def display(state: State) -> None:
-    workflow.upsert_memo({**_lines(state), names.MEMO_TURN: state.turn.model_dump(mode="json", exclude={"output"})})
+    workflow.upsert_memo({**_lines(state), names.MEMO_TURN: previews.for_memo(state.turn)})
     details = [f"**{state.turn.status}**"]
     details += [f"{name.title()}: {code_span(line, 1100)}" for name, line in _lines(state).items() if line]
     details += [f"Awaiting approval: {code_span(f'{call.tool}({call.arguments})', 500)}" for call in state.turn.pending]
@@ -37,6 +38,10 @@ def _lines(state: State) -> dict[str, str | None]:
     stop, waiting, signal = state.turn.stop, state.turn.waiting, next_signal(state.turn)
     return {
         "asked": state.asked or None,
-        "why": f"{stop.code}: {preview(stop.reason, 1000)}" if stop else waiting.reason if waiting else None,
+        "why": f"{stop.code}: {preview(stop.reason, 900)}"
+        if stop
+        else preview(waiting.reason, 900)
+        if waiting
+        else None,
         "next": f"send the signal {signal[0]} with {json.dumps(signal[1])}" if signal else None,
     }

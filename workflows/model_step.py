@@ -6,65 +6,47 @@ from temporalio import workflow
 
 from headway._types import operations as ops
 from headway._types.failure import Failure
-from headway._types.operations import Answer, Compact, Failed, ModelRequest, NeedsCompaction, Replied
+from headway._types.operations import (
+    Compact,
+    Degenerated,
+    Failed,
+    ModelRequest,
+    NeedsCompaction,
+    Replied,
+    TruncatedEarly,
+    Uninterpreted,
+)
 from headway._types.turn import Stop, StopCode, Usage
 from headway.policies import wording
 from headway.policies.models import fallback
 from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink
-from headway.workflows.dispatch import Dispatcher, Lost
+from headway.workflows.dispatch import Dispatcher, Fault, Lost
 from headway.workflows.metrics import count
+from headway.workflows.state import Asking
+from headway.workflows.status import StatusBoard
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
 
 
-async def ask_model(dispatcher: Dispatcher, summarising: Compact | None = None) -> Replied | Stop:
-    state = dispatcher.state
-    policy = state.settings.fallback.but(deadline_seconds=0) if summarising else state.settings.fallback
-    progress, may_compact, waited, after = ChainProgress(state.settings.chain, policy), True, 0.0, ""
-    while not (stop := dispatcher.interruption()):
-        ask = ModelRequest(
-            number=state.next_serial(),
-            step=state.turn.usage.steps + 1,
-            model=progress.model,
-            edition=state.edition,
-            window=state.windows.get(progress.model),
-            insist=progress.deadline is None and (state.may_probe or progress.retries > 0),
-            may_compact=may_compact,
-            waited=round(waited, 3),
-            compaction=summarising,
-        )
-        try:
-            answer = await _request(dispatcher, ask, after)
-        except Lost as lost:
-            return dispatcher.interruption() or Stop(
-                code=StopCode.PROVIDERS_EXHAUSTED, reason=f"{progress.model}: {lost}"
-            )
-        if isinstance(answer, Replied):
-            return answer
-        if dispatcher.interrupted():
-            continue
-        if isinstance(answer, NeedsCompaction):
-            await compact(dispatcher, progress.model, "crowded")
-            may_compact = False
-            continue
-
-        setback = answer.failure if isinstance(answer, Failed) else answer
-        if isinstance(setback, Failure) and setback.window:
-            state.windows[progress.model] = setback.window
-        move = await _adjust(
-            dispatcher, fallback.after(progress, setback, workflow.time(), workflow.random().random()), summarising
-        )
-        if isinstance(move, Stop):
-            return move
-        if move.delay:
-            await dispatcher.pause(move.delay, move.why)
-        if moved_on := move.progress.model != progress.model:
-            count("fallbacks", model=progress.model)
-        progress, may_compact, waited, after = move.progress, moved_on, move.delay, move.why
-    return stop
+async def ask_model(dispatcher: Dispatcher, board: StatusBoard, asking: Asking) -> Replied | Stop:
+    chain = _Chain(dispatcher, board, asking)
+    while not isinstance(outcome := await chain.try_next(), Replied | Stop):
+        match outcome:
+            case NeedsCompaction():
+                asking.may_compact = False
+                await compact(dispatcher, board, asking.chain.model, "crowded")
+            case Shrink(progress):
+                shrank = await compact(dispatcher, board, progress.model, "overflow")
+                chain.make(Send(progress, "an overflow") if shrank else _move_on(progress))
+            case Correct(progress):
+                await dispatcher.add_note(wording.STOP_REPEATING, "correct the model")
+                chain.make(Send(progress, "it repeated itself"))
+    return outcome
 
 
-async def compact(dispatcher: Dispatcher, model: str, why: Literal["crowded", "overflow", "compact", "clear"]) -> bool:
+async def compact(
+    dispatcher: Dispatcher, board: StatusBoard, model: str, why: Literal["crowded", "overflow", "compact", "clear"]
+) -> bool:
     """Returns whether the context shrank."""
     state = dispatcher.state
     wanted = Compact(
@@ -73,7 +55,7 @@ async def compact(dispatcher: Dispatcher, model: str, why: Literal["crowded", "o
     plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({why})")
     if why != "clear" and not plan.shrinks:
         return False
-    if why == "clear" or not plan.needs_summary or isinstance(await ask_model(dispatcher, summarising=wanted), Stop):
+    if why == "clear" or not plan.needs_summary or not await _summarise(dispatcher, board, wanted):
         await dispatcher.local(
             ops.DROP_RESULTS, wanted, "clear the context" if why == "clear" else "drop old tool results"
         )
@@ -81,27 +63,102 @@ async def compact(dispatcher: Dispatcher, model: str, why: Literal["crowded", "o
     return True
 
 
-async def _adjust(dispatcher: Dispatcher, move: fallback.Move, summarising: Compact | None) -> Send | Stop:
-    """Changes the request, where the move calls for that. A summary's request is never changed."""
-    match move:
-        case Shrink(progress) if not summarising and await compact(dispatcher, progress.model, "overflow"):
-            return Send(progress, "an overflow")
-        case Correct(progress) if not summarising:
-            await dispatcher.add_note(wording.STOP_REPEATING, "correct the model")
-            return Send(progress, "it repeated itself")
-        case Shrink(progress) | Correct(progress):
-            return fallback.move_on(progress, workflow.time(), workflow.random().random())
-    return move
+async def _summarise(dispatcher: Dispatcher, board: StatusBoard, wanted: Compact) -> bool:
+    """A summary's request is never changed, and never waits for a model to come back."""
+    settings = dispatcher.state.settings
+    asking = Asking(chain=ChainProgress(settings.chain, settings.fallback.but(deadline_seconds=0)))
+    chain = _Chain(dispatcher, board, asking, wanted)
+    while isinstance(outcome := await chain.try_next(), Shrink | Correct):
+        chain.make(_move_on(outcome.progress))
+    return isinstance(outcome, Replied)
 
 
-async def _request(dispatcher: Dispatcher, ask: ModelRequest, after: str) -> Answer:
-    summary = (
-        f"{'summarise' if ask.compaction else f'step {ask.step}'}: {ask.model}{f', after {after}' if after else ''}"
-    )
-    asked = await dispatcher.remote(ops.ASK_MODEL, ask, summary, _LONGEST_REQUEST_SECONDS, dispatcher.interrupted)
-    dispatcher.state.spend(asked.spent)
-    outcome = asked.answer.failure.error_class.value if isinstance(asked.answer, Failed) else asked.answer.kind
-    count("requests", asked.spent.model_requests, model=ask.model, outcome=outcome)
-    count("tokens", asked.spent.input_tokens, model=ask.model, direction="input")
-    count("tokens", asked.spent.output_tokens, model=ask.model, direction="output")
-    return asked.answer
+def _move_on(progress: ChainProgress) -> Send | Stop:
+    return fallback.move_on(progress, workflow.time(), workflow.random().random())
+
+
+class _Chain:
+    def __init__(
+        self, dispatcher: Dispatcher, board: StatusBoard, asking: Asking, summary: Compact | None = None
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._board = board
+        self._asking = asking
+        self._summary = summary
+        self._stop: Stop | None = None
+
+    async def try_next(self) -> Replied | Stop | NeedsCompaction | Shrink | Correct:
+        """Sends requests until one is answered, none is left, or the request itself must change."""
+        dispatcher, asking = self._dispatcher, self._asking
+        while not self._stop:
+            if asking.not_before:
+                await self._board.pause(asking.not_before, asking.after)
+                asking.not_before = 0
+            if stop := dispatcher.interruption():
+                return stop
+            try:
+                answer = await self._request()
+            except Lost as lost:
+                return dispatcher.interruption() or Stop(
+                    code=StopCode.PROVIDERS_EXHAUSTED, reason=f"{asking.chain.model}: {lost}"
+                )
+            if isinstance(answer, Replied):
+                return answer
+            if stop := dispatcher.interruption():
+                return stop
+            if isinstance(answer, NeedsCompaction):
+                return answer
+            if isinstance(move := self._move_after(answer), Shrink | Correct):
+                return move
+            self.make(move)
+        return self._stop
+
+    def make(self, move: Send | Stop) -> None:
+        asking = self._asking
+        if isinstance(move, Stop):
+            self._stop = move
+            return
+        if moved_on := move.progress.model != asking.chain.model:
+            count("fallbacks", model=asking.chain.model)
+        asking.chain, asking.may_compact, asking.waited, asking.after = move.progress, moved_on, move.delay, move.why
+        asking.not_before = workflow.time() + move.delay if move.delay else 0
+
+    def _move_after(self, answer: Failed | Degenerated | TruncatedEarly) -> fallback.Move:
+        setback, progress = answer.failure if isinstance(answer, Failed) else answer, self._asking.chain
+        if isinstance(setback, Failure) and setback.window:
+            self._dispatcher.state.windows[progress.model] = setback.window
+        return fallback.after(progress, setback, workflow.time(), workflow.random().random())
+
+    async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction:
+        dispatcher, state, asking, progress = self._dispatcher, self._dispatcher.state, self._asking, self._asking.chain
+        asking.number = asking.number or state.next_serial()
+        ask = ModelRequest(
+            number=asking.number,
+            step=state.turn.usage.steps + 1,
+            model=progress.model,
+            edition=state.edition,
+            window=state.windows.get(progress.model),
+            insist=progress.deadline is None and (state.may_probe or progress.retries > 0),
+            may_compact=asking.may_compact,
+            waited=round(asking.waited, 3),
+            compaction=self._summary,
+            answered=state.answered,
+        )
+        summary = f"{'summarise' if self._summary else f'step {ask.step}'}: {ask.model}"
+        summary += f", after {asking.after}" if asking.after else ""
+        result = await dispatcher.remote(ops.ASK_MODEL, ask, summary, _LONGEST_REQUEST_SECONDS, dispatcher.interrupted)
+        if not asking.charged:
+            self._charge(result)
+        if isinstance(result.answer, Uninterpreted):
+            asking.charged = True  # With its number kept, the same reply is read again after a fix.
+            raise Fault(result.answer.cause)
+        asking.number, asking.charged = None, False
+        return result.answer
+
+    def _charge(self, result: ops.ModelResult) -> None:
+        model, answer, spent = self._asking.chain.model, result.answer, result.spent
+        self._dispatcher.state.spend(spent)
+        outcome = answer.failure.error_class.value if isinstance(answer, Failed) else answer.kind
+        count("requests", spent.model_requests, model=model, outcome=outcome)
+        count("tokens", spent.input_tokens, model=model, direction="input")
+        count("tokens", spent.output_tokens, model=model, direction="output")

@@ -3,51 +3,55 @@
 from temporalio import workflow
 
 from headway._types import operations as ops
+from headway._types import temporal_names as names
 from headway._types.turn import Status, Stop, StopCode, Turn, Waiting
-from headway.workflows.approvals import Approvals, tell
+from headway.policies.backoff import Backoff
 from headway.workflows.dispatch import Dispatcher, Ended
-from headway.workflows.stopping import wait_for_help
+from headway.workflows.status import StatusBoard, tell
 
-WAKE = "_wake"
-SUPERSEDE = "_supersede"
-
-# A turn that ends wakes the next. Looking again matters only when one was terminated.
-_FIRST_LOOK_SECONDS = 5
-_LAST_LOOK_SECONDS = 3600
+_LOOKS_IN_LINE = Backoff(5, 3600)  # A turn that ends wakes the next. Looking matters only when one could not.
+_LOOKS_AT_THE_ORIGINAL = Backoff(0.25, 3600, factor=1.2)
 _MAX_LOOKS = 2000
 
 
-async def wait_in_line(dispatcher: Dispatcher, approvals: Approvals, place: ops.Place) -> None:
+def sent_after() -> str | None:
+    named = workflow.memo_value(names.MEMO_AFTER, None)
+    return named if isinstance(named, str) else None
+
+
+async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> Stop | None:
+    """`place` is given when the turn has just opened."""
     state, inbox = dispatcher.state, dispatcher.state.inbox
-    started_at, seconds = workflow.info().workflow_start_time.timestamp(), _FIRST_LOOK_SECONDS
-    if place.behind:
-        await tell(place.behind, SUPERSEDE, {"turn_id": state.turn.turn_id, "sent_at": started_at})
-    for _ in range(_MAX_LOOKS):
+    if place and place.behind:
+        await tell(place.behind, names.SUPERSEDE, {"turn_id": state.turn.turn_id, "sent_at": state.sent_at})
+    while state.looks < _MAX_LOOKS:
+        if place is None:
+            inbox.woken, state.looks = False, state.looks + 1
+            place = await dispatcher.local(ops.CHECK_QUEUE, ops.CheckQueue(after=sent_after()), "see who is next")
         if place.behind is None:
-            return
+            return None
         waiting = Waiting(reason=f"behind {place.behind} in its conversation", turn_id=place.behind)
         if state.turn.waiting != waiting:
-            await dispatcher.set_status(Status.QUEUED, waiting=waiting)
-        await dispatcher.wait(lambda: inbox.woken or dispatcher.interrupted(), seconds, waiting.reason)
+            await board.move_to(Status.QUEUED, waiting=waiting)
+        await dispatcher.wait(
+            lambda: inbox.woken or dispatcher.interrupted(), _LOOKS_IN_LINE.after(state.looks), waiting.reason
+        )
         if stop := dispatcher.interruption():
-            await wait_for_help(dispatcher, approvals, stop)
-        inbox.woken, seconds = False, min(seconds * 2, _LAST_LOOK_SECONDS)
-        place = await dispatcher.local(ops.CHECK_QUEUE, ops.Nothing(), "see who is next")
-    raise Ended(
-        Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=f"it stayed queued behind {place.behind} too long")
-    )
+            return stop
+        place = None
+    raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason="it stayed queued too long"))
 
 
-async def follow(dispatcher: Dispatcher, original: str) -> Turn:
+async def follow(dispatcher: Dispatcher, board: StatusBoard, original: str) -> Turn:
     """A message that came again under another workflow id gets the first one's result."""
-    seconds = 0.25
-    for _ in range(_MAX_LOOKS):
+    state = dispatcher.state
+    while state.looks < _MAX_LOOKS:
         turn = await dispatcher.local(ops.LOOK_UP, ops.Lookup(turn_id=original), f"look at {original}")
         if turn.status.ended:
             return turn
         waiting = Waiting(reason=f"this message is being answered by {original}", turn_id=original)
-        if dispatcher.state.turn.waiting != waiting:
-            await dispatcher.set_status(Status.QUEUED, waiting=waiting)
-        await dispatcher.wait(lambda: False, seconds, waiting.reason)
-        seconds = min(seconds * 1.2, _LAST_LOOK_SECONDS)
+        if state.turn.waiting != waiting:
+            await board.move_to(Status.QUEUED, waiting=waiting)
+        await dispatcher.wait(lambda: False, _LOOKS_AT_THE_ORIGINAL.after(state.looks), waiting.reason)
+        state.looks += 1
     raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=f"{original} did not end in time"))

@@ -1,86 +1,127 @@
 """The signal handlers. Each only records, and one that is repeated or out of place does nothing."""
 
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
 from temporalio import workflow
 
-from headway._types.errors import UsageError, parse
+from headway._types import temporal_names as names
+from headway._types.base import recorded
+from headway._types.errors import Conflict, InvalidInput, UsageError, parse
 from headway._types.requests import Decision, Resume
 from headway._types.text import preview
-from headway._types.turn import Pending, Status
-from headway.workflows.approvals import CHILD_PENDING, Approvals
+from headway._types.turn import STOPPED, Status
+from headway.workflows import approvals
 from headway.workflows.dispatch import Dispatcher
 from headway.workflows.display import display
-from headway.workflows.queueing import SUPERSEDE, WAKE
+from headway.workflows.state import ChildReport, State
+
+Payloads = tuple[Any, ...]
+
+DESCRIPTIONS = {
+    "cancel": 'Stop the turn for good. Optional: {"reason": "…"}',
+    "escalate": 'Ask the manager, then a person. Optional: {"reason": "…"}',
+    "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}}',
+    "approve": 'Let a pending call run: {"call_id": "…"}',
+    "deny": 'Refuse a pending call: {"call_id": "…", "reason": "…"}',
+}
+_MAX_LATE_RESULTS = 200
 
 
 class Signals:
     # Handlers take any payloads at all: a signal that did not fit its handler would hang the workflow.
+    state: State
     dispatcher: Dispatcher
-    approvals: Approvals
 
-    @workflow.signal(description='Stop the turn for good. Optional: {"reason": "…"}')
+    @workflow.signal(description=DESCRIPTIONS["cancel"])
     def cancel(self, *payloads: Any) -> None:
-        self.dispatcher.state.inbox.cancel = self.dispatcher.state.inbox.cancel or _reason(
-            payloads, "a person cancelled it"
-        )
+        self.state.inbox.cancel = self.state.inbox.cancel or _reason(payloads, "a person cancelled it")
 
-    @workflow.signal(description='Ask the manager, then a person. Optional: {"reason": "…"}')
+    @workflow.signal(description=DESCRIPTIONS["escalate"])
     def escalate(self, *payloads: Any) -> None:
-        state = self.dispatcher.state
-        if state.turn.status is not Status.ESCALATED:
-            state.inbox.escalate = state.inbox.escalate or _reason(payloads, "a person escalated it")
+        if self.state.turn.status is not Status.ESCALATED:
+            self.state.inbox.escalate = self.state.inbox.escalate or _reason(payloads, "a person escalated it")
 
-    @workflow.signal(description='Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}}')
+    @workflow.signal(description=DESCRIPTIONS["resume"])
     def resume(self, *payloads: Any) -> None:
-        state = self.dispatcher.state
-        if self._stopped() and state.turn.stop and not state.inbox.resume:
-            try:
-                state.inbox.resume = parse(Resume, _object(payloads, "guidance"), "resume was refused")
-            except UsageError as error:
-                state.turn = state.turn.but(stop=state.turn.stop.adding(preview(str(error), 500)))
-                display(state)
+        state = self.state
+        try:
+            state.inbox.resume = self._checked_resume(payloads)
+        except InvalidInput as error:
+            assert state.turn.stop
+            state.turn = state.turn.but(stop=state.turn.stop.adding(preview(str(error), 500)))
+            display(state)
+        except Conflict:
+            pass
 
-    @workflow.signal(description='Let a pending call run: {"call_id": "…"}')
+    @workflow.signal(description=DESCRIPTIONS["approve"])
     def approve(self, *payloads: Any) -> None:
         self._decide(True, payloads)
 
-    @workflow.signal(description='Refuse a pending call: {"call_id": "…", "reason": "…"}')
+    @workflow.signal(description=DESCRIPTIONS["deny"])
     def deny(self, *payloads: Any) -> None:
         self._decide(False, payloads)
 
-    @workflow.signal(name=WAKE, description="Internal.")
-    def wake(self, *_: Any) -> None:
-        self.dispatcher.state.inbox.woken = True
+    @workflow.signal(name=names.WAKE, description="Internal.")
+    def wake(self, *payloads: Any) -> None:
+        if child := self.state.children.get(str(as_object(payloads, "turn_id").get("turn_id"))):
+            child.ended = True
+        else:
+            self.state.inbox.woken = True
 
-    @workflow.signal(name=SUPERSEDE, description="Internal.")
+    @workflow.signal(name=names.SUPERSEDE, description="Internal.")
     def supersede(self, *payloads: Any) -> None:
-        state, newer = self.dispatcher.state, _object(payloads, "turn_id")
-        if self._stopped() and isinstance(sent_at := newer.get("sent_at"), float) and sent_at >= state.status_since:
+        state, newer = self.state, as_object(payloads, "turn_id")
+        sent_at = newer.get("sent_at")
+        if state.turn.status in STOPPED and isinstance(sent_at, float) and sent_at >= state.status_since:
             state.inbox.superseded_by = preview(str(newer.get("turn_id")), 255)
 
-    @workflow.signal(name=CHILD_PENDING, description="Internal.")
+    @workflow.signal(name=names.CHILD_PENDING, description="Internal.")
     def child_pending(self, *payloads: Any) -> None:
-        told = _object(payloads, "turn_id")
-        if isinstance(calls := told.get("pending"), list):
-            self.approvals.hear_child(str(told.get("turn_id")), tuple(map(Pending.model_validate, calls)))
+        with suppress(ValidationError):
+            if (report := recorded(ChildReport, as_object(payloads, "turn_id"))).turn_id in self.state.children:
+                approvals.hear_child(self.state, report)
 
-    def _stopped(self) -> bool:
-        return self.dispatcher.state.turn.status in (Status.BLOCKED, Status.ESCALATED)
+    @workflow.signal(name=names.DETACH, description="Internal.")
+    def detach(self, *_: Any) -> None:
+        if self.state.lineage and not self.state.inbox.detached:
+            self.state.inbox.detached, self.state.inbox.spare_cancel = True, True
 
-    def _decide(self, approved: bool, payloads: tuple[Any, ...]) -> None:
+    @workflow.signal(name=names.LATE_RESULT, description="Internal.")
+    def late_result(self, *payloads: Any) -> None:
+        inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
+        inbox.late_results = [*inbox.late_results, call_id][-_MAX_LATE_RESULTS:]
+
+    def _checked_resume(self, payloads: Payloads) -> Resume:
+        turn = self.state.turn
+        if not (turn.status in STOPPED and turn.stop):
+            raise Conflict(f"the turn is {turn.status}, and only a BLOCKED or ESCALATED one can be resumed")
+        if self.state.inbox.resume:
+            raise Conflict("the turn is being resumed already")
+        return parse(Resume, as_object(payloads, "guidance"), "resume was refused")
+
+    def _checked_call(self, payloads: Payloads) -> str:
         # Only a call that is shown now can be decided, and only by its id: a late repeat must not approve the next.
-        state, call_id = self.dispatcher.state, _object(payloads, "call_id").get("call_id")
-        if any(call.id == call_id for call in state.turn.pending):
-            decision = Decision(call_id=call_id, reason=_reason(payloads, "") if isinstance(payloads[0], dict) else "")
-            state.inbox.decisions.setdefault(str(call_id), (approved, decision))
+        call_id = as_object(payloads, "call_id").get("call_id")
+        if not isinstance(call_id, str):
+            raise InvalidInput('name the call, as in {"call_id": "…"}')
+        if call_id in self.state.inbox.decisions or all(call.id != call_id for call in self.state.turn.pending):
+            raise Conflict(f"the call {preview(call_id, 64)} does not await approval")
+        return call_id
+
+    def _decide(self, approved: bool, payloads: Payloads) -> None:
+        with suppress(UsageError):
+            call_id = self._checked_call(payloads)
+            reason = _reason(payloads, "") if isinstance(payloads[0], dict) else ""
+            self.state.inbox.decisions[call_id] = approved, Decision(call_id=call_id, reason=reason)
 
 
-def _object(payloads: tuple[Any, ...], main_field: str) -> dict[str, Any]:
+def as_object(payloads: Payloads, main_field: str) -> dict[str, Any]:
     """People typing into the UI often send the main field bare."""
     payload = payloads[0] if payloads else None
     return payload if isinstance(payload, dict) else {} if payload is None else {main_field: payload}
 
 
-def _reason(payloads: tuple[Any, ...], default: str) -> str:
-    return preview(str(_object(payloads, "reason").get("reason") or ""), 2000) or default
+def _reason(payloads: Payloads, default: str) -> str:
+    return preview(str(as_object(payloads, "reason").get("reason") or ""), 2000) or default

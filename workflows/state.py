@@ -1,15 +1,22 @@
-"""All that a turn remembers. This one object crosses continue-as-new."""
+"""All that a turn remembers. This one object crosses continue-as-new, which may come in the middle of any wait."""
 
-from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
+from temporalio import workflow
 
-from headway._types.operations import Lineage
+from headway._types.base import M, recorded
+from headway._types.operations import CallPosition, Lineage, Replied
 from headway._types.requests import Decision, Resume
-from headway._types.settings import ActionType, Settings
-from headway._types.turn import Turn, Usage
+from headway._types.settings import RULES, ActionType, Settings
+from headway._types.turn import Pending, Status, Stop, Turn, Usage
 from headway.policies.detector.progress import DetectorState
+from headway.policies.models.fallback import ChainProgress
+from headway.policies.turn.call_plans import Plan
+
+
+class Unreadable(Exception):
+    """A newer headway recorded this. The workflow task fails, and so goes to another worker."""
 
 
 class Inbox(BaseModel):
@@ -21,23 +28,97 @@ class Inbox(BaseModel):
     superseded_by: str | None = None
     decisions: dict[str, tuple[bool, Decision]] = Field(default_factory=dict)
     woken: bool = False
+    late_results: list[str] = Field(default_factory=list)
+    detached: bool = False  # Its parent has continued as new, and hears of its end only by being told.
+    spare_cancel: bool = False  # Temporal cancels a child whose parent's run closes, even to continue as new.
+
+
+class Stopped(BaseModel):
+    stop: Stop
+    deadline: float
+    escalated: bool = False
+    unknown: tuple[str, ...] = ()  # The calls whose late results would let it go on.
+    manager_turn: str | None = None  # Set while the manager is being asked.
+    resume: Resume | None = None  # Set while it is being taken.
+
+
+class Asking(BaseModel):
+    """A step on its way along the chain."""
+
+    chain: ChainProgress
+    may_compact: bool = True
+    waited: float = 0
+    after: str = ""
+    not_before: float = 0
+    number: int | None = None  # Of the request that has been dispatched.
+    charged: bool = False
+
+
+class StepProgress(BaseModel):
+    """A reply whose calls are being worked through."""
+
+    reply: Replied
+    batch: int = 0
+    plans: dict[int, Plan] = Field(default_factory=dict)  # For the batch that is under way, by position.
+    children: int = 0
+    stops: list[Stop] = Field(default_factory=list)
+    unknown: list[str] = Field(default_factory=list)
+
+
+class OwnPending(BaseModel):
+    call: Pending
+    deadline: float
+
+
+class ChildReport(BaseModel):
+    """What a sub-agent needs of a person."""
+
+    turn_id: str
+    pending: tuple[Pending, ...] = ()
+    stop: Stop | None = None
+
+
+class Child(BaseModel):
+    passed_down: list[str] = Field(default_factory=list)
+    detached: bool = False  # An earlier run started it.
+    ended: bool = False
+    looks: int = 0
+
+
+class Ending(BaseModel):
+    status: Status
+    stop: Stop | None = None
 
 
 class State(BaseModel):
     turn: Turn
     lineage: Lineage | None = None
     inbox: Inbox = Field(default_factory=Inbox)
-
+    sent_at: float = 0
     admitted: bool = False  # The store has this turn under this id.
     started: bool = False  # Its conversation's earlier turns have ended.
+    unpublished: bool = False  # The store has yet to hear of the latest status.
     searchable: bool = False
     asked: str = ""
     settings: Settings = Settings()
     edition: int = 0
     patterns: dict[ActionType, str] = Field(default_factory=dict)
 
+    # Where it stands. The first of these that is set says what it does next.
+    fault: Stopped | None = None
+    ending: Ending | None = None
+    stopped: Stopped | None = None
+    action: Literal["compact", "clear"] | None = None
+    step: StepProgress | None = None
+    asking: Asking | None = None
+
+    own_pending: list[OwnPending] = Field(default_factory=list)
+    children: dict[str, Child] = Field(default_factory=dict)
+    reports: list[ChildReport] = Field(default_factory=list)
+
     memory: DetectorState = DetectorState()
     ran: tuple[str, ...] = ()  # Calls that need approval to run again.
+    answered: CallPosition | None = None  # The last call whose result is in the store.
     slow_reads: list[str] = Field(default_factory=list)
     windows: dict[str, int] = Field(default_factory=dict)
     may_probe: bool = False
@@ -47,19 +128,34 @@ class State(BaseModel):
     continuations: int = 0
     corrections: int = 0
     consultations: int = 0
+    refused_resumes: int = 0
+    looks: int = 0  # At the turn that it waits for.
     seconds_worked: float = 0
     status_since: float = 0
+    outage_since: float | None = None
 
     @classmethod
-    def from_arguments(cls, turn_id: str, arguments: tuple[Any, ...]) -> "State":
-        """A parent, or an earlier run, passes the state after the request. Anything else in that place is ignored."""
-        with suppress(IndexError, ValidationError):
-            return cls.model_validate(arguments[1])
-        return cls(turn=Turn(turn_id=turn_id))
+    def from_arguments(cls, arguments: tuple[Any, ...]) -> "State":
+        """A parent, or an earlier run, passes the state after the request. From anyone else it is ignored."""
+        info = workflow.info()
+        handed_over = len(arguments) > 1 and _is_handed_over(arguments[1], info)
+        state = read(cls, arguments[1]) if handed_over else cls(turn=Turn(turn_id=info.workflow_id))
+        state.adopt(state.settings)
+        state.sent_at = state.sent_at or info.workflow_start_time.timestamp()
+        return state
 
     @property
     def spent(self) -> Usage:
         return self.turn.usage + self.turn.subagent_usage
+
+    @property
+    def depth(self) -> int:
+        return self.lineage.depth if self.lineage else 0
+
+    def adopt(self, settings: Settings) -> None:
+        if settings.rules > RULES:
+            raise Unreadable(f"this turn follows version {settings.rules} of headway's rules; upgrade this worker")
+        self.settings = settings
 
     def spend(self, usage: Usage) -> None:
         self.turn = self.turn.but(usage=self.turn.usage + usage)
@@ -71,6 +167,26 @@ class State(BaseModel):
         self.serial += 1
         return self.serial
 
+    def stopped_by(self, stop: Stop, unknown: tuple[str, ...] = ()) -> Stopped:
+        return Stopped(stop=stop, deadline=workflow.time() + self.settings.limits.max_wait_seconds, unknown=unknown)
+
     def start_afresh(self) -> None:
         """After guidance. Budgets are not counters, and stay spent."""
         self.memory, self.continuations, self.corrections = DetectorState(), 0, 0
+
+
+def read(model: type[M], data: object) -> M:
+    try:
+        return recorded(model, data)
+    except ValidationError as error:
+        raise Unreadable(f"this worker cannot read the turn's history; upgrade it. {error}") from None
+
+
+def _is_handed_over(given: Any, info: workflow.Info) -> bool:
+    match given:
+        case {"lineage": {"parent_id": parent_id}}:
+            return info.parent is not None and info.parent.workflow_id == parent_id
+        case {"turn": {"turn_id": info.workflow_id}}:
+            # A retry or a cron run also follows an earlier run, but has the first one's arguments.
+            return info.continued_run_id is not None and info.attempt == 1 and not info.cron_schedule
+    return False

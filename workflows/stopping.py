@@ -4,93 +4,115 @@ from temporalio import workflow
 
 from headway._types import operations as ops
 from headway._types.requests import Resume
-from headway._types.turn import Status, Stop, StopCode, Waiting
-from headway.policies import wording
+from headway._types.turn import STOPPED, Status, Stop, StopCode, Waiting
 from headway.policies.turn import escalation
 from headway.policies.turn.escalation import Route
-from headway.workflows.approvals import Approvals
-from headway.workflows.children import run_child
+from headway.workflows.children import ChildTurn, child_id
 from headway.workflows.dispatch import Dispatcher, Ended
-from headway.workflows.metrics import count
-
-# Going on from these without a word would send the model the request that just went wrong.
-_NEEDS_A_WORD = {StopCode.LOOP_DETECTED, StopCode.DEGENERATE_OUTPUT, StopCode.OUTPUT_TRUNCATED, StopCode.AGENT_BLOCKED}
+from headway.workflows.state import Stopped
+from headway.workflows.status import StatusBoard
 
 
-async def wait_for_help(dispatcher: Dispatcher, approvals: Approvals, stop: Stop) -> None:
-    """Returns once the turn may go on."""
-    state, inbox = dispatcher.state, dispatcher.state.inbox
-    count("stops", code=stop.code.value)
-    if state.lineage:
-        raise Ended(Status.FAILED, stop)  # A stuck child must not hang its parent.
-    deadline, escalated = workflow.time() + state.settings.limits.max_wait_seconds, False
-    while True:
-        if inbox.escalate is not None and inbox.escalate != stop.reason:
-            stop = stop.adding(f"escalated: {inbox.escalate}")
-        asked, inbox.escalate = inbox.escalate is not None, None
-        route = Route.PERSON if escalated else escalation.route(stop, state.settings, asked, state.consultations)
-        if route is Route.MANAGER and state.started:
-            if (remaining := await _consult_manager(dispatcher, approvals, stop)) is None:
-                return
-            stop = remaining
-        escalated = route is not Route.BLOCK
-        await dispatcher.set_status(Status.ESCALATED if escalated else Status.BLOCKED, stop)
-        if resume := await _wait_for_a_signal(dispatcher, stop, deadline):
-            if not (problem := await _resume(dispatcher, stop, resume)):
-                return
-            stop = stop.adding(f"resume was refused: {problem}")
+class Help:
+    def __init__(self, dispatcher: Dispatcher, board: StatusBoard, stopped: Stopped) -> None:
+        self._dispatcher = dispatcher
+        self._state = dispatcher.state
+        self._board = board
+        self._stopped = stopped
 
+    async def wait(self) -> None:
+        """Returns once the turn may go on."""
+        state, stopped = self._state, self._stopped
+        while not self._outcomes_are_known():
+            if stopped.resume is None:
+                if state.lineage and (stopped is not state.fault or self._dispatcher.interruption()):
+                    raise Ended(Status.FAILED, stopped.stop)  # A stuck child must not hang its parent.
+                if guidance := await self._call_for_help():
+                    return await self._go_on(guidance)
+                await self._wait_for_a_signal()
+            if (resume := stopped.resume) and await self._take(resume):
+                return await self._go_on(escalation.guidance(stopped.stop, resume.guidance))
+        return await self._go_on("")
 
-async def _wait_for_a_signal(dispatcher: Dispatcher, stop: Stop, deadline: float) -> Resume | None:
-    inbox = dispatcher.state.inbox
-    why = f"{dispatcher.state.turn.status} with {stop.code}: {stop.reason}"
-    left = deadline - workflow.time()
-    if not await dispatcher.wait(lambda: inbox.resume or inbox.superseded_by or dispatcher.interrupted(), left, why):
-        raise Ended(Status.FAILED, stop.adding("no one resumed it before its deadline, max_wait_seconds"))
-    resume, inbox.resume = inbox.resume, None
-    newer, inbox.superseded_by = inbox.superseded_by, None
-    if newer and not resume:
-        reason = f"the conversation went on with {newer}"
-        raise Ended(Status.CANCELLED, Stop(code=StopCode.SUPERSEDED, reason=reason, evidence=(why,)))
-    return resume
+    def _outcomes_are_known(self) -> bool:
+        unknown = self._stopped.unknown
+        return bool(unknown) and set(unknown) <= set(self._state.inbox.late_results)
 
-
-async def _resume(dispatcher: Dispatcher, stop: Stop, resume: Resume) -> str:
-    """Gives the problem, if the resume cannot be taken."""
-    state = dispatcher.state
-    if state.admitted and (resume.model or resume.limits):
-        amended = await dispatcher.local(
-            ops.AMEND, ops.Amend(resume=resume, settings=state.settings), "amend the settings"
-        )
-        if amended.settings is None:
-            return amended.problem
-        state.settings, state.edition = amended.settings, state.edition + 1
-    state.may_probe = stop.code is StopCode.PROVIDERS_EXHAUSTED
-    await _go_on(dispatcher, (resume.guidance or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else ""))
-    return ""
-
-
-async def _consult_manager(dispatcher: Dispatcher, approvals: Approvals, stop: Stop) -> Stop | None:
-    """Gives the stop that remains, if the manager could not help."""
-    state, manager = dispatcher.state, str(dispatcher.state.settings.manager)
-    state.consultations += 1
-    await dispatcher.set_status(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
-    answer = await run_child(dispatcher, approvals, manager, stop, 1, f"ask {manager} about {stop.code}")
-    state.spend_below(answer.usage + answer.subagent_usage)
-    state.inbox.escalate = None  # One that came meanwhile is a repeat.
-    dispatcher.interruption()
-    if answer.status is Status.COMPLETED:
-        await _go_on(dispatcher, f"Guidance from {manager}: {answer.output}")
+    async def _call_for_help(self) -> str | None:
+        """Gives the manager's guidance, or else shows the stop to people."""
+        state, inbox, stopped = self._state, self._state.inbox, self._stopped
+        if not stopped.manager_turn:
+            if inbox.escalate is not None and inbox.escalate != stopped.stop.reason:
+                stopped.stop = stopped.stop.adding(f"escalated: {inbox.escalate}")
+            asked, inbox.escalate = inbox.escalate is not None, None
+            route = (
+                Route.PERSON
+                if stopped.escalated
+                else escalation.route(stopped.stop, state.settings, asked, state.consultations)
+            )
+            stopped.escalated = route is not Route.BLOCK
+            if route is Route.MANAGER and state.started:
+                state.consultations += 1
+                stopped.manager_turn = child_id(state, f"manager-{state.next_serial()}")
+        if stopped.manager_turn:
+            if isinstance(advice := await self._consult_manager(stopped.manager_turn), str):
+                return advice
+            stopped.stop = advice
+        await self._board.move_to(Status.ESCALATED if stopped.escalated else Status.BLOCKED, stopped.stop)
+        await self._board.report_to_parent()
         return None
-    if answer.stop and answer.stop.code is StopCode.OUTCOME_UNKNOWN:
-        return answer.stop.adding(f"in the turn {answer.turn_id} of {manager}, asked about: {stop.reason}")
-    return stop.adding(f"{manager} could not help: {answer.stop.reason if answer.stop else answer.status}")
 
+    async def _consult_manager(self, turn_id: str) -> str | Stop:
+        state, stop, manager = self._state, self._stopped.stop, str(self._state.settings.manager)
+        if turn_id not in state.children:
+            await self._board.move_to(Status.RUNNING, waiting=Waiting(reason=f"asking {manager} about {stop.code}"))
+        child = ChildTurn(self._dispatcher, self._board, turn_id, stop)
+        answer = await child.run(manager, 1, f"ask {manager} about {stop.code}")
+        self._stopped.manager_turn = None
+        state.spend_below(answer.usage + answer.subagent_usage)
+        state.inbox.escalate = None  # One that came meanwhile is a repeat.
+        self._dispatcher.interruption()
+        return escalation.after_manager(stop, manager, answer)
 
-async def _go_on(dispatcher: Dispatcher, guidance: str) -> None:
-    state = dispatcher.state
-    state.start_afresh()
-    await dispatcher.set_status(Status.RUNNING if state.started else Status.QUEUED)
-    state.inbox.resume = state.inbox.superseded_by = None  # Repeats must not answer the next stop.
-    if guidance:
-        state.guidance.append(guidance)
+    async def _wait_for_a_signal(self) -> None:
+        dispatcher, inbox, stopped = self._dispatcher, self._state.inbox, self._stopped
+        why = f"{self._state.turn.status} with {stopped.stop.code}: {stopped.stop.reason}"
+
+        def answered() -> bool:
+            return bool(inbox.resume or inbox.superseded_by) or dispatcher.interrupted() or self._outcomes_are_known()
+
+        if not await dispatcher.wait(answered, stopped.deadline - workflow.time(), why):
+            raise Ended(Status.FAILED, stopped.stop.adding("no one resumed it before its deadline, max_wait_seconds"))
+        stopped.resume, newer, inbox.resume, inbox.superseded_by = inbox.resume, inbox.superseded_by, None, None
+        if newer and not stopped.resume:
+            raise Ended(Status.CANCELLED, escalation.superseded(newer, why))
+
+    async def _take(self, resume: Resume) -> bool:
+        state, stopped = self._state, self._stopped
+        if state.admitted and (resume.model or resume.limits):
+            wanted = ops.Amend(resume=resume, settings=state.settings, stamp=self._dispatcher.stamp())
+            amended = await self._dispatcher.local(ops.AMEND, wanted, "amend the settings")
+            if amended.settings is None:
+                stopped.stop, stopped.resume = stopped.stop.adding(f"resume was refused: {amended.problem}"), None
+                state.refused_resumes += 1
+                return False
+            state.settings, state.edition = amended.settings, state.edition + 1
+        if resume.model or resume.guidance:
+            state.asking = None  # A reply that was never read is of no use now.
+        state.may_probe = stopped.stop.code is StopCode.PROVIDERS_EXHAUSTED
+        return True
+
+    async def _go_on(self, guidance: str) -> None:
+        state = self._state
+        if self._stopped is state.fault:
+            state.fault = None
+        else:
+            state.stopped = None
+            state.start_afresh()
+        if guidance:
+            state.guidance.append(guidance)
+        state.inbox.resume = state.inbox.superseded_by = None  # Repeats must not answer the next stop.
+        was_shown = state.turn.status in STOPPED
+        await self._board.move_to(Status.RUNNING if state.started else Status.QUEUED)
+        if was_shown:
+            await self._board.report_to_parent()

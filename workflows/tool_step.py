@@ -1,151 +1,156 @@
 """Works through a step's calls. Each is judged by the gate, approved if need be, run and observed."""
 
 import asyncio
-from dataclasses import dataclass
 
 from headway._types import operations as ops
-from headway._types.observation import Attempt, Observation
-from headway._types.operations import AnswerCall, CallPosition, CallResult, Replied, RunTool
+from headway._types.operations import AnswerCall, CallPosition, CallResult, RunTool
 from headway._types.settings import Contract
 from headway._types.turn import Stop, StopCode, Usage
-from headway.policies import control_tools, wording
-from headway.policies.detector import gate, progress
-from headway.policies.turn import approval
+from headway.policies import wording
+from headway.policies.detector.driver import Detector
+from headway.policies.turn import approval, call_plans
 from headway.policies.turn.batches import batches
-from headway.workflows.approvals import Approvals
-from headway.workflows.children import depth, run_child
-from headway.workflows.dispatch import Dispatcher, Lost
+from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Running
+from headway.workflows import approvals
+from headway.workflows.children import ChildTurn, child_id
+from headway.workflows.dispatch import Dispatcher, Ended, Lost, Rollover
 from headway.workflows.metrics import count
-
-
-@dataclass(frozen=True)
-class _Call:
-    slot: CallPosition
-    attempt: Attempt
-    contract: Contract
+from headway.workflows.state import StepProgress
+from headway.workflows.status import StatusBoard
 
 
 class Step:
-    def __init__(self, dispatcher: Dispatcher, approvals: Approvals, reply: Replied) -> None:
+    """It can be begun again from its progress: a call's plan says what is left to do, and its activities are keyed."""
+
+    def __init__(self, dispatcher: Dispatcher, board: StatusBoard, progress: StepProgress) -> None:
         self._dispatcher = dispatcher
         self._state = dispatcher.state
-        self._approvals = approvals
-        self._reply = reply
-        self._children = 0
-        self._stops: list[Stop] = []
+        self._board = board
+        self._progress = progress
 
-    async def run(self) -> Stop | None:
-        state, settings, attempts = self._state, self._state.settings, self._reply.attempts
-        state.spend(Usage(tool_calls=len(attempts)))
-        state.memory = gate.hear_reason(state.memory, self._reply.words, settings.detector)
-        step, contracts = state.turn.usage.steps, settings.contracts
-        calls = [
-            _Call(CallPosition(step=step, position=n), a, contracts.get(a.tool, Contract()))
-            for n, a in enumerate(attempts)
-        ]
-        for positions in batches(attempts, contracts, settings.limits.max_fan_out):
-            await self._run_batch([calls[position] for position in positions])
-        # A write that may have happened matters more than whatever else went wrong beside it.
-        return min(self._stops, key=lambda stop: stop.code is not StopCode.OUTCOME_UNKNOWN, default=None)
+    async def run(self) -> None:
+        progress, settings = self._progress, self._state.settings
+        every_batch = batches(progress.reply.attempts, settings.contracts, settings.limits.max_fan_out)
+        for positions in every_batch[progress.batch :]:
+            calls = [self._call_at(position) for position in positions]
+            if progress.plans or not (self._dispatcher.interruption() or progress.stops):
+                await self._run_batch(calls)
+            else:
+                for call in calls:
+                    await self._answer(call_plans.not_run(call))
+            progress.batch += 1
 
-    async def _run_batch(self, calls: list[_Call]) -> None:
-        if self._dispatcher.interruption() or self._stops:
-            for call in calls:
-                await self._answer(call, wording.NOT_RUN, failed=True)
-            return
-        verdicts = [self._judge(call) for call in calls]
-        work = (self._carry_out(call, verdict, len(calls)) for call, verdict in zip(calls, verdicts, strict=True))
+    def _call_at(self, position: int) -> PlannedCall:
+        attempt, slot = (
+            self._progress.reply.attempts[position],
+            CallPosition(step=self._state.turn.usage.steps, position=position),
+        )
+        return PlannedCall(slot, attempt, self._state.settings.contracts.get(attempt.tool, Contract()))
+
+    async def _run_batch(self, calls: list[PlannedCall]) -> None:
+        if not self._progress.plans:
+            self._plan(calls)
         # All of them are waited for, so that a cancelled turn leaves nothing running behind it.
-        for call, ran in zip(calls, await asyncio.gather(*work, return_exceptions=True), strict=True):
-            if isinstance(ran, Lost):
-                self._stops.append(Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{call.attempt.preview}: {ran}"))
-            elif isinstance(ran, BaseException):
-                raise ran
-            elif ran:
-                self._observe(call, ran)
+        outcomes = await asyncio.gather(*map(self._carry_out, calls), return_exceptions=True)
+        if unwinding := [each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Lost)]:
+            if isinstance(first := min(unwinding, key=_urgency), Ended):
+                self._observe(calls, outcomes[: outcomes.index(first)])
+            raise first
+        self._observe(calls, outcomes)
 
-    def _observe(self, call: _Call, ran: CallResult) -> None:
-        state, seen = self._state, Observation(step=call.slot.step, attempt=call.attempt, outcome=ran.outcome)
-        state.memory = progress.observe(state.memory, seen, call.slot, call.contract.effect, state.settings.detector)
-        state.spend(Usage(tool_runs=ran.runs))
-        if ran.subagent_usage:
-            state.spend_below(ran.subagent_usage)
-        if ran.stop:
-            self._stops.append(ran.stop)
+    def _plan(self, calls: list[PlannedCall]) -> None:
+        state, progress, detector = self._state, self._progress, self._detector()
+        if progress.batch == 0:
+            detector.hear_words(progress.reply.words)
+        planner = Planner(detector, state.settings, progress.reply, state.depth, progress.children)
+        plans = planner.plan(calls)
+        state.memory, progress.children, progress.stops = detector.state, planner.children, planner.stops
+        progress.plans = {call.slot.position: plan for call, plan in zip(calls, plans, strict=True)}
+        for verdict in planner.verdicts:
+            count("verdicts", verdict=verdict.kind)
 
-    def _judge(self, call: _Call) -> gate.Verdict:
-        state, rules = self._state, self._state.settings.detector
-        verdict = gate.judge(state.memory, call.attempt, call.contract.effect, rules, state.patterns)
-        count("verdicts", verdict=verdict.kind)
-        self._note(call, verdict)
-        return verdict
+    def _observe(self, calls: list[PlannedCall], outcomes: list[CallResult | BaseException | None]) -> None:
+        """The state changes only once nothing more can go wrong, so that no call is counted twice."""
+        state, progress, detector = self._state, self._progress, self._detector()
+        finished = [(call, ran) for call, ran in zip(calls, outcomes, strict=False) if isinstance(ran, CallResult)]
+        for call, ran in finished:
+            detector.observe(call.attempt, ran.outcome, call.contract.effect, call.slot)
+        state.memory, progress.plans = detector.state, {}
+        for call, outcome in zip(calls, outcomes, strict=False):
+            if isinstance(outcome, Lost):
+                progress.stops.append(Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{call.attempt.preview}: {outcome}"))
+                progress.unknown.append(str(call.slot))
+            elif isinstance(outcome, CallResult):
+                state.spend(Usage(tool_runs=outcome.runs))
+                state.spend_below(outcome.subagent_usage or Usage())
+                state.answered = call.slot
+                if outcome.stop:
+                    progress.stops.append(outcome.stop)
+                    progress.unknown += outcome.unknown or [str(call.slot)]
 
-    def _note(self, call: _Call, verdict: gate.Verdict) -> None:
-        state = self._state
-        state.memory = gate.after(state.memory, verdict, call.slot.step)
-        if isinstance(verdict, gate.Question | gate.Deny):
-            stop = gate.give_up(state.memory, verdict.why, self._reply.sees_from, state.settings.detector)
-            self._stops += [stop] if stop else []
+    def _detector(self) -> Detector:
+        return Detector(self._state.settings.detector, self._state.memory, self._state.patterns)
 
-    async def _carry_out(self, call: _Call, verdict: gate.Verdict, siblings: int) -> CallResult | None:
+    async def _carry_out(self, call: PlannedCall) -> CallResult | None:
         """Gives what there is to observe, if anything."""
-        match verdict:
-            case gate.Question(why):
-                await self._answer(call, wording.question(why), failed=True, refused=True)
-            case gate.Deny(why):
-                await self._answer(call, wording.deny(why), failed=True, refused=True)
-            case gate.Reuse(first):
-                settle = AnswerCall(slot=call.slot, same_as=first)
-                return await self._dispatcher.local(ops.ANSWER_CALL, settle, f"reuse {call.attempt.preview}")
-            case _ if not call.attempt.valid:
-                return await self._answer(call, "", failed=True)
-            case _ if call.attempt.tool == control_tools.EXPLAIN_RETRY:
-                await self._hear_reason(call)
-            case _ if code := control_tools.stop_code(call.attempt.tool):
-                self._stops.append(Stop(code=code, reason=call.attempt.reason))
-                await self._answer(call, wording.STOPPED_BY_MODEL)
-            case _ if call.contract.agent:
-                return await self._delegate(call, call.contract.agent, verdict, siblings)
+        try:
+            while True:
+                match plan := self._progress.plans[call.slot.position]:
+                    case Answering():
+                        return await self._answer(plan)
+                    case Delegating():
+                        await self._delegate(call, plan)
+                    case Running(stage="planned"):
+                        await self._seek_approval(call, plan)
+                    case Running(stage="approved"):
+                        await self._wait_for_its_moment(call, plan)
+                    case Running():
+                        return await self._run(call, RunTool(slot=call.slot, warning=plan.warning))
+        except Exception as error:
+            if not isinstance(error, Ended | Lost):
+                self._dispatcher.unwinding = True  # Its neighbours may be waiting for a person.
+            raise
+
+    def _then(self, call: PlannedCall, plan: Plan) -> None:
+        self._progress.plans[call.slot.position] = plan
+
+    async def _delegate(self, call: PlannedCall, plan: Delegating) -> None:
+        child = ChildTurn(self._dispatcher, self._board, child_id(self._state, call.slot), call.slot)
+        ended = await child.run(plan.agent, plan.siblings, call.attempt.preview)
+        why = ended.stop.reason if ended.stop else ""
+        answer = AnswerCall(slot=call.slot, child_id=ended.turn_id, text=why, warning=plan.warning)
+        self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
+
+    async def _seek_approval(self, call: PlannedCall, plan: Running) -> None:
+        state = self._state
+        if not approval.needed(call.contract.approval, call.attempt.signature, state.ran):
+            return self._then(call, plan.but(stage="approved"))
+        match await approvals.request(self._dispatcher, self._board, call.slot, call.attempt.preview):
+            case True, _:
+                self._then(call, plan.but(stage="approved"))
+            case False, decision:
+                denial = wording.denied_by_person(decision.reason)
+                self._then(call, call_plans.answering(call, denial, failed=True, observed=True))
             case _:
-                return await self._approve_and_run(call, verdict)
-        return None
+                self._then(call, call_plans.not_run(call))
+        (detector := self._detector()).forget_reads()
+        state.memory = detector.state
+        return await self._board.announce()
 
-    async def _hear_reason(self, call: _Call) -> None:
-        state, rules = self._state, self._state.settings.detector
-        state.memory = gate.hear_reason(state.memory, call.attempt.reason, rules)
-        if not state.memory.credit:  # Explaining for ever is a loop too.
-            self._note(call, gate.Deny(f"{call.attempt.preview} gave no new reason that was asked for"))
-        await self._answer(call, wording.REASON_ACCEPTED if state.memory.credit else wording.REASON_NOT_NEEDED)
-
-    async def _delegate(self, call: _Call, agent: str, verdict: gate.Allow, siblings: int) -> CallResult:
-        limits = self._state.settings.limits
-        self._children += 1
-        if depth(self._state) >= limits.max_depth or self._children > limits.max_fan_out:
-            return await self._answer(call, wording.too_many_agents(limits.max_depth, limits.max_fan_out), failed=True)
-        child = await run_child(self._dispatcher, self._approvals, agent, call.slot, siblings, call.attempt.preview)
-        why = child.stop.reason if child.stop else ""
-        settle = AnswerCall(slot=call.slot, child_id=child.turn_id, text=why, warning=verdict.warning)
-        return await self._dispatcher.local(ops.ANSWER_CALL, settle, f"{agent}: {child.status}")
-
-    async def _approve_and_run(self, call: _Call, verdict: gate.Allow) -> CallResult | None:
-        dispatcher, state, signature = self._dispatcher, self._state, call.attempt.signature
-        if approval.needed(call.contract.approval, signature, state.ran):
-            shown = await dispatcher.local(ops.SHOW_CALL, call.slot, f"show {call.attempt.preview}")
-            answer = await self._approvals.request(shown)
-            state.memory = progress.forget_reads(state.memory)
-            if answer and not answer[0]:
-                return await self._answer(call, wording.denied_by_person(answer[1].reason), failed=True)
-        if verdict.delay:
-            why = f"wait {verdict.delay:g} s: {call.attempt.preview} is unchanged"
-            await dispatcher.wait(dispatcher.interrupted, verdict.delay, why)
+    async def _wait_for_its_moment(self, call: PlannedCall, plan: Running) -> None:
+        dispatcher, state = self._dispatcher, self._state
+        if plan.delay:
+            why = f"wait {plan.delay:g} s: {call.attempt.preview} is unchanged"
+            await dispatcher.wait(dispatcher.interrupted, plan.delay, why)
         if dispatcher.interruption():
-            await self._answer(call, wording.NOT_RUN, failed=True)
-            return None
-        state.ran = approval.remember(call.contract.approval, signature, state.ran)
-        return await self._run(call, RunTool(slot=call.slot, warning=verdict.warning))
+            self._then(call, call_plans.not_run(call))
+        else:
+            state.ran = approval.remember(call.contract.approval, call.attempt.signature, state.ran)
+            self._then(call, plan.but(stage="dispatched"))
 
-    async def _run(self, call: _Call, run: RunTool) -> CallResult:
+    async def _run(self, call: PlannedCall, run: RunTool) -> CallResult:
         dispatcher, tool = self._dispatcher, call.attempt.tool
+        dispatcher.interruption()
         if call.contract.effect == "read" and tool not in self._state.slow_reads:
             ran = await dispatcher.local(ops.RUN_TOOL, run.but(quick=True), call.attempt.preview)
             if not ran.unfinished:
@@ -155,8 +160,10 @@ class Step:
             ops.RUN_TOOL, run, call.attempt.preview, call.contract.timeout, dispatcher.cancelled
         )
 
-    async def _answer(self, call: _Call, text: str, failed: bool = False, refused: bool = False) -> CallResult:
-        settle = AnswerCall(slot=call.slot, text=text, failed=failed, refused=refused)
-        return await self._dispatcher.local(
-            ops.ANSWER_CALL, settle, f"{call.attempt.preview}: {text or 'invalid call'}"
-        )
+    async def _answer(self, plan: Answering) -> CallResult | None:
+        ran = await self._dispatcher.local(ops.ANSWER_CALL, plan.answer, plan.summary)
+        return ran if plan.observed else None
+
+
+def _urgency(error: BaseException) -> int:
+    return 0 if isinstance(error, Ended) else 2 if isinstance(error, Rollover) else 1

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from temporalio import activity
 
 from headway._setup.providers import Endpoint
+from headway._types.completion import Tokens
 from headway._types.operations import Answer, Degenerated, Failed
-from headway._types.prompt import Tokens
 from headway._types.records import RequestRow
 from headway._types.turn import Turn, Usage
 from headway.activities.model.cost import cost_usd

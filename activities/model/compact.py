@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from headway._store.turns import StoredTurn
+from headway._types.errors import Unavailable
 from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.records import Record
+from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime
 from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
@@ -24,22 +25,24 @@ def plan_for(runtime: Runtime, turn: StoredTurn, records: Sequence[Record], want
     return compaction.plan(measured, turn.view.turn_id, keep_recent, overflowed=wanted.why == "overflow")
 
 
-def summary_key(wanted: Compact) -> str:
-    return f"summary/{wanted.number}"
-
-
 async def plan_compaction(runtime: Runtime, wanted: Compact) -> Compactable:
-    session = await runtime.session(wanted.edition)
-    plan = plan_for(runtime, session.turn, await runtime.store.read(session.catch_up), wanted)
+    plan = plan_for(runtime, *await _context(runtime, wanted), wanted)
     return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary)
 
 
 async def drop_results(runtime: Runtime, wanted: Compact) -> Nothing:
-    session = await runtime.session(wanted.edition)
-    records = await runtime.store.read(session.catch_up)
+    turn, records = await _context(runtime, wanted)
     if wanted.why == "clear":
         summary = compaction.cleared(context_of(records))
     else:
-        summary = plan_for(runtime, session.turn, records, wanted).without_a_model()
-    await runtime.store.write(session.turn.log.append, {summary_key(wanted): summary})
+        summary = plan_for(runtime, turn, records, wanted).without_a_model()
+    if not await runtime.ledger.add_summary(turn, wanted.number, summary, records[-1].id if records else 0):
+        raise Unavailable("the transcript changed while it was being compacted")
     return Nothing()
+
+
+async def _context(runtime: Runtime, wanted: Compact) -> tuple[StoredTurn, list[Record]]:
+    session = await runtime.session(wanted.edition)
+    return session.turn, session.catch_up(
+        await runtime.ledger.transcript(session.turn.view.conversation_id, session.seen)
+    )

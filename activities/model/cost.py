@@ -1,7 +1,7 @@
 """What a request cost. Unknown is None, never zero."""
 
 from headway._setup.providers import PREDEFINED, Endpoint
-from headway._types.prompt import Tokens
+from headway._types.completion import Tokens
 
 _CATALOGUE_IDS = {"gemini": "google", "xai": "x-ai"}
 

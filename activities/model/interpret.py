@@ -1,54 +1,90 @@
-"""Turns a whole reply into a record. Each call is validated, normalised and signed here, once."""
+"""Reads a stored reply into the transcript. Each call is validated, normalised and signed here, once."""
 
+import asyncio
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from headway._store.turns import StoredTurn
-from headway._types.errors import HeadwayError, UsageError, problems_in, unknown
+from headway._types.completion import RawCall
+from headway._types.errors import HeadwayError, InvalidInput, problems_in, unknown
+from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, Replied
-from headway._types.prompt import Completion, Exchange, RawCall
-from headway._types.records import Reply, ToolCall, call_id
+from headway._types.operations import CallPosition, Failed, ModelRequest, Replied, Uninterpreted
+from headway._types.prompt import Exchange
+from headway._types.records import Received, Record, Reply, Summary, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec
+from headway._types.stored import StoredTurn
 from headway._types.text import digest, preview
+from headway.activities import faults
+from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime
+from headway.activities.threads import Exited, in_thread
 from headway.policies import control_tools, wording
-from headway.policies.context.compaction import MeasuredPrompt
+from headway.policies.context.transcript import Context, context_of
 from headway.policies.detector.fingerprint import attempt_of
 from headway.policies.models import replies
-from headway.policies.turn import approval
+from headway.policies.turn import abilities, approval
+
+_USER_CODE_SECONDS = 30
+
+T = TypeVar("T")
 
 
-async def reply_record(
-    runtime: Runtime,
-    turn: StoredTurn,
-    measured: MeasuredPrompt,
-    step: int,
-    model: str,
-    completion: Completion,
-    answer: Replied,
-) -> Reply:
-    raw_calls = () if answer.cut else completion.calls
+async def interpret(
+    runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, records: list[Record]
+) -> Replied | Failed | Uninterpreted:
+    kept: Reply | Summary
+    called = {call.name for call in received.completion.calls if abilities.is_own_tool(turn.spec, call.name)}
+    await runtime.require(turn.spec, *(abilities.tool(turn.spec.agent, name) for name in called))
+    try:
+        if ask.compaction:
+            kept = plan_for(runtime, turn, records, ask.compaction).summary(received.completion.text)
+        else:
+            kept = await _reply(runtime, turn, ask, received, context_of(records))
+    except Exception as error:
+        return Uninterpreted(cause=faults.reported(runtime, error))
+    outdated = Failure(error_class=ErrorClass.TRANSIENT, message="the transcript changed while the model replied")
+    return await runtime.ledger.accept_reply(turn, ask, kept) or Failed(failure=outdated)
+
+
+async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, context: Context) -> Reply:
+    completion, answer = received.completion, received.answer
     prepared = [
-        await prepare(runtime, turn.spec, raw, call_id(turn.view.turn_id, CallPosition(step=step, position=position)))
-        for position, raw in enumerate(raw_calls)
+        await prepare(runtime, turn.spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
+        for position, raw in enumerate(() if answer.cut else completion.calls)
     ]
-    answer = answer.but(
-        attempts=tuple(attempt for _, attempt in prepared),
-        words=words_digest(completion.text) if prepared else "",
-        sees_from=measured.context.first_step(turn.view.turn_id),
-    )
-    calls = tuple(call for call, _ in prepared)
     reply = Reply(
-        step=step, model=model, text=completion.text, calls=calls, reasoning=completion.reasoning, answer=answer
+        step=ask.step,
+        model=ask.model,
+        text=completion.text,
+        calls=tuple(call for call, _ in prepared),
+        reasoning=completion.reasoning,
+        size=received.size,
+        input_tokens=received.input_tokens,
+        answer=answer.but(
+            attempts=tuple(attempt for _, attempt in prepared),
+            words=words_digest(completion.text) if prepared else "",
+            sees_from=context.first_step(turn.id),
+        ),
     )
-    if (output := runtime.toolbox.outputs.get(turn.spec.agent)) and not (calls or answer.cut):
-        own = (unit.item for unit in measured.context.units if unit.record.turn_id == turn.view.turn_id)
-        return _typed(reply, output, replies.answer([*(i.reply for i in own if isinstance(i, Exchange)), reply]))
+    if (output := runtime.toolbox.outputs.get(turn.spec.agent)) and not (prepared or answer.cut):
+        own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
+        text = replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), reply])
+        return await _users_code("the answer's validator", lambda: _typed(reply, output, text))
     return reply
+
+
+async def _users_code(what: str, work: Callable[[], T]) -> T:
+    try:
+        async with asyncio.timeout(_USER_CODE_SECONDS) as limit:
+            return await in_thread(work)
+    except TimeoutError:
+        if limit.expired():
+            raise Exited(f"{what} did not return in {_USER_CODE_SECONDS} s") from None
+        raise
 
 
 async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
@@ -57,6 +93,8 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
     try:
         written = replies.arguments_of(raw)
         arguments, declared = await _normalised(runtime, spec, name, written)
+    except Exited:
+        raise
     except (ValueError, HeadwayError) as error:
         arguments, problem = written, str(error)
     except Exception as error:  # From the user's own validator or normaliser.
@@ -91,12 +129,14 @@ async def _normalised(
     if control:
         return control.checked(written), control.action
     if contract is None:
-        raise UsageError(unknown("tool", name, (spec.name for spec in spec.tools)))
+        raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
     if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
-        raise UsageError(f"the tool {name} is no longer available")
-    arguments = bound.tool.prepare(written, Path(spec.workspace))
+        raise InvalidInput(f"the tool {name} is no longer available")
+    arguments = await _users_code(
+        f"the normaliser of {name}", lambda: bound.tool.prepare(written, Path(spec.workspace))
+    )
     if contract.approval != "never" and len(json.dumps(arguments)) > approval.MAX_SHOWN_BYTES:
-        raise UsageError(f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too long to show for approval")
+        raise InvalidInput(f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too long to show for approval")
     return arguments, bound.action_type
 
 

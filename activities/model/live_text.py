@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from headway._store.records import Log
-from headway._types.errors import StoreUnreachable
-from headway._types.records import Body, Fragment
+from headway._types.errors import StoreBehind, StoreUnreachable
+from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway.activities.runtime import Runtime
 from headway.policies.redaction import safe_to_show
@@ -14,12 +13,13 @@ _EVERY_SECONDS = 0.1
 
 
 class LiveText:
-    def __init__(self, runtime: Runtime, log: Log, request_id: str) -> None:
+    def __init__(self, runtime: Runtime, turn: StoredTurn, request_id: str) -> None:
         self._runtime = runtime
-        self._log = log
+        self._turn = turn
         self._request_id = request_id
         self._pending: list[str] = []
-        self._written = 0
+        self._ready: dict[int, str] = {}  # A piece keeps its number and its text, in case a failed write got through.
+        self._pieces = 0
         self._writer: asyncio.Task[None] | None = None
         self._closed = asyncio.Event()
 
@@ -27,12 +27,13 @@ class LiveText:
         self._pending.append(text)
         self._writer = self._writer or asyncio.create_task(self._write_now_and_then())
 
-    async def rest(self) -> dict[str, Body]:
+    async def rest(self) -> dict[int, str]:
         """Stops writing, and gives what is left, to be stored together with the reply."""
         self._closed.set()
         if self._writer:
             await self._writer
-        return self._record(self._runtime.redacted("".join(self._pending)))
+        self._cut(self._runtime.redacted("".join(self._pending)), "")
+        return self._ready
 
     async def _write_now_and_then(self) -> None:
         while not self._closed.is_set():
@@ -42,14 +43,15 @@ class LiveText:
                 await self._write()
 
     async def _write(self) -> None:
-        taken = len(self._pending)
-        shown, held = safe_to_show("".join(self._pending), self._runtime.secrets)
-        if shown:
-            with suppress(StoreUnreachable):  # The text stays pending, and the stream goes on.
-                await self._runtime.store.write(self._log.append, self._record(shown))
-                self._pending[:taken] = [held]
-                self._written += 1
+        if not self._ready:
+            self._cut(*safe_to_show("".join(self._pending), self._runtime.secrets))
+        with suppress(StoreUnreachable, StoreBehind):  # The stream goes on.
+            for number, text in self._ready.items():
+                await self._runtime.ledger.add_text(self._turn, self._request_id, number, text)
+            self._ready = {}
 
-    def _record(self, text: str) -> dict[str, Body]:
-        fragment = Fragment(request=self._request_id, text=well_formed(text))
-        return {f"text/{self._request_id}/{self._written}": fragment} if text else {}
+    def _cut(self, shown: str, held: str) -> None:
+        self._pending = [held]
+        if shown:
+            self._ready[self._pieces] = well_formed(shown)
+            self._pieces += 1

@@ -13,9 +13,10 @@ from pydantic_core import to_json
 
 from headway._setup.config import expanded
 from headway._setup.providers import Endpoint
+from headway._types.completion import Completion, Tokens
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated
-from headway._types.prompt import Completion, Prompt, Tokens
+from headway._types.prompt import Prompt
 from headway._types.text import preview
 from headway.activities.model.connections import Connections
 from headway.activities.model.dialects import dialect_of

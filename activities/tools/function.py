@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 from pydantic_core import to_jsonable_python
 
 from headway._setup.tool import Call, Tool
-from headway._types.errors import ToolFailed, UsageError, parse
+from headway._types.errors import InvalidInput, ToolFailed, parse
 from headway._types.settings import ToolSpec
 from headway.activities.threads import Exited, in_thread
 
@@ -23,11 +23,12 @@ class FunctionTool:
         self.function = definition._function
         self.contract = definition._contract
         self.action_type = definition._action_type
+        self.in_thread = not inspect.iscoroutinefunction(self.function)
         self._normalize = definition._normalize
         try:
             self.spec = self._describe()
         except (NameError, TypeError, PydanticUserError) as error:
-            raise UsageError(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
+            raise InvalidInput(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
         """The value that is signed, judged, shown and run. Raises UsageError, worded for the model."""
@@ -35,11 +36,10 @@ class FunctionTool:
         return self._plain(self._normalize(arguments), workspace) if self._normalize else arguments
 
     async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        named = self._bind(arguments, call)
         try:
-            if inspect.iscoroutinefunction(self.function):
-                return await self.function(**named)
-            value = await in_thread(lambda: self.function(**named))
+            if not self.in_thread:
+                return await self.function(**self._bind(arguments, call))
+            value = await in_thread(lambda: self.function(**self._bind(arguments, call)))
             return await value if inspect.isawaitable(value) else value
         except Exited as error:
             raise ToolFailed(f"the tool did not return: {error}") from None

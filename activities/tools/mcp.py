@@ -7,7 +7,7 @@ from typing import Any
 
 from headway._setup.config import McpServer, expanded
 from headway._setup.tool import Call
-from headway._types.errors import HeadwayError, OutcomeUnknown, ToolFailed, UsageError
+from headway._types.errors import HeadwayError, InvalidInput, OutcomeUnknown, ToolFailed
 from headway._types.settings import ActionType, Contract, Effect, ToolSpec
 from headway._types.text import as_tool_name, preview
 
@@ -18,7 +18,7 @@ try:
     import referencing
     from mcp.client.streamable_http import streamable_http_client
 except ImportError:
-    raise UsageError("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
+    raise InvalidInput("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
 
 CONNECT_SECONDS = 30
 MAX_PAGES = 100
@@ -103,6 +103,7 @@ class McpConnection:
 
 class McpTool:
     action_type: ActionType | None = None
+    in_thread = False
 
     def __init__(self, connection: McpConnection, listed: mcp.types.Tool) -> None:
         self.connection = connection
@@ -116,7 +117,7 @@ class McpTool:
         # An empty registry, so that a `$ref` in a server's schema is never fetched.
         validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
         if problem := jsonschema.exceptions.best_match(validator.iter_errors(written)):
-            raise UsageError(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
+            raise InvalidInput(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
         properties = schema.get("properties", {}).items()
         defaults = {
             name: p["default"] for name, p in properties if isinstance(p, dict) and p.get("default") is not None

@@ -1,129 +1,135 @@
-"""Runs a tool. Each start is recorded first, so that a `write` is begun at most once."""
+"""Runs a tool. Each start is claimed first, so that a `write` is begun at most once."""
 
 import asyncio
-from pathlib import Path
+import time
+from contextlib import suppress
+from functools import partial
 
-from pydantic_core import to_jsonable_python
-from sqlalchemy import Connection
+from temporalio import activity
 
-from headway._setup.tool import Call
-from headway._store import records, turns
-from headway._types.errors import Blocked, OutcomeUnknown, ToolFailed
+from headway._store.ledger.calls import Late
+from headway._types import temporal_names as names
+from headway._types.claims import Claimed, Finished, Lost, StillRunning
+from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.operations import CallResult, RunTool
-from headway._types.records import Started
-from headway._types.text import digest, preview
-from headway._types.turn import Stop, StopCode
-from headway.activities.cancellation import asked_by_workflow
+from headway._types.records import Holder
+from headway._types.stored import StoredCall, StoredTurn
+from headway.activities.in_flight import Flight
+from headway.activities.lease import SURE_SECONDS
+from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import span
-from headway.activities.tools.stored_call import StoredCall
-from headway.policies import control_tools, wording
-from headway.policies.context import large_results
-from headway.policies.turn.limits import MAX_TOOL_STARTS
+from headway.activities.telemetry import log
+from headway.activities.tools import results
+from headway.activities.tools.invoke import Invocation, Returned
+from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
+from headway.policies import wording
+from headway.policies.turn import abilities, effects
 
 QUICK_SECONDS = 1
+_OVERDUE_SECONDS = 30  # Past a tool's time-out, a live worker that has still not answered is waited for this long.
+_CLEAN_UP_SECONDS = 1
+_STRAGGLER_SECONDS = 86400  # How long a thread that outlives its time-out is listened to.
 
 
 async def run_tool(runtime: Runtime, run: RunTool) -> CallResult:
     turn = (await runtime.session()).turn
-    key = f"{turn.view.turn_id}/{run.slot}"
-    task = runtime.in_flight.join(key, lambda: _run_once(runtime, turn, run))
-    try:
-        await asyncio.wait([task], timeout=QUICK_SECONDS if run.quick else None)
-    except asyncio.CancelledError:
-        if run.quick or asked_by_workflow():
-            task.cancel()
-            await asyncio.wait([task], timeout=1.5)
-        raise
-    if task.done():
-        return task.result()
-    runtime.in_flight.end_unless_joined(key)
-    return CallResult(unfinished=True)
+    work, seconds = partial(_see_through, runtime, turn, run), QUICK_SECONDS if run.quick else None
+    return await runtime.in_flight.join(turn.id, f"call {run.slot}", work, seconds) or CallResult(unfinished=True)
 
 
-async def _run_once(runtime: Runtime, turn: turns.StoredTurn, run: RunTool) -> CallResult:
-    def begin(connection: Connection) -> tuple[StoredCall, bool]:
-        asked = StoredCall.read(connection, runtime, turn, run.slot)
-        allowed = 1 if asked.contract.effect == "write" else MAX_TOOL_STARTS
-        if asked.result or asked.starts >= allowed:
-            return asked, False
-        started = Started(call_id=asked.call.id, tool=asked.call.name, preview=asked.preview)
-        return asked, not turn.log.append(connection, {f"started/{asked.call.id}/{asked.starts + 1}": started})
-
-    asked, claimed = await runtime.store.write(begin)
+async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight: Flight) -> CallResult:
+    asked = await runtime.ledger.read_call(turn, run.slot)
     if asked.result:
         return asked.result.ran
-    if not claimed:
-        return await _lost_track(
-            asked, f"its worker went away {max(asked.starts, 1)} time(s) while it ran", asked.starts
-        )
-    ran = CallResult(runs=asked.starts + 1)
+    if abilities.is_own_tool(turn.spec, asked.call.name):
+        await runtime.require(turn.spec, abilities.tool(turn.spec.agent, asked.call.name))
+    flight.precious = asked.contract.effect == "write"
+    with runtime.lease.ticket() as holder:
+        async for _ in for_up_to(asked.contract.timeout + _OVERDUE_SECONDS):
+            match await _claim(runtime, asked, holder):
+                case Finished(result):
+                    return result
+                case Claimed(earlier):
+                    return await _run(runtime, asked, run, earlier + 1)
+                case Lost(starts):
+                    return await _lost_track(
+                        runtime, asked, f"its worker went away {starts} time(s) while it ran", starts
+                    )
+                case StillRunning():
+                    pass
+    return await _lost_track(runtime, asked, "its worker is alive, and has not answered in time", 1)
+
+
+async def _claim(
+    runtime: Runtime, asked: StoredCall, holder: Holder
+) -> Claimed | Finished[CallResult] | StillRunning | Lost:
+    """A worker that was frozen while it claimed the call asks again, since it may have been given up meanwhile."""
+    claim = runtime.ledger.claim_write if asked.contract.effect == "write" else runtime.ledger.claim_call
+    began = time.time()
+    await runtime.lease.make_sure()
+    standing = await patiently(lambda: claim(asked, holder), seconds=3)  # It may have been stored, and the word lost.
+    if isinstance(standing, Claimed) and time.time() - began > SURE_SECONDS:
+        await patiently(runtime.lease.make_sure)
+        if isinstance(again := await patiently(lambda: runtime.ledger.claim_call(asked, holder)), Finished):
+            await _finish(runtime, asked, Returned(wording.NEVER_BEGUN, failed=True), 0)
+        return again
+    return standing
+
+
+async def _run(runtime: Runtime, asked: StoredCall, run: RunTool, runs: int) -> CallResult:
+    invocation, timeout = Invocation(runtime, asked), asked.contract.timeout
     try:
-        text = await _invoke(asked)
-    except OutcomeUnknown as lost:
-        return await _lost_track(asked, str(lost), ran.runs)
-    except Blocked as blocked:
-        reason = preview(runtime.redacted(str(blocked)), 500) if turn.spec.settings.previews else wording.HIDDEN
-        stop = Stop(code=StopCode.TOOL_BLOCKED, reason=f"{asked.preview}: {reason}")
-        return await asked.answer(f"Blocked: {blocked}", ran.but(stop=stop), failed=True, learn=True)
-    except Exception as error:
-        text = str(error) if isinstance(error, ToolFailed) else f"{type(error).__name__}: {error}"
-        return await asked.answer(f"Error: {text}", ran, failed=True, note=run.warning, learn=True)
-    return await asked.answer(text, ran, note=run.warning, learn=True)
-
-
-async def _lost_track(asked: StoredCall, why: str, runs: int) -> CallResult:
-    ran = CallResult(runs=max(runs, 1))
-    if asked.contract.effect != "write":
-        return await asked.answer(f"Error: {why}", ran, failed=True, learn=True)
-    stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{asked.preview} may or may not have happened: {why}")
-    return await asked.answer(f"{wording.MAY_HAVE_HAPPENED} Cause: {why}.", ran.but(stop=stop), failed=True)
-
-
-async def _invoke(asked: StoredCall) -> str:
-    runtime, turn, name, timeout = asked.runtime, asked.turn, asked.call.name, asked.contract.timeout
-    if name == control_tools.READ_RESULT:
-        return await _read_result(asked)
-    if (bound := await runtime.toolbox.find(turn.spec.agent, name)) is None:
-        raise ToolFailed(f"the tool {name} is no longer available")
-    call = Call(
-        key=digest(turn.view.turn_id, turn.started_at, asked.call.id, length=32),
-        turn_id=turn.view.turn_id,
-        conversation_id=turn.view.conversation_id,
-        workspace=Path(turn.spec.workspace),
-        context=turn.spec.context,
-        _secret_variables=runtime.secret_variables,
-        _timeout=timeout,
-    )
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": name,
-        "gen_ai.tool.call.id": asked.call.id,
-    }
-    try:
-        with span(f"execute_tool {name}", attributes):
-            async with asyncio.timeout(timeout) as limit:
-                value = await bound.tool.run(asked.call.arguments, call)
-    except (asyncio.CancelledError, TimeoutError):
-        call.cancelled.set()
-        if limit.expired():
-            raise OutcomeUnknown(f"it timed out after {timeout:g} s") from None
+        in_time, _ = await asyncio.wait([invocation.task], timeout=timeout)
+    except asyncio.CancelledError:
+        await _interrupt(invocation)
+        runtime.in_flight.follow_up(_keep_late_result(runtime, asked, invocation, runs))
         raise
-    return large_results.as_text(_plain(value))
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, str | bytes):
-        return value
+    if not in_time:
+        await _interrupt(invocation)
+    outcome = invocation.task.result() if invocation.task.done() and not invocation.task.cancelled() else None
+    if isinstance(outcome, Returned):
+        return await _finish(runtime, asked, outcome, runs, run.warning)
+    why = f"it timed out after {timeout:g} s" if not in_time else outcome.why if outcome else "it was cancelled"
     try:
-        return to_jsonable_python(value, bytes_mode="base64", fallback=str)
-    except ValueError:  # The tool did its work, so this must not read as its failure.
-        return repr(value)
+        return await patiently(lambda: _lost_track(runtime, asked, why, runs))
+    finally:
+        runtime.in_flight.follow_up(_keep_late_result(runtime, asked, invocation, runs))
 
 
-async def _read_result(asked: StoredCall) -> str:
-    result_id, offset = asked.call.arguments["id"], asked.call.arguments["offset"]
-    text = await asked.runtime.store.keep(records.whole_result, asked.turn.view.conversation_id, preview(result_id))
-    if text is None or offset > len(text):
-        raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
-    return large_results.window(text, result_id, offset, asked.window_chars)
+async def _interrupt(invocation: Invocation) -> None:
+    invocation.interrupt()
+    if invocation.task.cancelling():
+        await asyncio.wait([invocation.task], timeout=_CLEAN_UP_SECONDS)
+
+
+async def _keep_late_result(runtime: Runtime, asked: StoredCall, invocation: Invocation, runs: int) -> None:
+    with suppress(TimeoutError, HeadwayError, StoreBehind):
+        if isinstance(outcome := await asyncio.wait_for(invocation.task, _STRAGGLER_SECONDS), Returned):
+            await _finish(runtime, asked, outcome, runs)
+
+
+async def _lost_track(runtime: Runtime, asked: StoredCall, why: str, runs: int) -> CallResult:
+    text, ran = effects.lost_track(asked.call.id, asked.attempt.preview, asked.contract.effect, why, runs)
+    return await results.answer(runtime, asked, text, ran, True)
+
+
+async def _finish(runtime: Runtime, asked: StoredCall, returned: Returned, runs: int, warning: str = "") -> CallResult:
+    ran, note = CallResult(runs=runs, stop=returned.stop), "" if returned.stop else warning
+    result, whole = await results.result_of(runtime, asked, returned.text, ran, returned.failed, note=note)
+    kept = await patiently(lambda: runtime.ledger.finish_call(asked, result, whole))
+    if not isinstance(kept, Late):
+        return kept
+    log.warning("a result came after its call had been given up", call_id=asked.call.id, tool=asked.call.name)
+    runtime.in_flight.follow_up(_tell(kept.open_turns, asked.call.id))
+    return kept.answered
+
+
+async def _tell(turn_ids: tuple[str, ...], call_id: str) -> None:
+    async def signal(turn_id: str) -> None:
+        with plain_errors():
+            handle = activity.client().get_workflow_handle(turn_id)
+            await handle.signal(names.LATE_RESULT, {"call_id": call_id}, rpc_timeout=RPC_TIMEOUT)
+
+    for turn_id in turn_ids:
+        with suppress(HeadwayError):  # It has closed meanwhile.
+            await patiently(partial(signal, turn_id))

@@ -13,7 +13,7 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
 from headway._setup.tool import Call, Tool, tool
-from headway._types.errors import UsageError, unknown
+from headway._types.errors import InvalidInput, UsageError, unknown
 from headway._types.settings import ActionType, Contract, ToolSpec
 from headway.activities.tools.builtin import BUILTIN
 from headway.activities.tools.function import FunctionTool
@@ -27,6 +27,7 @@ class Runnable(Protocol):
     spec: ToolSpec
     contract: Contract
     action_type: ActionType | None
+    in_thread: bool
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
     async def run(self, arguments: dict[str, Any], call: Call) -> object: ...
@@ -53,7 +54,7 @@ class Toolbox:
             try:
                 self._load(agent)
             except UsageError as error:
-                raise UsageError(f"agent {agent.name}: {error}") from None
+                raise InvalidInput(f"agent {agent.name}: {error}") from None
 
     async def close(self) -> None:
         for connection in self._connections.values():
@@ -70,9 +71,12 @@ class Toolbox:
             name, connection = found.spec.name, found.connection
             name = f"{connection.name}_{name}"[:64] if names[name] > 1 else name
             if name in tools:
-                raise UsageError(f"two tools are named {name}; rename the MCP server {connection.name}")
+                raise InvalidInput(f"two tools are named {name}; rename the MCP server {connection.name}")
             tools[name] = self._bind(name, found, connection.server.tools.get(found.listed_name))
         return tools
+
+    def function_names(self, agent_name: str) -> list[str]:
+        return list(self._functions[agent_name])
 
     async def find(self, agent_name: str, name: str) -> BoundTool | None:
         return self._functions.get(agent_name, {}).get(name) or (await self.of(agent_name)).get(name)
@@ -85,22 +89,22 @@ class Toolbox:
             if not (isinstance(reference, str) and reference.startswith("mcp:")):
                 found = FunctionTool(self._definition(reference))
                 if found.spec.name in tools:
-                    raise UsageError(f"two tools are named {found.spec.name}")
+                    raise InvalidInput(f"two tools are named {found.spec.name}")
                 tools[found.spec.name] = self._bind(found.spec.name, found)
         for name, times in Counter([*_reserved(agent), *tools]).items():
             if times > 1:
-                raise UsageError(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
+                raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
         if agent.output is not None:
             output = self._import(agent.output) if isinstance(agent.output, str) else agent.output
             try:
                 self.outputs[agent.name] = TypeAdapter(output)
                 self.outputs[agent.name].json_schema()
             except PydanticUserError:
-                raise UsageError(f"output {output!r} is not a type that pydantic can validate") from None
+                raise InvalidInput(f"output {output!r} is not a type that pydantic can validate") from None
 
     def _connect(self, server: str) -> None:
         if server not in self._project.config.mcp:
-            raise UsageError(unknown("MCP server", server, self._project.config.mcp))
+            raise InvalidInput(unknown("MCP server", server, self._project.config.mcp))
         from headway.activities.tools.mcp import McpConnection  # An extra, and slow to import.
 
         self._connections.setdefault(
@@ -109,10 +113,10 @@ class Toolbox:
 
     def _definition(self, reference: object) -> Tool[..., Any]:
         if isinstance(reference, str) and ":" not in reference and reference not in BUILTIN:
-            raise UsageError(unknown("tool", reference, BUILTIN) + " (write your own as module:function)")
+            raise InvalidInput(unknown("tool", reference, BUILTIN) + " (write your own as module:function)")
         found = (BUILTIN.get(reference) or self._import(reference)) if isinstance(reference, str) else reference
         if not callable(found):
-            raise UsageError(f"the tool {reference} is not a function")
+            raise InvalidInput(f"the tool {reference} is not a function")
         return found if isinstance(found, Tool) else tool(found)
 
     def _import(self, reference: str) -> Any:
@@ -122,9 +126,9 @@ class Toolbox:
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
-            raise UsageError(f"cannot import {reference}: {type(error).__name__}: {error}") from None
+            raise InvalidInput(f"cannot import {reference}: {type(error).__name__}: {error}") from None
         if not hasattr(module, name):
-            raise UsageError(f"in {module_name}, {unknown('name', name, (n for n in vars(module) if n[0] != '_'))}")
+            raise InvalidInput(f"in {module_name}, {unknown('name', name, (n for n in vars(module) if n[0] != '_'))}")
         return getattr(module, name)
 
     def _bind(self, name: str, found: Runnable, own: ToolOverride | None = None) -> BoundTool:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from headway._setup.agent import Agent, name_of
 from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
-from headway._types.settings import Contract, Settings, TurnSpec
+from headway._types.settings import RULES, Contract, Settings, TurnSpec
 from headway._types.turn import Stop
 from headway.activities.runtime import Runtime
 from headway.policies import control_tools, wording
@@ -35,6 +35,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
 
     settings = Settings.model_validate(
         {
+            "rules": RULES,
             "chain": agent.models if family else project.chain(agent, request.models),
             "limits": agent.limits,
             "fallback": agent.fallback,
@@ -51,6 +52,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         settings=settings,
         instructions=runtime.redacted(_instructions(runtime, agent, has_tools=bool(specs))),
         tools=tuple(specs),
+        consulted=consulted,
+        typed=agent.output is not None,
         controls=agent.control_tools,
         workspace=str(project.workspace(agent)),
         context=request.context,

@@ -4,15 +4,18 @@ import asyncio
 import hashlib
 import hmac
 import os
+from contextlib import suppress
 
 import httpx
 from temporalio.exceptions import ApplicationError
 
+from headway._types.errors import Unavailable
 from headway._types.operations import Nothing
 from headway._types.text import digest
 from headway._types.turn import Turn
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
+from headway.activities.tools.answer import read_pending
 
 TIMEOUT_SECONDS = 5
 
@@ -21,6 +24,8 @@ async def notify(runtime: Runtime, view: Turn) -> Nothing:
     settings = runtime.project.config.escalation
     if not settings.webhook_url:
         return Nothing()
+    with suppress(Unavailable):  # A preview is better than no word.
+        view = await read_pending(runtime, view)
     body = runtime.redacted(view.model_dump_json()).encode()
     headers = {"content-type": "application/json", "idempotency-key": digest(view.turn_id, view.revision, length=32)}
     if secret := os.environ.get(settings.webhook_secret_env or ""):

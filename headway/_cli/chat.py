@@ -12,7 +12,7 @@ from headway._client.connect import open_connection
 from headway._client.connection import Connection
 from headway._client.inspection import measure_context
 from headway._setup.project import Project
-from headway._types.errors import UsageError, unknown
+from headway._types.errors import InvalidInput, UsageError, unknown
 from headway._types.turn import Status
 
 COMMANDS = {
@@ -90,7 +90,7 @@ class _Chat:
             case "/help":
                 note("\n".join(f"{name:10}{meaning}" for name, meaning in COMMANDS.items()))
             case _:
-                raise UsageError(unknown("command", command, COMMANDS))
+                raise InvalidInput(unknown("command", command, COMMANDS))
 
 
 def _new_id() -> str:

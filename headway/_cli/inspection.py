@@ -8,7 +8,7 @@ from headway._client.inspection import inspect
 from headway._inspect import diagnose as diagnosis
 from headway._inspect import report as reports
 from headway._setup.project import Project
-from headway._types.errors import UsageError
+from headway._types.errors import InvalidInput
 from headway._types.text import preview
 
 
@@ -61,7 +61,7 @@ async def report(project: Project, turn_id: str, as_json: bool) -> int:
 async def diagnose(project: Project, turn_id: str, model: str | None, as_json: bool) -> int:
     async with open_connection(project, "cli", False) as connection:
         if (stored := (await inspect(connection, turn_id)).stored) is None:
-            raise UsageError(f"{turn_id} has sent no request, so there is nothing to replay")
+            raise InvalidInput(f"{turn_id} has sent no request, so there is nothing to replay")
         found = await diagnosis.diagnose(connection.workers.runtime, stored, model)
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"kind"}))

@@ -5,15 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection
-
 from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client.connect import client_settings, open_connection
 from headway._setup.project import Project
-from headway._store import breakers, learning, turns
-from headway._store.database import Database
-from headway._types.errors import UsageError
+from headway._store.ledger import Ledger
+from headway._types.errors import InvalidInput
 from headway._types.text import preview
+from headway.activities.turn import executions
 from headway.policies.models.breaker import Health
 from headway.workers import preflight
 from headway.workers.embedded import make_home
@@ -24,8 +22,8 @@ _PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at"
 async def providers(project: Project, reset: bool, as_json: bool) -> int:
     async with _workers_store(project) as store:
         if reset:
-            await store.write(breakers.reset)
-        rows = await store.read(_provider_rows, project, time.time())
+            await store.reset_breakers()
+        rows = await _provider_rows(store, project, time.time())
     if as_json:
         say_json([dict(zip(_PROVIDER_FIELDS, row, strict=True)) for row in rows])
     else:
@@ -36,8 +34,8 @@ async def providers(project: Project, reset: bool, as_json: bool) -> int:
 async def patterns(project: Project, forget: bool, agent: str | None, as_json: bool) -> int:
     async with _workers_store(project) as store:
         if forget:
-            await store.write(learning.forget, agent)
-        found = await store.read(learning.learned, agent, time.time())
+            await store.forget_patterns(agent)
+        found = await store.patterns(agent, time.time())
     if as_json:
         say_json([pattern.model_dump(mode="json") for pattern in found])
     elif found:
@@ -52,10 +50,16 @@ async def patterns(project: Project, forget: bool, agent: str | None, as_json: b
 
 async def delete(project: Project, conversations: list[str] | None, older_than: float | None, as_json: bool) -> int:
     if bool(conversations) == (older_than is not None):
-        raise UsageError("name the conversations to delete, or pass --older-than DAYS, but not both")
+        raise InvalidInput("name the conversations to delete, or pass --older-than DAYS, but not both")
     async with _workers_store(project) as store:
-        names = conversations or await store.read(turns.idle_conversations, time.time() - (older_than or 0) * 86400)
-        counts = {name: await store.write(turns.delete, name) for name in names}
+        since = time.time() - (older_than or 0) * 86400
+        if conversations:
+            still_open = [turn.id for name in conversations for turn in await store.open_turns_of(name)]
+        else:
+            still_open = await store.open_since_before(since)
+        await _close_abandoned(project, store, still_open)
+        idle = [] if conversations else await store.idle_conversations(since)
+        counts = {name: await store.delete_conversation(name) for name in conversations or idle}
     for name, count in counts.items():
         if not count:
             note(f"{preview(name)} was not deleted: {'a turn is still open' if count is None else 'there is none'}.")
@@ -64,12 +68,23 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
     return Exit.COMPLETED if len(deleted) == len(counts) else Exit.FAILED
 
 
-def _provider_rows(connection: Connection, project: Project, now: float) -> list[tuple[str | None, ...]]:
+async def _close_abandoned(project: Project, store: Ledger, turn_ids: list[str]) -> None:
+    """The store does not hear of a termination."""
+    if not turn_ids:
+        return
+    async with open_connection(project, "cli", False) as connection:
+        # An embedded server knows nothing of a store that other workers share, so its silence proves nothing.
+        theirs = connection.server is None or project.environment.store is None
+        for turn_id in turn_ids:
+            await executions.close_if_abandoned(connection.temporal, store, turn_id, forgotten_too=theirs)
+
+
+async def _provider_rows(store: Ledger, project: Project, now: float) -> list[tuple[str | None, ...]]:
     """Every configured model, and whatever else has a breaker entry."""
     names = dict.fromkeys(name for agent in project.agents.values() for name in agent.models)
     endpoints = [project.config.endpoint(name) for name in names]
-    entries = {(e.provider_name, e.model_name): breakers.health_of(connection, e, now) for e in endpoints}
-    for health in breakers.everything(connection, now):
+    entries = {(e.provider_name, e.model_name): await store.breaker_of(e, now) for e in endpoints}
+    for health in await store.breakers_in_use(now):
         if health not in entries.values():
             entries[health.provider, health.model] = entries.get((health.provider, health.model)) or health
     return [(*name, *_standing(health, now)) for name, health in entries.items()]
@@ -83,14 +98,14 @@ def _standing(health: Health | None, now: float) -> tuple[str, str | None, str |
 
 
 @asynccontextmanager
-async def _workers_store(project: Project) -> AsyncIterator[Database]:
-    store = Database(project.store_url)
+async def _workers_store(project: Project) -> AsyncIterator[Ledger]:
+    store = Ledger(project.store_url)
     try:
         if "target_host" in client_settings():
             async with open_connection(project, "cli", False) as connection:
                 own = await store.id() if store.exists() else None
                 if own is None or await preflight.other_stores(connection.temporal, connection.queue, own):
-                    raise UsageError(f"the workers use another store than {store}; set HEADWAY_STORE to theirs")
+                    raise InvalidInput(f"the workers use another store than {store}; set HEADWAY_STORE to theirs")
         else:
             make_home(project.home)
         yield store

@@ -53,7 +53,7 @@ def _steps(account: Account) -> Iterator[str]:
         yield f"{label:9}{bar:{_BAR_WIDTH + 1}} {row.provider}/{row.model}  {_outcome(row)}"
         for call in calls.pop(row.step, []) if row.purpose == "step" and row.outcome == "replied" else []:
             asked = attempt_of(call.tool, call.arguments).preview
-            yield f"         {_MARKS[call.outcome]} {asked}  {preview(call.result, 80)}"
+            yield f"         {_MARKS[call.outcome]} {asked}  {'(late) ' * call.late}{preview(call.result, 80)}"
             yield from _tree(account, [call.child_id], "           ")
     called = {call.child_id for call in account.calls}
     others = [child.turn_id for child in account.subagents if child.parent_id == account.turn_id]

@@ -14,7 +14,7 @@ from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
 from headway._setup.encoding import decoded
 from headway._setup.project import Project
-from headway._types.errors import UsageError
+from headway._types.errors import InvalidInput
 from headway._types.requests import MAX_MESSAGE_BYTES
 from headway._types.turn import Status
 
@@ -40,7 +40,7 @@ class Message:
         try:
             context = None if self.context is None else json.loads(self.context)
         except ValueError as error:
-            raise UsageError(f"--context is not JSON: {error}") from None
+            raise InvalidInput(f"--context is not JSON: {error}") from None
         return lambda client: client.start(
             self.agent,
             text,
@@ -113,4 +113,4 @@ def _limit(setting: str) -> tuple[str, float | None]:
     try:
         return name, None if value.lower() == "none" else float(value)
     except ValueError:
-        raise UsageError(f"--limit takes NAME=N, such as max_steps=100, and not {setting!r}") from None
+        raise InvalidInput(f"--limit takes NAME=N, such as max_steps=100, and not {setting!r}") from None

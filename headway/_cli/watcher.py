@@ -9,7 +9,6 @@ from headway._cli.output import STYLES, answer_text, note, say, say_json, standi
 from headway._cli.prompt import read_line
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
-from headway._store import records
 from headway._types.errors import HeadwayError, UsageError
 from headway._types.text import preview
 from headway._types.turn import Event, Status, Turn
@@ -26,7 +25,7 @@ class Watcher:
 
     async def skip_the_past(self) -> None:
         with suppress(HeadwayError):
-            self._seen = await (await self._handle._store()).read(records.last_id, self._handle.turn_id)
+            self._seen = await (await self._handle._store()).last_record(self._handle.turn_id)
 
     async def until_settled(self) -> Turn:
         while (turn := await self._follow()).pending:
@@ -101,6 +100,8 @@ def _line(event: Event, fragment: bool) -> str | None:
         case "result":
             mark = "✗" if data["failed"] else "↺" if data["same_as"] else "←"
             return f"  {mark} {data['tool']}: {preview(data['text'], 100)}"
+        case "late_result":
+            return f"  {'✗' if data['failed'] else '←'} {data['tool']}, late: {preview(data['text'], 100)}"
         case "summary":
             return f"  the context was compacted ({data['how']})"
         case "status" if data["waiting"]:

@@ -9,7 +9,7 @@ from headway._client.connect import client_settings, open_connection
 from headway._setup.agent import name_of
 from headway._setup.project import Project
 from headway._types import temporal_names as names
-from headway._types.errors import UsageError
+from headway._types.errors import InvalidInput
 from headway.activities.telemetry import log
 from headway.activities.tools.toolbox import Toolbox
 from headway.workers import preflight
@@ -17,7 +17,7 @@ from headway.workers import preflight
 
 async def serve(project: Project, dev: bool) -> int:
     if dev and "target_host" in client_settings():
-        raise UsageError("`dev` runs the embedded server; unset TEMPORAL_ADDRESS, or run `headway worker`")
+        raise InvalidInput("`dev` runs the embedded server; unset TEMPORAL_ADDRESS, or run `headway worker`")
     Toolbox(project)  # A broken tool is reported now, and not after a wait for the server.
     subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
     for agent in project.agents.values():

@@ -1,28 +1,30 @@
 """The Python client."""
 
-import json
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from temporalio import client as temporal
-from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from headway._client.connection import Connection, plain_errors
+from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
 from headway._types import temporal_names as names
-from headway._types.errors import UsageError, parse
+from headway._types.errors import Conflict, InvalidInput, parse
 from headway._types.requests import TurnRequest
 from headway._types.text import code_span, digest
-from headway._types.turn import Status, Turn
+from headway._types.turn import Status, StopCode, Turn, Usage
+from headway.activities.turn.executions import plain_errors, view_of
 from headway.policies.redaction import without_keys
+from headway.workflows.dispatch import as_utf8
 
 _MAX_PAYLOAD_BYTES = 2_000_000
+_REMEMBERED_CONVERSATIONS = 10_000
 
 
 class Client:
@@ -114,31 +116,49 @@ class Client:
         await connection.serve(connection.queue)
         with plain_errors():
             try:
-                await connection.temporal.start_workflow(
-                    names.WORKFLOW,
-                    _as_utf8(sent),
-                    id=turn.turn_id,
-                    task_queue=connection.queue,
-                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
-                    task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
-                    static_summary=code_span(sent.message or str(sent.action), 180) if config.previews else None,
-                    memo={names.MEMO_FINGERPRINT: sent.fingerprint, names.MEMO_TURN: turn.model_dump(mode="json")},
-                )
+                await self._send(sent, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
             except WorkflowAlreadyStartedError:
-                first = await connection.temporal.get_workflow_handle(turn.turn_id).describe()
-                if await first.memo_value(names.MEMO_FINGERPRINT, sent.fingerprint) != sent.fingerprint:
-                    raise UsageError(
-                        f"the message id {message_id} was already used with another text; choose a new id"
-                    ) from None
+                await self._send_again(sent, turn)
         return TurnHandle(connection, turn.turn_id)
 
+    async def _send(self, request: TurnRequest, turn: Turn, reuse: WorkflowIDReusePolicy) -> None:
+        connection, last_sent = self._connection, self._connection.last_sent
+        memo = {names.MEMO_FINGERPRINT: request.fingerprint, names.MEMO_TURN: turn.model_dump(mode="json")}
+        if before := last_sent.get(turn.conversation_id):
+            memo[names.MEMO_AFTER] = before
+        summary = code_span(request.message or str(request.action), 180)
+        await connection.temporal.start_workflow(
+            names.WORKFLOW,
+            _payload(request),
+            id=turn.turn_id,
+            task_queue=connection.queue,
+            id_reuse_policy=reuse,
+            id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
+            task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
+            static_summary=summary if connection.project.config.previews else None,
+            memo=memo,
+        )
+        last_sent.pop(turn.conversation_id, None)
+        last_sent[turn.conversation_id] = turn.turn_id
+        if len(last_sent) > _REMEMBERED_CONVERSATIONS:
+            del last_sent[next(iter(last_sent))]
 
-def _as_utf8(request: TurnRequest) -> RawValue:
-    """The SDK escapes what is not ASCII, which would take a 1 MiB message in Greek past Temporal's limit."""
-    data = json.dumps(
-        {"agent": request.agent, **request.model_dump(exclude_defaults=True)}, ensure_ascii=False
-    ).encode()
-    if len(data) > _MAX_PAYLOAD_BYTES:
-        raise UsageError(f"as JSON the message takes {len(data):,} bytes, more than Temporal carries; shorten it")
-    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+    async def _send_again(self, request: TurnRequest, turn: Turn) -> None:
+        """A message that was refused before any work has not spent its id."""
+        first = await self.temporal.get_workflow_handle(turn.turn_id).describe()
+        if first.status is temporal.WorkflowExecutionStatus.FAILED and _was_refused(await view_of(first)):
+            with suppress(WorkflowAlreadyStartedError):
+                await self._send(request, turn, WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
+        elif await first.memo_value(names.MEMO_FINGERPRINT, request.fingerprint) != request.fingerprint:
+            raise Conflict(f"the message id {turn.message_id} was already used with another text; choose a new id")
+
+
+def _was_refused(turn: Turn) -> bool:
+    return turn.stop is not None and turn.stop.code is StopCode.INVALID_INPUT and turn.usage == Usage()
+
+
+def _payload(request: TurnRequest) -> RawValue:
+    raw = as_utf8({"agent": request.agent, **request.model_dump(exclude_defaults=True)})
+    if (size := len(raw.payload.data)) > _MAX_PAYLOAD_BYTES:
+        raise InvalidInput(f"as JSON the message takes {size:,} bytes, more than Temporal carries; shorten it")
+    return raw

@@ -27,7 +27,7 @@ from headway._setup.agent import Agent
 from headway._setup.config import ConfigSource
 from headway._setup.project import Project
 from headway._types import temporal_names as names
-from headway._types.errors import Unavailable, UsageError
+from headway._types.errors import InvalidInput, Unavailable
 from headway._types.text import preview
 from headway.workers.embedded import Lease
 
@@ -99,7 +99,7 @@ def client_settings(address: str | None = None) -> dict[str, Any]:
     try:
         options = dict(ClientConfig.load_client_connect_config())
     except Exception as error:
-        raise UsageError(f"cannot read Temporal's client settings: {error}") from None
+        raise InvalidInput(f"cannot read Temporal's client settings: {error}") from None
     options["target_host"] = address or options.get("target_host")
     return {name: value for name, value in options.items() if value not in (None, "")}
 
@@ -108,7 +108,7 @@ async def _connected(options: dict[str, Any]) -> temporal.Client:
     try:
         return await asyncio.wait_for(temporal.Client.connect(**options), _CONNECT_SECONDS)
     except ValueError as error:
-        raise UsageError(f"cannot use the Temporal address {options['target_host']}: {error}") from None
+        raise InvalidInput(f"cannot use the Temporal address {options['target_host']}: {error}") from None
     except (RuntimeError, TimeoutError) as error:
         cause = "connection refused" if "ConnectionRefused" in str(error) else preview(str(error) or "timed out", 200)
         raise Unavailable(
@@ -126,4 +126,4 @@ def _runtime(metrics_address: str | None) -> Runtime:
     try:
         return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
     except (ValueError, RuntimeError) as error:
-        raise UsageError(f"cannot serve metrics at {metrics_address}: {error}") from None
+        raise InvalidInput(f"cannot serve metrics at {metrics_address}: {error}") from None

@@ -1,16 +1,14 @@
 """One open connection: Temporal, the store, and the worker that it brings, if it brings one."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
 from headway._setup.project import Project
-from headway._store.database import Database
-from headway._types.errors import HeadwayError, Unavailable, UsageError
+from headway._store.ledger import Ledger
+from headway._types.errors import InvalidInput
 from headway.workers import preflight
 from headway.workers.embedded import Server
 from headway.workers.worker import Workers
@@ -25,14 +23,15 @@ class Connection:
     surface: str
     brings_worker: bool
     waiters: int = 0
+    last_sent: dict[str, str] = field(default_factory=dict)  # To each conversation lately, oldest first.
 
     @cached_property
     def workers(self) -> Workers:
         return Workers(self.project)
 
     @cached_property
-    def store(self) -> Database:
-        return self.workers.runtime.store if self.brings_worker else Database(self.project.store_url)
+    def store(self) -> Ledger:
+        return self.workers.runtime.ledger if self.brings_worker else Ledger(self.project.store_url)
 
     @property
     def has_store(self) -> bool:
@@ -52,10 +51,10 @@ class Connection:
         elif self.project.defines_agents:
             self.project.agent(agent)
 
-    async def own_store(self, theirs: str | None, what: str) -> Database:
+    async def own_store(self, theirs: str | None, what: str) -> Ledger:
         """The store, provided that it is the one that holds something."""
         if not self.has_store or theirs not in (None, await self.store.id()):
-            raise UsageError(
+            raise InvalidInput(
                 f"{what} is kept in the workers' store, and {self.store} is another; set HEADWAY_STORE to theirs"
             )
         return self.store
@@ -65,13 +64,3 @@ class Connection:
             await self.workers.drain()
         if "store" in vars(self):
             await self.store.close()
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
-            raise Unavailable(f"Temporal does not answer: {error.message}") from None
-        raise HeadwayError(f"Temporal refused: {error.message}") from None

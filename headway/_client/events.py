@@ -5,22 +5,21 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from headway._store import records
-from headway._store.database import Database
+from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
 from headway._types.records import Record, Result
 from headway._types.turn import Event
 
-KINDS = ("status", "request", "text", "response", "call", "result", "summary")
+KINDS = ("status", "request", "text", "response", "call", "result", "late_result", "summary")
 _PAGE = 500
 _EVERY_SECONDS = 0.05
 
 
-async def follow(store: Database, turn_id: str, after: int, until: "asyncio.Future[Any]") -> AsyncIterator[Event]:
+async def follow(store: Ledger, turn_id: str, after: int, until: "asyncio.Future[Any]") -> AsyncIterator[Event]:
     while True:
         last_look, page = until.done(), []
         with suppress(StoreUnreachable):
-            page = await store.read(records.of_turn, turn_id, KINDS, after, _PAGE)
+            page = await store.records_of(turn_id, KINDS, after, _PAGE)
         for record in page:
             after = record.id
             yield _event(record)
@@ -31,7 +30,7 @@ async def follow(store: Database, turn_id: str, after: int, until: "asyncio.Futu
 
 
 def _event(record: Record) -> Event:
-    data = record.body.model_dump(mode="json", exclude={"kind", "asked", "ran", "upto", "pinned", "clip"})
+    data = record.body.model_dump(mode="json", exclude={"kind", "asked", "ran", "holder", "upto", "pinned", "clip"})
     if isinstance(record.body, Result):
         data["failed"] = record.body.ran.outcome.failed
     return Event(number=record.id, kind=record.body.kind, data=data)

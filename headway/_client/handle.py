@@ -13,17 +13,17 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import events
-from headway._client.connection import Connection, plain_errors
-from headway._client.views import OPEN, view_of
-from headway._store import turns
-from headway._store.database import Database
-from headway._types import temporal_names as names
-from headway._types.errors import Unavailable, UsageError, parse
+from headway._client.connection import Connection
+from headway._client.whole import filled_in
+from headway._store.ledger import Ledger
+from headway._types.errors import InvalidInput, NotFound, Unavailable, UnknownName, parse
 from headway._types.requests import Resume
 from headway._types.settings import Limits
 from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
 from headway.activities.telemetry import log
+from headway.activities.turn import executions
+from headway.activities.turn.executions import OPEN, plain_errors, view_of
 from headway.workers import preflight
 
 _LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
@@ -49,8 +49,8 @@ class TurnHandle:
         # The memo is written when the status changes. Only a worker knows what has happened since.
         if described and not turn.status.ended and (turn.status is Status.RUNNING or _has_news(described)):
             with suppress(RPCError, WorkflowQueryFailedError):
-                return self._typed(await self._workflow.query("status", rpc_timeout=timedelta(seconds=1)))
-        return turn
+                turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
+        return await self._whole(turn)
 
     async def wait(self) -> Turn:
         """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
@@ -63,7 +63,7 @@ class TurnHandle:
                 try:
                     with plain_errors():
                         if turn := await self._settled():
-                            return turn
+                            return await self._whole(turn)
                     heard = time.monotonic()
                 except Unavailable:
                     if time.monotonic() - heard > _OUTAGE_SECONDS:
@@ -73,7 +73,7 @@ class TurnHandle:
                     await self._warn_if_unserved()
                 pause = max(min((time.monotonic() - began) / 10, 1), self._connection.waiters / _LOOKS_A_SECOND)
                 await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
-            return self._typed(closed.result())
+            return await self._whole(closed.result())
         finally:
             self._connection.waiters -= 1
             closed.cancel()
@@ -115,7 +115,9 @@ class TurnHandle:
     async def _decide(self, signal: str, call_id: str | None, reason: str | None) -> None:
         pending = [call.id for call in (await self.status()).pending]
         if pending and (call_id not in pending if call_id else len(pending) > 1):
-            raise UsageError(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
+            raise (UnknownName if call_id else InvalidInput)(
+                f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}"
+            )
         if pending:
             await self._signal(signal, {"call_id": call_id or pending[0], "reason": reason})
 
@@ -148,28 +150,22 @@ class TurnHandle:
         return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
-        try:
-            described = await self._workflow.describe()
-        except RPCError as error:
-            missing = error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
-            if missing and "namespace" not in error.message.lower():
-                return None
-            raise
-        return described if described.workflow_type == names.WORKFLOW else None
+        return await executions.describe(self._connection.temporal, self.turn_id)
 
     async def _view(self, described: WorkflowExecutionDescription | None) -> Turn:
         if described and described.status is WorkflowExecutionStatus.COMPLETED:
-            return self._typed(await self._workflow.result())
+            return Turn.model_validate(await self._workflow.result())
         if described:
             return await view_of(described)
-        if self._connection.has_store and (stored := await self._connection.store.read(turns.get, self.turn_id)):
-            return self._typed(stored.view)  # Temporal has forgotten it.
-        raise UsageError(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
+        if self._connection.has_store and (stored := await self._connection.store.turn(self.turn_id)):
+            return stored.view  # Temporal has forgotten it.
+        raise NotFound(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
 
-    async def _store(self) -> Database:
-        with plain_errors():
-            described = await self._describe()
-        theirs = await described.memo_value(names.MEMO_STORE, None) if described else None
+    async def _whole(self, view: object) -> Turn:
+        return self._typed(await filled_in(self._connection, Turn.model_validate(view)))
+
+    async def _store(self) -> Ledger:
+        theirs = await executions.store_of(self._connection.temporal, self.turn_id)
         return await self._connection.own_store(theirs, f"the turn {self.turn_id}")
 
     async def _warn_if_unserved(self) -> None:
@@ -182,8 +178,7 @@ class TurnHandle:
             self._last_warning = why
             log.warning(f"still waiting: {why}")
 
-    def _typed(self, view: object) -> Turn:
-        turn = Turn.model_validate(view)
+    def _typed(self, turn: Turn) -> Turn:
         agent = self._connection.project.agents.get(turn.agent)
         if turn.output is not None and agent and not isinstance(agent.output, str | None):
             with suppress(ValidationError):  # The type has changed since; the JSON is still worth having.

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass
 
-import sqlalchemy
-
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._inspect import show
-from headway._store import records, turns
-from headway._store.turns import StoredTurn
 from headway._types.account import Account, Subagent
-from headway._types.errors import UsageError
+from headway._types.errors import NotFound
 from headway._types.records import Body
-from headway._types.turn import Turn
+from headway._types.stored import StoredTurn
 from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
 
@@ -27,22 +23,18 @@ class Inspection:
 async def inspect(connection: Connection, turn_id: str) -> Inspection:
     handle = TurnHandle(connection, turn_id)
     turn = await handle.status()
-    return await (await handle._store()).read(_inspect, turn)
-
-
-def _inspect(connection: sqlalchemy.Connection, turn: Turn) -> Inspection:
-    stored = turns.get(connection, turn.turn_id)
-    if stored is None:
+    store = await handle._store()
+    if (stored := await store.turn(turn.turn_id)) is None:
         return Inspection(show.account(turn, "", [], {}, [], []), [], None)
     if stored.view.status.ended:
-        turn = stored.view  # It holds the whole answer, however long.
-    bodies = [record.body for record in records.of_turn(connection, turn.turn_id, show.KINDS)]
+        turn = stored.view
+    bodies = [record.body for record in await store.records_of(turn.turn_id, show.KINDS)]
     others = [
         (other, fingerprint == stored.fingerprint)
-        for other, fingerprint in turns.of_conversation(connection, turn.conversation_id)
+        for other, fingerprint in await store.turns_of(turn.conversation_id)
         if other.turn_id != turn.turn_id
     ]
-    children = [Subagent(**dict(child), parent_id=parent) for parent, child in turns.descendants(connection, stored)]
+    children = [Subagent(**dict(child), parent_id=parent) for parent, child in await store.descendants(stored)]
     account = show.account(turn, stored.message, bodies, stored.spec.settings.contracts, others, children)
     return Inspection(account, bodies, stored)
 
@@ -50,11 +42,9 @@ def _inspect(connection: sqlalchemy.Connection, turn: Turn) -> Inspection:
 async def measure_context(connection: Connection, conversation_id: str, model: str | None) -> compaction.MeasuredPrompt:
     """What the conversation's next request would hold."""
     store = await connection.own_store(None, f"the conversation {conversation_id}")
-    if (latest := await store.read(turns.latest_of, conversation_id)) is None:
-        raise UsageError(f"the store at {store} has no conversation {conversation_id}")
+    if (latest := await store.latest_turn(conversation_id)) is None or not latest.spec.settings.chain:
+        raise NotFound(f"the store at {store} has no conversation {conversation_id}")
     model = model or latest.spec.settings.chain[0]
     configured = connection.project.config.models.get(model)
     budget = sizing.token_budget(latest.spec.settings.limits, configured.context_tokens if configured else None)
-    return compaction.measure(
-        context_of(await store.read(records.transcript, conversation_id)), latest.spec, model, budget
-    )
+    return compaction.measure(context_of(await store.transcript(conversation_id)), latest.spec, model, budget)

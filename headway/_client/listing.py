@@ -5,11 +5,11 @@ from contextlib import suppress
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client.connection import Connection
-from headway._client.views import OPEN, view_of
-from headway._store import turns
+from headway._client.whole import filled_in
 from headway._types import temporal_names as names
-from headway._types.errors import StoreUnreachable, UsageError, unknown
+from headway._types.errors import InvalidInput, StoreUnreachable, unknown
 from headway._types.turn import Status, Turn
+from headway.activities.turn.executions import OPEN, view_of
 
 _MAX_SCANNED = 100_000
 
@@ -19,7 +19,7 @@ async def list_turns(
 ) -> list[Turn]:
     status = status and status.upper()
     if status and status not in Status.__members__:
-        raise UsageError(unknown("status", status, Status.__members__))
+        raise InvalidInput(unknown("status", status, Status.__members__))
 
     def wanted(turn: Turn) -> bool:
         return (
@@ -53,10 +53,10 @@ async def list_turns(
         await search()  # The search attributes are not registered.
     if len(found) < count and connection.has_store:
         with suppress(StoreUnreachable):
-            for turn in await connection.store.read(turns.newest, conversation, wanted, count + len(found)):
+            for turn in await connection.store.newest_turns(conversation, wanted, count + len(found)):
                 if turn.turn_id not in found and wanted(turn := turn if turn.status.ended else await current(turn)):
                     found[turn.turn_id] = turn.but(output=None)
-    return list(found.values())[:count]
+    return [await filled_in(connection, turn) for turn in list(found.values())[:count]]
 
 
 def _clauses(status: str | None, agent: str | None, conversation: str | None) -> list[str]:

@@ -1,16 +1,15 @@
 """Replays a turn's stuck request with no tool run."""
 
-import time
 from dataclasses import replace
 from typing import Literal
 
-from headway._store import records
-from headway._store.turns import StoredTurn
-from headway._types.errors import UsageError
+from headway._types.completion import Completion
+from headway._types.errors import InvalidInput
 from headway._types.failure import Failure
 from headway._types.operations import Degenerated, Failed, Replied
-from headway._types.prompt import Completion, Prompt, UserText
+from headway._types.prompt import Prompt, UserText
 from headway._types.records import Diagnosis, Reply, RequestRow, Trial
+from headway._types.stored import StoredTurn
 from headway._types.text import preview
 from headway.activities.model.interpret import prepare
 from headway.activities.model.transport import Response
@@ -22,15 +21,15 @@ _RECENT_STEPS = 5
 
 
 async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> Diagnosis:
-    own = await runtime.store.read(records.of_turn, turn.view.turn_id, ("reply", "response"))
+    own = await runtime.ledger.records_of(turn.view.turn_id, ("reply", "response"))
     last = next((r for r in reversed(own) if isinstance(r.body, RequestRow) and r.body.purpose == "step"), None)
     if last is None or not isinstance(last.body, RequestRow):
-        raise UsageError(f"{turn.view.turn_id} has sent no request, so there is nothing to replay")
+        raise InvalidInput(f"{turn.view.turn_id} has sent no request, so there is nothing to replay")
     same = f"{last.body.provider}/{last.body.model}"
     if not (stronger := stronger or next((model for model in turn.spec.settings.chain if model != same), None)):
-        raise UsageError("the turn's chain has no other model; name a stronger one with --model PROVIDER/MODEL")
+        raise InvalidInput("the turn's chain has no other model; name a stronger one with --model PROVIDER/MODEL")
 
-    transcript = await runtime.store.read(records.transcript, turn.view.conversation_id, before=last.id)
+    transcript = await runtime.ledger.transcript(turn.view.conversation_id, before=last.id)
     stuck = context_of(transcript).prompt(turn.spec, turn.spec.settings.limits.max_output_tokens)
     fresh = replace(stuck, items=(UserText(turn.message),))
     recent = [record.body for record in own if isinstance(record.body, Reply)][-_RECENT_STEPS:]
@@ -40,7 +39,7 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
         await _trial(runtime, turn, "fresh", fresh, same, tried),
         await _trial(runtime, turn, "fresh", fresh, stronger, tried),
     )
-    await runtime.store.write(turn.log.append, {f"diagnosis/{time.time()}": found})
+    await runtime.ledger.add_diagnosis(turn, found)
     return found
 
 
@@ -49,7 +48,7 @@ async def _trial(
 ) -> Trial:
     endpoint, response = runtime.project.config.endpoint(model), Response()
     if problem := endpoint.key_problem:
-        raise UsageError(f"cannot ask {model}: {problem}")
+        raise InvalidInput(f"cannot ask {model}: {problem}")
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result
     match replies.judge(result, response.tokens.output) if isinstance(result, Completion) else result:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from headway._types.account import Account, CallRow, CompactionRow, Growth, Repetition, Subagent
-from headway._types.records import Body, Diagnosis, Redelivery, Reply, RequestRow, Result, Summary, ToolCall
+from headway._types.records import Body, Diagnosis, LateResult, Redelivery, Reply, RequestRow, Result, Summary, ToolCall
 from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Turn, Usage
 from headway.policies.context.sizing import tokens
 from headway.policies.detector.repeats import tally
 
-KINDS = ("reply", "result", "summary", "response", "redelivery", "diagnosis")
+KINDS = ("reply", "result", "late_result", "summary", "response", "redelivery", "diagnosis")
 
 _Made = tuple[Reply, ToolCall, Result | None]
 
@@ -28,7 +28,8 @@ def account(
     results = {body.call_id: body for body in bodies if isinstance(body, Result)}
     made = [(b, call, results.get(call.id)) for b in bodies if isinstance(b, Reply) for call in b.calls]
     requests = [body for body in bodies if isinstance(body, RequestRow)]
-    calls = tuple(_row(*each) for each in made)
+    late = {body.call_id: body for body in bodies if isinstance(body, LateResult)}
+    calls = tuple(_as_it_proved(row := _row(*each), late.get(row.id)) for each in made)
     groups = _by_signature(made, contracts)
     again = [other.turn_id for other, same_text in others if same_text]
     return Account(
@@ -54,6 +55,14 @@ def _row(reply: Reply, call: ToolCall, result: Result | None) -> CallRow:
         "refused" if result.refused else "reused" if result.same_as else "failed" if result.ran.outcome.failed else "ok"
     )
     return row.but(outcome=outcome, runs=result.ran.runs, result=preview(result.text, 200), child_id=result.child_id)
+
+
+def _as_it_proved(row: CallRow, late: LateResult | None) -> CallRow:
+    if late is None:
+        return row
+    return row.but(
+        outcome="failed" if late.failed else "ok", runs=max(row.runs, 1), result=preview(late.text, 200), late=True
+    )
 
 
 def _compactions(bodies: Sequence[Body]) -> Iterator[CompactionRow]:

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from headway._setup.tool import NAME
 from headway._types.base import Strict
-from headway._types.errors import UsageError, problems_in
+from headway._types.errors import InvalidInput, problems_in
 from headway._types.settings import Fallback, Limits, OnStuck, Thresholds
 
 
@@ -44,7 +44,7 @@ class Agent(Strict):
             try:
                 super().__init__(**fields)
             except ValidationError as error:
-                raise UsageError(f"agent {fields.get('name', 'default')}: {problems_in(error, Agent)}") from None
+                raise InvalidInput(f"agent {fields.get('name', 'default')}: {problems_in(error, Agent)}") from None
 
 
 def name_of(agent: str | Agent) -> str:

@@ -13,7 +13,7 @@ from headway._setup.agent import Agent
 from headway._setup.encoding import decoded
 from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable
 from headway._types.base import Strict
-from headway._types.errors import UsageError, parse, unknown
+from headway._types.errors import InvalidInput, parse, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect
 from headway.policies.redaction import SHORTEST_KEY
 
@@ -82,10 +82,12 @@ class Config(Strict):
     def endpoint(self, name: str) -> Endpoint:
         provider, _, model = name.partition("/")
         if not model.strip() or not name.isprintable():
-            raise UsageError(f"the model {name!r} must be written as provider/model, such as openai/gpt-5")
+            raise InvalidInput(f"the model {name!r} must be written as provider/model, such as openai/gpt-5")
         if provider not in self.providers:
             needs_address = f"the provider {provider} needs a base_url under [providers.{provider}]"
-            raise UsageError(needs_address if provider in PREDEFINED else unknown("provider", provider, self.providers))
+            raise InvalidInput(
+                needs_address if provider in PREDEFINED else unknown("provider", provider, self.providers)
+            )
         return Endpoint(provider, model, self.providers[provider], self.models.get(name, Model()))
 
     def secret_variables(self) -> frozenset[str]:
@@ -122,9 +124,9 @@ def load(source: ConfigSource) -> tuple[Config, Path]:
         with path.open("rb") as binary:
             tables = tomllib.loads(decoded(binary).read())
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
-        raise UsageError(f"{path} is not Unicode text; save it as UTF-8") from None
+        raise InvalidInput(f"{path} is not Unicode text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise InvalidInput(f"{path} is not valid TOML: {error}") from None
     return parse(Config, tables, str(path)), path.resolve().parent

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import NonNegativeFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from headway._types.errors import UsageError
+from headway._types.errors import InvalidInput
 
 GRACE_SECONDS = 30
 
@@ -36,4 +36,4 @@ def read(**overrides: object) -> Environment:
         return Environment(**{name: value for name, value in overrides.items() if value is not None})  # type: ignore[arg-type]
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UsageError(f"HEADWAY_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+        raise InvalidInput(f"HEADWAY_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headway._setup import config, environment
 from headway._setup.agent import Agent, name_of
-from headway._types.errors import UsageError, unknown
+from headway._types.errors import InvalidInput, UnknownName, UsageError, unknown
 from headway._types.text import digest
 
 
@@ -28,7 +28,7 @@ class Project:
 
     def agent(self, name: str) -> Agent:
         if name not in self.agents:
-            raise UsageError(unknown("agent", name, self.agents))
+            raise UnknownName(unknown("agent", name, self.agents))
         return self.agents[name]
 
     def workspace(self, agent: Agent) -> Path:
@@ -37,7 +37,7 @@ class Project:
     def chain(self, agent: Agent, models: Sequence[str] = ()) -> tuple[str, ...]:
         chain = tuple(dict.fromkeys(self.config.endpoint(name).name for name in models or agent.models))
         if not chain:
-            raise UsageError(f"the agent {agent.name} has no model; give it `models`, or pass --model PROVIDER/MODEL")
+            raise InvalidInput(f"the agent {agent.name} has no model; give it `models`, or pass --model PROVIDER/MODEL")
         return chain
 
     def fingerprint(self) -> str:
@@ -60,7 +60,7 @@ def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **ove
     given: dict[str, Agent] = {}
     for agent in _with_relatives([*agents]):
         if given.setdefault(agent.name, agent) != agent:
-            raise UsageError(f"two different agents are named {agent.name}; rename one")
+            raise InvalidInput(f"two different agents are named {agent.name}; rename one")
     everyone = {agent.name: agent for agent in _with_relatives([*settings.agents.values()])} | given
     project = Project(settings, folder, everyone or {"default": Agent()}, bool(everyone), environment.read(**overrides))
     for name in settings.models:
@@ -72,14 +72,14 @@ def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **ove
             for model in agent.models:
                 settings.endpoint(model)
         except UsageError as error:
-            raise UsageError(f"agent {agent.name}: {error}") from None
+            raise InvalidInput(f"agent {agent.name}: {error}") from None
     return project
 
 
 def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
     for agent in agents:
         if not isinstance(agent, Agent):
-            raise UsageError(f"agents holds a {type(agent).__name__}; give it headway.Agent objects")
+            raise InvalidInput(f"agents holds a {type(agent).__name__}; give it headway.Agent objects")
         yield agent
         yield from _with_relatives([other for other in (*agent.subagents, agent.manager) if isinstance(other, Agent)])
 

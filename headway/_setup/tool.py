@@ -9,7 +9,7 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
 
-from headway._types.errors import UsageError, unknown
+from headway._types.errors import InvalidInput, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Contract, Effect
 
 P = ParamSpec("P")
@@ -54,7 +54,7 @@ class Tool(Generic[P, R]):
         self._normalize = normalize
         self._action_type = action_type
         if not NAME.fullmatch(self.name):
-            raise UsageError(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
+            raise InvalidInput(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -99,10 +99,10 @@ def tool(
         ("action_type", action_type or "unknown", [kind.value for kind in ActionType]),
     ):
         if value not in known:
-            raise UsageError(unknown(what, str(value), known))
+            raise InvalidInput(unknown(what, str(value), known))
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if not 0 < seconds <= YEAR:
-        raise UsageError("a tool's timeout is a positive number of seconds, up to a year")
+        raise InvalidInput("a tool's timeout is a positive number of seconds, up to a year")
 
     def define(function: Callable[P, R]) -> Tool[P, R]:
         contract = Contract(effect=effect, approval=approval, timeout=seconds)

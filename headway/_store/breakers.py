@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, bindparam, select
 
 from headway._setup.providers import Endpoint
-from headway._store.database import lock, replace
+from headway._store.database import lock, upsert
 from headway._store.schema import breakers
 from headway._types.failure import Failure
 from headway._types.settings import Breaker
@@ -59,6 +59,10 @@ def everything(connection: Connection, now: float) -> list[Health]:
     return [Health.model_validate_json(health) for _, health in connection.execute(_LIVE, {"now": now})]
 
 
+def count_open(connection: Connection, now: float) -> int:
+    return sum(health.state(now) != "closed" for health in everything(connection, now))
+
+
 def reset(connection: Connection) -> None:
     connection.execute(breakers.delete())
 
@@ -75,4 +79,4 @@ def _entries(connection: Connection, endpoint: Endpoint, now: float) -> dict[str
 
 
 def _put(connection: Connection, key: str, health: Health) -> None:
-    replace(connection, breakers, {"key": key, "expires_at": health.expires_at, "health": health.model_dump_json()})
+    upsert(connection, breakers, {"key": key, "expires_at": health.expires_at, "health": health.model_dump_json()})

@@ -4,21 +4,26 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, inspect, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, inspect, make_url, select, text
 
 from headway._store import schema
-from headway._types.errors import StoreUnreachable, UsageError
+from headway._types.errors import InvalidInput, StoreUnreachable
 from headway._types.text import digest, preview
 
-P = ParamSpec("P")
 R = TypeVar("R")
+Mode = Literal["read", "write", "synced"]  # A synced write is on the disk before it returns.
 
-PATIENCE_SECONDS = 3600
 _POSTGRES_CONNECTIONS = 8
+# A worker that freezes inside a transaction must not keep its locks. The settings last for the transaction alone,
+# since a pooler lends the session to others.
+_BOUNDS = "set_config('idle_in_transaction_session_timeout', :idle, true), set_config('lock_timeout', '60s', true)"
+_LOCK = text(f"SELECT {_BOUNDS}, pg_advisory_xact_lock(:name)")
+_SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'")
 
 
 class Database:
@@ -40,40 +45,25 @@ class Database:
 
     async def id(self) -> str:
         """Tells this store from any other."""
-        return self._id or await self.read(lambda _: str(self._id))
+        return self._id or await self.run("read", lambda _: str(self._id))
 
-    async def read(self, work: Callable[Concatenate[Connection, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await self._run(False, lambda connection: work(connection, *args, **kwargs))
-
-    async def write(self, work: Callable[Concatenate[Connection, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await self._run(True, lambda connection: work(connection, *args, **kwargs))
-
-    async def keep(self, work: Callable[Concatenate[Connection, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Like `write`, but it outwaits an outage. For what exists nowhere else, such as a tool's result."""
-        deadline, delay = time.monotonic() + PATIENCE_SECONDS, 0.1
-        while True:
-            try:
-                return await self.write(work, *args, **kwargs)
-            except StoreUnreachable:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, 5)
+    async def run(self, mode: Mode, work: Callable[[Connection], R]) -> R:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self.transact, mode, work)
 
     async def close(self) -> None:
         """Closes its connections. They are opened again if it is used again."""
         await asyncio.get_running_loop().run_in_executor(self._threads, self._engine.dispose)
 
-    async def _run(self, writes: bool, work: Callable[[Connection], R]) -> R:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, writes, work)
-
-    def _transact(self, writes: bool, work: Callable[[Connection], R]) -> R:
+    def transact(self, mode: Mode, work: Callable[[Connection], R]) -> R:
+        """In the calling thread."""
         try:
             if self._id is None:
                 self._id = self._migrate()
             with self._engine.begin() as connection:
-                if self._sqlite and writes:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                if self._sqlite and mode != "read":
+                    _begin_sqlite(connection, "FULL" if mode == "synced" else "NORMAL")
+                elif mode == "synced":
+                    connection.execute(_SYNC)
                 return work(connection)
         except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
             cause = preview(str(getattr(error, "orig", error)), 200)
@@ -90,19 +80,19 @@ class Database:
         except exc.OperationalError:
             raise
         except (OSError, exc.DatabaseError) as error:
-            raise UsageError(f"cannot open the store at {self}: {getattr(error, 'orig', error)}") from None
+            raise InvalidInput(f"cannot open the store at {self}: {getattr(error, 'orig', error)}") from None
 
     def _upgrade(self) -> str:
         with self._engine.begin() as connection:
             if self._sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            lock(connection, "migrations")
+            lock(connection, "migrations", idle_seconds=60)
             versioned = inspect(connection).has_table("headway_version")
             found = connection.scalar(text("SELECT version_num FROM headway_version")) if versioned else ""
-            if found > schema.REVISION:
-                raise UsageError(f"the store at {self} has schema {found}, from a newer headway; upgrade headway")
-            if found != schema.REVISION:
+            if found > schema.REVISION and not _admits_this_version(connection, found):
+                raise InvalidInput(f"the store at {self} has schema {found}, from a newer headway; upgrade headway")
+            if found < schema.REVISION:
                 from alembic import command, config  # Slow to import, and seldom needed.
 
                 settings = config.Config(attributes={"connection": connection})
@@ -111,45 +101,65 @@ class Database:
             return str(connection.scalar(select(schema.identity.c.id)))
 
 
-def lock(connection: Connection, name: str) -> None:
+def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
     """Holds `name` until the transaction ends. On SQLite, a write transaction holds everything already."""
     if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:n)"), {"n": int(digest("headway", name), 16)})
+        connection.execute(_LOCK, {"name": int(digest("headway", name), 16), "idle": f"{idle_seconds}s"})
 
 
-def replace(connection: Connection, table: Table, row: dict[str, Any]) -> None:
-    """Call it under a lock that covers the row."""
-    connection.execute(table.delete().where(*(column == row[column.name] for column in table.primary_key)))
-    connection.execute(table.insert(), row)
+def now(connection: Connection) -> float:
+    """By the store's clock, which all workers share. Those of a SQLite store share a machine."""
+    if connection.dialect.name == "postgresql":
+        return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+    return time.time()
+
+
+def upsert(connection: Connection, table: Table, row: dict[str, Any]) -> None:
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table).values(row)
+    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=row))
+
+
+def _admits_this_version(connection: Connection, revision: str) -> bool:
+    table = schema.compatibility
+    if not inspect(connection).has_table(table.name):
+        return False
+    oldest = connection.scalar(select(table.c.oldest_reader).where(table.c.revision == revision))
+    return oldest is not None and str(oldest) <= schema.REVISION
+
+
+def _begin_sqlite(connection: Connection, synchronous: str) -> None:
+    if connection.info.get("synchronous") != synchronous:
+        connection.exec_driver_sql(f"PRAGMA synchronous={synchronous}")
+        connection.info["synchronous"] = synchronous
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _checked(url: str) -> URL:
     try:
         parsed = make_url(url)
     except (exc.ArgumentError, ValueError):
-        raise UsageError("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address") from None
+        raise InvalidInput("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address") from None
     if parsed.get_backend_name() in ("postgresql", "postgres"):
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
-        raise UsageError("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address")
+        raise InvalidInput("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address")
     return parsed
 
 
 def _sqlite_engine(url: URL) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 5, "isolation_level": None}, hide_parameters=True)
-    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
-    return engine
+    return create_engine(url, connect_args={"timeout": 5, "isolation_level": None}, hide_parameters=True)
 
 
 def _postgres_engine(url: URL) -> Engine:
     bounds = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 30}
+    unprepared = {"prepare_threshold": None}  # A pooler in transaction mode does not keep prepared statements.
     try:
         return create_engine(
             url,
             pool_size=_POSTGRES_CONNECTIONS,
             pool_pre_ping=True,
             hide_parameters=True,
-            connect_args={name: value for name, value in bounds.items() if name not in url.query},
+            connect_args={name: value for name, value in bounds.items() if name not in url.query} | unprepared,
         )
     except ImportError:
-        raise UsageError("a PostgreSQL store needs the postgres extra: pip install 'headway[postgres]'") from None
+        raise InvalidInput("a PostgreSQL store needs the postgres extra: pip install 'headway[postgres]'") from None

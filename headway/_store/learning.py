@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, bindparam, select
 
 from headway._store import schema
-from headway._store.database import lock, replace
+from headway._store.database import lock, upsert
 from headway._types.observation import Outcome, Pattern
 from headway._types.settings import ActionType
 from headway.policies.detector import patterns
@@ -35,7 +35,7 @@ def observe(
     lock(connection, "patterns")
     latest = [(at, error if failed else None) for at, failed, error in connection.execute(_LATEST, key)]
     if pattern := patterns.learn(agent, action, latest):
-        replace(connection, _index, {**key, "pattern": pattern.model_dump_json()})
+        upsert(connection, _index, {**key, "pattern": pattern.model_dump_json()})
     else:
         connection.execute(_index.delete().filter_by(**key))
 

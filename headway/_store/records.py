@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Executable, bindparam, func, select
 
-from headway._store.database import lock
+from headway._store import keys
 from headway._store.schema import records
-from headway._types.records import TRANSCRIPT_KINDS, Body, FullResult, Record, Summary
+from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Summary
 
 _BODY: TypeAdapter[Body] = TypeAdapter(Body)
 _c = records.c
@@ -18,6 +18,7 @@ _ALL = select(_c.id, _c.turn_id, _c.body)
 # Built once, since these run on every step.
 _INSERT = records.insert()
 _BY_KEYS = select(_c.key, _c.body).where(_c.turn_id == bindparam("turn"), _c.key.in_(bindparam("keys", expanding=True)))
+_KEYS = _BY_KEYS.with_only_columns(_c.key)
 _TRANSCRIPT = _ALL.where(
     _c.conversation_id == bindparam("conversation"), _c.kind.in_(TRANSCRIPT_KINDS), _c.id > bindparam("after")
 )
@@ -26,6 +27,8 @@ _LATEST_SUMMARY = (
     .order_by(_c.id.desc())
     .limit(1)
 )
+_NEWER = _TRANSCRIPT.with_only_columns(_c.id).limit(1)
+_REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bindparam("removed"))
 _LAST_ID = 2**63 - 1
 
 
@@ -36,21 +39,38 @@ class Log:
     conversation_id: str
     turn_id: str
 
-    def get(self, connection: Connection, *keys: str) -> dict[str, Body]:
-        rows = connection.execute(_BY_KEYS, {"turn": self.turn_id, "keys": keys})
+    def get(self, connection: Connection, *wanted: str) -> dict[str, Body]:
+        rows = connection.execute(_BY_KEYS, {"turn": self.turn_id, "keys": wanted})
         return {key: _BODY.validate_json(body) for key, body in rows}
 
-    def append(self, connection: Connection, bodies: Mapping[str, Body]) -> dict[str, Body]:
-        """Writes all of them or, if any key is taken, none. Returns what held those keys."""
-        lock(connection, self.conversation_id)  # Also makes ids rise in the order that readers see them.
-        if taken := self.get(connection, *bodies):
-            return taken
+    def has(self, connection: Connection, *wanted: str) -> set[str]:
+        return set(connection.scalars(_KEYS, {"turn": self.turn_id, "keys": wanted}))
+
+    def append(self, connection: Connection, bodies: Mapping[str, Body]) -> bool:
+        """Writes all of them or, if any key is taken, none. Call it under the conversation's lock."""
+        if self.has(connection, *bodies):
+            return False
+        self.insert(connection, bodies)
+        return True
+
+    def insert(self, connection: Connection, bodies: Mapping[str, Body]) -> None:
+        """For keys that are known to be free."""
         place = {"conversation_id": self.conversation_id, "turn_id": self.turn_id}
         rows = [
             {**place, "key": key, "kind": body.kind, "body": body.model_dump_json()} for key, body in bodies.items()
         ]
         connection.execute(_INSERT, rows)
-        return {}
+
+    def remove(self, connection: Connection, key: str) -> None:
+        connection.execute(_REMOVE, {"turn": self.turn_id, "removed": key})
+
+    def last_reply(self, connection: Connection) -> Reply | None:
+        query = _ALL.where(_c.turn_id == self.turn_id, _c.kind == "reply").order_by(_c.id.desc()).limit(1)
+        return next((found.body for found in _read(connection, query) if isinstance(found.body, Reply)), None)
+
+    def has_moved_on(self, connection: Connection, after: int) -> bool:
+        """Has anything joined the transcript since that record?"""
+        return connection.scalar(_NEWER, {"conversation": self.conversation_id, "after": after}) is not None
 
 
 def transcript(connection: Connection, conversation_id: str, after: int = 0, before: int = _LAST_ID) -> list[Record]:
@@ -77,10 +97,10 @@ def last_id(connection: Connection, turn_id: str) -> int:
 
 
 def whole_result(connection: Connection, conversation_id: str, call_id: str) -> str | None:
-    keys = (f"whole/{call_id}", f"result/{call_id}")
-    found = _read(connection, _ALL.where(_c.key.in_(keys), _c.conversation_id == conversation_id))
-    best = max((record.body for record in found), key=lambda body: isinstance(body, FullResult), default=None)
-    return getattr(best, "text", None)
+    best_first = (keys.whole_result(call_id), keys.late_result(call_id), keys.result(call_id))
+    query = select(_c.key, _c.body).where(_c.key.in_(best_first), _c.conversation_id == conversation_id)
+    found = {row.key: row.body for row in connection.execute(query)}
+    return next((getattr(_BODY.validate_json(found[key]), "text", None) for key in best_first if key in found), None)
 
 
 def _read(connection: Connection, query: Executable, **values: Any) -> list[Record]:

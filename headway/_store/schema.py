@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -24,6 +24,8 @@ turns = Table(
     Column("message", Text, nullable=False),  # This and the rest are JSON, which can hold a NUL.
     Column("brief", Text, nullable=False),
     Column("view", Text, nullable=False),
+    Column("run_id", Text),  # With the stamp, it says how new the view and the settings are.
+    Column("stamp", BigInteger),
     Index("headway_turns_by_message", "conversation_id", "message_id", unique=True),
     Index("headway_turns_by_phase", "conversation_id", "phase", "started_at"),
     Index("headway_turns_by_root", "root_conversation_id"),
@@ -73,4 +75,20 @@ patterns = Table(
     Column("agent", Text, primary_key=True),
     Column("action_type", Text, primary_key=True),
     Column("pattern", Text, nullable=False),
+)
+
+leases = Table(
+    "headway_leases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Column("worker", Text, nullable=False),
+)
+
+# Each migration adds a row. One that only adds things names an older revision, whose workers can then go on.
+compatibility = Table(
+    "headway_compatibility",
+    metadata,
+    Column("revision", Text, primary_key=True),
+    Column("oldest_reader", Text, nullable=False),
 )

@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, case, func, select
 
 from headway._store.database import lock
-from headway._store.records import Log
 from headway._store.schema import observations, records, turns
-from headway._types.records import Message
+from headway._types.base import recorded
 from headway._types.settings import TurnSpec
+from headway._types.stored import Stamp, StoredTurn
 from headway._types.turn import Turn
 
 _c = turns.c
@@ -20,6 +19,7 @@ _BY_ID = select(turns).where(_c.id == bindparam("id"))
 _BY_MESSAGE = select(turns).where(
     _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
 )
+_STANDING = select(_c.phase, _c.run_id, _c.stamp).where(_c.id == bindparam("id"))
 _INSERT = turns.insert()
 _UPDATE = turns.update().where(_c.id == bindparam("turn"))
 # "active" sorts before "queued".
@@ -31,19 +31,10 @@ _HEAD = (
 )
 
 
-@dataclass(frozen=True)
-class StoredTurn:
-    view: Turn
-    message: str
-    spec: TurnSpec
-    fingerprint: str
-    root_conversation_id: str
-    parent_id: str | None
-    started_at: float
-
-    @property
-    def log(self) -> Log:
-        return Log(self.view.conversation_id, self.view.turn_id)
+class Standing(NamedTuple):
+    phase: str
+    run_id: str | None
+    stamp: int | None
 
 
 def get(connection: Connection, turn_id: str) -> StoredTurn | None:
@@ -57,30 +48,25 @@ def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
     return _stored(row) if row else get(connection, view.turn_id)
 
 
-def add(connection: Connection, turn: StoredTurn) -> StoredTurn | None:
-    """Adds the turn, or returns its earlier copy."""
-    lock(connection, turn.view.conversation_id)
-    if earlier := earlier_copy(connection, turn.view):
-        return earlier
-    row = {name: getattr(turn, name) for name in ("fingerprint", "root_conversation_id", "parent_id")}
-    row |= {"id": turn.view.turn_id, "conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
+def add(connection: Connection, turn: StoredTurn) -> None:
+    row = {name: getattr(turn, name) for name in ("id", "fingerprint", "root_conversation_id", "parent_id")}
+    row |= {"conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
     row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": turn.started_at}
     row |= {"message": json.dumps(turn.message), "view": turn.view.model_dump_json()}
     connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
-    return None
 
 
-def take_place(connection: Connection, turn: StoredTurn) -> str | None:
-    """The turn to wait for. With none, this one becomes active, and its message joins the transcript."""
-    log = turn.log
-    lock(connection, log.conversation_id)
-    if (first := head(connection, log.conversation_id)) not in (None, log.turn_id):
-        return first
-    if first:
-        connection.execute(_UPDATE, {"turn": log.turn_id, "phase": "active"})
-    if turn.message:
-        log.append(connection, {"message": Message(text=turn.message)})
-    return None
+def standing(connection: Connection, turn_id: str) -> Standing | None:
+    row = connection.execute(_STANDING, {"id": turn_id}).first()
+    return Standing(*row) if row else None
+
+
+def activate(connection: Connection, turn_id: str) -> None:
+    connection.execute(_UPDATE, {"turn": turn_id, "phase": "active"})
+
+
+def set_stamp(connection: Connection, turn_id: str, stamp: Stamp) -> None:
+    connection.execute(_UPDATE, {"turn": turn_id, "run_id": stamp.run_id, "stamp": stamp.number})
 
 
 def head(connection: Connection, conversation_id: str) -> str | None:
@@ -88,18 +74,19 @@ def head(connection: Connection, conversation_id: str) -> str | None:
     return first
 
 
-def set_view(connection: Connection, view: Turn, now: float) -> None:
-    lock(connection, view.conversation_id)
-    ended = {"phase": "ended"} if view.status.ended else {}
-    connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), "updated_at": now, **ended})
+def set_view(connection: Connection, view: Turn, now: float | None) -> None:
+    changes = ({"phase": "ended"} if view.status.ended else {}) | ({"updated_at": now} if now else {})
+    connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), **changes})
 
 
 def set_spec(connection: Connection, turn_id: str, spec: TurnSpec) -> None:
     connection.execute(_UPDATE, {"turn": turn_id, "brief": spec.model_dump_json()})
 
 
-def known(connection: Connection, turn_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids))))
+def known_messages(connection: Connection, conversation_id: str, message_ids: Collection[str]) -> set[str]:
+    """Those of the message ids that the conversation has."""
+    query = select(_c.message_id).where(_c.conversation_id == conversation_id, _c.message_id.in_(message_ids))
+    return set(connection.scalars(query))
 
 
 def latest_of(connection: Connection, conversation_id: str) -> StoredTurn | None:
@@ -125,6 +112,16 @@ def descendants(connection: Connection, turn: StoredTurn) -> list[tuple[str, Tur
             found.append((parent_id, child := Turn.model_validate_json(view)))
             ids.add(child.turn_id)
     return found
+
+
+def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
+    query = select(turns).where(_c.root_conversation_id == root_conversation_id, _c.phase != "ended")
+    return [_stored(row) for row in connection.execute(query)]
+
+
+def open_since_before(connection: Connection, moment: float) -> list[str]:
+    """Turns that are open by the store's account, and have not changed since."""
+    return list(connection.scalars(select(_c.id).where(_c.phase != "ended", _c.updated_at < moment)))
 
 
 def newest(
@@ -157,7 +154,7 @@ def _stored(row: Row[Any]) -> StoredTurn:
     return StoredTurn(
         view=Turn.model_validate_json(row.view),
         message=json.loads(row.message),
-        spec=TurnSpec.model_validate_json(row.brief),
+        spec=recorded(TurnSpec, row.brief),
         fingerprint=row.fingerprint,
         root_conversation_id=row.root_conversation_id,
         parent_id=row.parent_id,

@@ -1,6 +1,6 @@
 """The two kinds of model that all shared types build on."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,3 +18,13 @@ class Strict(Frozen):
     """Data that people write. An unknown field is a mistake worth reporting."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def recorded(model: type[M], data: object) -> M:
+    """Reads what headway wrote down, as data or as JSON text. A newer version's fields are ignored at every depth."""
+    if isinstance(data, str):
+        return model.model_validate_json(data, extra="ignore")
+    return model.model_validate(data, extra="ignore")

@@ -1,14 +1,14 @@
 """Exceptions, and the wording of validation errors."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from headway._types.base import M
 from headway._types.text import preview
-
-M = TypeVar("M", bound=BaseModel)
 
 
 class HeadwayError(Exception):
@@ -16,7 +16,23 @@ class HeadwayError(Exception):
 
 
 class UsageError(HeadwayError, ValueError):
-    """Bad input or configuration."""
+    """Trying again unchanged will not help."""
+
+
+class InvalidInput(UsageError):
+    """An argument or a setting cannot be used."""
+
+
+class NotFound(UsageError):
+    """There is no such turn, conversation, call or agent."""
+
+
+class UnknownName(NotFound, InvalidInput):
+    pass
+
+
+class Conflict(UsageError):
+    """It clashes with what is there already, such as a message id that was used with another text."""
 
 
 class Unavailable(HeadwayError):
@@ -25,6 +41,24 @@ class Unavailable(HeadwayError):
 
 class StoreUnreachable(Unavailable):
     pass
+
+
+class WrongWorker(Unavailable):
+    """This worker lacks something that the turn needs, such as its agent or its store."""
+
+
+class StoreBehind(Exception):
+    """The store lacks something that the turn's history says it holds."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"the store is behind this turn's history, as after a restore from an older backup: it lacks {what}. "
+            "Restore a newer backup and resume, or cancel the turn"
+        )
+
+
+class TurnEnded(Exception):
+    """The fence: whoever tried to add to this turn came too late."""
 
 
 class ToolFailed(Exception):
@@ -47,6 +81,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"{problem}; choose from: {', '.join(names)}" if names else f"{problem}; none is defined"
 
 
+def place_of(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return (
+        f"in {frames[-1].name}, {frames[-1].filename.rpartition('/')[2]}:{frames[-1].lineno}" if frames else "no trace"
+    )
+
+
 def problems_in(error: ValidationError, model: type[BaseModel] | None = None) -> str:
     """One line for a validation error. It leaves out the values, which may be secret."""
     problems = []
@@ -64,7 +105,7 @@ def parse(model: type[M], data: object, what: str) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise UsageError(f"{what}: {problems_in(error, model)}") from None
+        raise InvalidInput(f"{what}: {problems_in(error, model)}") from None
 
 
 def _fields_at(model: type[BaseModel], path: list[str]) -> list[str]:

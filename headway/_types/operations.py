@@ -66,6 +66,11 @@ class Open(Frozen):
     request: Any
     started_at: float
     lineage: Lineage | None = None
+    after: str | None = None
+
+
+class CheckQueue(Frozen):
+    after: str | None = None
 
 
 class Place(Frozen):
@@ -106,9 +111,16 @@ class Lookup(Frozen):
     turn_id: str
 
 
+class Publish(Frozen):
+    turn: Turn
+    stamp: int  # Rises through a run, and is lower in a workflow task that Temporal has given to another worker since.
+
+
 class Published(Frozen):
     output: Any = None
     next_turn: str | None = None
+    ended_before: Turn | None = None  # The store's ending stands, whatever this run made of the turn.
+    searchable: bool = False
 
 
 class Note(Frozen):
@@ -120,6 +132,7 @@ class Note(Frozen):
 class Amend(Frozen):
     resume: Resume
     settings: Settings
+    stamp: int
 
 
 class Amended(Frozen):
@@ -148,6 +161,7 @@ class ModelRequest(Frozen):
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
+    answered: CallPosition | None = None  # The last call whose result the workflow saw. The store must have it.
 
 
 class Replied(Frozen):
@@ -187,7 +201,14 @@ class NeedsCompaction(Frozen):
     kind: Literal["crowded"] = "crowded"
 
 
-Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction
+class Uninterpreted(Frozen):
+    """The reply is stored and charged, but the code that reads it failed."""
+
+    kind: Literal["uninterpreted"] = "uninterpreted"
+    cause: str
+
+
+Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Uninterpreted
 
 
 class ModelResult(Frozen):
@@ -227,12 +248,13 @@ class CallResult(Frozen):
     stop: Stop | None = None
     unfinished: bool = False  # A quick run needs longer.
     subagent_usage: Usage | None = None
+    unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
 
 
 OPEN = Operation("headway.open_turn", Open, Opened)
-CHECK_QUEUE = Operation("headway.check_queue", Nothing, Place)
+CHECK_QUEUE = Operation("headway.check_queue", CheckQueue, Place)
 LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
-PUBLISH = Operation("headway.publish_status", Turn, Published)
+PUBLISH = Operation("headway.publish_status", Publish, Published)
 ADD_NOTE = Operation("headway.add_note", Note, Nothing)
 AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
@@ -243,3 +265,4 @@ DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
 SHOW_CALL = Operation("headway.show_call", CallPosition, Pending)
 RUN_TOOL = Operation("headway.run_tool", RunTool, CallResult)
 ANSWER_CALL = Operation("headway.settle_call", AnswerCall, CallResult)
+READ_PENDING = Operation("headway.read_pending", Turn, Turn)

@@ -1,7 +1,6 @@
-"""A request and its reply in no provider's dialect."""
+"""A request in no provider's dialect."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
 
 from headway._types.records import Reply
 from headway._types.settings import ToolSpec
@@ -34,31 +33,3 @@ class Prompt:
     items: tuple[UserText | Exchange, ...]
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
-
-
-@dataclass(frozen=True)
-class RawCall:
-    wire_id: str
-    name: str
-    arguments: str
-    extra: Any = None
-
-
-@dataclass(frozen=True)
-class Tokens:
-    input: int | None = None  # Cached ones included.
-    output: int | None = None
-    cached: int | None = None
-    cache_written: int | None = None
-
-
-Finish = Literal["stop", "length", "pause"]
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    calls: tuple[RawCall, ...]
-    finish: Finish
-    thoughts: str = ""
-    reasoning: dict[str, Any] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What the store's append-only log holds. The first four kinds make up the transcript."""
+"""What the store's append-only log holds. Those of `TRANSCRIPT_KINDS` make up what a model is shown."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -7,6 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
+from headway._types.completion import Completion
 from headway._types.failure import ErrorClass
 from headway._types.operations import CallPosition, CallResult, ModelResult, Replied
 from headway._types.text import digest
@@ -60,6 +61,17 @@ class Result(Frozen):
     ran: CallResult = CallResult()
 
 
+class LateResult(Frozen):
+    """What a call really gave, after it had been answered as lost. Each of its turn's ancestors has a copy."""
+
+    kind: Literal["late_result"] = "late_result"
+    call_id: str
+    tool: str
+    preview: str
+    text: str
+    failed: bool = False
+
+
 class Summary(Frozen):
     """Stands in for the transcript up to record `upto`."""
 
@@ -79,6 +91,13 @@ class FullResult(Frozen):
     text: str
 
 
+class Holder(Frozen):
+    """One piece of work in one worker. It is under way for as long as the worker's lease lives and lists it."""
+
+    lease: str
+    ticket: int
+
+
 class Started(Frozen):
     """Written before a tool runs, so that a crash leaves a trace."""
 
@@ -86,6 +105,7 @@ class Started(Frozen):
     call_id: str
     tool: str
     preview: str
+    holder: Holder | None = None
 
 
 class Sent(Frozen):
@@ -95,6 +115,18 @@ class Sent(Frozen):
     id: str
     step: int
     model: str
+    holder: Holder | None = None
+
+
+class Received(Frozen):
+    """A reply as it came. It stands until the reply made of it joins the transcript."""
+
+    kind: Literal["received"] = "received"
+    completion: Completion
+    answer: Replied
+    after: int  # The last record of the transcript that its request held.
+    size: int
+    input_tokens: int | None
 
 
 class Fragment(Frozen):
@@ -161,11 +193,22 @@ class Diagnosis(Frozen):
 
 Entry = Message | Reply | Result
 Body = Annotated[
-    Entry | Summary | FullResult | Started | Sent | Fragment | RequestRow | StatusChange | Redelivery | Diagnosis,
+    Entry
+    | LateResult
+    | Summary
+    | FullResult
+    | Started
+    | Sent
+    | Received
+    | Fragment
+    | RequestRow
+    | StatusChange
+    | Redelivery
+    | Diagnosis,
     Field(discriminator="kind"),
 ]
 
-TRANSCRIPT_KINDS = ("message", "reply", "result", "summary")
+TRANSCRIPT_KINDS = ("message", "reply", "result", "late_result", "summary")
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,10 @@ class Resume(Strict):
     limits: dict[str, float | None] | None = None
 
 
+class Reason(Strict):
+    reason: Text | None = None
+
+
 class Decision(Strict):
     call_id: str | None = None
     reason: Text | None = None

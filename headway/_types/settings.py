@@ -14,6 +14,10 @@ OnStuck = Literal["block", "escalate"]
 
 YEAR = 365 * 86400
 
+# A turn keeps the rules that it opened with, so that its history replays. To change a decision, raise this, and keep
+# the old decision for turns with a lower number.
+RULES = 1
+
 
 class ActionType(StrEnum):
     GIT_OPERATION = "git_operation"
@@ -113,6 +117,7 @@ class Contract(Frozen):
 
 
 class Settings(Frozen):
+    rules: int = 0
     chain: tuple[str, ...] = ()
     limits: Limits = Limits()
     fallback: Fallback = Fallback()
@@ -137,6 +142,8 @@ class TurnSpec(Frozen):
     settings: Settings
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    consulted: bool = False  # It is a manager's, and its answer is guidance.
+    typed: bool = False  # Its answer is validated, by a worker that has its agent.
     controls: Literal["always", "when_needed"] = "always"
     workspace: str = "."
     context: Any = None

@@ -1,6 +1,7 @@
 """The names under which a turn appears in Temporal."""
 
 WORKFLOW = "AgentTurn"
+READ_PENDING = "headway.ReadPending"
 DEFAULT_QUEUE = "headway"
 TASK_TIMEOUT_SECONDS = 5  # How long a turn waits for a worker that died in a workflow task.
 
@@ -12,11 +13,23 @@ SEARCH_ATTRIBUTES = (STATUS, STOP_CODE, AGENT, CONVERSATION)
 
 # The types of an activity's failure. Histories hold them, so they never change.
 UNREACHABLE = "StoreAway"
+WRONG_WORKER = "WrongWorker"
+TURN_ENDED = "TurnEnded"
+FAULT = "InternalError"
+
+# Signals that turns and workers send. Histories hold these too.
+WAKE = "_wake"
+SUPERSEDE = "_supersede"
+CHILD_PENDING = "_child_pending"
+DETACH = "_detach"
+LATE_RESULT = "_late_result"
 
 # Memo fields, which can be read with no worker running.
 MEMO_TURN = "turn"
 MEMO_STORE = "store"
 MEMO_FINGERPRINT = "fingerprint"
+MEMO_SENT_AT = "sent_at"  # Set if a turn continues as new before it has opened.
+MEMO_AFTER = "after"  # The turn that the same client last sent to the conversation.
 
 
 def quoted(value: str) -> str:

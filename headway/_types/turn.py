@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import Any
 
+from pydantic import Field
+
 from headway._types.base import Frozen
 
 
@@ -25,6 +27,9 @@ class Status(StrEnum):
         return self in (Status.AWAITING_APPROVAL, Status.BLOCKED, Status.ESCALATED)
 
 
+STOPPED = (Status.BLOCKED, Status.ESCALATED)
+
+
 class StopCode(StrEnum):
     LOOP_DETECTED = "LOOP_DETECTED"
     DEGENERATE_OUTPUT = "DEGENERATE_OUTPUT"
@@ -39,6 +44,7 @@ class StopCode(StrEnum):
     ESCALATION_REQUESTED = "ESCALATION_REQUESTED"
     SUPERSEDED = "SUPERSEDED"
     INVALID_INPUT = "INVALID_INPUT"
+    INTERNAL_ERROR = "INTERNAL_ERROR"
 
 
 class Stop(Frozen):
@@ -79,13 +85,15 @@ class Pending(Frozen):
     id: str
     tool: str
     arguments: dict[str, Any]
+    partial: bool = Field(default=False, exclude_if=lambda partial: not partial)
+    """The arguments are only a preview. Temporal holds no more of long ones; headway's client fills them in."""
 
 
 class Waiting(Frozen):
     reason: str
     until: str | None = None
     turn_id: str | None = None  # The turn that this one waits for.
-    outage: bool = False  # It waits for the store.
+    outage: bool = False  # It waits for the store, for Temporal, or for a worker that can run it.
 
 
 class Turn(Frozen):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
-from headway._types.records import Message, Record, Reply, Result, Summary
+from headway._types.records import LateResult, Message, Record, Reply, Result, Summary
 from headway._types.settings import TurnSpec
 from headway._types.text import clip
 from headway.policies import control_tools, wording
@@ -55,12 +55,15 @@ def context_of(records: Sequence[Record]) -> Context:
     records = live(records)
     summary_id, summary = _latest_summary(records) or (0, None)
     results = {r.body.call_id: (r.id, r.body) for r in records if isinstance(r.body, Result)}
+    in_place = _late_but_unread(records)
     shown_whole: set[str] = set()
 
     def show(call_id: str) -> ToolOutput:
         if call_id not in results:  # The turn was terminated. Providers reject a call with no result.
             return ToolOutput(wording.INTERRUPTED, failed=True)
         record_id, result = results[call_id]
+        if late := in_place.get(call_id):
+            return ToolOutput(late.text or "(no output)", late.failed)
         text = "" if result.same_as in shown_whole else result.text
         if summary and summary.clip and record_id < summary_id and len(text) > summary.clip:
             text = (
@@ -76,6 +79,8 @@ def context_of(records: Sequence[Record]) -> Context:
         for record in records:
             if isinstance(body := record.body, Message):
                 yield Unit(record, record.id, UserText(body.text))
+            elif isinstance(body, LateResult) and body.call_id not in in_place:
+                yield Unit(record, record.id, UserText(wording.late_result(body.preview, body.text, body.failed)))
             elif isinstance(body, Reply):
                 last_id = max((results[call.id][0] for call in body.calls if call.id in results), default=record.id)
                 yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))
@@ -91,6 +96,19 @@ def summary_text(summary: Summary | None) -> str:
     if summary.tried:
         parts.append("Already tried, and failed:\n" + "\n".join(f"- {line}" for line in summary.tried))
     return "\n\n".join(parts)
+
+
+def _late_but_unread(records: Iterable[Record]) -> dict[str, LateResult]:
+    """A late result takes the place of the lost one if no one has spoken since. Otherwise it is told as news."""
+    found, unread = {}, set[str]()
+    for body in (record.body for record in records):
+        if isinstance(body, Result):
+            unread.add(body.call_id)
+        elif not isinstance(body, LateResult):
+            unread.clear()
+        elif body.call_id in unread:
+            found[body.call_id] = body
+    return found
 
 
 def _latest_summary(records: Iterable[Record]) -> tuple[int, Summary] | None:

@@ -81,11 +81,6 @@ def waits(attempt: Attempt, effect: Effect | None) -> bool:
     return effect == "poll" or attempt.shell == "waits"
 
 
-def forget_reads(memory: DetectorState) -> DetectorState:
-    """The world may have changed while a person was waited for."""
-    return memory.but(reusable={})
-
-
 def _is_waiting(seen: Observation, effect: Effect | None) -> bool:
     return seen.outcome.says == "outage" if seen.outcome.failed else waits(seen.attempt, effect)
 

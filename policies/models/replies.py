@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal
 
+from headway._types.completion import Completion, RawCall
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated, Failed, Replied, TruncatedEarly
-from headway._types.prompt import Completion, RawCall
 from headway._types.records import Reply
 from headway._types.text import preview, well_formed
 from headway._types.turn import Stop, StopCode

@@ -2,7 +2,7 @@
 
 from headway._types.settings import Approval
 
-MAX_SHOWN_BYTES = 100_000  # The arguments travel through Temporal to be shown, so their size has a bound.
+MAX_SHOWN_BYTES = 100_000  # More than this, no one could review.
 _REMEMBERED = 2000
 
 

@@ -3,7 +3,8 @@
 from enum import Enum, auto
 
 from headway._types.settings import Settings
-from headway._types.turn import Status, Stop, StopCode, Turn
+from headway._types.turn import STOPPED, Status, Stop, StopCode, Turn
+from headway.policies import wording
 
 # Words can fix these. A manager cannot grant a budget, fix a key, or find out whether a write happened.
 _FIXED_BY_GUIDANCE = {
@@ -16,6 +17,10 @@ _FIXED_BY_GUIDANCE = {
 }
 
 
+# Going on from these without a word would send the model the request that just went wrong.
+_NEEDS_A_WORD = {StopCode.LOOP_DETECTED, StopCode.DEGENERATE_OUTPUT, StopCode.OUTPUT_TRUNCATED, StopCode.AGENT_BLOCKED}
+
+
 class Route(Enum):
     BLOCK = auto()
     MANAGER = auto()
@@ -23,18 +28,36 @@ class Route(Enum):
 
 
 def route(stop: Stop, settings: Settings, asked: bool, consultations: int) -> Route:
-    if not (asked or stop.code is StopCode.ESCALATION_REQUESTED or settings.on_stuck == "escalate"):
+    by_setting = settings.on_stuck == "escalate" and stop.code is not StopCode.INTERNAL_ERROR
+    if not (asked or by_setting or stop.code is StopCode.ESCALATION_REQUESTED):
         return Route.BLOCK
     if settings.manager and stop.code in _FIXED_BY_GUIDANCE and consultations < settings.limits.max_escalations:
         return Route.MANAGER
     return Route.PERSON
 
 
+def superseded(newer: str, *evidence: str) -> Stop:
+    return Stop(code=StopCode.SUPERSEDED, reason=f"the conversation went on with {newer}", evidence=evidence)
+
+
+def guidance(stop: Stop, given: str | None) -> str:
+    return (given or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else "")
+
+
+def after_manager(stop: Stop, manager: str, answer: Turn) -> str | Stop:
+    """Its guidance, or the stop that remains."""
+    if answer.status is Status.COMPLETED:
+        return f"Guidance from {manager}: {answer.output}"
+    if answer.stop and answer.stop.code is StopCode.OUTCOME_UNKNOWN:
+        return answer.stop.adding(f"in the turn {answer.turn_id} of {manager}, asked about: {stop.reason}")
+    return stop.adding(f"{manager} could not help: {answer.stop.reason if answer.stop else answer.status}")
+
+
 def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
     """The signal that moves a turn on, with an example of its payload."""
     if turn.pending:
         return "approve", {"call_id": turn.pending[0].id}
-    if turn.stop is None or turn.status not in (Status.BLOCKED, Status.ESCALATED):
+    if turn.stop is None or turn.status not in STOPPED:
         return None
     match turn.stop.code:
         case StopCode.LIMIT_REACHED:
@@ -46,7 +69,7 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
             }
             name = turn.stop.evidence[0]
             return "resume", {"limits": {name: more.get(name)}}
-        case StopCode.PROVIDERS_EXHAUSTED:
+        case StopCode.PROVIDERS_EXHAUSTED | StopCode.INTERNAL_ERROR:
             return "resume", {}
         case StopCode.CONTEXT_OVERFLOW | StopCode.CONTENT_POLICY | StopCode.DEGENERATE_OUTPUT:
             return "resume", {"model": "provider/model"}

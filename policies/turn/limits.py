@@ -9,7 +9,6 @@ from headway._types.turn import Stop, StopCode, Usage
 MAX_CALLS_IN_A_STEP = 128
 MAX_CONTINUATIONS = 3
 MAX_CORRECTIONS = 2
-MAX_TOOL_STARTS = 3
 MAX_LOST_WORKERS = 6
 
 

@@ -19,7 +19,6 @@ read, poll, idempotent, write = (headway.tool(name=e, effect=e)(act) for e in ("
 approved = headway.tool(name="approved", approval="always")(act)
 
 if os.environ.get("CHAOS_SABOTAGE"):  # Breaks a promise on purpose: a write is begun again after a crash.
-    from headway.activities.tools.stored_call import StoredCall
+    from headway.policies.turn import effects
 
-    honest = StoredCall.contract.fget
-    StoredCall.contract = property(lambda self: honest(self).but(effect="idempotent"))
+    effects.starts_allowed = lambda _: effects.MAX_STARTS

@@ -3,7 +3,8 @@
 from typing import Any
 
 from headway._setup.providers import Endpoint
-from headway._types.prompt import Exchange, Prompt, Tokens, UserText
+from headway._types.completion import Tokens
+from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.text import well_formed
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, count

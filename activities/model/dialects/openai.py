@@ -6,7 +6,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from headway._setup.providers import Endpoint
-from headway._types.prompt import Exchange, Prompt, Tokens, UserText
+from headway._types.completion import Tokens
+from headway._types.prompt import Exchange, Prompt, UserText
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count
 

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from headway._types.completion import Completion, Finish, RawCall, Tokens
 from headway._types.failure import ErrorClass, Failure
-from headway._types.prompt import Completion, Finish, RawCall, Tokens
 from headway._types.text import well_formed
 from headway.activities.model.dialects.sse import Event
 
 Channel = Literal["text", "reasoning", "tool arguments"]
 
+_MOST_TOKENS = 10**12  # More is nonsense, and counts as not reported.
 _FINISHES: dict[str, Finish | ErrorClass] = {
     "length": "length",
     "max_tokens": "length",
@@ -114,4 +115,4 @@ class Reader(ABC):
 
 
 def count(usage: dict[str, Any], name: str) -> int | None:
-    return value if isinstance(value := usage.get(name), int) and value >= 0 else None
+    return value if isinstance(value := usage.get(name), int) and 0 <= value <= _MOST_TOKENS else None

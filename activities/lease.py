@@ -1,0 +1,76 @@
+"""This worker's lease. While it lives, no one else concludes that the worker's calls are lost."""
+
+import asyncio
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from headway._store.ledger import Ledger
+from headway._types.errors import HeadwayError, StoreUnreachable
+from headway._types.records import Holder
+from headway._types.stored import Worker
+
+_RENEW_SECONDS = 1
+SURE_SECONDS = 2  # A lease that was renewed this recently lives.
+
+
+class WorkerLease:
+    """A thread of its own renews it, so that a tool that blocks the event loop does not look dead."""
+
+    def __init__(self, ledger: Ledger, abilities: frozenset[str]) -> None:
+        self._ledger = ledger
+        self._id = uuid.uuid4().hex
+        self._worker = Worker(abilities=abilities)  # Replaced whole, so the thread never sees half a change.
+        self._writing = threading.Lock()
+        self._stopping: threading.Event | None = None
+        self._renewed_at = 0.0  # By the wall clock, which also runs while the machine sleeps.
+
+    def hold(self, queue: str) -> None:
+        if queue not in self._worker.queues:
+            self._worker, self._renewed_at = self._worker.but(queues=(*self._worker.queues, queue)), 0
+        if self._stopping is None:
+            self._stopping = threading.Event()
+            threading.Thread(target=self._keep, args=[self._stopping], name="headway-lease", daemon=True).start()
+
+    async def release(self) -> None:
+        if stopping := self._stopping:
+            stopping.set()
+            self._stopping, self._worker, self._renewed_at = None, self._worker.but(queues=()), 0
+            await asyncio.to_thread(self._give_up)
+
+    async def make_sure(self) -> None:
+        if self._stopping and time.time() - self._renewed_at > SURE_SECONDS:
+            await asyncio.to_thread(self._renew, self._stopping)
+
+    @contextmanager
+    def ticket(self) -> Iterator[Holder]:
+        """A live worker can still drop a call, so the lease also says which ones it is at."""
+        number = self._worker.issued + 1
+        self._worker = self._worker.but(issued=number, active=self._worker.active | {number})
+        try:
+            yield Holder(lease=self._id, ticket=number)
+        finally:
+            self._worker = self._worker.but(active=self._worker.active - {number})
+
+    def _keep(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            with suppress(Exception):  # Turns meet the same trouble, and say what it is.
+                self._renew(stopping)
+            stopping.wait(_RENEW_SECONDS)
+
+    def _renew(self, stopping: threading.Event) -> None:
+        if not self._writing.acquire(timeout=SURE_SECONDS):
+            raise StoreUnreachable(f"the store at {self._ledger} is unreachable: this worker cannot renew its lease")
+        try:
+            if not stopping.is_set():
+                began = time.time()
+                self._ledger.renew_lease(self._id, self._worker)
+                self._renewed_at = began
+        finally:
+            self._writing.release()
+
+    def _give_up(self) -> None:
+        with self._writing, suppress(HeadwayError):  # It lapses by itself.
+            self._ledger.give_up_lease(self._id)

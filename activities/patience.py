@@ -1,0 +1,32 @@
+"""Bounded waiting inside an activity."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from headway._types.errors import Unavailable
+from headway.policies.backoff import Backoff
+
+T = TypeVar("T")
+
+_PAUSES = Backoff(0.05, 1)
+
+
+async def for_up_to(seconds: float) -> AsyncIterator[None]:
+    """Yields at once, and then after growing pauses until the time is up."""
+    deadline, pauses = time.monotonic() + seconds, 0
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(_PAUSES.after(pauses))
+        pauses += 1
+        yield
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float = 3600) -> T:
+    """Outwaits an outage. For what exists nowhere else, such as a tool's result."""
+    async for _ in for_up_to(seconds):
+        with suppress(Unavailable):
+            return await attempt()
+    return await attempt()

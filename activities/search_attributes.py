@@ -1,0 +1,75 @@
+"""Finds out whether turns can set their search attributes, and registers them where it may."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from headway._types import temporal_names as names
+from headway.activities.telemetry import log
+
+_RPC_TIMEOUT = timedelta(seconds=5)
+_MISSING_FOR_SECONDS = 60  # How long a plain no is believed. No answer at all is never believed.
+
+
+class SearchAttributes:
+    def __init__(self) -> None:
+        self._probe: asyncio.Task[bool] | None = None
+        self._missing_at: float | None = None
+
+    def probe(self, client: Client) -> "asyncio.Task[bool]":
+        last = self._probe
+        missing = self._missing_at is not None and time.monotonic() < self._missing_at + _MISSING_FOR_SECONDS
+        if last is None or last.cancelled() or (last.done() and not (last.result() or missing)):
+            last = self._probe = asyncio.create_task(self._register(client))
+        return last
+
+    async def usable(self, client: Client) -> bool:
+        probe = self.probe(client)
+        return probe.result() if probe.done() else await asyncio.shield(probe)
+
+    async def _register(self, client: Client) -> bool:
+        try:
+            if await _registered(client):
+                return True
+            await _add(client)
+            if await _registered(client):
+                return True
+        except RPCError as error:
+            log.warning(f"cannot check the search attributes just now: {error}")
+            if error.status is RPCStatusCode.PERMISSION_DENIED:
+                self._missing_at = time.monotonic()
+            return False
+        if self._missing_at is None:
+            options = " ".join(f"--name {name} --type Keyword" for name in names.SEARCH_ATTRIBUTES)
+            log.warning(
+                "running without search attributes, so turns cannot be filtered by status. To add them, run "
+                f"`temporal operator search-attribute create --namespace {client.namespace} {options}`"
+            )
+        self._missing_at = time.monotonic()
+        return False
+
+
+async def _add(client: Client) -> None:
+    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+    for name in names.SEARCH_ATTRIBUTES:
+        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes={name: keyword})
+        with suppress(RPCError):
+            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
+
+
+async def _registered(client: Client) -> bool:
+    """A query needs no operator's rights, and fails on an attribute that is not registered."""
+    query = " AND ".join(f"{name} = 'probe'" for name in names.SEARCH_ATTRIBUTES)
+    try:
+        await client.count_workflows(query, rpc_timeout=_RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.INVALID_ARGUMENT:
+            raise
+        return False
+    return True

@@ -1,0 +1,46 @@
+"""Makes the record of a call's result: masked, digested, and windowed if it is large."""
+
+import asyncio
+
+from headway._types.operations import CallResult
+from headway._types.records import Result
+from headway._types.stored import StoredCall
+from headway.activities.model.compact import token_budget_for
+from headway.activities.patience import patiently
+from headway.activities.runtime import Runtime
+from headway.activities.telemetry import log
+from headway.policies import control_tools, wording
+from headway.policies.context import large_results, sizing
+from headway.policies.detector.fingerprint import outcome_of
+
+_HEAVY_CHARS = 50_000  # Past this, digesting a result would hold up other turns.
+
+
+def window_chars(runtime: Runtime, asked: StoredCall) -> int:
+    budget = token_budget_for(runtime, asked.turn, asked.reply.model, None)
+    return sizing.result_chars(asked.turn.spec.settings.limits, budget)
+
+
+async def result_of(
+    runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
+) -> tuple[Result, str | None]:
+    """The record, and the whole text if the record holds only a window on it."""
+    text, call = runtime.redacted(large_results.as_text(text) if failed else text), asked.call
+    outcome = (
+        await asyncio.to_thread(outcome_of, text, failed) if len(text) > _HEAVY_CHARS else outcome_of(text, failed)
+    )
+    if failed and not asked.turn.spec.settings.previews:
+        outcome = outcome.but(error=wording.HIDDEN)
+    result = Result(call_id=call.id, tool=call.name, text=text, ran=ran.but(outcome=outcome)).but(**fields)
+    log.info("call", call_id=call.id, step=asked.slot.step, tool=call.name, failed=failed)
+    if len(text) <= (chars := window_chars(runtime, asked)) or call.name == control_tools.READ_RESULT:
+        return result, None
+    return result.but(text=large_results.window(text, call.id, 0, chars), total_chars=len(text)), text
+
+
+async def answer(
+    runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
+) -> CallResult:
+    """With words that no tool gave."""
+    result, whole = await result_of(runtime, asked, text, ran, failed, **fields)
+    return await patiently(lambda: runtime.ledger.answer_call(asked, result, whole), seconds=10)

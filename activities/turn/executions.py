@@ -1,0 +1,78 @@
+"""What Temporal says of a turn's workflow. None of it needs a worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from headway._store.ledger import Ledger
+from headway._types import temporal_names as names
+from headway._types.errors import HeadwayError, Unavailable
+from headway._types.turn import Status, Stop, StopCode, Turn
+
+OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+RPC_TIMEOUT = timedelta(seconds=5)
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status in _PASSING:
+            raise Unavailable(f"Temporal does not answer: {error.message}") from None
+        raise HeadwayError(f"Temporal refused: {error.message}") from None
+
+
+async def describe(client: Client, turn_id: str) -> WorkflowExecutionDescription | None:
+    with plain_errors():
+        try:
+            described = await client.get_workflow_handle(turn_id).describe()
+        except RPCError as error:
+            missing = error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+            if missing and "namespace" not in error.message.lower():
+                return None
+            raise
+    return described if described.workflow_type == names.WORKFLOW else None
+
+
+async def store_of(client: Client, turn_id: str) -> str | None:
+    """The id of the store that has the turn. None until a worker has opened it."""
+    described = await describe(client, turn_id)
+    return await described.memo_value(names.MEMO_STORE, None) if described else None
+
+
+async def view_of(execution: WorkflowExecution) -> Turn:
+    turn = Turn.model_validate(await execution.memo_value(names.MEMO_TURN, None) or {"turn_id": execution.id})
+    if execution.status in OPEN or turn.status.ended:
+        return turn
+    how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
+    return _failed(
+        turn, Stop(code=StopCode.INVALID_INPUT, reason=f"Temporal closed its workflow from outside, as {how}")
+    )
+
+
+async def close_if_abandoned(client: Client, ledger: Ledger, turn_id: str, forgotten_too: bool = True) -> bool:
+    """A terminated workflow cannot say that it ended, and would hold up its conversation for ever."""
+    described = await describe(client, turn_id)
+    if described.status in OPEN if described else not forgotten_too:
+        return False
+    if (turn := await ledger.turn(turn_id)) and not turn.view.status.ended:
+        last = await view_of(described) if described else turn.view
+        if last.status is not Status.CANCELLED:
+            reason = "its workflow was terminated, or closed without telling the store"
+            last = _failed(turn.view, Stop(code=StopCode.SUPERSEDED, reason=reason))
+        await ledger.close_abandoned(turn, last)
+    return True
+
+
+def _failed(turn: Turn, stop: Stop) -> Turn:
+    return turn.but(status=Status.FAILED, revision=turn.revision + 1, stop=stop, pending=(), waiting=None)

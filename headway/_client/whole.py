@@ -1,0 +1,51 @@
+"""Fills in what Temporal holds only a preview of: pending calls' arguments, and a long answer."""
+
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import WorkflowFailureError
+
+from headway._client.connection import Connection
+from headway._types import temporal_names as names
+from headway._types.errors import HeadwayError
+from headway._types.turn import Turn
+from headway.activities.turn import executions
+from headway.policies.turn import previews
+
+_WORKER_SECONDS = 5
+
+
+async def filled_in(connection: Connection, turn: Turn) -> Turn:
+    """As far as it can be. What stays a preview says so."""
+    with suppress(HeadwayError):
+        turn = await _from_the_store(connection, turn)
+    with suppress(HeadwayError, WorkflowFailureError):
+        turn = await _from_a_worker(connection, turn)
+    return turn
+
+
+async def _from_the_store(connection: Connection, turn: Turn) -> Turn:
+    if _is_partial(turn) and connection.has_store:
+        return turn.but(pending=await connection.store.whole_arguments(turn.turn_id, turn.pending))
+    if previews.is_cut(turn.output) and connection.has_store and (stored := await connection.store.turn(turn.turn_id)):
+        return turn.but(output=stored.view.output)
+    return turn
+
+
+async def _from_a_worker(connection: Connection, turn: Turn) -> Turn:
+    if not _is_partial(turn) or not (described := await executions.describe(connection.temporal, turn.turn_id)):
+        return turn
+    with executions.plain_errors():
+        read = await connection.temporal.execute_workflow(
+            names.READ_PENDING,
+            turn.model_dump(mode="json"),
+            id=f"read-pending-{uuid.uuid4().hex}",
+            task_queue=described.task_queue,
+            execution_timeout=timedelta(seconds=_WORKER_SECONDS),
+        )
+    return turn.but(pending=Turn.model_validate(read).pending)
+
+
+def _is_partial(turn: Turn) -> bool:
+    return any(call.partial for call in turn.pending)

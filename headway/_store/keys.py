@@ -1,0 +1,62 @@
+"""The key of each record in a turn's log. Stores hold them, so none can change."""
+
+from headway._types.text import digest
+from headway._types.turn import Turn
+
+MESSAGE = "message"
+
+
+def note(name: str) -> str:
+    return f"note/{name}"
+
+
+def status(view: Turn) -> str:
+    return f"status/{view.revision}/{digest(view.waiting, view.stop)}"
+
+
+def redelivery(started_at: float) -> str:
+    return f"redelivery/{started_at}"
+
+
+def diagnosis(at: float) -> str:
+    return f"diagnosis/{at}"
+
+
+def sent(request_id: str) -> str:
+    return f"request/{request_id}"
+
+
+def fragment(request_id: str, number: int) -> str:
+    return f"text/{request_id}/{number}"
+
+
+def response(request_id: str) -> str:
+    return f"response/{request_id}"
+
+
+def received(number: int) -> str:
+    return f"received/{number}"
+
+
+def reply(step: int) -> str:
+    return f"reply/{step}"
+
+
+def summary(number: int) -> str:
+    return f"summary/{number}"
+
+
+def started(call_id: str, start: int) -> str:
+    return f"started/{call_id}/{start}"
+
+
+def result(call_id: str) -> str:
+    return f"result/{call_id}"
+
+
+def late_result(call_id: str) -> str:
+    return f"late/{call_id}"
+
+
+def whole_result(call_id: str) -> str:
+    return f"whole/{call_id}"

@@ -1,0 +1,100 @@
+"""The ledger: the only way to the store, and the home of the promises.
+
+Each method is one transaction. One that writes takes the conversation's lock, checks, and only then writes, because
+any worker may have been frozen since it last looked. `TurnEnded` tells such a worker that it is too late.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+
+from headway._store import breakers, learning, leases, records, turns
+from headway._store.database import Database, Mode
+from headway._store.ledger import calls, lifecycle, requests
+from headway._types.stored import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _transaction(
+    mode: Mode, work: Callable[Concatenate[Connection, P], R]
+) -> Callable[Concatenate["Ledger", P], Coroutine[Any, Any, R]]:
+    async def run(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await ledger._database.run(mode, lambda connection: work(connection, *args, **kwargs))
+
+    return run
+
+
+class Ledger:
+    open_turn = _transaction("write", lifecycle.open_turn)
+    take_place = _transaction("write", lifecycle.take_place)
+    add_note = _transaction("write", lifecycle.add_note)
+    publish = _transaction("write", lifecycle.publish)
+    amend = _transaction("write", lifecycle.amend)
+    close_turn = _transaction("write", lifecycle.close_turn)
+    close_abandoned = _transaction("write", lifecycle.close_abandoned)
+
+    read_request = _transaction("read", requests.read_request)
+    begin_request = _transaction("write", requests.begin_request)
+    add_text = _transaction("write", requests.add_text)
+    finish_request = _transaction("write", requests.finish_request)
+    accept_reply = _transaction("write", requests.accept_reply)
+    add_summary = _transaction("write", requests.add_summary)
+
+    read_call = _transaction("read", calls.read_call)
+    claim_call = _transaction("write", calls.claim_call)
+    claim_write = _transaction("synced", calls.claim_call)  # A power cut must not take back its start.
+    answer_call = _transaction("write", calls.answer_call)
+    finish_call = _transaction("write", calls.finish_call)
+    unknown_calls = _transaction("read", calls.unknown_calls)
+    whole_arguments = _transaction("read", calls.whole_arguments)
+    whole_result = _transaction("read", records.whole_result)
+
+    live_workers = _transaction("read", leases.live)
+
+    turn = _transaction("read", turns.get)
+    first_in_line = _transaction("read", turns.head)
+    latest_turn = _transaction("read", turns.latest_of)
+    newest_turns = _transaction("read", turns.newest)
+    turns_of = _transaction("read", turns.of_conversation)
+    descendants = _transaction("read", turns.descendants)
+    known_messages = _transaction("read", turns.known_messages)
+    open_turns_of = _transaction("read", turns.open_in_family)
+    open_since_before = _transaction("read", turns.open_since_before)
+    idle_conversations = _transaction("read", turns.idle_conversations)
+    transcript = _transaction("read", records.transcript)
+    records_of = _transaction("read", records.of_turn)
+    last_record = _transaction("read", records.last_id)
+    patterns = _transaction("read", learning.learned)
+    breakers_in_use = _transaction("read", breakers.everything)
+    breaker_of = _transaction("read", breakers.health_of)
+
+    add_diagnosis = _transaction("write", lifecycle.add_diagnosis)
+    delete_conversation = _transaction("write", turns.delete)
+    forget_patterns = _transaction("write", learning.forget)
+    reset_breakers = _transaction("write", breakers.reset)
+
+    def __init__(self, url: str) -> None:
+        self._database = Database(url)
+
+    def __str__(self) -> str:
+        return str(self._database)
+
+    def exists(self) -> bool:
+        return self._database.exists()
+
+    async def id(self) -> str:
+        return await self._database.id()
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    # These two block. They are for the lease's own thread, which must never wait in line behind turns.
+
+    def renew_lease(self, lease: str, worker: Worker) -> None:
+        self._database.transact("write", lambda connection: leases.renew(connection, lease, worker))
+
+    def give_up_lease(self, lease: str) -> None:
+        self._database.transact("write", lambda connection: leases.give_up(connection, lease))

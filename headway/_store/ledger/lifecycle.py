@@ -1,0 +1,148 @@
+"""A turn's opening, its place in line, its views and its end."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from headway._store import keys, turns
+from headway._store.database import lock
+from headway._store.ledger import fence
+from headway._types.errors import Conflict, StoreBehind
+from headway._types.observation import Outcome
+from headway._types.operations import CallResult, Published
+from headway._types.records import Diagnosis, Message, Redelivery, Reply, Result, StatusChange
+from headway._types.settings import TurnSpec
+from headway._types.stored import Stamp, StoredTurn
+from headway._types.turn import Status, Turn
+from headway.policies import wording
+from headway.policies.models import replies
+
+_MAX_ANSWER_PARTS = 32
+
+
+@dataclass(frozen=True)
+class OtherRun:
+    """Nothing was changed, because another run wrote last. Only Temporal knows which of the two is the newer."""
+
+    run_id: str
+
+
+def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
+    """Gives the turn that answers this message: this one, or an earlier copy. Raises Conflict."""
+    lock(connection, turn.root_conversation_id)
+    if (earlier := turns.earlier_copy(connection, turn.view)) is None:
+        turns.add(connection, turn)
+        return turn
+    _check_same_message(turn, earlier)
+    if earlier.id == turn.id and not earlier.view.status.ended:
+        if earlier.spec.settings.chain:
+            return earlier
+        turns.set_spec(connection, turn.id, turn.spec)  # It was only keeping its place.
+        return turn
+    if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
+        fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
+    return earlier
+
+
+def take_place(connection: Connection, turn: StoredTurn) -> str | None:
+    """The turn to wait for. With none, this one becomes active, and its message joins the transcript."""
+    fence.fenced(connection, turn)
+    if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
+        return first
+    turns.activate(connection, turn.id)
+    if turn.message:
+        fence.log_of(turn).append(connection, {keys.MESSAGE: Message(text=turn.message)})
+    return None
+
+
+def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
+    fence.fenced(connection, turn)
+    fence.log_of(turn).append(connection, {keys.note(name): note})
+
+
+def add_diagnosis(connection: Connection, turn: StoredTurn, found: Diagnosis) -> None:
+    fence.locked(connection, turn)
+    fence.log_of(turn).append(connection, {keys.diagnosis(time.time()): found})
+
+
+def publish(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> OtherRun | None:
+    """Stores an open turn's view, unless a newer one is there."""
+    if (newest := _stamped(connection, turn, stamp)) is True:
+        _set_view(connection, turn, view)
+    return newest if isinstance(newest, OtherRun) else None
+
+
+def amend(connection: Connection, turn: StoredTurn, spec: TurnSpec, stamp: Stamp) -> OtherRun | None:
+    if (newest := _stamped(connection, turn, stamp)) is True:
+        turns.set_spec(connection, turn.id, spec)
+    return newest if isinstance(newest, OtherRun) else None
+
+
+def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Published:
+    """The first ending stands."""
+    if fence.locked(connection, turn).phase == "ended":
+        stored = turns.get(connection, turn.id)
+        assert stored
+        ending = stored.view
+    else:
+        ending = view.but(output=_answer(connection, turn, view)) if view.status is Status.COMPLETED else view
+        _answer_open_calls(connection, turn)
+        _set_view(connection, turn, ending)
+    return Published(
+        output=ending.output,
+        next_turn=turns.head(connection, turn.view.conversation_id),
+        ended_before=None if ending.but(output=None) == view else ending.but(output=None),
+    )
+
+
+def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
+    """It counts as idle since it last changed, and not since this was noticed."""
+    if fence.locked(connection, turn).phase != "ended":
+        _answer_open_calls(connection, turn)
+        _set_view(connection, turn, view, touch=False)
+
+
+def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
+    """Whether the stamp is the newest. If so, it is noted."""
+    last = fence.fenced(connection, turn)
+    if last.run_id and last.run_id not in (stamp.run_id, stamp.replaces):
+        return OtherRun(last.run_id)
+    if last.run_id == stamp.run_id and stamp.number < (last.stamp or 0):
+        return False
+    turns.set_stamp(connection, turn.id, stamp)
+    return True
+
+
+def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
+    turns.set_view(connection, view, time.time() if touch else None)
+    change = StatusChange(status=view.status, stop=view.stop, waiting=view.waiting)
+    fence.log_of(turn).append(connection, {keys.status(view): change})
+
+
+def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
+    if not (steps := view.usage.steps):
+        return None
+    wanted = [keys.reply(step) for step in range(max(1, steps - _MAX_ANSWER_PARTS), steps + 1)]
+    found = fence.log_of(turn).get(connection, *wanted)
+    if keys.reply(steps) not in found:
+        raise StoreBehind("the answer")
+    last = [reply for key in wanted if isinstance(reply := found.get(key), Reply)]
+    return replies.answer(last) if last[-1].value is None else last[-1].value
+
+
+def _answer_open_calls(connection: Connection, turn: StoredTurn) -> None:
+    log = fence.log_of(turn)
+    for call in reply.calls if (reply := log.last_reply(connection)) else ():
+        started = log.get(connection, keys.started(call.id, 1))
+        ran = CallResult(outcome=Outcome(failed=True), unknown=(call.id,) if started else ())
+        text = wording.INTERRUPTED if started else wording.NOT_RUN
+        log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
+
+
+def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
+    new, old = turn.view, earlier.view
+    if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
+        raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
+    if turn.fingerprint != earlier.fingerprint:
+        raise Conflict(f"the message id {new.message_id} was already used with another text; choose a new id")

@@ -1,0 +1,32 @@
+"""A provider's reply in no provider's dialect."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class RawCall:
+    wire_id: str
+    name: str
+    arguments: str
+    extra: Any = None
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int | None = None  # Cached ones included.
+    output: int | None = None
+    cached: int | None = None
+    cache_written: int | None = None
+
+
+Finish = Literal["stop", "length", "pause"]
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    calls: tuple[RawCall, ...]
+    finish: Finish
+    thoughts: str = ""
+    reasoning: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,66 @@
+"""What the ledger gives of a turn, a call and a worker."""
+
+from dataclasses import dataclass
+
+from headway._types.base import Frozen
+from headway._types.observation import Attempt
+from headway._types.operations import CallPosition
+from headway._types.records import Reply, Result, ToolCall
+from headway._types.settings import Contract, TurnSpec
+from headway._types.turn import Turn
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    view: Turn
+    message: str
+    spec: TurnSpec
+    fingerprint: str
+    root_conversation_id: str
+    parent_id: str | None
+    started_at: float
+
+    @property
+    def id(self) -> str:
+        return self.view.turn_id
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    turn: StoredTurn
+    slot: CallPosition
+    reply: Reply
+    result: Result | None
+
+    @property
+    def call(self) -> ToolCall:
+        return self.reply.calls[self.slot.position]
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.reply.answer.attempts[self.slot.position]
+
+    @property
+    def contract(self) -> Contract:
+        return self.turn.spec.settings.contracts[self.call.name]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """How new a change is. Stamps compare only within one run."""
+
+    run_id: str
+    number: int
+    replaces: str | None = None  # An earlier run, once Temporal has said that this one is the current one.
+
+
+class Worker(Frozen):
+    """What a worker says of itself when it renews its lease."""
+
+    queues: tuple[str, ...] = ()
+    abilities: frozenset[str] = frozenset()
+    issued: int = 0  # Its latest ticket.
+    active: frozenset[int] = frozenset()
+
+    def is_at(self, ticket: int) -> bool:
+        return ticket > self.issued or ticket in self.active

@@ -1,0 +1,40 @@
+"""Decides what follows an activity that gave no answer."""
+
+from enum import Enum, auto
+
+from headway._types import temporal_names as names
+from headway.policies.backoff import Backoff
+from headway.policies.turn.limits import MAX_LOST_WORKERS
+
+OUTAGE_PAUSES = Backoff(0.25, 60)
+WORKER_PAUSES = Backoff(0.25, 10)
+LONGEST_OUTAGE_SECONDS = 86400
+
+
+class Next(Enum):
+    AGAIN = auto()  # Its worker went away.
+    ELSEWHERE = auto()  # Offer it to the queue's other workers.
+    WAIT = auto()
+    GIVE_UP = auto()
+    FAULT = auto()  # Trying again would only meet it again.
+    END = auto()
+
+
+def after(failure: str | None, lost: int, offered_around: bool, cancelling: bool, outage_seconds: float) -> Next:
+    """`failure` is the error's type. `lost` counts the earlier dispatches that went with their workers."""
+    match failure:
+        case names.FAULT:
+            return Next.FAULT
+        case names.TURN_ENDED:
+            return Next.END
+        case names.WRONG_WORKER if not offered_around:
+            return Next.ELSEWHERE
+        case names.WRONG_WORKER if cancelling:  # The right one may never come, and `cancel` must work.
+            return Next.GIVE_UP
+        case names.WRONG_WORKER | names.UNREACHABLE:
+            return Next.WAIT if outage_seconds < LONGEST_OUTAGE_SECONDS else Next.GIVE_UP
+    return Next.AGAIN if lost < MAX_LOST_WORKERS else Next.GIVE_UP
+
+
+def pause(failure: str | None, pauses: int) -> float:
+    return (WORKER_PAUSES if failure == names.WRONG_WORKER else OUTAGE_PAUSES).after(pauses)

@@ -1,0 +1,44 @@
+"""What follows from a tool's effect when something goes wrong, and from the way that a sub-agent ended."""
+
+from collections.abc import Iterable
+
+from headway._types.operations import CallResult
+from headway._types.settings import Effect
+from headway._types.turn import Stop, StopCode, Turn
+from headway.policies import wording
+
+MAX_STARTS = 3  # This bounds a call that kills its worker.
+
+
+def starts_allowed(effect: Effect) -> int:
+    return 1 if effect == "write" else MAX_STARTS
+
+
+def matters_late(effect: Effect) -> bool:
+    """What a look at the world found is of no use once it has been given up."""
+    return effect in ("write", "idempotent")
+
+
+def lost_track(call_id: str, preview: str, effect: Effect, why: str, runs: int) -> tuple[str, CallResult]:
+    """What the model and the workflow are told of a call whose result never came."""
+    ran = CallResult(runs=max(runs, 1), unknown=(call_id,))
+    if effect != "write":
+        return f"Error: {why}", ran
+    stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{preview} may or may not have happened: {why}")
+    return f"{wording.MAY_HAVE_HAPPENED} Cause: {why}.", ran.but(stop=stop)
+
+
+def stop_for_parent(child: Turn, preview: str) -> Stop | None:
+    """A sub-agent's failure is only news for its parent's model, unless a write may have happened."""
+    if not child.status.ended or (child.stop and child.stop.code is StopCode.SUPERSEDED):
+        stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{preview} was terminated, perhaps during a write")
+    elif child.stop and child.stop.code is StopCode.OUTCOME_UNKNOWN:
+        stop = child.stop
+    else:
+        return None
+    return stop.adding(f"in the sub-agent's turn {child.turn_id}")
+
+
+def gravest(stops: Iterable[Stop]) -> Stop | None:
+    """A write that may have happened matters more than whatever else went wrong beside it."""
+    return min(stops, key=lambda stop: stop.code is not StopCode.OUTCOME_UNKNOWN, default=None)

@@ -1,0 +1,135 @@
+"""Moves a turn from one status to the next, and tells the store, the Temporal UI, its parent and the webhook."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
+
+from headway._types import operations as ops
+from headway._types import temporal_names as names
+from headway._types.turn import Pending, Status, Stop, StopCode, Turn, Waiting
+from headway.policies.turn import transitions
+from headway.workflows.dispatch import Dispatcher, Fault
+from headway.workflows.display import display, index
+from headway.workflows.state import ChildReport
+
+MAX_SHOWN = 16  # The rest are shown as these are answered, which keeps the status within the memo's limit.
+
+
+class StatusBoard:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._state = dispatcher.state
+        self._announcing = asyncio.Lock()
+
+    async def move_to(
+        self,
+        status: Status,
+        stop: Stop | None = None,
+        waiting: Waiting | None = None,
+        pending: tuple[Pending, ...] = (),
+    ) -> ops.Published:
+        state, before = self._state, self._state.turn
+        transitions.check(before.status, status)
+        changed = status is not before.status or pending != before.pending
+        if status is not before.status:
+            state.seconds_worked, state.status_since = self._dispatcher.seconds_worked(), workflow.time()
+        state.turn = before.but(
+            status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
+        )
+        try:
+            return await self._publish(notify=changed)
+        except Exception:
+            if status.ended and not before.status.ended:
+                state.turn = before  # It has not ended until the store says so.
+            raise
+
+    async def show_again(self) -> None:
+        """A new run has no details of its own yet, and the last one may have been cut off in an outage."""
+        if self._state.unpublished and not self._state.ending:
+            await self._publish(notify=True)
+        elif self._state.admitted:
+            display(self._state)
+
+    async def pause(self, until: float, why: str) -> None:
+        """A durable timer, with the status saying why and until when."""
+        seconds, shown = until - workflow.time(), datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds")
+        await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=shown))
+        await self._dispatcher.wait(self._dispatcher.interrupted, seconds, f"wait {seconds:.1f} s: {why}")
+        self._state.turn = self._state.turn.but(waiting=None)
+        display(self._state)
+
+    def out_of_date(self) -> bool:
+        return self._needs() != (self._state.turn.pending, self._state.turn.stop)
+
+    async def announce(self) -> None:
+        """Shows what this turn and its descendants need of a person."""
+        async with self._announcing:
+            if self.out_of_date():
+                pending, stop = self._needs()
+                status = Status.BLOCKED if stop else Status.AWAITING_APPROVAL if pending else Status.RUNNING
+                await self.move_to(status, stop, pending=pending)
+                await self.report_to_parent()
+
+    async def report_to_parent(self) -> None:
+        turn = self._state.turn
+        if lineage := self._state.lineage:
+            report = ChildReport(turn_id=turn.turn_id, pending=turn.pending, stop=turn.stop)
+            await tell(lineage.parent_id, names.CHILD_PENDING, report.model_dump(mode="json"))
+
+    def _needs(self) -> tuple[tuple[Pending, ...], Stop | None]:
+        state = self._state
+        calls = (
+            *(own.call for own in state.own_pending),
+            *(call for report in state.reports for call in report.pending),
+        )
+        return calls[:MAX_SHOWN], next((report.stop for report in state.reports if report.stop), None)
+
+    async def _publish(self, notify: bool) -> ops.Published:
+        state, turn, published = self._state, self._state.turn, ops.Published()
+        if state.admitted:
+            state.unpublished = True
+            try:
+                given = ops.Publish(turn=turn, stamp=self._dispatcher.stamp())
+                published = await self._dispatcher.local(ops.PUBLISH, given, f"status {turn.status}")
+            except Fault:
+                if not state.fault:  # A fault must show, even when it is the store's.
+                    raise
+            state.unpublished, state.searchable = False, state.searchable or published.searchable
+        if published.ended_before:
+            state.turn = _as_it_ended(published.ended_before, turn)
+        display(state)
+        index(state)
+        if notify and turn.status.needs_person and state.settings.notify:
+            _notify(ops.encoded(turn))
+        return published
+
+
+async def tell(turn_id: str, signal: str, payload: object) -> None:
+    with suppress(FailureError):  # It has closed meanwhile.
+        await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
+
+
+def _as_it_ended(stored: Turn, own: Turn) -> Turn:
+    fenced_off = own.status is Status.FAILED and own.stop is None
+    if stored.status is Status.COMPLETED or not fenced_off:
+        return stored
+    reason = f"it had already ended as {stored.status}, and an ended turn never runs again; send a new message"
+    evidence = (stored.stop.reason,) if stored.stop else ()
+    return stored.but(stop=Stop(code=StopCode.INVALID_INPUT, reason=reason, evidence=evidence))
+
+
+def _notify(turn: dict[str, Any]) -> None:
+    """Nothing waits for this, so a dead webhook harms no turn."""
+    handle: asyncio.Future[Any] = workflow.start_activity(
+        ops.NOTIFY.name,
+        turn,
+        start_to_close_timeout=timedelta(seconds=15),
+        retry_policy=RetryPolicy(maximum_attempts=8, backoff_coefficient=3, maximum_interval=timedelta(minutes=10)),
+        summary=f"tell the webhook: {turn['status']}",
+    )
+    handle.add_done_callback(lambda done: done.cancelled() or done.exception())

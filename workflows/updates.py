@@ -1,0 +1,88 @@
+"""An update for each signal. One that is out of place is refused with the reason, and leaves no history."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from headway._types.errors import Conflict, UsageError, parse
+from headway._types.requests import Reason
+from headway._types.turn import Status
+from headway.policies.turn import inheritance
+from headway.workflows.signals import DESCRIPTIONS, Payloads, Signals, as_object
+
+
+class Updates(Signals):
+    """Each returns whether it took effect."""
+
+    @workflow.update(name="cancel", description=DESCRIPTIONS["cancel"])
+    def cancel_update(self, *payloads: Any) -> bool:
+        self.cancel(*payloads)
+        return True
+
+    @cancel_update.validator
+    def can_cancel(self, *payloads: Any) -> None:
+        with self._refusing():
+            _check_reason(payloads)
+
+    @workflow.update(name="escalate", description=DESCRIPTIONS["escalate"])
+    def escalate_update(self, *payloads: Any) -> bool:
+        self.escalate(*payloads)
+        return True
+
+    @escalate_update.validator
+    def can_escalate(self, *payloads: Any) -> None:
+        with self._refusing():
+            _check_reason(payloads)
+            if self.state.turn.status is Status.ESCALATED or self.state.inbox.escalate is not None:
+                raise Conflict("the turn has been escalated already")
+
+    @workflow.update(name="resume", description=DESCRIPTIONS["resume"])
+    async def resume_update(self, *payloads: Any) -> bool:
+        state, revision, refused = self.state, self.state.turn.revision, self.state.refused_resumes
+        self.resume(*payloads)
+        # Only an activity can tell whether the worker has the model that it names.
+        await workflow.wait_condition(
+            lambda: (state.turn.revision, state.refused_resumes) != (revision, refused) or self.dispatcher.unwinding
+        )
+        return state.refused_resumes == refused
+
+    @resume_update.validator
+    def can_resume(self, *payloads: Any) -> None:
+        with self._refusing():
+            inheritance.amend(self.state.settings, None, self._checked_resume(payloads).limits)
+
+    @workflow.update(name="approve", description=DESCRIPTIONS["approve"])
+    def approve_update(self, *payloads: Any) -> bool:
+        self.approve(*payloads)
+        return True
+
+    @approve_update.validator
+    def can_approve(self, *payloads: Any) -> None:
+        with self._refusing():
+            self._checked_call(payloads)
+
+    @workflow.update(name="deny", description=DESCRIPTIONS["deny"])
+    def deny_update(self, *payloads: Any) -> bool:
+        self.deny(*payloads)
+        return True
+
+    @deny_update.validator
+    def can_deny(self, *payloads: Any) -> None:
+        with self._refusing():
+            self._checked_call(payloads)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            if self.state.inbox.cancel is not None or self.dispatcher.closing:
+                raise Conflict("the turn is ending")
+            yield
+        except UsageError as error:
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+
+
+def _check_reason(payloads: Payloads) -> None:
+    parse(Reason, as_object(payloads, "reason"), "it was refused")
