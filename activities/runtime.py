@@ -19,7 +19,7 @@ from headway.activities.search_attributes import SearchAttributes
 from headway.activities.tools.toolbox import Toolbox
 from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrivals
-from headway.policies.context import transcript
+from headway.policies.context import compaction, transcript
 from headway.policies.redaction import without_keys
 from headway.policies.turn import abilities
 
@@ -33,15 +33,15 @@ class Session:
     turn: StoredTurn
     edition: int
     records: list[Record] = field(default_factory=list)
+    plans: dict[tuple[int, int], compaction.Plan] = field(default_factory=dict)
 
     @property
     def seen(self) -> int:
         return self.records[-1].id if self.records else 0
 
-    def catch_up(self, fresh: list[Record]) -> list[Record]:
+    def catch_up(self, fresh: list[Record]) -> None:
         seen = self.seen
         self.records = transcript.live(self.records + [record for record in fresh if record.id > seen])
-        return self.records
 
 
 class Runtime:

@@ -17,6 +17,7 @@ from headway.policies.context import large_results
 from headway.policies.detector.fingerprint import outcome_of
 from headway.policies.detector.repetition import Watch
 from headway.policies.models import replies
+from headway.policies.models.hints import retry_hint
 from headway.testing import Response, _wire
 
 
@@ -54,6 +55,10 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
     "watching ruled lines": lambda n: partial(_watch, "".join(f"{k} {'-' * 500}\n" for k in range(200 * n))),
     "arguments": lambda n: partial(replies.arguments_of, RawCall("", "f", json.dumps({"a": [[[1]]] * 3000 * n}))),
     "digesting a result": lambda n: partial(outcome_of, _words(30_000 * n), False),
+    "digesting numbers": lambda n: partial(outcome_of, "1024,77.5,31337\n" * 10_000 * n, False),
+    "an open fence": lambda n: partial(replies.unfenced, "```json" + "\n" * 50_000 * n),
+    "a duration": lambda n: partial(retry_hint, {"retry-after": "1ms" * 1000 * n + "!"}, "", 0),
+    "half a token": lambda n: partial(redaction.without_secrets, "eyJ-" * 2000 * n),
     "windowing a list": lambda n: partial(large_results.as_text, [{"id": k} for k in range(5000 * n)]),
     "redacting": lambda n: partial(redaction.without_secrets, "http://a.b/c?token " * 1000 * n),
     "scanning a run": lambda n: partial(scan.scan, _transcript(400 * n), Thresholds()),

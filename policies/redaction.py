@@ -15,7 +15,7 @@ _SECRET_SHAPES = re.compile(
     | \b(?:bearer|basic)\ [\w.~+/=-]{12,}
     | \b(?:sk|pk|rk|gsk|xai|gh[pousr]|github_pat|glpat|xox[a-z]|hf)[-_][\w*.-]{10,}
     | \b(?:AKIA|ASIA|AIza)[\w-]{12,}
-    | \beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
+    | \beyJ[\w-]{8,400}+\.[\w-]{8,}+\.[\w-]*
     | \b[\w-]{2,12}\*{3,}[\w-]{2,}
     | \b(?=[a-z0-9]{0,64}\d)[a-z0-9]{32,}\b
     | -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY-----[^-]*

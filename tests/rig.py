@@ -63,6 +63,15 @@ async def reaches(handle, status):
     return await eventually(there)
 
 
+async def histories(client, turn_id):
+    """Each run's, the newest first."""
+    found, run_id = [], None
+    while run_id != "":
+        found.append(await client.temporal.get_workflow_handle(turn_id, run_id=run_id).fetch_history())
+        run_id = found[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return found
+
+
 def is_well_formed(request):
     """What a strict provider demands: each call answered at once, no result without its call, no id twice."""
     seen, unanswered = set(), []
@@ -149,12 +158,13 @@ class Site:
 class TemporalServer:
     """A dev server of its own, which can be killed and started again on the same port and file."""
 
-    def __init__(self, folder, tuned=True):
+    def __init__(self, folder, tuned=True, settings=()):
         (port,) = free_ports(0)
         self.address = f"127.0.0.1:{port}"
         self._command = [server_program.find(os.environ.get("HEADWAY_TEMPORAL_BIN")), "server", "start-dev"]
         self._command += ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "never"]
         self._command += ["--db-filename", str(folder / f"temporal-{port}.db"), *(TUNING if tuned else ())]
+        self._command += [word for setting in settings for word in ("--dynamic-config-value", setting)]
 
     def __enter__(self):
         self.start()
@@ -202,6 +212,44 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self.programs() / program, "-D", f"{self._folder}/data", *arguments]
         subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class PgBouncer:
+    """In transaction mode, with fewer sessions than clients, so that each transaction may get another."""
+
+    @staticmethod
+    def program():
+        return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def __init__(self, postgres):
+        (self.port,) = free_ports(0)
+        self._postgres = postgres
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="headway-pgbouncer-"))
+        self._folder.chmod(0o755)
+        (self._folder / "users").write_text('"headway" ""\n')
+        (self._folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {self.port}\nunix_socket_dir =\nauth_type = trust\nauth_file = {self._folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\n"
+        )
+        user = "nobody" if os.geteuid() == 0 else None
+        self._process = subprocess.Popen([self.program(), "-q", self._folder / "ini"], user=user)
+        until(self._listens)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+    def through(self, address):
+        return address.replace(f":{self._postgres.port}", f":{self.port}")
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 class Cable:

@@ -13,6 +13,7 @@ import headway
 from headway._cli.commands import app
 from headway._setup import project
 from headway._setup.environment import Environment
+from headway.policies.turn import transitions
 from headway.testing import call
 from tests.rig import ROOT
 
@@ -60,3 +61,10 @@ def test_the_docs_name_every_stop_code_command_and_variable():
     wanted += [f"HEADWAY_{name.upper()}" for name in Environment.model_fields]
     assert not [name for name in wanted if name not in docs]
     assert set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/runbook.md").read_text(), re.M)) >= set(headway.StopCode)
+
+
+def test_the_diagram_shows_exactly_the_legal_moves():
+    drawn = re.findall(r"^    ([A-Z_]+) --> ([A-Z_]+): (.*)", (ROOT / "docs/architecture.md").read_text(), re.M)
+    assert {(before, after): why for before, after, why in drawn} == transitions.MOVES
+    with pytest.raises(transitions.IllegalMove):
+        transitions.check(headway.Status.COMPLETED, headway.Status.RUNNING)

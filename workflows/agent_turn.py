@@ -198,7 +198,6 @@ class AgentTurn(Updates):
 
     async def _end(self, ending: Ending) -> None:
         state, self.dispatcher.closing = self.state, True
-        await children.cancel_children(state)
         try:
             published = await self.board.move_to(ending.status, ending.stop)
         except Fault:
@@ -207,6 +206,7 @@ class AgentTurn(Updates):
             state.admitted = False  # It can end without the store, and the next turn tells the store so.
             published = await self.board.move_to(ending.status, ending.stop)
         state.turn = state.turn.but(output=published.output)
+        await children.cancel_children(state)
         if published.next_turn:
             await tell(published.next_turn, names.WAKE, None)
         if state.lineage and state.inbox.detached:

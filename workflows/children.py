@@ -134,8 +134,11 @@ class ChildTurn:
         stopped = [report for report in state.reports if report.stop]
         for report in stopped:
             report.stop = None
-        for report in stopped:
-            await tell(report.turn_id, "resume", resume.model_dump(exclude_none=True))
+        try:
+            await self._board.announce()
+        finally:
+            for report in stopped:
+                await tell(report.turn_id, "resume", resume.model_dump(exclude_none=True))
 
 
 async def detach_children(state: State) -> None:

@@ -28,7 +28,7 @@ _ONCE = RetryPolicy(maximum_attempts=1)
 _UNTIL_TAKEN = RetryPolicy(
     initial_interval=timedelta(milliseconds=10),
     backoff_coefficient=1.2,
-    maximum_attempts=20,
+    maximum_attempts=8,
     non_retryable_error_types=["TemporalTimeout:Heartbeat", "TemporalTimeout:StartToClose"],
 )
 _HEARTBEAT_TIMEOUT = timedelta(seconds=5)

@@ -1,12 +1,9 @@
 """The parts of compaction that need no model."""
 
-from collections.abc import Sequence
-
 from headway._types.errors import Unavailable
 from headway._types.operations import Compact, Compactable, Nothing
-from headway._types.records import Record
 from headway._types.stored import StoredTurn
-from headway.activities.runtime import Runtime
+from headway.activities.runtime import Runtime, Session
 from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
 
@@ -18,31 +15,34 @@ def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: in
     )
 
 
-def plan_for(runtime: Runtime, turn: StoredTurn, records: Sequence[Record], wanted: Compact) -> compaction.Plan:
-    budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
-    measured = compaction.measure(context_of(records), turn.spec, wanted.model, budget)
-    keep_recent = turn.spec.settings.limits.keep_recent
-    return compaction.plan(measured, turn.view.turn_id, keep_recent, overflowed=wanted.why == "overflow")
+def plan_for(runtime: Runtime, session: Session, wanted: Compact) -> compaction.Plan:
+    """It is worked out once, and again only if the turn moves to another worker or its transcript grows."""
+    turn, key = session.turn, (wanted.number, session.seen)
+    if key not in session.plans:
+        budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
+        measured = compaction.measure(context_of(session.records), turn.spec, wanted.model, budget)
+        keep_recent = turn.spec.settings.limits.keep_recent
+        session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=wanted.why == "overflow")}
+    return session.plans[key]
 
 
 async def plan_compaction(runtime: Runtime, wanted: Compact) -> Compactable:
-    plan = plan_for(runtime, *await _context(runtime, wanted), wanted)
+    plan = plan_for(runtime, await _caught_up(runtime, wanted), wanted)
     return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary)
 
 
 async def drop_results(runtime: Runtime, wanted: Compact) -> Nothing:
-    turn, records = await _context(runtime, wanted)
+    session = await _caught_up(runtime, wanted)
     if wanted.why == "clear":
-        summary = compaction.cleared(context_of(records))
+        summary = compaction.cleared(context_of(session.records))
     else:
-        summary = plan_for(runtime, turn, records, wanted).without_a_model()
-    if not await runtime.ledger.add_summary(turn, wanted.number, summary, records[-1].id if records else 0):
+        summary = plan_for(runtime, session, wanted).without_a_model()
+    if not await runtime.ledger.add_summary(session.turn, wanted.number, summary, session.seen):
         raise Unavailable("the transcript changed while it was being compacted")
     return Nothing()
 
 
-async def _context(runtime: Runtime, wanted: Compact) -> tuple[StoredTurn, list[Record]]:
+async def _caught_up(runtime: Runtime, wanted: Compact) -> Session:
     session = await runtime.session(wanted.edition)
-    return session.turn, session.catch_up(
-        await runtime.ledger.transcript(session.turn.view.conversation_id, session.seen)
-    )
+    session.catch_up(await runtime.ledger.transcript(session.turn.view.conversation_id, session.seen))
+    return session

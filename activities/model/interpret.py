@@ -14,13 +14,13 @@ from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, Failed, ModelRequest, Replied, Uninterpreted
 from headway._types.prompt import Exchange
-from headway._types.records import Received, Record, Reply, Summary, ToolCall, call_id
+from headway._types.records import Received, Reply, Summary, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, preview
 from headway.activities import faults
 from headway.activities.model.compact import plan_for
-from headway.activities.runtime import Runtime
+from headway.activities.runtime import Runtime, Session
 from headway.activities.threads import Exited, in_thread
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context, context_of
@@ -29,21 +29,23 @@ from headway.policies.models import replies
 from headway.policies.turn import abilities, approval
 
 _USER_CODE_SECONDS = 30
+_HEAVY_CHARS = 50_000  # Past this, reading arguments would hold up other turns.
 
 T = TypeVar("T")
 
 
 async def interpret(
-    runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, records: list[Record]
+    runtime: Runtime, session: Session, ask: ModelRequest, received: Received
 ) -> Replied | Failed | Uninterpreted:
+    turn = session.turn
     kept: Reply | Summary
     called = {call.name for call in received.completion.calls if abilities.is_own_tool(turn.spec, call.name)}
     await runtime.require(turn.spec, *(abilities.tool(turn.spec.agent, name) for name in called))
     try:
         if ask.compaction:
-            kept = plan_for(runtime, turn, records, ask.compaction).summary(received.completion.text)
+            kept = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
         else:
-            kept = await _reply(runtime, turn, ask, received, context_of(records))
+            kept = await _reply(runtime, turn, ask, received, context_of(session.records))
     except Exception as error:
         return Uninterpreted(cause=faults.reported(runtime, error))
     outdated = Failure(error_class=ErrorClass.TRANSIENT, message="the transcript changed while the model replied")
@@ -91,7 +93,8 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
     name, written, problem = preview(raw.name, 64), {}, ""
     declared: ActionType | None = ActionType.UNKNOWN
     try:
-        written = replies.arguments_of(raw)
+        heavy = len(raw.arguments) > _HEAVY_CHARS
+        written = await asyncio.to_thread(replies.arguments_of, raw) if heavy else replies.arguments_of(raw)
         arguments, declared = await _normalised(runtime, spec, name, written)
     except Exited:
         raise

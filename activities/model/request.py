@@ -13,7 +13,7 @@ from headway._types.errors import UsageError
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Answer, Degenerated, Failed, ModelRequest, ModelResult, NeedsCompaction, Replied
 from headway._types.prompt import Prompt
-from headway._types.records import Received, Record
+from headway._types.records import Received
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
 from headway.activities.in_flight import Flight
@@ -49,22 +49,21 @@ async def _see_through(runtime: Runtime, session: Session, ask: ModelRequest, fl
     await runtime.require(turn.spec, abilities.provider(ask.model))
     async for _ in for_up_to(_LONGEST_REQUEST_SECONDS):
         standing, fresh = await runtime.ledger.read_request(turn, ask, session.seen)
-        records = session.catch_up(fresh)
+        session.catch_up(fresh)
         if isinstance(standing, Claimed):
-            standing = await _attempt(runtime, turn, ask, records, flight)
+            standing = await _attempt(runtime, session, ask, flight)
         match standing:
             case Finished(result):
                 return result
             case ToInterpret(received, spent):
-                return ModelResult(answer=await interpret(runtime, turn, ask, received, records), spent=spent)
+                return ModelResult(answer=await interpret(runtime, session, ask, received), spent=spent)
             case Lost(starts):
                 return _held_back(ErrorClass.TRANSIENT, f"its worker went away {starts} times").result
     return _held_back(ErrorClass.TRANSIENT, "its worker is alive, and has not answered in time").result
 
 
-async def _attempt(
-    runtime: Runtime, turn: StoredTurn, ask: ModelRequest, records: list[Record], flight: Flight
-) -> requests.Standing:
+async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight: Flight) -> requests.Standing:
+    turn = session.turn
     try:
         endpoint = runtime.project.config.endpoint(ask.model)
     except UsageError as error:
@@ -73,7 +72,7 @@ async def _attempt(
         return _held_back(ErrorClass.AUTH, problem)
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
-    measured = compaction.measure(context_of(records), turn.spec, ask.model, budget)
+    measured = compaction.measure(context_of(session.records), turn.spec, ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))
@@ -82,7 +81,12 @@ async def _attempt(
                 f"the request needs about {measured.estimate} tokens, and the window has room for {budget.refuse_at}"
             )
             return _held_back(ErrorClass.CONTEXT_OVERFLOW, message)
-    return await _Request(runtime, turn, ask, endpoint, measured, records, flight).make()
+    prompt = measured.prompt
+    if ask.compaction:
+        prompt = plan_for(runtime, session, ask.compaction).request(budget, prompt.max_output_tokens)
+    if dialect_of(endpoint).NEEDS_OUTPUT_LIMIT and not prompt.max_output_tokens:
+        prompt = replace(prompt, max_output_tokens=budget.reserve)
+    return await _Request(runtime, turn, ask, endpoint, measured, session.seen, flight).make(prompt)
 
 
 def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
@@ -96,11 +100,11 @@ class _Request:
     ask: ModelRequest
     endpoint: Endpoint
     measured: compaction.MeasuredPrompt
-    records: list[Record]
+    seen: int
     flight: Flight
 
-    async def make(self) -> requests.Standing:
-        runtime, prompt = self.runtime, self._prompt()
+    async def make(self, prompt: Prompt) -> requests.Standing:
+        runtime = self.runtime
         async with runtime.providers.slot(self.endpoint):
             await runtime.lease.make_sure()
             with runtime.lease.ticket() as holder:
@@ -137,15 +141,6 @@ class _Request:
             accounting.report_open_breakers(recorded.open_breakers)
         return ToInterpret(received, result.spent) if received else Finished(result)
 
-    def _prompt(self) -> Prompt:
-        prompt = self.measured.prompt
-        if self.ask.compaction:
-            plan = plan_for(self.runtime, self.turn, self.records, self.ask.compaction)
-            prompt = plan.request(self.measured.budget, prompt.max_output_tokens)
-        if dialect_of(self.endpoint).NEEDS_OUTPUT_LIMIT and not prompt.max_output_tokens:
-            return replace(prompt, max_output_tokens=self.measured.budget.reserve)
-        return prompt
-
     async def _send(self, prompt: Prompt, live: LiveText) -> tuple[Response, bool]:
         response, self.flight.repeatable = Response(), True
         try:
@@ -181,7 +176,7 @@ class _Request:
         return Received(
             completion=response.result,
             answer=answer,
-            after=self.records[-1].id if self.records else 0,
+            after=self.seen,
             size=self.measured.size.total,
             input_tokens=response.tokens.input,
         )

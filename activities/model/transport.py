@@ -29,6 +29,7 @@ from headway.policies.turn.limits import MAX_CALLS_IN_A_STEP
 
 MAX_REPLY_CHARS = 4 << 20
 _MAX_STREAM_BYTES = 256 << 20
+_SLICE_CHARS = 10_000
 _MAX_ERROR_BYTES = 256 << 10
 _FIRST_TOKEN_SECONDS = {"hosted": 300, "local": 900}
 _TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
@@ -96,7 +97,7 @@ class Providers:
                 if http.status_code >= 300:
                     raise StreamError(await _error_text(http))
                 async for event in _events(http):
-                    progressed, verdict = listener.hear(event)
+                    progressed, verdict = await listener.hear(event)
                     if verdict:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
@@ -137,20 +138,23 @@ class _Listener:
         self._on_text = on_text
         self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
 
-    def hear(self, event: Event) -> tuple[bool, Failure | Degenerated | None]:
+    async def hear(self, event: Event) -> tuple[bool, Failure | Degenerated | None]:
         before = self.reader.finish_reason, self.reader.done
         pieces = self.reader.read(event)
         for piece in pieces:
-            if verdict := self._objection(piece):
+            if verdict := await self._objection(piece):
                 return True, verdict
             if piece.channel == "text" and self._on_text:
                 self._on_text(piece.text)
         return bool(pieces) or before != (self.reader.finish_reason, self.reader.done), None
 
-    def _objection(self, piece: Piece) -> Failure | Degenerated | None:
+    async def _objection(self, piece: Piece) -> Failure | Degenerated | None:
         self._response.chars += len(piece.text)
-        if passage := self._watches[piece.channel, piece.call].feed(piece.text):
-            return Degenerated(where=piece.channel, excerpt=passage)
+        for at in range(0, min(len(piece.text), MAX_REPLY_CHARS), _SLICE_CHARS):
+            if at:
+                await asyncio.sleep(0)  # A server that does not stream sends all of it as one piece.
+            if passage := self._watches[piece.channel, piece.call].feed(piece.text[at : at + _SLICE_CHARS]):
+                return Degenerated(where=piece.channel, excerpt=passage)
         if self._response.chars > MAX_REPLY_CHARS or len(self.reader.calls) > MAX_CALLS_IN_A_STEP:
             message = f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters or {MAX_CALLS_IN_A_STEP} calls"
             return Failure(error_class=ErrorClass.BAD_REQUEST, message=message)

@@ -13,7 +13,7 @@ from headway.policies import control_tools, wording
 from headway.policies.context import large_results, sizing
 from headway.policies.detector.fingerprint import outcome_of
 
-_HEAVY_CHARS = 50_000  # Past this, digesting a result would hold up other turns.
+_HEAVY_CHARS = 10_000  # Past this, digesting a result would hold up other turns.
 
 
 def window_chars(runtime: Runtime, asked: StoredCall) -> int:

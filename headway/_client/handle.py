@@ -16,6 +16,7 @@ from headway._client import events
 from headway._client.connection import Connection
 from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
+from headway._types import operations as ops
 from headway._types.errors import InvalidInput, NotFound, Unavailable, UnknownName, parse
 from headway._types.requests import Resume
 from headway._types.settings import Limits
@@ -29,6 +30,7 @@ from headway.workers import preflight
 _LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
+_LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go on while a person is waited for.
 
 
 class TurnHandle:
@@ -188,4 +190,7 @@ class TurnHandle:
 
 def _has_news(described: WorkflowExecutionDescription) -> bool:
     """Something, such as a signal, has yet to be acted on."""
-    return described.raw_description.HasField("pending_workflow_task")
+    raw = described.raw_description
+    return raw.HasField("pending_workflow_task") or any(
+        a.activity_type.name not in _LONG for a in raw.pending_activities
+    )

@@ -13,7 +13,7 @@ _PROGRAMS = {
     ActionType.CODE_CHANGE: r"sed -i\S*|patch|apply_patch",
 }
 # The start of a command, past assignments, wrappers and the program's folder.
-_START = r"(?:^|[;&|(\n]|sh -l?c ['\"])[ \t]*(?:(?:\w+=\S*|sudo|env|time|nohup|timeout \S+) +){0,8}(?:[\w./-]*/)?"
+_START = r"(?:^|[;&|(\n]|sh -l?c ['\"])[ \t]*+(?:(?:\w++=\S*+|sudo|env|time|nohup|timeout \S++) ++){0,8}(?:[\w./-]*/)?"
 _PATTERNS = {action: re.compile(rf"{_START}(?:{programs})(?:\s|$)") for action, programs in _PROGRAMS.items()}
 _WAITS = re.compile(rf"{_START}sleep +\d")
 _READ_CHARS = 2000

@@ -1,7 +1,7 @@
 """Reduces a call and its result to the little that the detector compares."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headway._types.observation import Attempt, Outcome
@@ -29,6 +29,8 @@ _OUTAGE = re.compile(r"\b(?:429|50[234]|529)\b|rate.?limit|too many requests", r
 _NOTHING_FOUND = re.compile(
     r"\b(?:no|0) (?:\w+ )?(?:results?|match|hits|files|items)|not(?:hing)? found", re.IGNORECASE
 )
+_SLICE_CHARS = 2000
+_OVERLAP_CHARS = 200
 _LITTLE_CHARS = 60  # Room for a tool's wrapping of empty output.
 _TARGET_ARGUMENTS = ("path", "file", "file_path", "filename", "url", "target", "id", "command", "query", "pattern")
 
@@ -50,7 +52,7 @@ def attempt_of(
 
 
 def outcome_of(result: str, failed: bool) -> Outcome:
-    quiet = _NOISE.sub("#", result)
+    quiet = "".join(_without_noise(result))
     outcome = Outcome(digest=digest(quiet, failed), failed=failed)
     if failed:
         return outcome.but(
@@ -65,6 +67,23 @@ def target_of(tool: str, arguments: Mapping[str, Any]) -> str:
     """What a call is aimed at, whatever its other options."""
     named = (arguments[name] for name in _TARGET_ARGUMENTS if name in arguments)
     return digest(tool, next(named, next(iter(arguments.values()), None)))
+
+
+def _without_noise(text: str) -> Iterator[str]:
+    """A slice at a time, because the interpreter runs nothing else during a search."""
+    at = 0
+    while at < len(text):
+        end = at + _SLICE_CHARS
+        near = _NOISE.search(text, at, end + _OVERLAP_CHARS)
+        if near is None or near.start() >= end:
+            yield text[at:end]
+            at = end
+        elif found := _NOISE.match(text, near.start()):  # Again, since the slice's end may have cut it short.
+            yield f"{text[at : found.start()]}#"
+            at = found.end()
+        else:
+            yield text[at : near.start() + 1]
+            at = near.start() + 1
 
 
 def _gist(error: str) -> str:

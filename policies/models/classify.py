@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from headway._types.failure import ErrorClass, Failure
 from headway._types.text import preview
 from headway.policies.models.hints import retry_hint
 
+_MAX_FIELDS = 200
+_MAX_CHARS = 8000
 _CODE_FIELDS = {"code", "type", "status", "reason", "error_code", "error_type", "status_code", "quotaId"}
 _TEXT_FIELDS = {"", "message", "error", "detail", "msg", "raw", "title"}
 # These quote the prompt or the model, so words in them prove nothing.
@@ -29,24 +32,25 @@ _FIELDS = {
 # In order. Throttles come early, since they like to mention billing and the prompt's length as well.
 _PHRASES = (
     (ErrorClass.CONTEXT_OVERFLOW, r"request (entity |body )?(is )?too large"),
-    (ErrorClass.QUOTA, r"rate limit exceeded: \S*per-day"),
+    (ErrorClass.QUOTA, r"rate limit exceeded: \S{0,80}per-day"),
     (
         ErrorClass.RATE_LIMIT,
-        r"rate.?limit(ed| reached| (is |has been )?exceeded)|exceed\w* .{0,40}rate limit|too many requests"
+        r"rate.?limit(ed| reached| (is |has been )?exceeded)|exceed\w{0,12} .{0,40}rate limit|too many requests"
         r"|(tokens|requests|queries) per min|in-flight",
     ),
     (
         ErrorClass.CONTEXT_OVERFLOW,
         r"(maximum|max|available) (context|prompt|input) (length|size|window|tokens)|too many (input )?tokens"
         r"|(prompt|input|conversation|messages?) (is |are |was )?too (long|large)|context (length|window|size) exceeded"
-        r"|(exceed|(greater|longer|larger) than|overflow)\w* .{0,40}(context|maximum model length|max_model_len)"
+        r"|(exceed|(greater|longer|larger) than|overflow)\w{0,12} .{0,40}(context|maximum model length|max_model_len)"
         r"|(input|prompt) (token count|tokens|length).{0,40}exceed|reduce the length of the (messages|prompt)"
         r"|max_tokens must be at least 1, got -|no user query found",
     ),
     (
         ErrorClass.QUOTA,
         r"credit (balance|limit)|insufficient (balance|credits?|funds|quota)|(more|available|out of|no) credits"
-        r"|exceeded your (current|monthly) quota|budget (has been |is )?exceeded|(spend\w*|usage|billing hard) limit"
+        r"|exceeded your (current|monthly) quota|budget (has been |is )?exceeded"
+        r"|(spend(ing)?|usage|billing hard) limit"
         r"|balance is (too low|insufficient)|payment required",
     ),
     (
@@ -56,13 +60,14 @@ _PHRASES = (
     ),
     (
         ErrorClass.AUTH,
-        r"(invalid|incorrect|missing|expired|revoked|no) (x-)?(api.?key|auth\w* (token|credentials))"
+        r"(invalid|incorrect|missing|expired|revoked|no) (x-)?(api.?key|auth\w{0,12} (token|credentials))"
         r"|api.?key (is |was |has )?(not valid|invalid|missing|expired|revoked)"
         r"|(organization|account) (has been|is) (disabled|suspended|deactivated)",
     ),
     (
         ErrorClass.MODEL_UNAVAILABLE,
-        r"\b(model|deployment)\b( \S+){0,4} (does not exist|(is |was )?not (found|available)|has been (decomm|retired))"
+        r"\b(model|deployment)\b( \S{1,200}+){0,4} "
+        r"(does not exist|(is |was )?not (found|available)|has been (decomm|retired))"
         r"|(unknown|invalid|no such|not a valid) model|access to (the |this )?model|no endpoints found"
         r"|requires more system memory",
     ),
@@ -104,10 +109,10 @@ _WINDOW = re.compile(
 
 def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> Failure:
     """`body` is a response's text, or the data of an error inside a stream."""
-    fields = list(_fields("", body))
-    codes = [value.lower() for name, value in fields if name in _CODE_FIELDS]
-    message = " ".join(dict.fromkeys(value for name, value in fields if name in _TEXT_FIELDS))
-    everything = " ".join(f"{name} {value}" for name, value in fields).lower()
+    fields = list(islice(_fields("", body), _MAX_FIELDS))
+    codes = [value[:200].lower() for name, value in fields if name in _CODE_FIELDS]
+    message = " ".join(dict.fromkeys(value for name, value in fields if name in _TEXT_FIELDS))[:_MAX_CHARS]
+    everything = " ".join(f"{name} {value}" for name, value in fields)[: 4 * _MAX_CHARS].lower()
     if status < 300:
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
 

@@ -40,7 +40,7 @@ def _seconds(value: str, now: float) -> float | None:
         return max(0, (number / 1000 if number >= 1e12 else number) - now)  # An epoch, in either unit.
     if (instant := _instant(value)) is not None:
         return max(0, instant - now)
-    return _duration(value) if re.fullmatch(rf"(?:{_PART} ?)+", value) else None
+    return _duration(value) if re.fullmatch(rf"(?>{_PART} ?)+", value) else None
 
 
 def _number(value: str) -> float | None:

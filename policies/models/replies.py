@@ -20,7 +20,8 @@ from headway.policies.turn.limits import MAX_CONTINUATIONS, MAX_CORRECTIONS
 MAX_NESTING = 64
 _FEW_TOKENS = 8
 _HIDDEN_REASONING_TOKENS = 64  # With this many billed, the limit went on thinking that was not shown.
-_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+_FENCE_OPENS = re.compile(r"```(?:json)?[^\S\n]*+\n")
+_FENCE_CLOSES = re.compile(r"\n[^\S\n]*+```")
 
 
 def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
@@ -80,7 +81,10 @@ def arguments_of(call: RawCall) -> dict[str, Any]:
 
 
 def unfenced(text: str) -> str:
-    return found[1] if (found := _FENCED.search(text)) and not text.lstrip().startswith(("{", "[")) else text
+    if text.lstrip().startswith(("{", "[")) or not (opening := _FENCE_OPENS.search(text)):
+        return text
+    end = max((closing.start() for closing in _FENCE_CLOSES.finditer(text, opening.end())), default=None)
+    return text if end is None else text[opening.end() : end]
 
 
 def _whole(call: RawCall) -> bool:

@@ -1,0 +1,100 @@
+"""The ledger's promises, under any interleaving of workers."""
+
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import Engine, event, text
+
+import headway
+from headway._store.database import Database, lock
+from headway._store.ledger import calls, fence, lifecycle
+from headway._types.errors import TurnEnded
+from headway._types.operations import CallPosition
+from headway._types.records import Holder
+from headway._types.turn import Status
+from headway.testing import call
+from tests.rig import agent, until
+from tests.simulation import simulate
+
+
+def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url):
+    seen = simulate(store_url, seed=1, turn_count=90 if "sqlite" in store_url else 45)
+    assert all(seen[trouble] for trouble in ("crashes", "cancels", "fenced", "verdicts", "late results")), seen
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "sabotage", "noticed"),
+    [
+        (fence, "fenced", fence.locked, "had ended took a transcript record|an ending was replaced"),
+        (lifecycle, "_stamped", lambda connection, turn, _: bool(fence.fenced(connection, turn)), "replaced a newer"),
+        (calls, "leases", SimpleNamespace(is_at_work=lambda *_: False), "while its worker's lease lived"),
+        (calls, "_keep_late", lambda *_: (), "a receipt was dropped"),
+    ],
+    ids=["fence", "stamp", "lease", "late results"],
+)
+def test_the_simulation_fails_when_a_safeguard_is_taken_out(tmp_path, monkeypatch, owner, name, sabotage, noticed):
+    monkeypatch.setattr(owner, name, sabotage)
+    with pytest.raises(AssertionError, match=noticed):
+        simulate(f"sqlite:///{tmp_path / 'store.db'}", seed=1, turn_count=600)
+
+
+async def test_a_writes_start_is_synced_to_the_disk_before_it_runs(scripted, connect):
+    synchronous = {}
+
+    def note(connection, cursor, statement, parameters, *_):
+        if statement.startswith("INSERT") and "started/" in str(parameters):
+            tool = "pay" if '"pay"' in str(parameters) else "look"
+            synchronous[tool] = cursor.connection.execute("PRAGMA synchronous").fetchone()[0]
+
+    tools = headway.tool(name="pay")(lambda: "paid"), headway.tool(name="look", effect="read")(lambda: "seen")
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        async with connect(agent(*tools), a=scripted(call("pay"), call("look"), "Done.")) as client:
+            await client.run("default", "Go")
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert synchronous == {"pay": 2, "look": 1}  # FULL, and NORMAL.
+
+
+async def test_a_claim_looks_only_once_it_holds_the_lock(scripted, connect, postgres):
+    """The claim waits for the lock, and the turn ends meanwhile. Had it looked first, the write would begin."""
+    url, ship = postgres.new_database(), headway.tool(name="ship", approval="always")(lambda: "shipped")
+    async with connect(agent(ship), a=scripted(call("ship")), store=url) as client:
+        turn = await client.run("default", "Go")
+        ledger = client._connection.store
+        stored = await ledger.turn(turn.turn_id)
+        asked = await ledger.read_call(stored, CallPosition(step=1, position=0))
+        holding, other = threading.Event(), Database(url)
+
+        def cancel(connection):
+            lock(connection, stored.root_conversation_id)
+            holding.set()
+            until(lambda: connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted")))
+            lifecycle.close_turn(connection, stored, turn.but(status=Status.CANCELLED))
+
+        cancelling = asyncio.create_task(other.run("write", cancel))
+        await asyncio.to_thread(holding.wait)
+        with pytest.raises(TurnEnded):
+            await ledger.claim_write(asked, Holder(lease="late", ticket=1))
+        await cancelling
+        await other.close()
+
+
+async def test_a_worker_frozen_inside_a_transaction_loses_its_locks(postgres):
+    frozen, other, thaw = Database(url := postgres.new_database()), Database(url), threading.Event()
+    holding = threading.Event()
+
+    def freeze(connection):
+        lock(connection, "conversation")
+        holding.set()
+        thaw.wait(60)
+
+    freezing = asyncio.create_task(frozen.run("write", freeze))
+    await asyncio.to_thread(holding.wait)
+    await other.run("write", lambda connection: lock(connection, "conversation"))
+    thaw.set()
+    with pytest.raises(headway.Unavailable):
+        await freezing
+    await asyncio.gather(frozen.close(), other.close())
