@@ -1,12 +1,11 @@
 """A conversation's turns run in the order that they were sent."""
 
-import asyncio
 import uuid
 from datetime import timedelta
 
 import pytest
 
-from tests.rig import Cable, agent
+from tests.rig import Cable, agent, eventually, histories
 
 
 def echo(request):
@@ -30,7 +29,7 @@ async def test_a_backlog_keeps_every_conversations_order(scripted, site, sender)
         async def send_three(conversation):
             return [await send(conversation, text) for text in "123"][-1]
 
-        last = [await send_three(uuid.uuid4().hex) for _ in range(40)]
+        last = [await send_three(uuid.uuid4().hex) for _ in range(100)]
         site.worker()
         site.worker()
         assert [(await turn.wait()).output for turn in last] == ["1 2 3"] * len(last)
@@ -41,8 +40,13 @@ async def test_a_message_sent_in_a_store_outage_stays_ahead_of_one_sent_after(sc
     with Cable(postgres.port) as cable:
         async with connect(agent(), a=scripted(echo), store=cable.through(postgres.new_database())) as client:
             cable.pull()
-            await client.start("default", "first", conversation=conversation)
-            await asyncio.sleep(9)  # By now it tries again only every 8 s.
+            first = await client.start("default", "first", conversation=conversation)
+
+            async def waits_long():
+                (history,) = await histories(client, first.turn_id)
+                return any(e.timer_started_event_attributes.start_to_fire_timeout.seconds >= 8 for e in history.events)
+
+            await eventually(waits_long)
             cable.plug()
             request = {"message": "second", "conversation_id": conversation}
             second = await client.temporal.start_workflow(
