@@ -1,11 +1,15 @@
 """This worker's lease. While it lives, no one else concludes that the worker's calls are lost."""
 
 import asyncio
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
 
 from headway._store.ledger import Ledger
 from headway._types.errors import HeadwayError, StoreUnreachable
@@ -19,10 +23,11 @@ SURE_SECONDS = 2  # A lease that was renewed this recently lives.
 class WorkerLease:
     """A thread of its own renews it, so that a tool that blocks the event loop does not look dead."""
 
-    def __init__(self, ledger: Ledger, abilities: frozenset[str]) -> None:
+    def __init__(self, ledger: Ledger, abilities: frozenset[str], marks_its_process: bool = False) -> None:
         self._ledger = ledger
         self._id = uuid.uuid4().hex
         self._worker = Worker(abilities=abilities)  # Replaced whole, so the thread never sees half a change.
+        self._mark = FileLock(_mark_of(self._id), thread_local=False) if marks_its_process else None
         self._writing = threading.Lock()
         self._stopping: threading.Event | None = None
         self._renewed_at = 0.0  # By the wall clock, which also runs while the machine sleeps.
@@ -32,6 +37,9 @@ class WorkerLease:
             self._worker, self._renewed_at = self._worker.but(queues=(*self._worker.queues, queue)), 0
         if self._stopping is None:
             self._stopping = threading.Event()
+            if self._mark:
+                with suppress(OSError):
+                    self._mark.acquire()
             threading.Thread(target=self._keep, args=[self._stopping], name="headway-lease", daemon=True).start()
 
     async def release(self) -> None:
@@ -39,10 +47,24 @@ class WorkerLease:
             stopping.set()
             self._stopping, self._worker, self._renewed_at = None, self._worker.but(queues=()), 0
             await asyncio.to_thread(self._give_up)
+            if self._mark:
+                self._mark.release(force=True)
+                _mark_of(self._id).unlink(missing_ok=True)
 
     async def make_sure(self) -> None:
         if self._stopping and time.time() - self._renewed_at > SURE_SECONDS:
             await asyncio.to_thread(self._renew, self._stopping)
+
+    def may_come_back(self, holder: Holder | None) -> bool:
+        """Is a worker whose lease has lapsed only frozen? That can be told on its own machine, and nowhere else."""
+        if holder is None or holder.lease == self._id or not (path := _mark_of(holder.lease)).exists():
+            return False
+        try:
+            with FileLock(path, timeout=0):  # The kernel frees a dead process's locks.
+                path.unlink(missing_ok=True)
+        except OSError:
+            return True
+        return False
 
     @contextmanager
     def ticket(self) -> Iterator[Holder]:
@@ -74,3 +96,7 @@ class WorkerLease:
     def _give_up(self) -> None:
         with self._writing, suppress(HeadwayError):  # It lapses by itself.
             self._ledger.give_up_lease(self._id)
+
+
+def _mark_of(lease: str) -> Path:
+    return Path(tempfile.gettempdir(), f"headway-worker-{lease}.lock")

@@ -17,7 +17,7 @@ from headway.activities import faults
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
-from headway.activities.tools import answer, run
+from headway.activities.tools import answer, review, run
 from headway.activities.turn import admission, lifecycle, order, webhook
 
 HEARTBEAT_SECONDS = 0.5
@@ -67,7 +67,8 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.ASK_MODEL, request.ask_model),
         bound(ops.PLAN_COMPACTION, compact.plan_compaction),
         bound(ops.DROP_RESULTS, compact.drop_results),
-        bound(ops.SHOW_CALL, answer.show_call),
+        bound(ops.SHOW_CALL, review.show_call),
+        bound(ops.EDIT_CALL, review.edit_call),
         bound(ops.READ_PENDING, answer.read_pending),
         bound(ops.RUN_TOOL, run.run_tool),
         bound(ops.ANSWER_CALL, answer.answer_call),

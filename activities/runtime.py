@@ -16,6 +16,7 @@ from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
 from headway.activities.search_attributes import SearchAttributes
+from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
 from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrivals
@@ -52,8 +53,9 @@ class Runtime:
         self.toolbox = Toolbox(project)
         self.providers = Providers(self.secrets)
         self.ledger = Ledger(project.store_url)
+        self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
-        self.lease = WorkerLease(self.ledger, self.abilities)
+        self.lease = WorkerLease(self.ledger, self.abilities, self.toolbox.reconciles)
         self.in_flight = InFlight(self._has_ended)
         self.search_attributes = SearchAttributes()
         self.arrivals = Arrivals()
@@ -68,6 +70,9 @@ class Runtime:
 
     def redacted(self, text: str) -> str:
         return without_keys(text, self.secrets)
+
+    def protects_own_files(self, spec: TurnSpec) -> bool:
+        return spec.protects_own_files or self.project.config.protect_own_files
 
     async def searchable(self) -> bool:
         return await self.search_attributes.usable(activity.client())

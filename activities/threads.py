@@ -1,11 +1,14 @@
 """Runs a user's sync code off the event loop."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from headway.policies.turn.lost_answers import words_of
 
 T = TypeVar("T")
 
@@ -32,6 +35,20 @@ async def in_thread(work: Callable[[], T]) -> T:
 def _safe_to_carry(error: BaseException) -> Exception:
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    exited = Exited(f"it raised {error!r}")
+    exited = Exited(f"it raised {type(error).__name__}: {words_of(error)}")
     exited.__cause__ = error
     return exited
+
+
+async def call_users_code(what: str, work: Callable[[], Any], seconds: float = 30) -> Any:
+    """Sync or async. Raises Exited if it exits or takes too long."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            value = await in_thread(work)
+            return await value if inspect.isawaitable(value) else value
+    except TimeoutError:
+        if limit.expired():
+            raise Exited(f"{what} did not return in {seconds:g} s") from None
+        raise
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise _safe_to_carry(error) from error

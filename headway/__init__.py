@@ -9,7 +9,16 @@ if TYPE_CHECKING:
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
     from headway._setup.tool import Call, Tool, tool
-    from headway._types.errors import Blocked, Conflict, HeadwayError, InvalidInput, NotFound, Unavailable
+    from headway._types.errors import (
+        Blocked,
+        Conflict,
+        HeadwayError,
+        InvalidInput,
+        NotFound,
+        OutcomeUnknown,
+        Refused,
+        Unavailable,
+    )
     from headway._types.settings import Limits
     from headway._types.turn import Event, Status, StopCode, Turn
     from headway.policies.detector.normalizers import normalize_pytest_ids
@@ -26,7 +35,9 @@ __all__ = [
     "InvalidInput",
     "Limits",
     "NotFound",
+    "OutcomeUnknown",
     "Plugin",
+    "Refused",
     "Status",
     "StopCode",
     "Tool",
@@ -45,7 +56,16 @@ _MODULES = {
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
     "_setup.tool": ["Call", "Tool", "tool"],
-    "_types.errors": ["Blocked", "Conflict", "HeadwayError", "InvalidInput", "NotFound", "Unavailable"],
+    "_types.errors": [
+        "Blocked",
+        "Conflict",
+        "HeadwayError",
+        "InvalidInput",
+        "NotFound",
+        "OutcomeUnknown",
+        "Refused",
+        "Unavailable",
+    ],
     "_types.settings": ["Limits"],
     "_types.turn": ["Event", "Status", "StopCode", "Turn"],
     "policies.detector.normalizers": ["normalize_pytest_ids"],

@@ -4,7 +4,33 @@ import re
 from collections.abc import Collection
 
 MARK = "[redacted]"
-SHORTEST_KEY = 8  # Anything shorter is a placeholder, and would match ordinary words.
+_SHORTEST_KEY = 8
+_SHORTEST_WORD = 12
+_PLACEHOLDER_WORDS = re.compile(
+    r"(?:sk|lm|studio|llama|ollama|cpp|vllm|local|host|none|not?|required|needed|need|used|unused|empty|dummy|fake"
+    r"|placeholder|your|my|api|key|token|here|change|me|any|thing|ignored|x|[-_. <>])++",
+    re.IGNORECASE,
+)
+
+_SOME_LINES = re.compile(r"(?s).{1,20000}[^\n]{0,20000}")
+
+# Narrow enough for an error that a model must work with: it leaves hashes, ids and prose alone.
+_CREDENTIALS = re.compile(
+    r"""
+      (?P<login>://[^\s/:@]{0,200}+:)(?!\d{1,5}[/?])[^\s"']{1,200}(?=@)
+    | (?P<header>\b(?:bearer|basic)\ )(?=\S{1,200}?(?-i:[0-9A-Z=_]))[\w.~+/=-]{12,}
+    | (?P<quoted>(?:api[_-]?key|token|secret|passw(?:or)?d|pwd|authorization|cookie)["']?[ \t]{0,8}[:=][ \t]{0,8}["'])
+      (?<!unexpected\ token:\ ["'])[^"'\n]{4,}
+    | (?P<assigned>(?:api[_-]?key|token|secret|passw(?:or)?d|pwd|signature|credential|[?&]sig|[?&;]key|accountkey)=)
+      [^\s"',;&)]++
+    | (?P<labelled>(?:api[_-]?key|passw(?:or)?d):\ ?)(?=\S{0,200}\d)[^\s"',;&]{6,}
+    | \b(?:sk|rk|gsk|xai|gh[pousr]|github_pat|glpat|xox[a-z]|hf)[-_](?=[\w-]{0,200}\d)[\w-]{16,}
+    | \b(?-i:AKIA|ASIA|AIza)[\w-]{16,}
+    | \beyJ[\w-]{8,400}+\.[\w-]{8,}+\.[\w-]*
+    | -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY-----[^-]*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 _SECRET_SHAPES = re.compile(
     r"""
@@ -24,6 +50,21 @@ _SECRET_SHAPES = re.compile(
 )
 
 
+def is_placeholder(key: str) -> bool:
+    """Local servers take any key, so people set words. Masking those would change ordinary text."""
+    is_a_word = key.isalpha() and key.islower() and len(key) < _SHORTEST_WORD
+    return len(key) < _SHORTEST_KEY or is_a_word or _PLACEHOLDER_WORDS.fullmatch(key) is not None
+
+
+def without_credentials(error: str) -> str:
+    """A slice at a time, because the interpreter runs nothing else during a search."""
+    return "".join(_CREDENTIALS.sub(_masked, lines) for lines in _SOME_LINES.findall(error))
+
+
+def _masked(found: re.Match[str]) -> str:
+    return (found[found.lastgroup] if found.lastgroup else "") + MARK
+
+
 def without_keys(text: str, keys: Collection[str]) -> str:
     for key in keys:
         text = text.replace(key, MARK)
@@ -32,7 +73,7 @@ def without_keys(text: str, keys: Collection[str]) -> str:
 
 def without_secrets(text: str) -> str:
     """Also takes out whatever is shaped like a credential. Too eager for text that a model must work with."""
-    return _SECRET_SHAPES.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MARK, text)
+    return _SECRET_SHAPES.sub(_masked, _CREDENTIALS.sub(_masked, text))
 
 
 def safe_to_show(text: str, keys: Collection[str]) -> tuple[str, str]:

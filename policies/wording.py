@@ -14,6 +14,11 @@ REASON_ACCEPTED = "Noted. You have one more attempt."
 REASON_NOT_NEEDED = "Noted. That buys no attempt: a reason counts only when it is asked for, and is new."
 STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
+MASK_IN_ARGUMENTS = (
+    "Error: not run, because the arguments hold [redacted], which only stands in for a secret that you were not shown. "
+    "Writing it would destroy the real value. Leave that part alone, for example by editing around it."
+)
+PARTLY_DONE = "It may have had some or all of its effects. Check before you run it again."
 NEVER_BEGUN = "Error: the call never began, and had no effect."
 INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
 MAY_HAVE_HAPPENED = "The outcome is unknown: this call may have happened. Check before you repeat it."
@@ -44,7 +49,19 @@ def deny(why: str) -> str:
 
 
 def denied_by_person(reason: str | None) -> str:
-    return f"A person denied this call, and it did not run.{f' Their reason: {reason}' if reason else ''}"
+    return f"A person denied this call, and it did not run.{_their(reason)}"
+
+
+def denied_before(reason: str | None) -> str:
+    return f"Not run: a person has denied this very call already, and is not asked again.{_their(reason)}"
+
+
+def edited_by_person(arguments: str, reason: str | None) -> str:
+    return f"A person changed this call before it ran. Its arguments were: {arguments}{_their(reason)}"
+
+
+def did_not_happen(times: int, why: str) -> str:
+    return f"Error: the call was tried {times} times, and a check found that it never took effect. Cause: {why}."
 
 
 def late_result(call: str, text: str, failed: bool) -> str:
@@ -52,6 +69,10 @@ def late_result(call: str, text: str, failed: bool) -> str:
         f"The outcome of the earlier call {call} is now known, and replaces whatever was said of it. "
         f"It {'failed' if failed else 'did happen'}, and its result was:\n{text}"
     )
+
+
+def _their(reason: str | None) -> str:
+    return f" Their reason: {reason}" if reason else ""
 
 
 def too_many_agents(depth: int, fan_out: int) -> str:

@@ -243,7 +243,7 @@ class World:
                     )
                     self.receipts.add(own_id)
                     self.running.pop(own_id, None)
-                case Lost(starts):
+                case Lost(starts, _):
                     runner = self.running.get(own_id)
                     assert not (runner and self._lease_lives(runner)), (
                         "a call was given up while its worker's lease lived"

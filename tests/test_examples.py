@@ -54,6 +54,14 @@ def test_the_example_runs(scripted, name):
     assert expected in run_example(name, EXAMPLE_MODEL_URL=scripted(*script).url)
 
 
+@pytest.mark.slow
+def test_a_worker_killed_on_either_side_of_a_charge_makes_one_charge_and_no_stop():
+    assert run_example("payments").splitlines() == [
+        "Killed before the charge: COMPLETED, 1 charge. Paid: receipt-1",
+        "Killed after the charge: COMPLETED, 1 charge. Paid: receipt-2",
+    ]
+
+
 @pytest.fixture
 def local_model(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
+from headway._setup.environment import make_home
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError
 from headway._types.text import preview
@@ -120,12 +121,6 @@ class Lease:
         with suppress(OSError, ValueError, TypeError):
             return Server(**json.loads((self._folder / keeper.ADDRESS).read_text()))
         return None
-
-
-def make_home(home: Path) -> None:
-    if not home.is_dir():
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        (home / ".gitignore").write_text("*\n")
 
 
 def free_ports(*wanted: int) -> list[int]:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._types.errors import HeadwayError, Unavailable
 from headway.activities.runtime import Runtime
@@ -20,6 +21,9 @@ _CACHED_WORKFLOWS = 300  # A blocked turn needs no memory; it is replayed when a
 class Workers:
     def __init__(self, project: Project) -> None:
         self.runtime = Runtime(project)
+        if self.runtime.ledger.file == project.home / "store.db":
+            with suppress(OSError):  # Opening the store says what is wrong.
+                make_home(project.home)
         self._plugin = plugin_for(self.runtime)
         self._settings = project.environment
         self._running: dict[str, tuple[Worker, asyncio.Task[None]]] = {}

@@ -11,6 +11,7 @@ from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import place_of
 from headway._types.operations import Admitted, Duplicate, Refused, Replied
+from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
@@ -102,7 +103,10 @@ class AgentTurn(Updates):
         if reply.is_answer:
             state.ending = Ending(status=Status.COMPLETED)
             return
-        state.step = StepProgress(reply=reply)
+        known = state.settings.contracts | reply.contracts
+        state.step = StepProgress(
+            reply=reply, contracts={a.tool: known.get(a.tool, Contract()) for a in reply.attempts}
+        )
         state.continuations = 0 if reply.attempts else state.continuations + (reply.cut is not None)
         state.corrections += bool(reply.invalid)
 
@@ -231,7 +235,7 @@ class AgentTurn(Updates):
             self.cancel()
 
     async def _prepare_to_continue(self) -> None:
-        self.dispatcher.unwinding = True
+        self.dispatcher.unwinding, self.state.previous_run = True, workflow.info().run_id
         await children.detach_children(self.state)
         await workflow.wait_condition(workflow.all_handlers_finished)
         if not self.state.admitted:

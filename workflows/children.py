@@ -107,7 +107,7 @@ class ChildTurn:
                 await board.announce()
             finally:
                 for approved, decision in decided:
-                    await tell(self._id, "approve" if approved else "deny", decision.model_dump())
+                    await tell(self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True))
 
     async def _dismiss(self) -> None:
         approvals.forget_child(self._state, self._id)
@@ -138,7 +138,7 @@ class ChildTurn:
             await self._board.announce()
         finally:
             for report in stopped:
-                await tell(report.turn_id, "resume", resume.model_dump(exclude_none=True))
+                await tell(report.turn_id, "resume", resume.model_dump(exclude_defaults=True))
 
 
 async def detach_children(state: State) -> None:

@@ -1,5 +1,6 @@
 """The signal handlers. Each only records, and one that is repeated or out of place does nothing."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -8,10 +9,11 @@ from temporalio import workflow
 
 from headway._types import temporal_names as names
 from headway._types.base import recorded
-from headway._types.errors import Conflict, InvalidInput, UsageError, parse
+from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.requests import Decision, Resume
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
+from headway.policies.turn.approval import MAX_SHOWN_BYTES
 from headway.workflows import approvals
 from headway.workflows.dispatch import Dispatcher
 from headway.workflows.display import display
@@ -22,11 +24,11 @@ Payloads = tuple[Any, ...]
 DESCRIPTIONS = {
     "cancel": 'Stop the turn for good. Optional: {"reason": "…"}',
     "escalate": 'Ask the manager, then a person. Optional: {"reason": "…"}',
-    "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}}',
-    "approve": 'Let a pending call run: {"call_id": "…"}',
+    "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}, "refresh": true}',
+    "approve": 'Let a pending call run: {"call_id": "…"}. Optional: "by", "reason", and edited "arguments"',
     "deny": 'Refuse a pending call: {"call_id": "…", "reason": "…"}',
 }
-_MAX_LATE_RESULTS = 200
+_REMEMBERED = 200
 
 
 class Signals:
@@ -91,7 +93,7 @@ class Signals:
     @workflow.signal(name=names.LATE_RESULT, description="Internal.")
     def late_result(self, *payloads: Any) -> None:
         inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
-        inbox.late_results = [*inbox.late_results, call_id][-_MAX_LATE_RESULTS:]
+        inbox.late_results = [*inbox.late_results, call_id][-_REMEMBERED:]
 
     def _checked_resume(self, payloads: Payloads) -> Resume:
         turn = self.state.turn
@@ -101,20 +103,43 @@ class Signals:
             raise Conflict("the turn is being resumed already")
         return parse(Resume, as_object(payloads, "guidance"), "resume was refused")
 
-    def _checked_call(self, payloads: Payloads) -> str:
+    def _checked_decision(self, payloads: Payloads) -> Decision:
+        decision = parse(Decision, as_object(payloads, "call_id"), "it was refused")
+        if len(payloads) > 1 or decision.call_id is None:
+            raise InvalidInput('it was refused: send one object that names the call, as in {"call_id": "…"}')
+        if len(json.dumps(decision.arguments)) > MAX_SHOWN_BYTES:
+            raise InvalidInput(f"it was refused: the arguments are over {MAX_SHOWN_BYTES:,} bytes")
+        self._check_awaited(decision.call_id)
+        return decision.but(reason=preview(decision.reason or "", 2000))
+
+    def _check_awaited(self, call_id: object) -> None:
         # Only a call that is shown now can be decided, and only by its id: a late repeat must not approve the next.
-        call_id = as_object(payloads, "call_id").get("call_id")
-        if not isinstance(call_id, str):
-            raise InvalidInput('name the call, as in {"call_id": "…"}')
-        if call_id in self.state.inbox.decisions or all(call.id != call_id for call in self.state.turn.pending):
-            raise Conflict(f"the call {preview(call_id, 64)} does not await approval")
-        return call_id
+        inbox, shown = self.state.inbox, [call.id for call in self.state.turn.pending]
+        if call_id in shown and call_id not in inbox.decisions:
+            return
+        if shown and call_id not in shown and call_id not in inbox.decided:
+            raise NotFound(f"name one of the calls that await approval: {', '.join(shown)}")
+        raise Conflict(f"the call {preview(str(call_id), 64)} does not await approval")
 
     def _decide(self, approved: bool, payloads: Payloads) -> None:
-        with suppress(UsageError):
-            call_id = self._checked_call(payloads)
-            reason = _reason(payloads, "") if isinstance(payloads[0], dict) else ""
-            self.state.inbox.decisions[call_id] = approved, Decision(call_id=call_id, reason=reason)
+        state, given = self.state, as_object(payloads, "call_id")
+        with suppress(NotFound, Conflict):
+            try:
+                decision = self._checked_decision(payloads)
+            except InvalidInput as error:
+                if approved and self._is_strict():
+                    return approvals.note_problem(state, given.get("call_id"), f"approve: {error}")
+                self._check_awaited(given.get("call_id"))  # It is safe to deny, whatever else was sent.
+                decision = Decision(call_id=given["call_id"], reason=_reason((given,), ""))
+            if decision.arguments is not None and not (approved and self._is_strict()):
+                decision = decision.but(arguments=None)
+            state.inbox.decisions[str(decision.call_id)] = approved, decision
+            state.inbox.decided = [*state.inbox.decided, str(decision.call_id)][-_REMEMBERED:]
+        return None
+
+    def _is_strict(self) -> bool:
+        """0.1 approved whatever else the signal held, and its histories must replay."""
+        return self.state.settings.rules >= 1 or workflow.patched("strict-approvals")
 
 
 def as_object(payloads: Payloads, main_field: str) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from pydantic import BaseModel, Field, ValidationError
 from temporalio import workflow
 
 from headway._types.base import M, recorded
+from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, Lineage, Replied
 from headway._types.requests import Decision, Resume
-from headway._types.settings import RULES, ActionType, Settings
+from headway._types.settings import RULES, ActionType, Contract, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage
 from headway.policies.detector.progress import DetectorState
 from headway.policies.models.fallback import ChainProgress
@@ -27,6 +28,8 @@ class Inbox(BaseModel):
     resume: Resume | None = None
     superseded_by: str | None = None
     decisions: dict[str, tuple[bool, Decision]] = Field(default_factory=dict)
+    forwarded: list[str] = Field(default_factory=list)  # Edits that a sub-agent has yet to take or refuse.
+    decided: list[str] = Field(default_factory=list)  # The latest, so that a second reviewer can be told.
     woken: bool = False
     late_results: list[str] = Field(default_factory=list)
     detached: bool = False  # Its parent has continued as new, and hears of its end only by being told.
@@ -58,6 +61,8 @@ class StepProgress(BaseModel):
     """A reply whose calls are being worked through."""
 
     reply: Replied
+    contracts: dict[str, Contract]
+    edited: dict[int, Attempt] = Field(default_factory=dict)  # The calls that a person has changed, by position.
     batch: int = 0
     plans: dict[int, Plan] = Field(default_factory=dict)  # For the batch that is under way, by position.
     children: int = 0
@@ -68,6 +73,7 @@ class StepProgress(BaseModel):
 class OwnPending(BaseModel):
     call: Pending
     deadline: float
+    refusals: int = 0
 
 
 class ChildReport(BaseModel):
@@ -94,6 +100,7 @@ class State(BaseModel):
     turn: Turn
     lineage: Lineage | None = None
     inbox: Inbox = Field(default_factory=Inbox)
+    previous_run: str | None = None
     sent_at: float = 0
     admitted: bool = False  # The store has this turn under this id.
     started: bool = False  # Its conversation's earlier turns have ended.
@@ -138,8 +145,14 @@ class State(BaseModel):
     def from_arguments(cls, arguments: tuple[Any, ...]) -> "State":
         """A parent, or an earlier run, passes the state after the request. From anyone else it is ignored."""
         info = workflow.info()
-        handed_over = len(arguments) > 1 and _is_handed_over(arguments[1], info)
-        state = read(cls, arguments[1]) if handed_over else cls(turn=Turn(turn_id=info.workflow_id))
+        state = cls(turn=Turn(turn_id=info.workflow_id))
+        match arguments[1:2]:
+            case [dict(given)] if _is_from_an_earlier_run(given, info):
+                state = read(cls, given)
+            case [{"lineage": {"parent_id": parent_id} as lineage}] if (
+                info.parent and info.parent.workflow_id == parent_id
+            ):
+                state.lineage = read(Lineage, lineage)  # Opening checks that the parent is a turn.
         state.adopt(state.settings)
         state.sent_at = state.sent_at or info.workflow_start_time.timestamp()
         return state
@@ -182,11 +195,10 @@ def read(model: type[M], data: object) -> M:
         raise Unreadable(f"this worker cannot read the turn's history; upgrade it. {error}") from None
 
 
-def _is_handed_over(given: Any, info: workflow.Info) -> bool:
-    match given:
-        case {"lineage": {"parent_id": parent_id}}:
-            return info.parent is not None and info.parent.workflow_id == parent_id
-        case {"turn": {"turn_id": info.workflow_id}}:
-            # A retry or a cron run also follows an earlier run, but has the first one's arguments.
-            return info.continued_run_id is not None and info.attempt == 1 and not info.cron_schedule
-    return False
+def _is_from_an_earlier_run(given: dict[str, Any], info: workflow.Info) -> bool:
+    """A retry or a cron run also follows an earlier run, but has the arguments that someone else chose."""
+    if not info.continued_run_id:
+        return False
+    if "previous_run" in given:
+        return bool(given["previous_run"] == info.continued_run_id)
+    return info.attempt == 1 and not info.cron_schedule  # 0.1 did not say which run it was.

@@ -100,8 +100,8 @@ class StatusBoard:
                 if not state.fault:  # A fault must show, even when it is the store's.
                     raise
             state.unpublished, state.searchable = False, state.searchable or published.searchable
-        if published.ended_before:
-            state.turn = _as_it_ended(published.ended_before, turn)
+        if published.ending:
+            state.turn = _as_it_ended(published.ending, turn)
         display(state)
         index(state)
         if notify and turn.status.needs_person and state.settings.notify:

@@ -23,6 +23,8 @@ class Help:
     async def wait(self) -> None:
         """Returns once the turn may go on."""
         state, stopped = self._state, self._stopped
+        if state.settings.rules >= 1 and self._dispatcher.cancelled():  # No one need be called.
+            raise Ended(Status.CANCELLED, self._dispatcher.superseded or stopped.stop)
         while not self._outcomes_are_known():
             if stopped.resume is None:
                 if state.lineage and (stopped is not state.fault or self._dispatcher.interruption()):
@@ -89,7 +91,7 @@ class Help:
 
     async def _take(self, resume: Resume) -> bool:
         state, stopped = self._state, self._stopped
-        if state.admitted and (resume.model or resume.limits):
+        if state.admitted and (resume.model or resume.limits or resume.refresh):
             wanted = ops.Amend(resume=resume, settings=state.settings, stamp=self._dispatcher.stamp())
             amended = await self._dispatcher.local(ops.AMEND, wanted, "amend the settings")
             if amended.settings is None:
@@ -97,7 +99,7 @@ class Help:
                 state.refused_resumes += 1
                 return False
             state.settings, state.edition = amended.settings, state.edition + 1
-        if resume.model or resume.guidance:
+        if resume.model or resume.guidance or resume.refresh:
             state.asking = None  # A reply that was never read is of no use now.
         state.may_probe = stopped.stop.code is StopCode.PROVIDERS_EXHAUSTED
         return True

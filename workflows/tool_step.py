@@ -3,9 +3,9 @@
 import asyncio
 
 from headway._types import operations as ops
-from headway._types.operations import AnswerCall, CallPosition, CallResult, RunTool
-from headway._types.settings import Contract
-from headway._types.turn import Stop, StopCode, Usage
+from headway._types.observation import Attempt
+from headway._types.operations import AnswerCall, CallPosition, CallResult, Decided, RunTool
+from headway._types.turn import Pending, Stop, StopCode, Usage
 from headway.policies import wording
 from headway.policies.detector.driver import Detector
 from headway.policies.turn import approval, call_plans
@@ -30,7 +30,7 @@ class Step:
 
     async def run(self) -> None:
         progress, settings = self._progress, self._state.settings
-        every_batch = batches(progress.reply.attempts, settings.contracts, settings.limits.max_fan_out)
+        every_batch = batches(progress.reply.attempts, progress.contracts, settings.limits.max_fan_out)
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
             if progress.plans or not (self._dispatcher.interruption() or progress.stops):
@@ -41,17 +41,17 @@ class Step:
             progress.batch += 1
 
     def _call_at(self, position: int) -> PlannedCall:
-        attempt, slot = (
-            self._progress.reply.attempts[position],
-            CallPosition(step=self._state.turn.usage.steps, position=position),
-        )
-        return PlannedCall(slot, attempt, self._state.settings.contracts.get(attempt.tool, Contract()))
+        progress, slot = self._progress, CallPosition(step=self._state.turn.usage.steps, position=position)
+        attempt = progress.edited.get(position) or progress.reply.attempts[position]
+        return PlannedCall(slot, attempt, progress.contracts[attempt.tool])
 
     async def _run_batch(self, calls: list[PlannedCall]) -> None:
         if not self._progress.plans:
             self._plan(calls)
         # All of them are waited for, so that a cancelled turn leaves nothing running behind it.
-        outcomes = await asyncio.gather(*map(self._carry_out, calls), return_exceptions=True)
+        positions = [call.slot.position for call in calls]
+        outcomes = await asyncio.gather(*map(self._carry_out, positions), return_exceptions=True)
+        calls = [*map(self._call_at, positions)]
         if unwinding := [each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Lost)]:
             if isinstance(first := min(unwinding, key=_urgency), Ended):
                 self._observe(calls, outcomes[: outcomes.index(first)])
@@ -91,11 +91,12 @@ class Step:
     def _detector(self) -> Detector:
         return Detector(self._state.settings.detector, self._state.memory, self._state.patterns)
 
-    async def _carry_out(self, call: PlannedCall) -> CallResult | None:
+    async def _carry_out(self, position: int) -> CallResult | None:
         """Gives what there is to observe, if anything."""
         try:
             while True:
-                match plan := self._progress.plans[call.slot.position]:
+                call = self._call_at(position)
+                match plan := self._progress.plans[position]:
                     case Answering():
                         return await self._answer(plan)
                     case Delegating():
@@ -105,7 +106,9 @@ class Step:
                     case Running(stage="approved"):
                         await self._wait_for_its_moment(call, plan)
                     case Running():
-                        return await self._run(call, RunTool(slot=call.slot, warning=plan.warning))
+                        if (ran := await self._run(call, plan)).pending is None:
+                            return ran
+                        self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
         except Exception as error:
             if not isinstance(error, Ended | Lost):
                 self._dispatcher.unwinding = True  # Its neighbours may be waiting for a person.
@@ -122,20 +125,34 @@ class Step:
         self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
 
     async def _seek_approval(self, call: PlannedCall, plan: Running) -> None:
-        state = self._state
-        if not approval.needed(call.contract.approval, call.attempt.signature, state.ran):
-            return self._then(call, plan.but(stage="approved"))
-        match await approvals.request(self._dispatcher, self._board, call.slot, call.attempt.preview):
-            case True, _:
-                self._then(call, plan.but(stage="approved"))
-            case False, decision:
-                denial = wording.denied_by_person(decision.reason)
-                self._then(call, call_plans.answering(call, denial, failed=True, observed=True))
-            case _:
-                self._then(call, call_plans.not_run(call))
+        state, pending = self._state, plan.pending
+        if pending is None and approval.needed(call.contract.approval, call.attempt.signature, state.ran):
+            wanted = ops.ShowCall(slot=call.slot, edition=state.edition)
+            review = await self._dispatcher.local(ops.SHOW_CALL, wanted, f"show {call.attempt.preview}")
+            pending = Pending(**review.model_dump(exclude={"needed"})) if review.needed else None
+        if pending is None:
+            self._then(call, plan.but(stage="approved"))
+            return
+        self._then(call, plan.but(pending=pending))
+        answer = await approvals.request(self._dispatcher, self._board, call.slot, pending)
         (detector := self._detector()).forget_reads()
         state.memory = detector.state
-        return await self._board.announce()
+        self._then(call, self._after_decision(call, plan, *answer) if answer else call_plans.not_run(call))
+        await self._board.announce()
+
+    def _after_decision(self, call: PlannedCall, plan: Running, decided: Decided, edited: Attempt | None) -> Plan:
+        following: Plan = plan
+        if not decided.approved:
+            following = call_plans.answering(call, wording.denied_by_person(decided.reason), failed=True, observed=True)
+        elif edited:  # It is another call now, so the gate judges it afresh.
+            state, progress, detector = self._state, self._progress, self._detector()
+            progress.edited[call.slot.position] = edited
+            planner = Planner(detector, state.settings, progress.reply, state.depth, progress.children)
+            (following,) = planner.plan([self._call_at(call.slot.position)])
+            state.memory = detector.state
+            progress.stops += planner.stops
+        following = following.but(stage="approved") if isinstance(following, Running) else following
+        return call_plans.recording(following, decided)
 
     async def _wait_for_its_moment(self, call: PlannedCall, plan: Running) -> None:
         dispatcher, state = self._dispatcher, self._state
@@ -143,13 +160,14 @@ class Step:
             why = f"wait {plan.delay:g} s: {call.attempt.preview} is unchanged"
             await dispatcher.wait(dispatcher.interrupted, plan.delay, why)
         if dispatcher.interruption():
-            self._then(call, call_plans.not_run(call))
+            self._then(call, call_plans.recording(call_plans.not_run(call), plan.decision))
         else:
             state.ran = approval.remember(call.contract.approval, call.attempt.signature, state.ran)
             self._then(call, plan.but(stage="dispatched"))
 
-    async def _run(self, call: PlannedCall, run: RunTool) -> CallResult:
+    async def _run(self, call: PlannedCall, plan: Running) -> CallResult:
         dispatcher, tool = self._dispatcher, call.attempt.tool
+        run = RunTool(slot=call.slot, warning=plan.warning, edition=self._state.edition, decision=plan.decision)
         dispatcher.interruption()
         if call.contract.effect == "read" and tool not in self._state.slow_reads:
             ran = await dispatcher.local(ops.RUN_TOOL, run.but(quick=True), call.attempt.preview)

@@ -7,10 +7,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from headway._types.errors import Conflict, UsageError, parse
+from headway._types.errors import Conflict, InvalidInput, UsageError, parse
 from headway._types.requests import Reason
 from headway._types.turn import Status
 from headway.policies.turn import inheritance
+from headway.workflows import approvals
 from headway.workflows.signals import DESCRIPTIONS, Payloads, Signals, as_object
 
 
@@ -55,24 +56,38 @@ class Updates(Signals):
             inheritance.amend(self.state.settings, None, self._checked_resume(payloads).limits)
 
     @workflow.update(name="approve", description=DESCRIPTIONS["approve"])
-    def approve_update(self, *payloads: Any) -> bool:
+    async def approve_update(self, *payloads: Any) -> bool:
+        try:
+            decision = self._checked_decision(payloads)  # Again, since two may have passed the validator together.
+        except UsageError:
+            return False
         self.approve(*payloads)
-        return True
+        if decision.arguments is None:
+            return True
+        state, dispatcher = self.state, self.dispatcher
+        await workflow.wait_condition(
+            lambda: decision.call_id not in state.inbox.decisions or dispatcher.unwinding or dispatcher.closing
+        )
+        refused = [call.problem for call in approvals.awaited(state) if call.id == decision.call_id and call.problem]
+        if refused and decision.call_id not in state.inbox.decisions:
+            raise ApplicationError(refused[0], type=InvalidInput.__name__, non_retryable=True)
+        return not dispatcher.closing or decision.call_id not in state.inbox.decisions
 
     @approve_update.validator
     def can_approve(self, *payloads: Any) -> None:
         with self._refusing():
-            self._checked_call(payloads)
+            self._checked_decision(payloads)
 
     @workflow.update(name="deny", description=DESCRIPTIONS["deny"])
     def deny_update(self, *payloads: Any) -> bool:
+        before = len(self.state.inbox.decisions)
         self.deny(*payloads)
-        return True
+        return len(self.state.inbox.decisions) > before
 
     @deny_update.validator
     def can_deny(self, *payloads: Any) -> None:
         with self._refusing():
-            self._checked_call(payloads)
+            self._checked_decision(payloads)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

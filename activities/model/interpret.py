@@ -1,10 +1,8 @@
 """Reads a stored reply into the transcript. Each call is validated, normalised and signed here, once."""
 
 import asyncio
-import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,17 +19,16 @@ from headway._types.text import digest, preview
 from headway.activities import faults
 from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime, Session
-from headway.activities.threads import Exited, in_thread
+from headway.activities.threads import Exited, call_users_code
+from headway.activities.tools.toolbox import schema_digest
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context, context_of
 from headway.policies.detector.fingerprint import attempt_of
 from headway.policies.models import replies
-from headway.policies.turn import abilities, approval
+from headway.policies.redaction import without_credentials
+from headway.policies.turn import abilities
 
-_USER_CODE_SECONDS = 30
 _HEAVY_CHARS = 50_000  # Past this, reading arguments would hold up other turns.
-
-T = TypeVar("T")
 
 
 async def interpret(
@@ -58,6 +55,7 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         await prepare(runtime, turn.spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
         for position, raw in enumerate(() if answer.cut else completion.calls)
     ]
+    stricter = runtime.toolbox.tightened(turn.spec)
     reply = Reply(
         step=ask.step,
         model=ask.model,
@@ -69,78 +67,65 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         answer=answer.but(
             attempts=tuple(attempt for _, attempt in prepared),
             words=words_digest(completion.text) if prepared else "",
+            contracts={call.name: stricter[call.name] for call, _ in prepared if call.name in stricter},
             sees_from=context.first_step(turn.id),
         ),
     )
     if (output := runtime.toolbox.outputs.get(turn.spec.agent)) and not (prepared or answer.cut):
         own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
         text = replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), reply])
-        return await _users_code("the answer's validator", lambda: _typed(reply, output, text))
+        reply = await call_users_code("the answer's validator", lambda: _typed(reply, output, text))
     return reply
 
 
-async def _users_code(what: str, work: Callable[[], T]) -> T:
-    try:
-        async with asyncio.timeout(_USER_CODE_SECONDS) as limit:
-            return await in_thread(work)
-    except TimeoutError:
-        if limit.expired():
-            raise Exited(f"{what} did not return in {_USER_CODE_SECONDS} s") from None
-        raise
-
-
 async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
-    name, written, problem = preview(raw.name, 64), {}, ""
+    call = ToolCall(
+        id=own_id, name=preview(raw.name, 64), written={}, arguments={}, wire_id=raw.wire_id, extra=raw.extra
+    )
     declared: ActionType | None = ActionType.UNKNOWN
     try:
         heavy = len(raw.arguments) > _HEAVY_CHARS
         written = await asyncio.to_thread(replies.arguments_of, raw) if heavy else replies.arguments_of(raw)
-        arguments, declared = await _normalised(runtime, spec, name, written)
+        call = call.but(written=written, arguments=written)
+        if raw.masked:
+            raise InvalidInput("the arguments hold a secret, which is neither stored nor passed to a tool")
+        call, declared = await _normalised(runtime, spec, call)
     except Exited:
         raise
-    except (ValueError, HeadwayError) as error:
-        arguments, problem = written, str(error)
-    except Exception as error:  # From the user's own validator or normaliser.
-        arguments, problem = written, f"{type(error).__name__}: {error}"
-    problem = runtime.redacted(preview(problem, 2000))
-    call = ToolCall(
-        id=own_id,
-        name=name,
-        written=written,
-        arguments=arguments,
-        problem=problem,
-        wire_id=raw.wire_id,
-        extra=raw.extra,
-    )
-    attempt = attempt_of(name, arguments, declared, spec.workspace).but(valid=not problem)
-    if not problem and control_tools.stop_code(name):
-        attempt = attempt.but(reason=preview(arguments["reason"], 500) if spec.settings.previews else wording.HIDDEN)
-    if not problem and name == control_tools.EXPLAIN_RETRY:
-        attempt = attempt.but(reason=words_digest(arguments["reason"]))
-    return call, attempt if spec.settings.previews else attempt.but(preview=f"{name}(…)")
+    except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
+        said = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
+        call = call.but(problem=runtime.redacted(without_credentials(preview(said, 2000))) or "bad arguments")
+    attempt = signed(spec, call, declared)
+    if not call.problem and control_tools.stop_code(call.name):
+        attempt = attempt.but(
+            reason=preview(call.arguments["reason"], 500) if spec.settings.previews else wording.HIDDEN
+        )
+    if not call.problem and call.name == control_tools.EXPLAIN_RETRY:
+        attempt = attempt.but(reason=words_digest(call.arguments["reason"]))
+    return call, attempt
+
+
+def signed(spec: TurnSpec, call: ToolCall, declared: ActionType | None) -> Attempt:
+    attempt = attempt_of(call.name, call.arguments, declared, spec.workspace).but(valid=not call.problem)
+    return attempt if spec.settings.previews else attempt.but(preview=f"{call.name}(…)")
 
 
 def words_digest(text: str) -> str:
     return digest(text.lower().split(), length=8) if text.strip() else ""
 
 
-async def _normalised(
-    runtime: Runtime, spec: TurnSpec, name: str, written: dict[str, Any]
-) -> tuple[dict[str, Any], ActionType | None]:
-    contract = spec.settings.contracts.get(name)
+async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
+    name, contract = call.name, spec.settings.contracts.get(call.name)
     control = control_tools.subagent() if contract and contract.agent else control_tools.CONTROL_TOOLS.get(name)
     if control:
-        return control.checked(written), control.action
+        return call.but(arguments=control.checked(call.written)), control.action
     if contract is None:
         raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
     if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
         raise InvalidInput(f"the tool {name} is no longer available")
-    arguments = await _users_code(
-        f"the normaliser of {name}", lambda: bound.tool.prepare(written, Path(spec.workspace))
-    )
-    if contract.approval != "never" and len(json.dumps(arguments)) > approval.MAX_SHOWN_BYTES:
-        raise InvalidInput(f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too long to show for approval")
-    return arguments, bound.action_type
+    workspace = Path(spec.workspace)
+    arguments = await call_users_code(f"the normaliser of {name}", lambda: bound.tool.prepare(call.written, workspace))
+    return call.but(arguments=arguments, fits=schema_digest(bound.tool.spec)), bound.action_type
 
 
 def _typed(reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:

@@ -72,7 +72,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
         return _held_back(ErrorClass.AUTH, problem)
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
-    measured = compaction.measure(context_of(session.records), turn.spec, ask.model, budget)
+    measured = compaction.measure(context_of(session.records), runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from headway._setup.config import expanded
 from headway._setup.providers import Endpoint
-from headway._types.completion import Completion, Tokens
+from headway._types.completion import Completion, RawCall, Tokens
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated
 from headway._types.prompt import Prompt
@@ -124,7 +124,7 @@ class Providers:
             result,
             text=without_keys(result.text, keys),
             thoughts=without_keys(result.thoughts, keys),
-            calls=tuple(replace(call, arguments=without_keys(call.arguments, keys)) for call in result.calls),
+            calls=tuple(_without_keys_in(call, keys) for call in result.calls),
             reasoning=json.loads(without_keys(json.dumps(result.reasoning), keys)),
         )
 
@@ -159,6 +159,11 @@ class _Listener:
             message = f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters or {MAX_CALLS_IN_A_STEP} calls"
             return Failure(error_class=ErrorClass.BAD_REQUEST, message=message)
         return None
+
+
+def _without_keys_in(call: RawCall, keys: Sequence[str]) -> RawCall:
+    arguments = without_keys(call.arguments, keys)
+    return replace(call, arguments=arguments, masked=arguments != call.arguments)
 
 
 def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> httpx.Request:

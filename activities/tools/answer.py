@@ -3,19 +3,14 @@
 import json
 
 from headway._types.errors import StoreBehind
-from headway._types.operations import AnswerCall, CallPosition, CallResult
+from headway._types.operations import AnswerCall, CallResult, Decided
 from headway._types.stored import StoredCall
-from headway._types.turn import Pending, Status, Turn
+from headway._types.turn import Status, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
 from headway.policies import wording
 from headway.policies.context import large_results
-from headway.policies.turn import effects, previews
-
-
-async def show_call(runtime: Runtime, slot: CallPosition) -> Pending:
-    call = (await runtime.ledger.read_call((await runtime.session()).turn, slot)).call
-    return previews.of_call(Pending(id=call.id, tool=call.name, arguments=call.arguments))
+from headway.policies.turn import effects
 
 
 async def read_pending(runtime: Runtime, view: Turn) -> Turn:
@@ -24,11 +19,17 @@ async def read_pending(runtime: Runtime, view: Turn) -> Turn:
     return view.but(pending=await runtime.ledger.whole_arguments(view.turn_id, view.pending))
 
 
+def redacted(runtime: Runtime, decided: Decided) -> Decided:
+    return Decided.model_validate_json(runtime.redacted(decided.model_dump_json()))
+
+
 async def answer_call(runtime: Runtime, given: AnswerCall) -> CallResult:
     turn = (await runtime.session()).turn
     asked = await runtime.ledger.read_call(turn, given.slot)
     if asked.result:
         return asked.result.ran
+    if given.decision:
+        asked, _ = await runtime.ledger.decide(asked, redacted(runtime, given.decision))
     if given.same_as:
         if (first := (await runtime.ledger.read_call(turn, given.same_as)).result) is None:
             raise StoreBehind(f"a result of step {given.same_as.step}")
@@ -54,8 +55,8 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
     if stop:
         ran = ran.but(stop=stop, unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
     shown = stop or view.stop
-    report = json.dumps(
-        {"status": view.status if view.status.ended else Status.FAILED, "stop": shown and shown.model_dump()}
-    )
+    facts = {"status": view.status if view.status.ended else Status.FAILED, "stop": shown and shown.model_dump()}
+    made, _ = await runtime.ledger.writes_of(child)  # Lest the task be handed out again, and these be made twice.
+    report = json.dumps(facts | ({"writes_already_made": [write.preview for write in made]} if made else {}))
     note = wording.MAY_HAVE_HAPPENED if stop else given.warning
     return await results.answer(runtime, asked, report, ran, True, note=note, child_id=child.id)

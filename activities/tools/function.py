@@ -1,6 +1,7 @@
 """Reads a function's schema, and validates, normalises and makes the calls to it."""
 
 import inspect
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_type_hints
@@ -12,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from headway._setup.tool import Call, Tool
 from headway._types.errors import InvalidInput, ToolFailed, parse
 from headway._types.settings import ToolSpec
-from headway.activities.threads import Exited, in_thread
+from headway.activities.threads import in_thread
 
 
 class FunctionTool:
@@ -25,6 +26,8 @@ class FunctionTool:
         self.action_type = definition._action_type
         self.in_thread = not inspect.iscoroutinefunction(self.function)
         self._normalize = definition._normalize
+        if inspect.isasyncgenfunction(inspect.unwrap(self.function)):
+            raise InvalidInput(f"the tool {self.name} is an async generator, which would never run; return its result")
         try:
             self.spec = self._describe()
         except (NameError, TypeError, PydanticUserError) as error:
@@ -32,26 +35,27 @@ class FunctionTool:
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
         """The value that is signed, judged, shown and run. Raises UsageError, worded for the model."""
-        arguments = self._plain(written, workspace)
-        return self._plain(self._normalize(arguments), workspace) if self._normalize else arguments
+        arguments = self.validated(written, workspace)
+        return self.validated(self._normalize(arguments), workspace) if self._normalize else arguments
 
     async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        try:
-            if not self.in_thread:
-                return await self.function(**self._bind(arguments, call))
-            value = await in_thread(lambda: self.function(**self._bind(arguments, call)))
-            return await value if inspect.isawaitable(value) else value
-        except Exited as error:
-            raise ToolFailed(f"the tool did not return: {error}") from None
-        except SystemExit as error:  # It would end the worker.
-            raise ToolFailed(f"the tool exited with {error.code}") from None
+        def called() -> Any:
+            value = self.function(
+                **self.typed(arguments), **{name: call for name, hint in self._hints.items() if hint is Call}
+            )
+            return list(value) if inspect.isgenerator(value) else value  # Until it is read, it has done nothing.
 
-    def _bind(self, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
+        value = await in_thread(called) if self.in_thread else called()
+        value = await value if inspect.isawaitable(value) else value
+        if inspect.isasyncgen(value):
+            raise ToolFailed("the tool gave an async generator, which was not run")
+        return value
+
+    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         model = self._model.model_validate(arguments)
-        typed = {str(info.alias): getattr(model, name) for name, info in self._model.model_fields.items()}
-        return typed | {name: call for name, hint in self._hints.items() if hint is Call}
+        return {str(info.alias): getattr(model, name) for name, info in self._model.model_fields.items()}
 
-    def _plain(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
+    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
         typed = parse(self._model, arguments, "bad arguments").model_dump(by_alias=True, round_trip=True)
         plain: dict[str, Any] = to_jsonable_python(_resolved(typed, workspace))
         return plain
@@ -88,6 +92,21 @@ class FunctionTool:
             if notes.get(name):
                 described.setdefault("description", notes[name])
         return ToolSpec(name=self.name, description=(documented.description or "").strip(), parameters=schema)
+
+
+def arguments_for(function: Callable[..., Any], call: Call | None, arguments: dict[str, Any]) -> dict[str, Any]:
+    """For a function that takes some or all of a tool's arguments by name, and perhaps the call."""
+    named: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return arguments | named
+        if name in arguments:
+            named[name] = arguments[name]
+        elif name == "call" or parameter.annotation in (Call, "Call", "headway.Call"):
+            named[name] = call
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+            raise InvalidInput(f"reconcile takes {name}, which is not one of its tool's arguments")
+    return named
 
 
 def _resolved(value: Any, workspace: Path) -> Any:

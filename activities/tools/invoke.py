@@ -2,22 +2,26 @@
 
 import asyncio
 import threading
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
 from headway._setup.tool import Call
-from headway._types.errors import Blocked, OutcomeUnknown, ToolFailed
+from headway._types.errors import Blocked, OutcomeUnknown, Refused, ToolFailed
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
 from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import span
+from headway.activities.threads import Exited
 from headway.activities.tools.results import window_chars
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
+from headway.policies.redaction import without_credentials
+from headway.policies.turn import lost_answers
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,13 @@ class Returned:
     text: str
     failed: bool = False
     stop: Stop | None = None
+    masked: bool = False
 
 
 @dataclass(frozen=True)
 class Unknown:
     why: str
+    over: bool = True  # The attempt itself can do nothing more.
 
 
 class _Cancellation(threading.Event):
@@ -46,7 +52,8 @@ class _Cancellation(threading.Event):
 
 
 class Invocation:
-    def __init__(self, runtime: Runtime, asked: StoredCall) -> None:
+    def __init__(self, runtime: Runtime, asked: StoredCall, approved_by: str | None) -> None:
+        self._approved_by = approved_by
         self._runtime = runtime
         self._asked = asked
         self._cancellation = _Cancellation()
@@ -61,15 +68,29 @@ class Invocation:
 
     async def _outcome(self) -> Returned | Unknown:
         try:
-            returned = Returned(await self._text())
-        except OutcomeUnknown as lost:
-            return Unknown(str(lost))
-        except Blocked as blocked:
-            returned = Returned(f"Blocked: {blocked}", True, self._stop(str(blocked)))
-        except Exception as error:
-            text = str(error) if isinstance(error, ToolFailed) else f"{type(error).__name__}: {error}"
-            returned = Returned(f"Error: {text}", True)
-        return Unknown("it was interrupted") if self._cancellation.noticed else returned
+            outcome: Returned | Unknown = Returned(await self._text())
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # Left alone, SystemExit would end the worker.
+            outcome = await asyncio.to_thread(self._failure, error)
+        return Unknown("it was interrupted") if self._cancellation.noticed else outcome
+
+    def _failure(self, error: BaseException) -> Returned | Unknown:
+        words = lost_answers.words_of(error)
+        said = without_credentials(words)
+        named, masked = f"{type(error).__name__}: {said}", said != words
+        match error:
+            case Refused():
+                return Returned(words, True)
+            case OutcomeUnknown():
+                return Unknown(said or "the tool lost track of it")
+            case Blocked():
+                return Returned(f"Blocked: {said}", True, self._stop(said), masked)
+            case ToolFailed() | Exited():
+                return Returned(f"Error: {said}", True, masked=masked)
+            case _ if self._asked.contract.effect == "write" and lost_answers.may_have_left(error):
+                return Unknown(f"its answer was lost ({preview(named, 300)})")
+        return Returned(f"Error: {named}", True, masked=masked)
 
     def _stop(self, why: str) -> Stop:
         reason = (
@@ -83,15 +104,8 @@ class Invocation:
             return await self._read_result()
         if (bound := await self._runtime.toolbox.find(turn.spec.agent, asked.name)) is None:
             raise ToolFailed(f"the tool {asked.name} is no longer available")
-        call = Call(
-            key=digest(turn.id, turn.started_at, asked.id, length=32),
-            turn_id=turn.id,
-            conversation_id=turn.view.conversation_id,
-            workspace=Path(turn.spec.workspace),
-            context=turn.spec.context,
-            cancelled=self._cancellation,
-            _secret_variables=self._runtime.secret_variables,
-            _timeout=self._asked.contract.timeout,
+        call = replace(
+            call_for(self._runtime, self._asked), cancelled=self._cancellation, approved_by=self._approved_by
         )
         attributes = {
             "gen_ai.operation.name": "execute_tool",
@@ -101,7 +115,7 @@ class Invocation:
         self._in_thread = bound.tool.in_thread
         with span(f"execute_tool {asked.name}", attributes):
             value = await bound.tool.run(asked.arguments, call)
-        return _as_text(value) if isinstance(value, str | None) else await asyncio.to_thread(_as_text, value)
+        return as_text(value) if isinstance(value, str | None) else await asyncio.to_thread(as_text, value)
 
     async def _read_result(self) -> str:
         result_id, offset = self._asked.call.arguments["id"], self._asked.call.arguments["offset"]
@@ -112,10 +126,28 @@ class Invocation:
         return large_results.window(text, result_id, offset, window_chars(self._runtime, self._asked))
 
 
-def _as_text(value: object) -> str:
-    if not isinstance(value, str | bytes):
-        try:
-            value = to_jsonable_python(value, bytes_mode="base64", fallback=str)
-        except ValueError:  # The tool did its work, so this must not read as its failure.
-            value = repr(value)
-    return large_results.as_text(value)
+def call_for(runtime: Runtime, asked: StoredCall) -> Call:
+    turn = asked.turn
+    return Call(
+        key=digest(turn.id, turn.started_at, asked.call.id, length=32),
+        turn_id=turn.id,
+        conversation_id=turn.view.conversation_id,
+        workspace=Path(turn.spec.workspace),
+        context=turn.spec.context,
+        _guards_secrets=runtime.protects_own_files(turn.spec),
+        _own_files=runtime.own_files,
+        _secret_variables=runtime.secret_variables,
+        _timeout=asked.contract.timeout,
+    )
+
+
+def as_text(value: object) -> str:
+    """The tool has done its work, so no trouble with its result may read as its failure."""
+    for plain in (_as_data, repr):
+        with suppress(BaseException):
+            return large_results.as_text(plain(value))
+    return f"The call succeeded. Its result, a {type(value).__name__}, cannot be shown."
+
+
+def _as_data(value: object) -> object:
+    return value if isinstance(value, str | bytes) else to_jsonable_python(value, bytes_mode="base64", fallback=str)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from headway._setup.tool import Call
 from headway._types.errors import HeadwayError, InvalidInput, OutcomeUnknown, ToolFailed
 from headway._types.settings import ActionType, Contract, Effect, ToolSpec
 from headway._types.text import as_tool_name, preview
+from headway.policies.turn import lost_answers
 
 try:
     import httpx2
@@ -23,6 +25,9 @@ except ImportError:
 CONNECT_SECONDS = 30
 MAX_PAGES = 100
 _MAX_EVENT_BYTES = 32 << 20
+
+
+_statuses: ContextVar[list[int]] = ContextVar("statuses")  # Of the call under way. The SDK gives one error for all.
 
 
 class McpUnreachable(HeadwayError):
@@ -51,12 +56,15 @@ class McpConnection:
             client = await self._connected(check=True)
         except McpUnreachable as error:
             raise ToolFailed(f"not run: {error}") from None
+        statuses: list[int] = []
+        _statuses.set(statuses)
         try:
             return await client.call_tool(name, arguments)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and not isinstance(error, mcp.ConnectionClosedError):
-                raise ToolFailed(str(error)) from None
-            raise OutcomeUnknown(f"the MCP server {self.name} was lost during the call: {_cause(error)}") from None
+            cause = f"HTTP {statuses[-1]}" if statuses and statuses[-1] >= 300 else _cause(error)
+            if _is_a_refusal(error, statuses):
+                raise ToolFailed(f"{error} ({cause})" if cause.startswith("HTTP") else str(error)) from None
+            raise OutcomeUnknown(f"the MCP server {self.name} was lost during the call: {cause}") from None
 
     async def close(self) -> None:
         holder, self._holder, self._client = self._holder, None, None
@@ -81,7 +89,9 @@ class McpConnection:
         """The client must be entered and left by one task, which outlives any one call."""
         try:
             async with AsyncExitStack() as stack:
-                client = await stack.enter_async_context(mcp.Client(await self._transport(stack), cache=None))
+                client = await stack.enter_async_context(
+                    mcp.Client(await self._transport(stack), cache=None, validate_tool_results=False)
+                )
                 self._tools = [McpTool(self, listed) for listed in await _every_page(client)]
                 ready.set_result(client)
                 await asyncio.Event().wait()
@@ -92,7 +102,9 @@ class McpConnection:
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if self.server.url:
             timeout = httpx2.Timeout(CONNECT_SECONDS, read=None)  # The tool's own time-out bounds a read.
-            http = httpx2.AsyncClient(headers=expanded(self.server.headers), timeout=timeout)
+            http = httpx2.AsyncClient(
+                headers=expanded(self.server.headers), timeout=timeout, event_hooks={"response": [_note_status]}
+            )
             await stack.enter_async_context(http)
             return streamable_http_client(self.server.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES)
         program, *arguments = self.server.command
@@ -113,23 +125,43 @@ class McpTool:
         self.contract = Contract(effect=_effect(listed.annotations), timeout=connection.server.timeout)
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
+        return self.validated(written, workspace)
+
+    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
         schema = self.spec.parameters
         # An empty registry, so that a `$ref` in a server's schema is never fetched.
         validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
-        if problem := jsonschema.exceptions.best_match(validator.iter_errors(written)):
+        if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InvalidInput(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
         properties = schema.get("properties", {}).items()
         defaults = {
             name: p["default"] for name, p in properties if isinstance(p, dict) and p.get("default") is not None
         }
-        return defaults | written
+        return defaults | arguments
+
+    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments
 
     async def run(self, arguments: dict[str, Any], call: Call) -> object:
         result = await self.connection.call(self.listed_name, arguments)
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            raise ToolFailed(text)
+            raise OutcomeUnknown(preview(text, 300)) if lost_answers.tells_of_loss(text) else ToolFailed(text)
         return text or result.structured_content
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    _statuses.get([]).append(response.status_code)
+
+
+def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
+    """As opposed to an answer that was lost, or garbled, on its way."""
+    if not isinstance(error, mcp.MCPError) or isinstance(error, mcp.ConnectionClosedError):
+        return False
+    if statuses and statuses[-1] >= 300:
+        return statuses[-1] < 500 and statuses[-1] not in lost_answers.GATEWAY_STATUSES
+    garbled = error.code in (mcp.types.PARSE_ERROR, mcp.types.INVALID_REQUEST, mcp.types.REQUEST_TIMEOUT)
+    return not (garbled or lost_answers.tells_of_loss(str(error)))
 
 
 def _effect(hints: mcp.types.ToolAnnotations | None) -> Effect:

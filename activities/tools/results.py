@@ -25,7 +25,9 @@ async def result_of(
     runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
 ) -> tuple[Result, str | None]:
     """The record, and the whole text if the record holds only a window on it."""
-    text, call = runtime.redacted(large_results.as_text(text) if failed else text), asked.call
+    plain, call = large_results.as_text(text) if failed else text, asked.call
+    text = runtime.redacted(plain)
+    fields["masked"] = fields.get("masked") or text != plain
     outcome = (
         await asyncio.to_thread(outcome_of, text, failed) if len(text) > _HEAVY_CHARS else outcome_of(text, failed)
     )

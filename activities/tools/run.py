@@ -1,15 +1,17 @@
 """Runs a tool. Each start is claimed first, so that a `write` is begun at most once."""
 
 import asyncio
+import json
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from temporalio import activity
 
 from headway._store.ledger.calls import Late
 from headway._types import temporal_names as names
-from headway._types.claims import Claimed, Finished, Lost, StillRunning
+from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
 from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.operations import CallResult, RunTool
 from headway._types.records import Holder
@@ -20,10 +22,13 @@ from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.tools import results
-from headway.activities.tools.invoke import Invocation, Returned
+from headway.activities.tools.answer import redacted
+from headway.activities.tools.invoke import Invocation, Returned, Unknown
+from headway.activities.tools.reconcile import reconcile, reconciler
+from headway.activities.tools.review import Cleared, Rejected, ask_a_person, review
 from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
 from headway.policies import wording
-from headway.policies.turn import abilities, effects
+from headway.policies.turn import effects
 
 QUICK_SECONDS = 1
 _OVERDUE_SECONDS = 30  # Past a tool's time-out, a live worker that has still not answered is waited for this long.
@@ -32,96 +37,150 @@ _STRAGGLER_SECONDS = 86400  # How long a thread that outlives its time-out is li
 
 
 async def run_tool(runtime: Runtime, run: RunTool) -> CallResult:
-    turn = (await runtime.session()).turn
+    turn = (await runtime.session(run.edition)).turn
+    name = f"call {run.slot} {run.decision and run.decision.pending_id}"
     work, seconds = partial(_see_through, runtime, turn, run), QUICK_SECONDS if run.quick else None
-    return await runtime.in_flight.join(turn.id, f"call {run.slot}", work, seconds) or CallResult(unfinished=True)
+    result = await runtime.in_flight.join(turn.id, name, work, seconds)
+    if result and result.unfinished and not run.quick:  # It joined a quick run, which has left the call to it.
+        result = await runtime.in_flight.join(turn.id, f"{name} in full", work)
+    return result or CallResult(unfinished=True)
 
 
 async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight: Flight) -> CallResult:
-    asked = await runtime.ledger.read_call(turn, run.slot)
+    asked, notes = await runtime.ledger.read_call(turn, run.slot), [run.warning]
     if asked.result:
         return asked.result.ran
-    if abilities.is_own_tool(turn.spec, asked.call.name):
-        await runtime.require(turn.spec, abilities.tool(turn.spec.agent, asked.call.name))
-    flight.precious = asked.contract.effect == "write"
-    with runtime.lease.ticket() as holder:
-        async for _ in for_up_to(asked.contract.timeout + _OVERDUE_SECONDS):
-            match await _claim(runtime, asked, holder):
+    if run.decision:
+        asked, edited = await runtime.ledger.decide(asked, decision := redacted(runtime, run.decision))
+        if edited:
+            notes.insert(
+                0, wording.edited_by_person(json.dumps(asked.call.arguments, ensure_ascii=False), decision.reason)
+            )
+    verdict = await review(runtime, asked)
+    if isinstance(verdict, Cleared):
+        asked, flight.precious = verdict.asked, verdict.asked.contract.effect == "write"
+        if run.quick and flight.precious:  # A deploy has made it a write, which must not run in a local activity.
+            return CallResult(unfinished=True)
+        with runtime.lease.ticket() as holder:
+            attempts = _Attempts(
+                runtime, asked, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
+            )
+            if not isinstance(result := await attempts.until_answered(), Repeated):
+                return result
+        verdict = await ask_a_person(runtime, asked)
+    if isinstance(verdict, Rejected):
+        return await results.answer(runtime, asked, verdict.text, CallResult(), True)
+    return CallResult(pending=verdict)
+
+
+@dataclass
+class _Attempts:
+    runtime: Runtime
+    asked: StoredCall
+    holder: Holder
+    note: str
+    approved_by: str | None
+    starts: int = 0
+    undone: int = 0  # Starts that `reconcile` has found to have had no effect.
+    straggler: Invocation | None = None
+
+    async def until_answered(self) -> CallResult | Repeated:
+        try:
+            while isinstance(outcome := await self._next(), Returned | Unknown):
+                if isinstance(outcome, Returned):
+                    return await self._finish(outcome)
+                match await reconcile(self.runtime, self.asked, outcome, self.approved_by):
+                    case Returned() as found:
+                        self.straggler = None
+                        return await self._finish(found)
+                    case Unknown(why):
+                        return await self._lost_track(why)
+                    case _ if self.starts >= effects.MAX_STARTS:
+                        return await self._finish(Returned(wording.did_not_happen(self.starts, outcome.why), True))
+                self.undone = self.starts
+            return outcome
+        finally:
+            if self.straggler:
+                self.runtime.in_flight.follow_up(self._keep_late_result(self.straggler))
+
+    async def _next(self) -> Returned | Unknown | CallResult | Repeated:
+        """Runs the call, or waits for the worker that runs it."""
+        patience = self.asked.contract.timeout + _OVERDUE_SECONDS
+        async for _ in for_up_to(
+            patience * (3 * effects.MAX_STARTS if await reconciler(self.runtime, self.asked) else 1)
+        ):
+            match await self._claim():
                 case Finished(result):
                     return result
+                case Repeated() as repeated:
+                    return repeated
                 case Claimed(earlier):
-                    return await _run(runtime, asked, run, earlier + 1)
-                case Lost(starts):
-                    return await _lost_track(
-                        runtime, asked, f"its worker went away {starts} time(s) while it ran", starts
-                    )
-                case StillRunning():
-                    pass
-    return await _lost_track(runtime, asked, "its worker is alive, and has not answered in time", 1)
+                    self.starts = earlier + 1
+                    return await self._invoke()
+                case Lost(starts, holder):
+                    self.starts, over = starts, not self.runtime.lease.may_come_back(holder)
+                    return Unknown(f"its worker went away {self.starts} time(s) while it ran", over)
+        return Unknown("its worker is alive, and has not answered in time", over=False)
 
+    async def _claim(self) -> Claimed | Finished[CallResult] | StillRunning | Lost | Repeated:
+        """A worker that was frozen while it claimed the call asks again, since it may have been given up meanwhile."""
+        ledger, lease, began = self.runtime.ledger, self.runtime.lease, time.time()
+        claim = partial(
+            ledger.claim_write if self.asked.contract.effect == "write" else ledger.claim_call,
+            self.asked,
+            self.holder,
+            self.undone,
+        )
+        await lease.make_sure()
+        standing = await patiently(claim, seconds=3)  # It may have been stored, and the word of that lost.
+        if isinstance(standing, Claimed) and time.time() - began > SURE_SECONDS:
+            await patiently(lease.make_sure)
+            if isinstance(again := await patiently(claim), Finished) and again.result.unknown:
+                await self._finish(Returned(wording.NEVER_BEGUN, failed=True))
+            return again
+        return standing
 
-async def _claim(
-    runtime: Runtime, asked: StoredCall, holder: Holder
-) -> Claimed | Finished[CallResult] | StillRunning | Lost:
-    """A worker that was frozen while it claimed the call asks again, since it may have been given up meanwhile."""
-    claim = runtime.ledger.claim_write if asked.contract.effect == "write" else runtime.ledger.claim_call
-    began = time.time()
-    await runtime.lease.make_sure()
-    standing = await patiently(lambda: claim(asked, holder), seconds=3)  # It may have been stored, and the word lost.
-    if isinstance(standing, Claimed) and time.time() - began > SURE_SECONDS:
-        await patiently(runtime.lease.make_sure)
-        if isinstance(again := await patiently(lambda: runtime.ledger.claim_call(asked, holder)), Finished):
-            await _finish(runtime, asked, Returned(wording.NEVER_BEGUN, failed=True), 0)
-        return again
-    return standing
+    async def _invoke(self) -> Returned | Unknown:
+        invocation = self.straggler = Invocation(self.runtime, self.asked, self.approved_by)
+        task, timeout = invocation.task, self.asked.contract.timeout
+        try:
+            in_time, _ = await asyncio.wait([task], timeout=timeout)
+        finally:
+            if not task.done():
+                invocation.interrupt()
+                await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS if task.cancelling() else 0)
+        if not task.done() and await reconciler(self.runtime, self.asked):
+            await asyncio.wait([task], timeout=_OVERDUE_SECONDS)  # It is asked only once the attempt is over.
+        if not task.done():
+            return Unknown(f"it timed out after {timeout:g} s", over=False)
+        self.straggler, outcome = None, Unknown("it was cancelled") if task.cancelled() else task.result()
+        return outcome if in_time or isinstance(outcome, Returned) else Unknown(f"it timed out after {timeout:g} s")
 
+    async def _keep_late_result(self, invocation: Invocation) -> None:
+        with suppress(TimeoutError, HeadwayError, StoreBehind):
+            if isinstance(outcome := await asyncio.wait_for(invocation.task, _STRAGGLER_SECONDS), Returned):
+                await self._finish(outcome)
 
-async def _run(runtime: Runtime, asked: StoredCall, run: RunTool, runs: int) -> CallResult:
-    invocation, timeout = Invocation(runtime, asked), asked.contract.timeout
-    try:
-        in_time, _ = await asyncio.wait([invocation.task], timeout=timeout)
-    except asyncio.CancelledError:
-        await _interrupt(invocation)
-        runtime.in_flight.follow_up(_keep_late_result(runtime, asked, invocation, runs))
-        raise
-    if not in_time:
-        await _interrupt(invocation)
-    outcome = invocation.task.result() if invocation.task.done() and not invocation.task.cancelled() else None
-    if isinstance(outcome, Returned):
-        return await _finish(runtime, asked, outcome, runs, run.warning)
-    why = f"it timed out after {timeout:g} s" if not in_time else outcome.why if outcome else "it was cancelled"
-    try:
-        return await patiently(lambda: _lost_track(runtime, asked, why, runs))
-    finally:
-        runtime.in_flight.follow_up(_keep_late_result(runtime, asked, invocation, runs))
+    async def _lost_track(self, why: str) -> CallResult:
+        runtime, asked = self.runtime, self.asked
+        text, ran = effects.lost_track(
+            asked.call.id, asked.attempt.preview, asked.contract.effect, runtime.redacted(why), self.starts
+        )
+        if ran.stop and not asked.turn.spec.settings.previews:
+            ran = ran.but(stop=ran.stop.but(reason=f"{asked.attempt.preview} may or may not have happened"))
+        return await patiently(lambda: results.answer(runtime, asked, text, ran, True, note=self.note))
 
-
-async def _interrupt(invocation: Invocation) -> None:
-    invocation.interrupt()
-    if invocation.task.cancelling():
-        await asyncio.wait([invocation.task], timeout=_CLEAN_UP_SECONDS)
-
-
-async def _keep_late_result(runtime: Runtime, asked: StoredCall, invocation: Invocation, runs: int) -> None:
-    with suppress(TimeoutError, HeadwayError, StoreBehind):
-        if isinstance(outcome := await asyncio.wait_for(invocation.task, _STRAGGLER_SECONDS), Returned):
-            await _finish(runtime, asked, outcome, runs)
-
-
-async def _lost_track(runtime: Runtime, asked: StoredCall, why: str, runs: int) -> CallResult:
-    text, ran = effects.lost_track(asked.call.id, asked.attempt.preview, asked.contract.effect, why, runs)
-    return await results.answer(runtime, asked, text, ran, True)
-
-
-async def _finish(runtime: Runtime, asked: StoredCall, returned: Returned, runs: int, warning: str = "") -> CallResult:
-    ran, note = CallResult(runs=runs, stop=returned.stop), "" if returned.stop else warning
-    result, whole = await results.result_of(runtime, asked, returned.text, ran, returned.failed, note=note)
-    kept = await patiently(lambda: runtime.ledger.finish_call(asked, result, whole))
-    if not isinstance(kept, Late):
-        return kept
-    log.warning("a result came after its call had been given up", call_id=asked.call.id, tool=asked.call.name)
-    runtime.in_flight.follow_up(_tell(kept.open_turns, asked.call.id))
-    return kept.answered
+    async def _finish(self, returned: Returned) -> CallResult:
+        runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
+        result, whole = await results.result_of(
+            runtime, asked, returned.text, ran, returned.failed, note=self.note, masked=returned.masked
+        )
+        kept = await patiently(lambda: runtime.ledger.finish_call(asked, result, whole))
+        if not isinstance(kept, Late):
+            return kept
+        log.warning("a result came after its call had been given up", call_id=asked.call.id, tool=asked.call.name)
+        runtime.in_flight.follow_up(_tell(kept.open_turns, asked.call.id))
+        return kept.answered
 
 
 async def _tell(turn_ids: tuple[str, ...], call_id: str) -> None:

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,12 +13,14 @@ from pydantic import PydanticUserError, TypeAdapter
 from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
-from headway._setup.tool import Call, Tool, tool
+from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, tool
 from headway._types.errors import InvalidInput, UsageError, unknown
-from headway._types.settings import ActionType, Contract, ToolSpec
+from headway._types.settings import ActionType, Contract, ToolSpec, TurnSpec
+from headway._types.text import digest
 from headway.activities.tools.builtin import BUILTIN
-from headway.activities.tools.function import FunctionTool
+from headway.activities.tools.function import FunctionTool, arguments_for
 from headway.policies.control_tools import CONTROL_TOOLS
+from headway.policies.turn import abilities, approval
 
 if TYPE_CHECKING:
     from headway.activities.tools.mcp import McpConnection
@@ -30,6 +33,10 @@ class Runnable(Protocol):
     in_thread: bool
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
+    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
+
+    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]: ...
+
     async def run(self, arguments: dict[str, Any], call: Call) -> object: ...
 
 
@@ -40,6 +47,13 @@ class BoundTool:
     tool: Runnable
     contract: Contract
     action_type: ActionType | None
+    needs_approval: NeedsApproval | None = None
+    reconcile: Reconcile | None = None
+    builtin: str | None = None
+
+
+def schema_digest(spec: ToolSpec) -> str:
+    return digest(spec.parameters, length=8)
 
 
 class Toolbox:
@@ -50,6 +64,14 @@ class Toolbox:
         self._connections: dict[str, McpConnection] = {}
         self._functions: dict[str, dict[str, BoundTool]] = {}
         self.outputs: dict[str, TypeAdapter[Any]] = {}
+        self._listed: dict[str, dict[str, BoundTool]] = {}  # With MCP tools, as they were last listed.
+        overrides = [
+            *project.config.tools.values(),
+            *(o for s in project.config.mcp.values() for o in s.tools.values()),
+        ]
+        for reference in (each for override in overrides for each in (override.approval, override.reconcile)):
+            self._function(reference)
+        self.reconciles = any(override.reconcile for override in overrides)
         for agent in project.agents.values():
             try:
                 self._load(agent)
@@ -73,7 +95,25 @@ class Toolbox:
             if name in tools:
                 raise InvalidInput(f"two tools are named {name}; rename the MCP server {connection.name}")
             tools[name] = self._bind(name, found, connection.server.tools.get(found.listed_name))
+        self._listed[agent_name] = tools
         return tools
+
+    def up_to_date(self, spec: TurnSpec) -> TurnSpec:
+        """The model must see the schemas that its calls will be held to."""
+        today = self._today(spec)
+        return spec.but(
+            tools=tuple(today[t.name].tool.spec.but(name=t.name) if t.name in today else t for t in spec.tools)
+        )
+
+    def tightened(self, spec: TurnSpec) -> dict[str, Contract]:
+        """The contracts that are stricter now than when the turn recorded them."""
+        recorded = spec.settings.contracts
+        both = {name: approval.stricter(recorded[name], bound.contract) for name, bound in self._today(spec).items()}
+        return {name: contract for name, contract in both.items() if contract != recorded[name]}
+
+    def _today(self, spec: TurnSpec) -> dict[str, BoundTool]:
+        known = self._listed.get(spec.agent) or self._functions.get(spec.agent, {})
+        return {name: bound for name, bound in known.items() if abilities.is_own_tool(spec, name)}
 
     def function_names(self, agent_name: str) -> list[str]:
         return list(self._functions[agent_name])
@@ -87,10 +127,10 @@ class Toolbox:
             self._connect(server)
         for reference in agent.tools:
             if not (isinstance(reference, str) and reference.startswith("mcp:")):
-                found = FunctionTool(self._definition(reference))
+                found = FunctionTool(definition := self._definition(reference))
                 if found.spec.name in tools:
                     raise InvalidInput(f"two tools are named {found.spec.name}")
-                tools[found.spec.name] = self._bind(found.spec.name, found)
+                tools[found.spec.name] = self._bind_function(found, definition)
         for name, times in Counter([*_reserved(agent), *tools]).items():
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
@@ -131,11 +171,41 @@ class Toolbox:
             raise InvalidInput(f"in {module_name}, {unknown('name', name, (n for n in vars(module) if n[0] != '_'))}")
         return getattr(module, name)
 
-    def _bind(self, name: str, found: Runnable, own: ToolOverride | None = None) -> BoundTool:
-        overrides = filter(None, (own, self._project.config.tools.get(name)))
-        changes = {field: value for override in overrides for field, value in override if value is not None}
-        action_type = changes.pop("action_type", found.action_type)
-        return BoundTool(found, found.contract.but(**changes), action_type)
+    def _function(self, reference: object) -> Callable[..., Any] | None:
+        found = self._import(reference) if isinstance(reference, str) and ":" in reference else reference
+        if found is not reference and not callable(found):
+            raise InvalidInput(f"{reference} is not a function")
+        return found if callable(found) else None
+
+    def _bind_function(self, found: FunctionTool, definition: Tool[..., Any]) -> BoundTool:
+        builtin = next((name for name, each in BUILTIN.items() if each is definition), None)
+        own = BoundTool(
+            found, found.contract, found.action_type, definition._needs_approval, definition._reconcile, builtin
+        )
+        bound = self._overridden(own, self._project.config.tools.get(found.name))
+        if bound.reconcile:
+            self.reconciles = True
+            arguments_for(bound.reconcile, None, dict.fromkeys(found.spec.parameters["properties"]))
+        if bound.contract.allow and "command" not in found.spec.parameters["properties"]:
+            raise InvalidInput(f"`allow` matches an argument called command, which the tool {found.name} does not have")
+        return bound
+
+    def _bind(self, name: str, found: Runnable, own: ToolOverride | None) -> BoundTool:
+        return self._overridden(
+            BoundTool(found, found.contract, found.action_type), own, self._project.config.tools.get(name)
+        )
+
+    def _overridden(self, bound: BoundTool, *overrides: ToolOverride | None) -> BoundTool:
+        changes = {
+            field: value for override in filter(None, overrides) for field, value in override if value is not None
+        }
+        condition = self._function(changes["approval"]) if "approval" in changes else bound.needs_approval
+        if condition and "approval" in changes:
+            changes["approval"] = "never"
+        reconcile = self._function(changes.pop("reconcile", bound.reconcile))
+        action_type = changes.pop("action_type", bound.action_type)
+        contract = bound.contract.but(**changes, conditional=condition is not None)
+        return BoundTool(bound.tool, contract, action_type, condition, reconcile, bound.builtin)
 
 
 def _servers(agent: Agent) -> list[str]:

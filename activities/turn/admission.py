@@ -13,7 +13,7 @@ from headway._types.text import preview
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities import faults
 from headway.activities.runtime import Runtime
-from headway.activities.turn import order
+from headway.activities.turn import executions, order
 from headway.activities.turn.spec import spec_for
 from headway.policies import wording
 from headway.policies.turn import abilities
@@ -24,7 +24,7 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
     store = await runtime.ledger.id()  # First, since a store that cannot be opened is no fault of the input.
     outcome: Admitted | Refused | Duplicate
     try:
-        parent = await runtime.stored_turn(given.lineage.parent_id) if given.lineage else None
+        parent = await _parent(runtime, given.lineage.parent_id) if given.lineage else None
         request = await _request(runtime, given, parent)
         conversation_id, message_id = request.identified(view.turn_id)
         view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent)
@@ -43,12 +43,14 @@ async def _admit(
         await order.check_same_store(runtime, view.conversation_id)
     await runtime.prefer_another_with(abilities.agent(request.agent), *map(abilities.provider, request.models))
     spec = await _spec_or_stop(runtime, given, request, parent)
+    context = parent.spec.context if parent else request.context
+    placeholder = TurnSpec(agent=request.agent, settings=Settings(), context=context)
     turn = await runtime.ledger.open_turn(
         StoredTurn(
             view=view,
             message="" if request.action else runtime.redacted(request.message),
             # A turn that cannot begin yet still keeps its place in line.
-            spec=TurnSpec(agent=request.agent, settings=Settings()) if isinstance(spec, Stop) else spec,
+            spec=placeholder if isinstance(spec, Stop) else spec,
             fingerprint=request.fingerprint,
             root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
             parent_id=parent.id if parent else None,
@@ -84,6 +86,14 @@ async def _spec_or_stop(
         return Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error)))
     except Exception as error:
         return Stop(code=StopCode.INTERNAL_ERROR, reason=faults.reported(runtime, error))
+
+
+async def _parent(runtime: Runtime, parent_id: str) -> StoredTurn:
+    """Any workflow can start a child, and take any free id. Only an open turn can be a sub-agent's parent."""
+    parent = await runtime.ledger.turn(parent_id)
+    if (parent is None or parent.view.status.ended) and not await executions.describe(activity.client(), parent_id):
+        raise InvalidInput("only a turn can hand another its state; start AgentTurn with one argument")
+    return parent or await runtime.stored_turn(parent_id)
 
 
 async def _request(runtime: Runtime, given: Open, parent: StoredTurn | None) -> TurnRequest:

@@ -13,7 +13,7 @@ from headway._types.errors import Unavailable
 from headway._types.requests import TurnRequest
 from headway._types.stored import StoredTurn
 from headway.activities.patience import for_up_to
-from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
+from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors, request_of
 
 _SETTLE_SECONDS = 0.1  # Listings lag, and not by quite the same for two turns.
 _LONGEST_LAG_SECONDS = 300  # A listing that still lacks a turn this old is taken to be switched off.
@@ -93,12 +93,8 @@ async def arrival_of(client: Client, execution: WorkflowExecution) -> Arrival | 
 
 
 async def _ids_in_its_input(client: Client, execution: WorkflowExecution) -> tuple[str, str] | None:
-    handle = client.get_workflow_handle(execution.id, run_id=execution.run_id)
     try:
-        first = await anext(handle.fetch_history_events(page_size=1, rpc_timeout=RPC_TIMEOUT))
-        (request,) = await client.data_converter.decode(
-            first.workflow_execution_started_event_attributes.input.payloads[:1]
-        )
+        request = await request_of(client, execution.id, execution.run_id)
         return TurnRequest.model_validate(request).identified(execution.id)
     except RPCError as error:
         if error.status is not RPCStatusCode.NOT_FOUND:

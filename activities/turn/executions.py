@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
@@ -10,6 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from headway._store.ledger import Ledger
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError, Unavailable
+from headway._types.requests import context_digest
 from headway._types.turn import Status, Stop, StopCode, Turn
 
 OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -48,6 +50,23 @@ async def store_of(client: Client, turn_id: str) -> str | None:
     """The id of the store that has the turn. None until a worker has opened it."""
     described = await describe(client, turn_id)
     return await described.memo_value(names.MEMO_STORE, None) if described else None
+
+
+async def request_of(client: Client, turn_id: str, run_id: str) -> Any:
+    """What a run was started with."""
+    history = client.get_workflow_handle(turn_id, run_id=run_id).fetch_history_events(
+        page_size=1, rpc_timeout=RPC_TIMEOUT
+    )
+    payloads = (await anext(history)).workflow_execution_started_event_attributes.input.payloads[:1]
+    return next(iter(await client.data_converter.decode(payloads)), None)
+
+
+async def context_of(client: Client, described: WorkflowExecutionDescription) -> str:
+    """Its digest. Only headway's own client puts that in the memo."""
+    if noted := await described.memo_value(names.MEMO_CONTEXT, None):
+        return str(noted)
+    request = await request_of(client, described.id, described.raw_info.first_run_id)
+    return context_digest(request.get("context") if isinstance(request, dict) else None)
 
 
 async def view_of(execution: WorkflowExecution) -> Turn:

@@ -6,14 +6,16 @@ from dataclasses import replace
 from temporalio import activity
 
 from headway._store.ledger.lifecycle import OtherRun
-from headway._types.errors import Unavailable, UsageError
+from headway._types.errors import HeadwayError, Unavailable
 from headway._types.operations import Amend, Amended, Note, Nothing, Publish, Published
 from headway._types.records import Message
 from headway._types.stored import Stamp
+from headway._types.text import preview
 from headway._types.turn import Turn
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.turn import executions
+from headway.activities.turn.spec import refreshed
 from headway.policies.turn import abilities, inheritance, previews
 
 
@@ -39,15 +41,18 @@ async def add_note(runtime: Runtime, note: Note) -> Nothing:
 
 
 async def amend(runtime: Runtime, wanted: Amend) -> Amended:
-    if wanted.resume.model:
-        await runtime.prefer_another_with(abilities.provider(wanted.resume.model))
+    resume, turn = wanted.resume, await runtime.stored_turn(str(activity.info().workflow_id))
+    providers = [abilities.provider(resume.model)] if resume.model else []
+    await runtime.prefer_another_with(*providers, *[abilities.agent(turn.spec.agent)] * resume.refresh)
     try:
-        model = wanted.resume.model and runtime.project.config.endpoint(wanted.resume.model).name
-        settings = inheritance.amend(wanted.settings, model, wanted.resume.limits)
-    except UsageError as error:
-        return Amended(problem=str(error))
-    turn = (await runtime.session()).turn
-    await _stamped(wanted.stamp, lambda stamp: runtime.ledger.amend(turn, turn.spec.but(settings=settings), stamp))
+        spec = await refreshed(runtime, turn) if resume.refresh else turn.spec.but(settings=wanted.settings)
+        model = resume.model and runtime.project.config.endpoint(resume.model).name
+        settings = inheritance.amend(spec.settings, model, resume.limits)
+    except Unavailable:
+        raise
+    except HeadwayError as error:
+        return Amended(problem=preview(runtime.redacted(str(error)), 500))
+    await _stamped(wanted.stamp, lambda stamp: runtime.ledger.amend(turn, spec.but(settings=settings), stamp))
     return Amended(settings=settings)
 
 

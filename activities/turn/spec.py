@@ -6,13 +6,14 @@ from functools import cache
 from importlib.metadata import version
 
 from headway._setup.agent import Agent, name_of
-from headway._types.operations import Lineage
+from headway._types.operations import CallPosition, Lineage
 from headway._types.requests import TurnRequest
 from headway._types.settings import RULES, Contract, Settings, TurnSpec
-from headway._types.turn import Stop
+from headway._types.stored import StoredTurn
+from headway._types.turn import Stop, StopCode
 from headway.activities.runtime import Runtime
 from headway.policies import control_tools, wording
-from headway.policies.turn import inheritance
+from headway.policies.turn import inheritance, limits
 
 
 async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, TurnSpec] | None) -> TurnSpec:
@@ -56,6 +57,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         typed=agent.output is not None,
         controls=agent.control_tools,
         workspace=str(project.workspace(agent)),
+        protects_own_files=project.config.protect_own_files,
+        chosen_models=request.models,
         context=request.context,
         origin={"surface": request.surface, **_origin()},
     )
@@ -67,6 +70,24 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         workspace=spec.workspace if agent.workspace else parent.workspace,
         context=parent.context,
     )
+
+
+async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
+    """The agent as it is defined now. What the turn was started with stays."""
+    old, family = turn.spec, None
+    chosen = old.settings.chain if old.chosen_models is None else old.chosen_models
+    if turn.parent_id:  # Its share of its parent's budget stays too.
+        share = {name: part for name in limits.BUDGETS if (part := getattr(old.settings.limits, name))}
+        task = (
+            Stop(code=StopCode.ESCALATION_REQUESTED, reason="") if old.consulted else CallPosition(step=0, position=0)
+        )
+        family = (
+            Lineage(parent_id=turn.parent_id, depth=0, budget=share, task=task),
+            (await runtime.stored_turn(turn.parent_id)).spec,
+        )
+    request = TurnRequest.model_construct(agent=old.agent, models=chosen, context=old.context)
+    new = await spec_for(runtime, request, family)
+    return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin)
 
 
 def _instructions(runtime: Runtime, agent: Agent, has_tools: bool) -> str:

@@ -31,6 +31,7 @@ Models = Annotated[list[str] | None, Option("--model", metavar="P/M", help="In p
 Conversation = Annotated[str | None, Option(metavar="C", help="The conversation's id.")]
 MessageId = Annotated[str | None, Option(metavar="M", help="Makes it safe to send again.")]
 Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the model never sees it.")]
+By = Annotated[str | None, Option(metavar="WHO", help="Who decided, for the record.")]
 Reason = Annotated[str | None, Option(help="Why.")]
 
 
@@ -104,6 +105,7 @@ def resume(
     guidance: Annotated[str | None, Argument()] = None,
     model: Annotated[str | None, Option(metavar="P/M", help="Go on with this model first.")] = None,
     limits: Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")] = None,
+    refresh: Annotated[bool, Option("--refresh", help="Take the agent as it is defined now.")] = False,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
@@ -112,28 +114,46 @@ def resume(
     from headway._cli import turns
 
     _execute(
-        config, lambda project: turns.follow(project, turn_id, turns.resuming(guidance, model, limits), as_json, yes)
+        config,
+        lambda project: turns.follow(project, turn_id, turns.resuming(guidance, model, limits, refresh), as_json, yes),
     )
 
 
 @app.command()
 def approve(
-    turn_id: TurnId, call_id: CallId = None, yes: Yes = False, as_json: Json = False, config: Config = None
+    turn_id: TurnId,
+    call_id: CallId = None,
+    arguments: Annotated[str | None, Option(metavar="JSON", help="In place of all the model's.")] = None,
+    by: By = None,
+    reason: Reason = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    config: Config = None,
 ) -> None:
     """Let a pending call run."""
     from headway._cli import turns
 
-    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.approve(call_id), as_json, yes))
+    _execute(
+        config,
+        lambda project: turns.follow(project, turn_id, turns.approving(call_id, arguments, by, reason), as_json, yes),
+    )
 
 
 @app.command()
 def deny(
-    turn_id: TurnId, call_id: CallId = None, reason: Reason = None, as_json: Json = False, config: Config = None
+    turn_id: TurnId,
+    call_id: CallId = None,
+    reason: Reason = None,
+    by: By = None,
+    as_json: Json = False,
+    config: Config = None,
 ) -> None:
     """Refuse a pending call."""
     from headway._cli import turns
 
-    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.deny(call_id, reason), as_json))
+    _execute(
+        config, lambda project: turns.follow(project, turn_id, lambda turn: turn.deny(call_id, reason, by=by), as_json)
+    )
 
 
 @app.command()

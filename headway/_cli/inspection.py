@@ -1,10 +1,11 @@
 """The commands that look at turns."""
 
 from headway._cli import timeline
-from headway._cli.output import Exit, note, say, say_json, say_table
+from headway._cli.output import Exit, note, note_diff, say, say_json, say_table
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.inspection import inspect
+from headway._client.whole import diff_of
 from headway._inspect import diagnose as diagnosis
 from headway._inspect import report as reports
 from headway._setup.project import Project
@@ -43,7 +44,9 @@ async def list_turns(
 async def show(project: Project, turn_id: str, as_json: bool) -> int:
     async with open_connection(project, "cli", False) as connection:
         account = (await inspect(connection, turn_id)).account
-    say_json(account.as_json()) if as_json else timeline.draw(account)
+        say_json(account.as_json()) if as_json else timeline.draw(account)
+        for call in () if as_json else account.pending:
+            note_diff(call, await diff_of(connection, account, call))
     return Exit.COMPLETED
 
 

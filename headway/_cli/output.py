@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import IO
 
-from headway._types.text import printable
-from headway._types.turn import Status, Turn
+from headway._types.text import preview, printable
+from headway._types.turn import Pending, Status, Turn
 from headway.policies.turn.escalation import next_signal
 
 
@@ -21,6 +21,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _NEVER_WRAPS = 10_000
 STYLES = {
     Status.COMPLETED: "green",
@@ -55,6 +56,18 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("".join(segment.text for segment in line).rstrip())
 
 
+def note_diff(call: Pending, diff: str) -> None:
+    if diff:
+        note(f"{call.id}: {call.tool}", "cyan")
+        for line in diff.split("\n"):
+            note(line, _DIFF_STYLES.get(line[:1]))
+
+
+def decided(approved: bool, by: str | None, reason: str | None, arguments: object) -> str:
+    edited = f", as {preview(json.dumps(arguments, ensure_ascii=False), 200)}" if arguments is not None else ""
+    return f"{'approved' if approved else 'denied'}{f' by {by}' if by else ''}{edited}{f': {reason}' if reason else ''}"
+
+
 def answer_text(turn: Turn) -> str:
     output = turn.model_dump(mode="json")["output"]
     return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
@@ -67,6 +80,7 @@ def standing(turn: Turn) -> list[str]:
     if turn.waiting:
         lines.append(f"  waiting{f' until {turn.waiting.until}' if turn.waiting.until else ''}: {turn.waiting.reason}")
     lines += [f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.pending]
+    lines += [f"  {call.id} is not approved: {call.problem}" for call in turn.pending if call.problem]
     if signal := next_signal(turn):
         lines.append(f"Next: {_command(turn.turn_id, *signal)}")
     return lines

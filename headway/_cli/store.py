@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client.connect import client_settings, open_connection
+from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
 from headway._types.errors import InvalidInput
@@ -14,7 +15,6 @@ from headway._types.text import preview
 from headway.activities.turn import executions
 from headway.policies.models.breaker import Health
 from headway.workers import preflight
-from headway.workers.embedded import make_home
 
 _PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headway._cli.output import STYLES, answer_text, say, say_table, standing
+from headway._cli.output import STYLES, answer_text, decided, say, say_table, standing
 from headway._types.account import Account, CallRow, Repeats
 from headway._types.records import RequestRow
 from headway._types.text import preview
@@ -45,7 +45,10 @@ def _steps(account: Account) -> Iterator[str]:
     for call in account.calls:
         calls.setdefault(call.step, []).append(call)
     compactions = {row.before_step: row.how for row in account.compactions}
+    guidance = list(account.guidance)
     for row in account.requests:
+        while guidance and guidance[0].before_step <= row.step:
+            yield f"guidance {preview(guidance.pop(0).text, 200)}"
         if row.purpose == "step" and (how := compactions.pop(row.step, None)):
             yield f"         the context was compacted ({how})"
         bar = "".join(mark * round(part * _BAR_WIDTH / largest) for mark, part in zip("░▒█", _parts(row), strict=True))
@@ -54,10 +57,19 @@ def _steps(account: Account) -> Iterator[str]:
         for call in calls.pop(row.step, []) if row.purpose == "step" and row.outcome == "replied" else []:
             asked = attempt_of(call.tool, call.arguments).preview
             yield f"         {_MARKS[call.outcome]} {asked}  {'(late) ' * call.late}{preview(call.result, 80)}"
+            yield from _decisions(account, {call.id})
             yield from _tree(account, [call.child_id], "           ")
+    yield from (f"guidance {preview(row.text, 200)}" for row in guidance)
+    yield from _decisions(account, {row.call_id for row in account.decisions} - {call.id for call in account.calls})
     called = {call.child_id for call in account.calls}
     others = [child.turn_id for child in account.subagents if child.parent_id == account.turn_id]
     yield from _tree(account, [child for child in others if child not in called], "         ")
+
+
+def _decisions(account: Account, call_ids: set[str]) -> Iterator[str]:
+    for row in account.decisions:
+        if row.call_id in call_ids:
+            yield f"           {row.tool} was {decided(row.approved, row.by, row.reason, row.arguments)}"
 
 
 def _tree(account: Account, turn_ids: list[str] | list[str | None], indent: str) -> Iterator[str]:

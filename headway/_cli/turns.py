@@ -6,9 +6,10 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
-from headway._cli.watcher import Watcher
+from headway._cli.watcher import TOO_LATE, Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
@@ -37,10 +38,7 @@ class Message:
         text = (
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
-        try:
-            context = None if self.context is None else json.loads(self.context)
-        except ValueError as error:
-            raise InvalidInput(f"--context is not JSON: {error}") from None
+        context = _json("--context", self.context)
         return lambda client: client.start(
             self.agent,
             text,
@@ -75,13 +73,28 @@ async def follow(project: Project, turn_id: str, signal: Signal | None, as_json:
         watcher = Watcher(connection, handle, yes)
         if signal:
             await watcher.skip_the_past()
-            await signal(handle)
+            if await signal(handle) is False:
+                note(TOO_LATE, "yellow")
         return await _see_through(watcher, as_json)
 
 
-def resuming(guidance: str | None, model: str | None, limits: list[str] | None) -> Signal:
+def resuming(guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool) -> Signal:
     granted = dict(map(_limit, limits)) if limits else None
-    return lambda turn: turn.resume(guidance, model=model, limits=granted)
+    return lambda turn: turn.resume(guidance, model=model, limits=granted, refresh=refresh)
+
+
+def approving(call_id: str | None, arguments: str | None, by: str | None, reason: str | None) -> Signal:
+    edited = _json("--arguments", arguments)
+    if arguments is not None and not isinstance(edited, dict):
+        raise InvalidInput("--arguments must be a JSON object")
+    return lambda turn: turn.approve(call_id, arguments=edited, by=by, reason=reason)
+
+
+def _json(option: str, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"{option} is not JSON: {error}") from None
 
 
 async def compact(

@@ -5,13 +5,16 @@ import shlex
 import sys
 from contextlib import suppress
 
-from headway._cli.output import STYLES, answer_text, note, say, say_json, standing
+from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing
 from headway._cli.prompt import read_line
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
+from headway._client.whole import diff_of
 from headway._types.errors import HeadwayError, UsageError
 from headway._types.text import preview
-from headway._types.turn import Event, Status, Turn
+from headway._types.turn import Event, Pending, Status, Turn
+
+TOO_LATE = "That changed nothing: the call no longer awaits approval."
 
 
 class Watcher:
@@ -34,12 +37,24 @@ class Watcher:
                 await self._handle.approve(call.id)
                 continue
             if not (sys.stdin.isatty() and sys.stderr.isatty()):
+                for each in turn.pending:
+                    await self._show_diff(turn, each)
                 break
-            note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
+            if not await self._show_diff(turn, call):
+                note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
+            if call.partial:
+                note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
             if (answer := await read_line("Run it? [y/N] ")) is None:
                 break
-            await (self._handle.approve if answer.strip().lower() in ("y", "yes") else self._handle.deny)(call.id)
+            decide = self._handle.approve if answer.strip().lower() in ("y", "yes") else self._handle.deny
+            if not await decide(call.id):
+                note(TOO_LATE, "yellow")
         return turn
+
+    async def _show_diff(self, turn: Turn, call: Pending) -> bool:
+        diff = await diff_of(self._connection, turn, call)
+        note_diff(call, diff)
+        return bool(diff)
 
     def conclude(self, turn: Turn, as_json: bool = False) -> None:
         if as_json:
@@ -102,6 +117,10 @@ def _line(event: Event, fragment: bool) -> str | None:
             return f"  {mark} {data['tool']}: {preview(data['text'], 100)}"
         case "late_result":
             return f"  {'✗' if data['failed'] else '←'} {data['tool']}, late: {preview(data['text'], 100)}"
+        case "decision":
+            return f"  {data['tool']} was {decided(data['approved'], data['by'], data['reason'], data['arguments'])}"
+        case "guidance":
+            return f"guidance: {preview(data['text'], 160)}"
         case "summary":
             return f"  the context was compacted ({data['how']})"
         case "status" if data["waiting"]:

@@ -1,5 +1,6 @@
 """The Python client."""
 
+import asyncio
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,14 +16,16 @@ from headway._client.handle import TurnHandle
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
 from headway._types import temporal_names as names
-from headway._types.errors import Conflict, InvalidInput, parse
-from headway._types.requests import TurnRequest
+from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
+from headway._types.requests import TurnRequest, another_context, context_digest
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, StopCode, Turn, Usage
+from headway.activities.turn import executions
 from headway.activities.turn.executions import plain_errors, view_of
 from headway.policies.redaction import without_keys
 from headway.workflows.dispatch import as_utf8
 
+_STORE_SECONDS = 2
 _MAX_PAYLOAD_BYTES = 2_000_000
 _REMEMBERED_CONVERSATIONS = 10_000
 
@@ -103,6 +106,8 @@ class Client:
     async def _start(self, agent: Agent | str, **fields: Any) -> TurnHandle:
         connection, config = self._connection, self._connection.project.config
         request = parse(TurnRequest, {"agent": name_of(agent), "surface": connection.surface, **fields}, "cannot start")
+        if isinstance(agent, Agent) and (connection.project.defines_agents or connection.brings_worker):
+            connection.project.check_registered(agent)
         if isinstance(agent, str) or connection.brings_worker:
             connection.check(request.agent, request.models)
         conversation_id, message_id = request.identified(f"msg-{uuid.uuid4().hex[:20]}")
@@ -114,6 +119,8 @@ class Client:
             agent=request.agent,
         )
         await connection.serve(connection.queue)
+        if request.message_id:
+            await self._check_against_the_store(sent, turn)
         with plain_errors():
             try:
                 await self._send(sent, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
@@ -124,6 +131,7 @@ class Client:
     async def _send(self, request: TurnRequest, turn: Turn, reuse: WorkflowIDReusePolicy) -> None:
         connection, last_sent = self._connection, self._connection.last_sent
         memo = {names.MEMO_FINGERPRINT: request.fingerprint, names.MEMO_TURN: turn.model_dump(mode="json")}
+        memo[names.MEMO_CONTEXT] = context_digest(request.context)
         if before := last_sent.get(turn.conversation_id):
             memo[names.MEMO_AFTER] = before
         summary = code_span(request.message or str(request.action), 180)
@@ -151,6 +159,16 @@ class Client:
                 await self._send(request, turn, WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
         elif await first.memo_value(names.MEMO_FINGERPRINT, request.fingerprint) != request.fingerprint:
             raise Conflict(f"the message id {turn.message_id} was already used with another text; choose a new id")
+        elif await executions.context_of(self.temporal, first) != context_digest(request.context):
+            raise another_context(turn.message_id)
+
+    async def _check_against_the_store(self, request: TurnRequest, turn: Turn) -> None:
+        """Temporal forgets a turn before the store does. A handle on its id would show the first sender's events."""
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(_STORE_SECONDS):
+                first = await self._connection.store.turn(turn.turn_id) if self._connection.has_store else None
+            if first and context_digest(first.spec.context) != context_digest(request.context):
+                raise another_context(turn.message_id)
 
 
 def _was_refused(turn: Turn) -> bool:

@@ -7,10 +7,11 @@ from typing import Any
 
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
-from headway._types.records import Record, Result
+from headway._types.records import Message, Record, Result
 from headway._types.turn import Event
 
-KINDS = ("status", "request", "text", "response", "call", "result", "late_result", "summary")
+KINDS = ("status", "request", "text", "response", "call", "result", "late_result", "summary", "decision", "message")
+_PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "upto", "pinned", "clip"}
 _PAGE = 500
 _EVERY_SECONDS = 0.05
 
@@ -22,7 +23,10 @@ async def follow(store: Ledger, turn_id: str, after: int, until: "asyncio.Future
             page = await store.records_of(turn_id, KINDS, after, _PAGE)
         for record in page:
             after = record.id
-            yield _event(record)
+            if not isinstance(record.body, Message):
+                yield _event(record)
+            elif record.body.source == "person":
+                yield Event(number=record.id, kind="guidance", data={"text": record.body.text})
         if len(page) < _PAGE:
             if last_look:
                 return
@@ -30,7 +34,9 @@ async def follow(store: Ledger, turn_id: str, after: int, until: "asyncio.Future
 
 
 def _event(record: Record) -> Event:
-    data = record.body.model_dump(mode="json", exclude={"kind", "asked", "ran", "holder", "upto", "pinned", "clip"})
+    data = record.body.model_dump(
+        mode="json", exclude=_PRIVATE | ({"arguments"} if record.body.kind == "call" else set())
+    )
     if isinstance(record.body, Result):
         data["failed"] = record.body.ran.outcome.failed
     return Event(number=record.id, kind=record.body.kind, data=data)

@@ -12,13 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._client import events
+from headway._client import events, updates
 from headway._client.connection import Connection
 from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
 from headway._types import operations as ops
 from headway._types.errors import InvalidInput, NotFound, Unavailable, UnknownName, parse
-from headway._types.requests import Resume
+from headway._types.requests import Decision, Resume
 from headway._types.settings import Limits
 from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
@@ -41,10 +41,22 @@ class TurnHandle:
         self._connection = link
         self._queue: str | None = None
         self._last_warning = ""
+        self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
         self._workflow = link.temporal.get_workflow_handle(self.turn_id)
 
     async def status(self) -> Turn:
         """The turn as it is now."""
+        return self._showing(await self._status())
+
+    async def wait(self) -> Turn:
+        """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
+        return self._showing(await self._wait())
+
+    def _showing(self, turn: Turn) -> Turn:
+        self._shown = [call.id for call in turn.pending] or self._shown
+        return turn
+
+    async def _status(self) -> Turn:
         with plain_errors():
             described = await self._describe()
             turn = await self._view(described)
@@ -54,8 +66,7 @@ class TurnHandle:
                 turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
         return await self._whole(turn)
 
-    async def wait(self) -> Turn:
-        """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
+    async def _wait(self) -> Turn:
         closed = asyncio.create_task(self._workflow.result())
         closed.add_done_callback(lambda task: task.cancelled() or task.exception())
         began = heard = checked = time.monotonic()
@@ -82,7 +93,7 @@ class TurnHandle:
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen."""
-        waiting = asyncio.create_task(self.wait())
+        waiting = asyncio.create_task(self._wait())
         try:
             async for event in events.follow(await self._store(), self.turn_id, after, waiting):
                 yield event
@@ -92,21 +103,45 @@ class TurnHandle:
             waiting.cancel()
 
     async def resume(
-        self, guidance: str | None = None, *, model: str | None = None, limits: Mapping[str, float | None] | None = None
+        self,
+        guidance: str | None = None,
+        *,
+        model: str | None = None,
+        limits: Mapping[str, float | None] | None = None,
+        refresh: bool = False,
     ) -> None:
-        """Let a BLOCKED or ESCALATED turn go on. `model` goes first in its chain, and `limits` are new totals."""
-        resume = parse(Resume, {"guidance": guidance, "model": model, "limits": limits}, "cannot resume")
+        """Let a BLOCKED or ESCALATED turn go on.
+
+        Args:
+            model: Goes first in its chain.
+            limits: New totals.
+            refresh: Take the agent's instructions, tools and limits as they are defined now.
+        """
+        fields = {"guidance": guidance, "model": model, "limits": limits, "refresh": refresh}
+        resume = parse(Resume, fields, "cannot resume")
         parse(Limits, resume.limits or {}, "cannot resume")
         if model and self._connection.brings_worker:
             preflight.check_keys(self._connection.project, [model], required=True)
-        await self._signal("resume", resume.model_dump(exclude_none=True))
+        await self._signal("resume", resume.model_dump(exclude_defaults=True))
 
-    async def approve(self, call_id: str | None = None) -> None:
-        """Let a pending call run. Its id may be left out when it is the only one."""
-        await self._decide("approve", call_id, None)
+    async def approve(
+        self,
+        call_id: str | None = None,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> bool:
+        """Let a pending call run. Returns whether this took effect, which it does not if someone else was first.
 
-    async def deny(self, call_id: str | None = None, reason: str | None = None) -> None:
-        await self._decide("deny", call_id, reason)
+        Args:
+            call_id: By default, the call that this handle last showed.
+            arguments: In place of all the model's. If they do not fit the tool, InvalidInput is raised.
+        """
+        return await self._decide("approve", {"call_id": call_id, "arguments": arguments, "by": by, "reason": reason})
+
+    async def deny(self, call_id: str | None = None, reason: str | None = None, *, by: str | None = None) -> bool:
+        return await self._decide("deny", {"call_id": call_id, "by": by, "reason": reason})
 
     async def escalate(self, reason: str | None = None) -> None:
         await self._signal("escalate", {"reason": reason})
@@ -114,14 +149,25 @@ class TurnHandle:
     async def cancel(self, reason: str | None = None) -> None:
         await self._signal("cancel", {"reason": reason})
 
-    async def _decide(self, signal: str, call_id: str | None, reason: str | None) -> None:
-        pending = [call.id for call in (await self.status()).pending]
-        if pending and (call_id not in pending if call_id else len(pending) > 1):
-            raise (UnknownName if call_id else InvalidInput)(
-                f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}"
-            )
-        if pending:
-            await self._signal(signal, {"call_id": call_id or pending[0], "reason": reason})
+    async def _decide(self, name: str, fields: dict[str, Any]) -> bool:
+        decision = parse(Decision, fields, f"cannot {name}")
+        with plain_errors():
+            described = await self._describe()
+            pending = [call.id for call in (await self._view(described)).pending]
+        meant = [decision.call_id] if decision.call_id else [each for each in self._shown or pending if each in pending]
+        if len(meant) > 1:
+            raise InvalidInput(f"name one of the calls that await approval in {self.turn_id}: {', '.join(meant)}")
+        if not (meant and described and described.status in OPEN):
+            return False
+        await self._connection.serve(described.task_queue)
+        payload = decision.but(call_id=meant[0]).model_dump(mode="json", exclude_none=True)
+        if (took_effect := await updates.answer_of(self._workflow, name, payload)) is not None:
+            return took_effect
+        if meant[0] in pending:  # No worker has answered, so it is left for the next one.
+            await self._signal(name, payload)
+        elif pending and meant[0] not in self._shown:
+            raise UnknownName(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
+        return meant[0] in pending
 
     async def _signal(self, name: str, payload: dict[str, Any]) -> None:
         with plain_errors():

@@ -22,7 +22,7 @@ class Inspection:
 
 async def inspect(connection: Connection, turn_id: str) -> Inspection:
     handle = TurnHandle(connection, turn_id)
-    turn = await handle.status()
+    turn = await handle._status()
     store = await handle._store()
     if (stored := await store.turn(turn.turn_id)) is None:
         return Inspection(show.account(turn, "", [], {}, [], []), [], None)

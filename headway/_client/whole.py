@@ -9,7 +9,8 @@ from temporalio.client import WorkflowFailureError
 from headway._client.connection import Connection
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError
-from headway._types.turn import Turn
+from headway._types.text import unified_diff
+from headway._types.turn import Pending, Turn
 from headway.activities.turn import executions
 from headway.policies.turn import previews
 
@@ -49,3 +50,15 @@ async def _from_a_worker(connection: Connection, turn: Turn) -> Turn:
 
 def _is_partial(turn: Turn) -> bool:
     return any(call.partial for call in turn.pending)
+
+
+async def diff_of(connection: Connection, turn: Turn, call: Pending) -> str:
+    """For a file's edit or write: against the file as its worker saw it or, with no store, of the arguments alone."""
+    with suppress(HeadwayError):
+        shown = await connection.store.shown_calls(turn.turn_id, (call,)) if connection.has_store else {}
+        if call.id in shown and shown[call.id].diff:
+            return shown[call.id].diff
+    match call.tool, call.arguments:
+        case "edit_file", {"path": str(path), "old": str(old), "new": str(new)}:
+            return unified_diff(path, old, new)
+    return ""

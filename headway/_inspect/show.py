@@ -3,15 +3,36 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from headway._types.account import Account, CallRow, CompactionRow, Growth, Repetition, Subagent
-from headway._types.records import Body, Diagnosis, LateResult, Redelivery, Reply, RequestRow, Result, Summary, ToolCall
+from headway._types.account import (
+    Account,
+    CallRow,
+    CompactionRow,
+    DecisionRow,
+    Growth,
+    GuidanceRow,
+    Repetition,
+    Subagent,
+)
+from headway._types.records import (
+    Body,
+    Decision,
+    Diagnosis,
+    LateResult,
+    Message,
+    Redelivery,
+    Reply,
+    RequestRow,
+    Result,
+    Summary,
+    ToolCall,
+)
 from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Turn, Usage
 from headway.policies.context.sizing import tokens
 from headway.policies.detector.repeats import tally
 
-KINDS = ("reply", "result", "late_result", "summary", "response", "redelivery", "diagnosis")
+KINDS = ("reply", "result", "late_result", "summary", "decision", "message", "response", "redelivery", "diagnosis")
 
 _Made = tuple[Reply, ToolCall, Result | None]
 
@@ -37,6 +58,8 @@ def account(
         message=message,
         requests=tuple(requests),
         calls=calls,
+        decisions=tuple(DecisionRow(**dict(body)) for body in bodies if isinstance(body, Decision)),
+        guidance=tuple(_guidance(bodies)),
         tools=tally((call.tool, call.arguments, call.runs) for call in calls),
         compactions=tuple(_compactions(bodies)),
         repeated=(*_in_requests(requests), *_in_calls(groups, contracts), *_in_input(bodies, again)),
@@ -63,6 +86,15 @@ def _as_it_proved(row: CallRow, late: LateResult | None) -> CallRow:
     return row.but(
         outcome="failed" if late.failed else "ok", runs=max(row.runs, 1), result=preview(late.text, 200), late=True
     )
+
+
+def _guidance(bodies: Sequence[Body]) -> Iterator[GuidanceRow]:
+    step = 0
+    for body in bodies:
+        if isinstance(body, Reply):
+            step = body.step
+        elif isinstance(body, Message) and body.source == "person":
+            yield GuidanceRow(before_step=step + 1, text=body.text)
 
 
 def _compactions(bodies: Sequence[Body]) -> Iterator[CompactionRow]:

@@ -3,11 +3,12 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from headway._setup.agent import Agent
 from headway._setup.encoding import decoded
@@ -15,7 +16,7 @@ from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url,
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, parse, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect
-from headway.policies.redaction import SHORTEST_KEY
+from headway.policies.redaction import is_placeholder
 
 FILE_NAME = "headway.toml"
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -24,11 +25,23 @@ _REFERENCE = re.compile(r"\$\{(\w+)\}")
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
+Function = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | SkipJsonSchema[Callable[..., Any]]
+
+
 class ToolOverride(Strict):
     effect: Effect | None = None
-    approval: Approval | None = None
+    approval: Approval | Function | None = None
+    reconcile: Function | None = None
+    allow: tuple[str, ...] | None = None
     timeout: float | None = Field(default=None, gt=0, le=YEAR)
     action_type: ActionType | None = None
+
+    @field_validator("approval", mode="before")
+    @classmethod
+    def _rule_or_function(cls, value: Any) -> Any:
+        if isinstance(value, str) and ":" not in value and value not in get_args(Approval):
+            raise ValueError(unknown("approval", value, get_args(Approval)) + " (or name a function as module:name)")
+        return value
 
 
 class McpServer(Strict):
@@ -60,6 +73,7 @@ class Config(Strict):
     escalation: Escalation = Escalation()
     breaker: Breaker = Breaker()
     previews: bool = True
+    protect_own_files: bool = True
 
     @field_validator("providers", mode="before")
     @classmethod
@@ -100,7 +114,7 @@ class Config(Strict):
         """Longest first, since one may hold another."""
         values = [os.environ.get(name, "").strip() for name in self.secret_variables()]
         values += [value.removeprefix("Bearer ") for _, value in self._secret_headers() if "${" not in value]
-        return sorted({value for value in values if len(value) >= SHORTEST_KEY}, key=len, reverse=True)
+        return sorted({value for value in values if not is_placeholder(value)}, key=len, reverse=True)
 
     def _secret_headers(self) -> list[tuple[str, str]]:
         tables = [model.headers for model in self.models.values()]

@@ -31,6 +31,14 @@ class Environment(BaseSettings):
         return self.store or f"sqlite:///{self.home_beside(folder) / 'store.db'}"
 
 
+def make_home(home: Path) -> None:
+    """Git is told to ignore a folder that is headway's alone, since it holds every conversation."""
+    ours = home.name == ".headway" or not home.is_dir() or not any(home.iterdir())
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if ours and not (home / ".gitignore").exists():
+        (home / ".gitignore").write_text("*\n")
+
+
 def read(**overrides: object) -> Environment:
     try:
         return Environment(**{name: value for name, value in overrides.items() if value is not None})  # type: ignore[arg-type]

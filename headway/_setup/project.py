@@ -1,11 +1,15 @@
 """All that a user has defined, with the names that refer to each other checked."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic_core import to_jsonable_python
+
 from headway._setup import config, environment
 from headway._setup.agent import Agent, name_of
+from headway._setup.tool import Tool
 from headway._types.errors import InvalidInput, UnknownName, UsageError, unknown
 from headway._types.text import digest
 
@@ -17,6 +21,7 @@ class Project:
     agents: dict[str, Agent]
     defines_agents: bool  # If not, there is one called "default", which takes its model from each turn.
     environment: environment.Environment
+    config_file: Path | None = None
 
     @property
     def home(self) -> Path:
@@ -42,16 +47,20 @@ class Project:
 
     def fingerprint(self) -> str:
         """Differs between projects whose workers must not take each other's turns."""
-        agents = [
-            (
-                agent.model_dump(exclude={"tools", "subagents", "manager", "output"}),
-                [_origin(item) for item in (*agent.tools, agent.output)],
-                [name_of(other) for other in (*agent.subagents, agent.manager or "")],
-                self.workspace(agent),
+        agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
+        tables = to_jsonable_python(self.config.model_dump(exclude={"agents"}), fallback=_origin)
+        return digest(agents, tables, self.folder, self.store_url, length=10)
+
+    def check_registered(self, agent: Agent) -> None:
+        """Only an agent's name travels, so a changed copy would run as the original."""
+        registered = self.agents.get(agent.name)
+        if registered is None or agent is registered or agent.model_fields_set <= {"name"}:
+            return
+        if _in_depth(agent) != _in_depth(registered):
+            raise InvalidInput(
+                f"this agent differs from the {agent.name} that workers run, and only its name is sent. "
+                "Give the copy a name of its own, and pass it to `connect` and to the workers too"
             )
-            for _, agent in sorted(self.agents.items())
-        ]
-        return digest(agents, self.config.model_dump(exclude={"agents"}), self.folder, self.store_url, length=10)
 
 
 def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **overrides: object) -> Project:
@@ -62,7 +71,9 @@ def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **ove
         if given.setdefault(agent.name, agent) != agent:
             raise InvalidInput(f"two different agents are named {agent.name}; rename one")
     everyone = {agent.name: agent for agent in _with_relatives([*settings.agents.values()])} | given
-    project = Project(settings, folder, everyone or {"default": Agent()}, bool(everyone), environment.read(**overrides))
+    file = Path(source).expanduser().resolve() if isinstance(source, str | os.PathLike) else folder / config.FILE_NAME
+    defined = everyone or {"default": Agent()}
+    project = Project(settings, folder, defined, bool(everyone), environment.read(**overrides), file)
     for name in settings.models:
         settings.endpoint(name)
     for agent in everyone.values():
@@ -82,6 +93,21 @@ def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
             raise InvalidInput(f"agents holds a {type(agent).__name__}; give it headway.Agent objects")
         yield agent
         yield from _with_relatives([other for other in (*agent.subagents, agent.manager) if isinstance(other, Agent)])
+
+
+def _definition(agent: Agent) -> tuple[object, ...]:
+    return (
+        agent.model_dump(exclude={"tools", "subagents", "manager", "output"}),
+        [_origin(item) for item in (*agent.tools, agent.output)],
+        [name_of(other) for other in (*agent.subagents, agent.manager or "")],
+    )
+
+
+def _in_depth(agent: Agent) -> list[object]:
+    def contract(item: object) -> object:
+        return (item.name, item._contract, _origin(item._needs_approval)) if isinstance(item, Tool) else None
+
+    return [(_definition(each), [*map(contract, each.tools)]) for each in _with_relatives([agent])]
 
 
 def _origin(item: object) -> str:

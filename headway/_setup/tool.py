@@ -16,6 +16,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Normalizer = Callable[[dict[str, Any]], dict[str, Any]]
 
+NeedsApproval = Callable[["Call", dict[str, Any]], object]
+Reconcile = Callable[..., Any]
+
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 DEFAULT_TIMEOUT = 300
 
@@ -32,6 +35,10 @@ class Call:
     context: Any = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set on cancellation or time-out. A thread cannot be stopped from outside, so a slow sync tool should watch it."""
+    approved_by: str | None = None
+    """Whom the approval named. headway records it, and does not check it."""
+    _guards_secrets: bool = field(default=False, repr=False)
+    _own_files: Any = field(default=None, repr=False)
     _secret_variables: frozenset[str] = field(default=frozenset(), repr=False)
     _timeout: float = field(default=DEFAULT_TIMEOUT, repr=False)
 
@@ -46,6 +53,8 @@ class Tool(Generic[P, R]):
         name: str | None = None,
         normalize: Normalizer | None = None,
         action_type: ActionType | None = None,
+        _needs_approval: NeedsApproval | None = None,
+        _reconcile: Reconcile | None = None,
     ) -> None:
         update_wrapper(self, function)
         self.name = name or getattr(function, "__name__", "")
@@ -53,6 +62,8 @@ class Tool(Generic[P, R]):
         self._contract = contract
         self._normalize = normalize
         self._action_type = action_type
+        self._needs_approval = _needs_approval
+        self._reconcile = _reconcile
         if not NAME.fullmatch(self.name):
             raise InvalidInput(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
 
@@ -66,7 +77,8 @@ def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 def tool(
     *,
     effect: Effect = ...,
-    approval: Approval = ...,
+    approval: Approval | NeedsApproval = ...,
+    reconcile: Reconcile | None = ...,
     normalize: Normalizer | None = ...,
     action_type: str | None = ...,
     timeout: float | timedelta = ...,
@@ -77,7 +89,8 @@ def tool(
     /,
     *,
     effect: Effect = "write",
-    approval: Approval = "never",
+    approval: Approval | NeedsApproval = "never",
+    reconcile: Reconcile | None = None,
     normalize: Normalizer | None = None,
     action_type: str | None = None,
     timeout: float | timedelta = DEFAULT_TIMEOUT,
@@ -87,15 +100,21 @@ def tool(
 
     Args:
         effect: What it does to the world, which decides whether it may run again after a crash.
-        approval: Whether a person approves every call, or an identical second call in a turn.
+        approval: Whether a person approves every call, an identical second call in a turn, or those calls for which a
+            function of the `Call` and the arguments is true.
+        reconcile: Asked what became of a `write` whose answer was lost. It takes the tool's arguments, and gives the
+            result if the write happened, or None if it surely did not.
         normalize: Takes the validated arguments as a dictionary, and returns them in one spelling.
         action_type: The kind of action under which its failures are counted together.
         timeout: Seconds that one call may take.
         name: What the model calls it, if not the function's name.
     """
+    condition, rule = (approval, "never") if callable(approval) else (None, approval)
+    if not (reconcile is None or callable(reconcile)):
+        raise InvalidInput("reconcile must be a function")
     for what, value, known in (
         ("effect", effect, get_args(Effect)),
-        ("approval", approval, get_args(Approval)),
+        ("approval", rule, get_args(Approval)),
         ("action_type", action_type or "unknown", [kind.value for kind in ActionType]),
     ):
         if value not in known:
@@ -105,7 +124,8 @@ def tool(
         raise InvalidInput("a tool's timeout is a positive number of seconds, up to a year")
 
     def define(function: Callable[P, R]) -> Tool[P, R]:
-        contract = Contract(effect=effect, approval=approval, timeout=seconds)
-        return Tool(function, contract, name, normalize, ActionType(action_type) if action_type else None)
+        contract = Contract.model_validate({"effect": effect, "approval": rule, "timeout": seconds})
+        action = ActionType(action_type) if action_type else None
+        return Tool(function, contract, name, normalize, action, condition, reconcile)
 
     return define(function) if function else define

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, inspect, make_url, select, text
 
+from headway._setup.environment import make_home
 from headway._store import schema
 from headway._types.errors import InvalidInput, StoreUnreachable
 from headway._types.text import digest, preview
@@ -40,8 +41,12 @@ class Database:
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
+    @property
+    def file(self) -> Path | None:
+        return Path(self._url.database or "").resolve() if self._sqlite else None
+
     def exists(self) -> bool:
-        return not self._sqlite or Path(self._url.database or "").exists()
+        return self.file is None or self.file.exists()
 
     async def id(self) -> str:
         """Tells this store from any other."""
@@ -74,7 +79,8 @@ class Database:
             if not self._sqlite:
                 return self._upgrade()
             path = Path(self._url.database or "")
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if path.parent.name == ".headway" or not path.parent.is_dir():
+                make_home(path.parent)
             with FileLock(f"{path}.lock", timeout=60):  # Switching to WAL does not wait for other processes.
                 return self._upgrade()
         except exc.OperationalError:

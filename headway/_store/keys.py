@@ -50,6 +50,14 @@ def started(call_id: str, start: int) -> str:
     return f"started/{call_id}/{start}"
 
 
+def shown(pending_id: str) -> str:
+    return f"pending/{pending_id}"
+
+
+def decision(pending_id: str) -> str:
+    return f"decision/{pending_id}"
+
+
 def result(call_id: str) -> str:
     return f"result/{call_id}"
 

@@ -12,7 +12,7 @@ _log, _index = schema.observations, schema.patterns
 _INSERT = _log.insert().returning(_log.c.id)
 _TRIM = _log.delete().where(_log.c.id <= bindparam("oldest"))
 _LATEST = (
-    select(_log.c.at, _log.c.failed, _log.c.error)
+    select(_log.c.at, _log.c.failed)
     .where(_log.c.agent == bindparam("agent"), _log.c.action_type == bindparam("action_type"))
     .order_by(_log.c.id.desc())
     .limit(patterns.LEARNED_FROM)
@@ -26,14 +26,14 @@ def observe(
     if action.bookkeeping:
         return
     key = {"agent": agent, "action_type": action.value}
-    entry = {**key, "conversation_id": conversation_id, "at": now, "failed": outcome.failed, "error": outcome.error}
+    entry = {**key, "conversation_id": conversation_id, "at": now, "failed": outcome.failed, "error": ""}
     newest = connection.execute(_INSERT, entry).scalar_one()
     if newest > patterns.LOG_ENTRIES:
         connection.execute(_TRIM, {"oldest": newest - patterns.LOG_ENTRIES})
     if not outcome.failed and not any(found.action_type is action for found in learned(connection, agent, now)):
         return
     lock(connection, "patterns")
-    latest = [(at, error if failed else None) for at, failed, error in connection.execute(_LATEST, key)]
+    latest = [(at, failed) for at, failed in connection.execute(_LATEST, key)]
     if pattern := patterns.learn(agent, action, latest):
         upsert(connection, _index, {**key, "pattern": pattern.model_dump_json()})
     else:

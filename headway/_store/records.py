@@ -8,8 +8,9 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, Executable, bindparam, func, select
 
 from headway._store import keys
-from headway._store.schema import records
+from headway._store.schema import records, turns
 from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Summary
+from headway._types.stored import StoredTurn
 
 _BODY: TypeAdapter[Body] = TypeAdapter(Body)
 _c = records.c
@@ -90,6 +91,16 @@ def of_turn(
 ) -> list[Record]:
     query = _ALL.where(_c.turn_id == turn_id, _c.id > after, _c.kind.in_(kinds))
     return _read(connection, query.order_by(_c.id).limit(limit))
+
+
+def of_turns(connection: Connection, turn_ids: Collection[str], kinds: Collection[str]) -> list[Record]:
+    return _read(connection, _ALL.where(_c.turn_id.in_(turn_ids), _c.kind.in_(kinds)).order_by(_c.id))
+
+
+def has_masked_result(connection: Connection, turn: StoredTurn) -> bool:
+    family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == turn.root_conversation_id)
+    masked = (_c.conversation_id.in_(family), _c.kind == "result", _c.body.contains('"masked":true'))
+    return connection.scalar(select(_c.id).where(*masked).limit(1)) is not None
 
 
 def last_id(connection: Connection, turn_id: str) -> int:

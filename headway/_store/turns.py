@@ -114,6 +114,24 @@ def descendants(connection: Connection, turn: StoredTurn) -> list[tuple[str, Tur
     return found
 
 
+def lineage(connection: Connection, turn_id: str | None) -> list[StoredTurn]:
+    """The turn, its parent, and so on to the top."""
+    turn = get(connection, turn_id) if turn_id else None
+    return [turn, *lineage(connection, turn.parent_id)] if turn else []
+
+
+def tree(connection: Connection, turn: StoredTurn) -> list[str]:
+    """The ids of the turn at the top, and then of all its descendants."""
+    family = (_c.root_conversation_id == turn.root_conversation_id, _c.parent_id.is_not(None))
+    parents = {row.id: row.parent_id for row in connection.execute(select(_c.id, _c.parent_id).where(*family))}
+
+    def top_of(turn_id: str) -> str:
+        return top_of(parents[turn_id]) if turn_id in parents else turn_id
+
+    top = top_of(turn.id)
+    return [top, *(turn_id for turn_id in parents if top_of(turn_id) == top)]
+
+
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
     query = select(turns).where(_c.root_conversation_id == root_conversation_id, _c.phase != "ended")
     return [_stored(row) for row in connection.execute(query)]

@@ -19,6 +19,21 @@ class CallRow(Frozen):
     late: bool = False  # Its result came after it had been given up.
 
 
+class DecisionRow(Frozen):
+    call_id: str
+    step: int
+    tool: str
+    approved: bool
+    by: str | None
+    reason: str | None
+    arguments: dict[str, Any] | None
+
+
+class GuidanceRow(Frozen):
+    before_step: int
+    text: str
+
+
 class CompactionRow(Frozen):
     before_step: int
     how: str
@@ -49,6 +64,8 @@ class Account(Turn):
     message: str
     requests: tuple[RequestRow, ...]
     calls: tuple[CallRow, ...]
+    decisions: tuple[DecisionRow, ...]
+    guidance: tuple[GuidanceRow, ...]
     tools: dict[str, Repeats]
     compactions: tuple[CompactionRow, ...]
     repeated: tuple[Repetition, ...]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from headway._types.records import Received
+from headway._types.records import Holder, Received
 from headway._types.turn import Usage
 
 T = TypeVar("T")
@@ -31,6 +31,12 @@ class Lost:
     """It has been begun as often as it may be, and whoever began it is gone."""
 
     starts: int
+    holder: Holder | None = None
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """The same call has run before in this turn or a relative, and so needs approval."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ class RawCall:
     name: str
     arguments: str
     extra: Any = None
+    masked: bool = False  # A key was taken out of its arguments.
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,11 @@ class ToolFailed(Exception):
 
 
 class OutcomeUnknown(Exception):
-    """A tool lost track of a call that may have taken effect."""
+    """Raise this in a tool that cannot tell whether its call took effect. A `write` is then never simply run again."""
+
+
+class Refused(Exception):
+    """Raise this in a tool to tell the model exactly this reason. The call had no effect, and the turn goes on."""
 
 
 class Blocked(Exception):

@@ -9,7 +9,7 @@ from headway._types.base import Frozen
 from headway._types.failure import Failure
 from headway._types.observation import Attempt, Outcome
 from headway._types.requests import Resume
-from headway._types.settings import ActionType, Settings
+from headway._types.settings import ActionType, Contract, Settings
 from headway._types.turn import Pending, Stop, Turn, Usage
 
 In = TypeVar("In", bound=Frozen)
@@ -119,7 +119,7 @@ class Publish(Frozen):
 class Published(Frozen):
     output: Any = None
     next_turn: str | None = None
-    ended_before: Turn | None = None  # The store's ending stands, whatever this run made of the turn.
+    ending: Turn | None = None  # Set when the store knows better: it ended before, or a write was cut off.
     searchable: bool = False
 
 
@@ -170,6 +170,7 @@ class Replied(Frozen):
     cut: Literal["text", "call"] | None = None
     invalid: str = ""  # Why a typed answer was rejected.
     words: str = ""  # Digest of the text that came with the calls.
+    contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
 
     @property
@@ -224,8 +225,40 @@ class Compactable(Frozen):
 # Running a tool
 
 
+class ShowCall(Frozen):
+    slot: CallPosition
+    edition: int = 0
+
+
+class Review(Pending):
+    needed: bool = True
+
+
+class EditCall(Frozen):
+    slot: CallPosition
+    arguments: dict[str, Any]
+    edition: int = 0
+
+
+class Edited(Frozen):
+    pending_id: str = ""
+    attempt: Attempt | None = None
+    problem: str = ""
+
+
+class Decided(Frozen):
+    """A person's answer to one call, as it was shown."""
+
+    pending_id: str
+    approved: bool
+    by: str | None = None
+    reason: str | None = None
+
+
 class RunTool(Frozen):
     slot: CallPosition
+    edition: int = 0
+    decision: Decided | None = None
     warning: str = ""
     quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
 
@@ -237,6 +270,7 @@ class AnswerCall(Frozen):
     text: str = ""
     failed: bool = False
     refused: bool = False
+    decision: Decided | None = None
     same_as: CallPosition | None = None
     child_id: str | None = None
     warning: str = ""
@@ -246,6 +280,7 @@ class CallResult(Frozen):
     outcome: Outcome = Outcome()
     runs: int = 0
     stop: Stop | None = None
+    pending: Pending | None = None  # Nothing ran, because today's rules want this approved.
     unfinished: bool = False  # A quick run needs longer.
     subagent_usage: Usage | None = None
     unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
@@ -262,7 +297,8 @@ NOTIFY = Operation("headway.notify", Turn, Nothing)
 ASK_MODEL = Operation("headway.ask_model", ModelRequest, ModelResult)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
 DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
-SHOW_CALL = Operation("headway.show_call", CallPosition, Pending)
+SHOW_CALL = Operation("headway.show_call", ShowCall, Review)
+EDIT_CALL = Operation("headway.edit_call", EditCall, Edited)
 RUN_TOOL = Operation("headway.run_tool", RunTool, CallResult)
 ANSWER_CALL = Operation("headway.settle_call", AnswerCall, CallResult)
 READ_PENDING = Operation("headway.read_pending", Turn, Turn)

@@ -9,7 +9,9 @@ from pydantic.json_schema import SkipJsonSchema
 from headway._types.base import Frozen
 from headway._types.completion import Completion
 from headway._types.failure import ErrorClass
+from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, CallResult, ModelResult, Replied
+from headway._types.settings import Effect
 from headway._types.text import digest
 from headway._types.turn import Status, Stop, Waiting
 
@@ -31,6 +33,7 @@ class ToolCall(Frozen):
     written: dict[str, Any]  # The arguments as the model spelled them, which is what it is shown again.
     arguments: dict[str, Any]  # Validated and normalised: what is signed, approved and run.
     problem: str = ""  # Why it cannot run.
+    fits: str = ""  # A digest of the schema that it was validated against.
     wire_id: str = ""
     extra: Any = None  # Opaque, and returned only to the model that made it.
 
@@ -57,6 +60,7 @@ class Result(Frozen):
     same_as: str | None = None  # The call whose result this one reuses.
     total_chars: int | None = None  # Set when `text` is a window on something larger.
     refused: bool = False
+    masked: bool = False  # A secret was taken out of it.
     child_id: str | None = None
     ran: CallResult = CallResult()
 
@@ -106,6 +110,32 @@ class Started(Frozen):
     tool: str
     preview: str
     holder: Holder | None = None
+    effect: Effect | None = None
+    signature: str | None = None
+    arguments: dict[str, Any] | None = None  # Set when they are not the model's.
+
+
+class Shown(Frozen):
+    """A call as a person is asked to approve it, or as one has edited it. Other arguments have another id."""
+
+    kind: Literal["pending"] = "pending"
+    id: str
+    call: ToolCall
+    attempt: Attempt
+    edited: bool = False
+    diff: str = ""
+
+
+class Decision(Frozen):
+    kind: Literal["decision"] = "decision"
+    call_id: str
+    step: int
+    tool: str
+    signature: str
+    approved: bool
+    by: str | None = None
+    reason: str | None = None
+    arguments: dict[str, Any] | None = None  # Set when the person edited them.
 
 
 class Sent(Frozen):
@@ -198,6 +228,8 @@ Body = Annotated[
     | Summary
     | FullResult
     | Started
+    | Shown
+    | Decision
     | Sent
     | Received
     | Fragment

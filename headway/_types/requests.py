@@ -3,9 +3,10 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from headway._types.base import Strict
+from headway._types.errors import Conflict
 from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
@@ -59,10 +60,19 @@ class TurnRequest(Strict):
         return digest(self.message, self.action, length=20)
 
 
+def context_digest(context: object) -> str:
+    return digest(json.loads(json.dumps(context)), length=20)  # As it reads once it has travelled.
+
+
+def another_context(message_id: str) -> Conflict:
+    return Conflict(f"the message id {message_id} was already used with another context; choose a new id")
+
+
 class Resume(Strict):
     guidance: Text | None = Field(default=None, max_length=100_000)
     model: str | None = None
     limits: dict[str, float | None] | None = None
+    refresh: StrictBool = False
 
 
 class Reason(Strict):
@@ -72,3 +82,5 @@ class Reason(Strict):
 class Decision(Strict):
     call_id: str | None = None
     reason: Text | None = None
+    by: Id | None = None
+    arguments: dict[str, Any] | None = None

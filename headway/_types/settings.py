@@ -114,6 +114,8 @@ class Contract(Frozen):
     approval: Approval = "never"
     timeout: float = 300
     agent: str | None = None  # Set when the tool is a sub-agent.
+    conditional: bool = False  # A function of the call says whether it needs approval.
+    allow: tuple[str, ...] = ()  # Command lines that need none.
 
 
 class Settings(Frozen):
@@ -145,6 +147,8 @@ class TurnSpec(Frozen):
     consulted: bool = False  # It is a manager's, and its answer is guidance.
     typed: bool = False  # Its answer is validated, by a worker that has its agent.
     controls: Literal["always", "when_needed"] = "always"
+    protects_own_files: bool = True
+    chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
     workspace: str = "."
     context: Any = None
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

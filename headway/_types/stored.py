@@ -31,18 +31,15 @@ class StoredCall:
     slot: CallPosition
     reply: Reply
     result: Result | None
+    call: ToolCall  # As it will run: a reviewer or a deploy may have changed what the model wrote.
+    attempt: Attempt
+    contract: Contract
+    starts: int = 0
+    approved: bool = False
 
     @property
-    def call(self) -> ToolCall:
-        return self.reply.calls[self.slot.position]
-
-    @property
-    def attempt(self) -> Attempt:
-        return self.reply.answer.attempts[self.slot.position]
-
-    @property
-    def contract(self) -> Contract:
-        return self.turn.spec.settings.contracts[self.call.name]
+    def is_revised(self) -> bool:
+        return self.call.arguments != self.reply.calls[self.slot.position].arguments
 
 
 @dataclass(frozen=True)

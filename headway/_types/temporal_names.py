@@ -28,6 +28,7 @@ LATE_RESULT = "_late_result"
 MEMO_TURN = "turn"
 MEMO_STORE = "store"
 MEMO_FINGERPRINT = "fingerprint"
+MEMO_CONTEXT = "context"  # Its digest.
 MEMO_SENT_AT = "sent_at"  # Set if a turn continues as new before it has opened.
 MEMO_AFTER = "after"  # The turn that the same client last sent to the conversation.
 

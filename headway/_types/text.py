@@ -1,11 +1,13 @@
 """Keeps text from users, models and tools as text, wherever it is put."""
 
+import difflib
 import hashlib
 import json
 import re
 
 # Control codes other than tab and newline, and the marks that reorder what a person sees.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MAX_LINE_PAIRS = 100_000_000
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -31,6 +33,14 @@ def clip(text: str, length: int) -> str:
         return text
     half = length // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half} characters left out …]\n{text[len(text) - half :]}"
+
+
+def unified_diff(name: str, before: str, after: str) -> str:
+    """Empty for texts so long that comparing them would take too long."""
+    old, new = before.split("\n") if before else [], after.split("\n") if after else []
+    if len(old) * len(new) > _MAX_LINE_PAIRS:
+        return ""
+    return "\n".join(difflib.unified_diff(old, new, name, name, lineterm=""))
 
 
 def code_span(text: str, length: int = 120) -> str:

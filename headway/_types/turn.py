@@ -87,6 +87,8 @@ class Pending(Frozen):
     arguments: dict[str, Any]
     partial: bool = Field(default=False, exclude_if=lambda partial: not partial)
     """The arguments are only a preview. Temporal holds no more of long ones; headway's client fills them in."""
+    problem: str = Field(default="", exclude_if=lambda problem: not problem)
+    """Why the last attempt to approve it was refused."""
 
 
 class Waiting(Frozen):

@@ -134,7 +134,7 @@ def _warning(memory: DetectorState, call: Attempt, rules: Thresholds, learned: M
     failures = sum(seen.outcome.failed for seen in alike)
     if confidence := patterns.confidence(failures, len(alike)):
         return f"{failures} of the last {len(alike)} {call.action} calls failed (confidence {confidence:.1f})."
-    return learned.get(call.action, "") if failures or not alike else ""
+    return patterns.without_quotation(learned.get(call.action, "")) if failures or not alike else ""
 
 
 def _same_runs(memory: DetectorState, call: Attempt) -> list[Observation]:

@@ -9,6 +9,7 @@ LOG_ENTRIES = 10_000
 LEARNED_FROM = 20  # The latest observations of a type. Successes push failures out.
 INDEXED_FROM = 0.6
 FADES_A_DAY = 0.02
+_ADVICE = "Find the cause before trying again."
 
 
 def confidence(failures: int, attempts: int) -> float | None:
@@ -20,17 +21,13 @@ def loop_confidence(windows: int) -> float:
     return round(min(0.95, 0.6 + 0.05 * windows), 2)
 
 
-def learn(agent: str, action: ActionType, log: Sequence[tuple[float, str | None]]) -> Pattern | None:
-    """`log` holds the time and the error, if any, of the latest observations, newest first."""
-    failures = [(at, error) for at, error in log if error is not None]
+def learn(agent: str, action: ActionType, log: Sequence[tuple[float, bool]]) -> Pattern | None:
+    """`log` holds the latest observations, newest first: when, and whether it failed. No text is shared."""
+    failures = [at for at, failed in log if failed]
     found = confidence(len(failures), len(log))
     if not found or found < INDEXED_FROM:
         return None
-    at, error = failures[0]
-    rule = (
-        f"In earlier turns {action} calls failed {len(failures)} times out of {len(log)}, last with: {error}. "
-        "Find the cause before trying again."
-    )
+    rule = f"In earlier turns {action} calls failed {len(failures)} times out of {len(log)}. {_ADVICE}"
     return Pattern(
         agent=agent,
         action_type=action,
@@ -38,8 +35,14 @@ def learn(agent: str, action: ActionType, log: Sequence[tuple[float, str | None]
         attempts=len(log),
         confidence=found,
         rule=rule,
-        updated_at=at,
+        updated_at=failures[0],
     )
+
+
+def without_quotation(rule: str) -> str:
+    """A rule from 0.1 quotes an error of another conversation, and open turns still hold such rules."""
+    counts, quotes, _ = rule.partition(", last with: ")
+    return f"{counts}. {_ADVICE}" if quotes else rule
 
 
 def faded(pattern: Pattern, now: float) -> Pattern | None:

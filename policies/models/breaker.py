@@ -1,5 +1,6 @@
 """The circuit breaker that all turns share: when it opens, and who may pass."""
 
+import re
 from typing import Literal
 
 from headway._types.base import Frozen
@@ -52,7 +53,7 @@ def after_failure(
         model="*" if failure.whole_key else model,
         failures=failures,
         last_error_class=failure.error_class,
-        last_error=failure.message,
+        last_error=_shareable(failure),
         retry_at=retry_at,
         hinted=hint is not None,
         failed_at=now,
@@ -74,6 +75,12 @@ def admit(health: Health, now: float) -> Health | Failure:
 def closed_by(health: Health, sent_at: float) -> bool:
     """Does an answer close this entry? Not if its request left before the breaker opened."""
     return health.retry_at is None or sent_at >= health.failed_at
+
+
+def _shareable(failure: Failure) -> str:
+    """A provider's own words may quote the prompt, and every conversation sees this."""
+    status = re.match(r"HTTP \d{3}", failure.message)
+    return status[0] if status else "a request that broke off"
 
 
 def _cooling(health: Health, hint: float | None) -> Failure:

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.observation import Attempt
-from headway._types.operations import AnswerCall, CallPosition, Replied
+from headway._types.operations import AnswerCall, CallPosition, Decided, Replied
 from headway._types.settings import Contract, Settings
-from headway._types.turn import Stop
+from headway._types.turn import Pending, Stop
 from headway.policies import control_tools, wording
 from headway.policies.detector import gate
 from headway.policies.detector.driver import Detector
@@ -37,6 +37,8 @@ class Running(Frozen):
     warning: str
     delay: float
     stage: Literal["planned", "approved", "dispatched"] = "planned"
+    pending: Pending | None = None  # Set when its activity has sent it back for approval.
+    decision: Decided | None = None
 
 
 Plan = Annotated[Answering | Delegating | Running, Field(discriminator="kind")]
@@ -54,6 +56,15 @@ def answering(
 ) -> Answering:
     answer = AnswerCall(slot=call.slot, text=text, failed=failed, refused=refused)
     return Answering(answer=answer, summary=f"{call.attempt.preview}: {text or 'invalid call'}", observed=observed)
+
+
+def recording(plan: Plan, decision: Decided | None) -> Plan:
+    """The activity that answers the call also stores what a person decided about it."""
+    return (
+        plan.but(answer=plan.answer.but(decision=decision))
+        if isinstance(plan, Answering)
+        else plan.but(decision=decision)
+    )
 
 
 def not_run(call: PlannedCall) -> Answering:

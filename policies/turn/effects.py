@@ -1,6 +1,6 @@
 """What follows from a tool's effect when something goes wrong, and from the way that a sub-agent ended."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from headway._types.operations import CallResult
 from headway._types.settings import Effect
@@ -26,6 +26,14 @@ def lost_track(call_id: str, preview: str, effect: Effect, why: str, runs: int) 
         return f"Error: {why}", ran
     stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{preview} may or may not have happened: {why}")
     return f"{wording.MAY_HAVE_HAPPENED} Cause: {why}.", ran.but(stop=stop)
+
+
+def with_writes_in_flight(stop: Stop | None, writes: Sequence[str]) -> Stop | None:
+    """For a turn that ends while writes run."""
+    if not writes:
+        return stop
+    reason = f"{', '.join(writes[:5])} may or may not have happened: it was running when the turn ended"
+    return stop.adding(reason) if stop else Stop(code=StopCode.OUTCOME_UNKNOWN, reason=reason)
 
 
 def stop_for_parent(child: Turn, preview: str) -> Stop | None:

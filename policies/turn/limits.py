@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from headway._types.settings import Limits
 from headway._types.turn import Stop, StopCode, Usage
 
+BUDGETS = ("max_steps", "max_total_tokens", "max_cost_usd", "max_seconds")
+
 # Bounds that no setting changes.
 MAX_CALLS_IN_A_STEP = 128
 MAX_CONTINUATIONS = 3

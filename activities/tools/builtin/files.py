@@ -4,9 +4,11 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from headway._setup.encoding import decoded
 from headway._setup.tool import Call, tool
+from headway._types.text import unified_diff
 from headway.policies.context.large_results import MAX_STORED_CHARS
 
 MAX_MATCHES = 1000
@@ -23,7 +25,7 @@ def read_file(call: Call, path: Path) -> str:
 @tool(effect="read")
 def list_files(call: Call, path: Path = Path()) -> str:
     """List a folder. The path is relative to the workspace."""
-    entries = sorted(entry for entry in _inside(call, path).iterdir() if entry.name != ".headway")
+    entries = sorted(entry for entry in _inside(call, path).iterdir() if not _is_state(call, entry))
     return "\n".join(entry.name + "/" * entry.is_dir() for entry in entries) or "No files."
 
 
@@ -73,13 +75,35 @@ def edit_file(call: Call, path: Path, old: str, new: str) -> str:
     return f"Edited {path.relative_to(call.workspace)}."
 
 
+def diff_of(call: Call, tool_name: str, arguments: dict[str, Any]) -> str:
+    """What a write or an edit would change, for whoever approves it."""
+    try:
+        path = _inside(call, Path(arguments["path"]))
+        before = _read(path) if path.is_file() else ""
+    except (OSError, ValueError):
+        return ""
+    after = arguments["content"] if tool_name == "write_file" else before.replace(arguments["old"], arguments["new"], 1)
+    return unified_diff(str(path.relative_to(call.workspace)), before, after)
+
+
 def _inside(call: Call, path: Path) -> Path:
     path = (call.workspace / path).resolve()  # Again, since a link may have changed after the call was signed.
     if not path.is_relative_to(call.workspace):
         raise PermissionError(f"{path} is outside the workspace; give a relative path, such as notes.txt")
-    if ".headway" in path.relative_to(call.workspace).parts:
-        raise PermissionError("the .headway folder is headway's own")
+    if _is_state(call, path):
+        raise PermissionError(f"{path.relative_to(call.workspace)} is headway's own state, which no tool may touch")
     return path
+
+
+def _is_state(call: Call, path: Path) -> bool:
+    return bool(call._own_files and call._own_files.is_state(path, call.workspace))
+
+
+def _is_searched(call: Call, file: Path) -> bool:
+    """A secret file is searched only when it is named, since that needs approval."""
+    if not (file.is_file() and (real := file.resolve()).is_relative_to(call.workspace)) or _is_state(call, real):
+        return False
+    return not (call._guards_secrets and any(call._own_files.is_secret(each, call.workspace) for each in {file, real}))
 
 
 def _file(call: Call, path: Path) -> Path:
@@ -114,4 +138,4 @@ def _walk(call: Call, top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(set(folders) - _SKIPPED)
         files = (Path(folder, name) for name in sorted(names))
-        yield from (file for file in files if file.is_file() and file.resolve().is_relative_to(call.workspace))
+        yield from (file for file in files if _is_searched(call, file))

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from headway._setup.tool import Call, tool
 from headway._types.errors import ToolFailed
+from headway.policies import wording
 from headway.policies.context.large_results import as_text
 
 MAX_OUTPUT_BYTES = 8 << 20
@@ -37,9 +38,12 @@ async def shell(call: Call, command: str) -> str:
     if process.dropped:
         output += f"\n[Cut: {process.dropped:,} more bytes of output were not kept.]"
     if not in_time:
-        raise ToolFailed(f"the command timed out after {call._timeout:g} s, and was killed\n{output}")
+        raise ToolFailed(
+            f"the command timed out after {call._timeout:g} s, and was killed. {wording.PARTLY_DONE}\n{output}"
+        )
     if status := transport.get_returncode():
-        raise ToolFailed(f"exit status {status}\n{output}")
+        killed = f", killed by a signal. {wording.PARTLY_DONE}" if status < 0 else ""
+        raise ToolFailed(f"exit status {status}{killed}\n{output}")
     return output
 
 

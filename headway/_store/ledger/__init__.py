@@ -5,13 +5,14 @@ any worker may have been frozen since it last looked. `TurnEnded` tells such a w
 """
 
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
 from headway._store import breakers, learning, leases, records, turns
 from headway._store.database import Database, Mode
-from headway._store.ledger import calls, lifecycle, requests
+from headway._store.ledger import approvals, calls, lifecycle, requests
 from headway._types.stored import Worker
 
 P = ParamSpec("P")
@@ -49,8 +50,16 @@ class Ledger:
     answer_call = _transaction("write", calls.answer_call)
     finish_call = _transaction("write", calls.finish_call)
     unknown_calls = _transaction("read", calls.unknown_calls)
-    whole_arguments = _transaction("read", calls.whole_arguments)
+    ran_before = _transaction("read", calls.ran_before)
+    writes_of = _transaction("read", calls.writes_of)
+    has_masked_result = _transaction("read", records.has_masked_result)
     whole_result = _transaction("read", records.whole_result)
+
+    show_call = _transaction("write", approvals.show_call)
+    decide = _transaction("write", approvals.decide)
+    denial_of = _transaction("read", approvals.denial_of)
+    shown_calls = _transaction("read", approvals.shown_calls)
+    whole_arguments = _transaction("read", approvals.whole_arguments)
 
     live_workers = _transaction("read", leases.live)
 
@@ -81,6 +90,10 @@ class Ledger:
 
     def __str__(self) -> str:
         return str(self._database)
+
+    @property
+    def file(self) -> Path | None:
+        return self._database.file
 
     def exists(self) -> bool:
         return self._database.exists()

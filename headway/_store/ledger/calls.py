@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import keys, learning, leases, turns
+from headway._store import keys, learning, leases, records, turns
 from headway._store.ledger import fence
-from headway._types.claims import Claimed, Finished, Lost, StillRunning
+from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
 from headway._types.errors import StoreBehind
 from headway._types.observation import Outcome
 from headway._types.operations import CallPosition, CallResult
 from headway._types.records import Body, FullResult, Holder, LateResult, Reply, Result, Started, call_id
+from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
-from headway._types.turn import Pending
 from headway.policies.turn import effects
 
 
@@ -26,35 +26,77 @@ class Late:
 
 
 def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> StoredCall:
-    result_key = keys.result(call_id(turn.id, slot))
-    found = fence.log_of(turn).get(connection, keys.reply(slot.step), result_key)
+    own_id = call_id(turn.id, slot)
+    found = fence.log_of(turn).get(connection, keys.reply(slot.step), keys.result(own_id), *_start_keys(own_id))
     if not isinstance(reply := found.get(keys.reply(slot.step)), Reply):
         raise StoreBehind(f"the reply of step {slot.step}")
-    return StoredCall(turn, slot, reply, result if isinstance(result := found.get(result_key), Result) else None)
+    call, attempt, starts = reply.calls[slot.position], reply.answer.attempts[slot.position], _starts(own_id, found)
+    contract = reply.answer.contracts.get(call.name) or turn.spec.settings.contracts.get(call.name, Contract())
+    if starts:  # Every attempt is of the call that the first one was.
+        first = starts[0]
+        call = call if first.arguments is None else call.but(arguments=first.arguments)
+        attempt = attempt.but(preview=first.preview, signature=first.signature or attempt.signature)
+        contract = contract.but(effect=first.effect or contract.effect)
+    result = result if isinstance(result := found.get(keys.result(own_id)), Result) else None
+    return StoredCall(turn, slot, reply, result, call, attempt, contract, len(starts))
 
 
 def claim_call(
-    connection: Connection, asked: StoredCall, holder: Holder
-) -> Claimed | Finished[CallResult] | StillRunning | Lost:
-    """A holder that asks again is told whether the call is still its own."""
+    connection: Connection, asked: StoredCall, holder: Holder, undone: int = 0
+) -> Claimed | Finished[CallResult] | StillRunning | Lost | Repeated:
+    """`undone` counts the starts that are known to have had no effect. A holder may ask again, to make sure."""
     fence.fenced(connection, asked.turn)
     log, own_id, next_step = fence.log_of(asked.turn), asked.call.id, keys.reply(asked.slot.step + 1)
-    start_keys = [keys.started(own_id, start + 1) for start in range(effects.MAX_STARTS)]
-    found = log.get(connection, keys.result(own_id), next_step, *start_keys)
+    found = log.get(connection, keys.result(own_id), next_step, *_start_keys(own_id))
     if isinstance(result := found.get(keys.result(own_id)), Result):
         return Finished(result.ran)
     if next_step in found:  # The workflow gave it up, and went on.
         return Finished(CallResult(outcome=Outcome(failed=True)))
-    starts = [body for key in start_keys if isinstance(body := found.get(key), Started)]
-    if starts and starts[-1].holder == holder:
-        return Claimed(len(starts) - 1)
-    if starts and leases.is_at_work(connection, starts[-1].holder):
-        return StillRunning()
-    if len(starts) >= effects.starts_allowed(asked.contract.effect):
-        return Lost(len(starts))
-    started = Started(call_id=own_id, tool=asked.call.name, preview=asked.attempt.preview, holder=holder)
-    log.insert(connection, {start_keys[len(starts)]: started})
+    if len(starts := _starts(own_id, found)) > undone:
+        if (last := starts[-1]).holder == holder:
+            return Claimed(len(starts) - 1)
+        if leases.is_at_work(connection, last.holder):
+            return StillRunning()
+        if len(starts) >= min(
+            map(effects.starts_allowed, (asked.contract.effect, last.effect or asked.contract.effect))
+        ):
+            return Lost(len(starts), last.holder)
+    elif not starts and asked.contract.approval == "repeat" and not asked.approved and ran_before(connection, asked):
+        return Repeated()
+    started = Started(
+        call_id=own_id,
+        tool=asked.call.name,
+        preview=asked.attempt.preview,
+        holder=holder,
+        effect=asked.contract.effect,
+        signature=asked.attempt.signature,
+        arguments=asked.call.arguments if asked.is_revised else None,
+    )
+    log.insert(connection, {keys.started(own_id, len(starts) + 1): started})
     return Claimed(len(starts))
+
+
+def ran_before(connection: Connection, asked: StoredCall) -> bool:
+    """In this turn, or in any that shares its top turn, since a sub-agent must be no way round."""
+    tree = turns.tree(connection, asked.turn)
+    starts = [r.body for r in records.of_turns(connection, tree, ("call",)) if isinstance(r.body, Started)]
+    if unsigned := {start.call_id for start in starts if start.signature is None}:  # Stored by 0.1.
+        replies = [r.body for r in records.of_turns(connection, tree, ("reply",)) if isinstance(r.body, Reply)]
+        made = (pair for reply in replies for pair in zip(reply.calls, reply.answer.attempts, strict=True))
+        if any(call.id in unsigned and attempt.signature == asked.attempt.signature for call, attempt in made):
+            return True
+    return any(start.signature == asked.attempt.signature for start in starts)
+
+
+def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], list[Started]]:
+    """Those that it and its descendants have made, and those that are in flight."""
+    ids = [turn.id, *(child.turn_id for _, child in turns.descendants(connection, turn))]
+    bodies = [record.body for record in records.of_turns(connection, ids, ("call", "result"))]
+    failed = {body.call_id: body.ran.outcome.failed for body in bodies if isinstance(body, Result)}
+    starts = {body.call_id: body for body in bodies if isinstance(body, Started)}.values()
+    contracts = turn.spec.settings.contracts
+    writes = [start for start in starts if (start.effect or contracts.get(start.tool, Contract()).effect) == "write"]
+    return [w for w in writes if failed.get(w.call_id) is False], [w for w in writes if w.call_id not in failed]
 
 
 def answer_call(connection: Connection, asked: StoredCall, result: Result, whole: str | None = None) -> CallResult:
@@ -72,7 +114,8 @@ def finish_call(connection: Connection, asked: StoredCall, result: Result, whole
         learning.observe(connection, view.agent, view.conversation_id, asked.attempt.action, outcome, time.time())
         return _keep(connection, asked, result, whole).ran
     answered = (earlier or result).ran
-    if (earlier and not answered.unknown) or not effects.matters_late(asked.contract.effect):
+    ran_again = asked.contract.effect == "write" and answered.runs > result.ran.runs  # And this attempt was not over.
+    if (earlier and not (answered.unknown or ran_again)) or not effects.matters_late(asked.contract.effect):
         return answered
     return Late(answered, _keep_late(connection, asked, result, whole))
 
@@ -82,16 +125,15 @@ def unknown_calls(connection: Connection, turn: StoredTurn) -> tuple[str, ...]:
     log = fence.log_of(turn)
     calls = reply.calls if (reply := log.last_reply(connection)) else ()
     found = log.get(connection, *(keys.result(call.id) for call in calls)).values()
-    return tuple(each for body in found if isinstance(body, Result) and body.ran.stop for each in body.ran.unknown)
+    return tuple(each for body in found if isinstance(body, Result) for each in body.ran.unknown if body.ran.stop)
 
 
-def whole_arguments(connection: Connection, turn_id: str, pending: tuple[Pending, ...]) -> tuple[Pending, ...]:
-    """A pending call is in the last reply of an open turn, which may be a sub-agent's."""
-    turn = turns.get(connection, turn_id)
-    family = turns.open_in_family(connection, turn.root_conversation_id) if turn else []
-    replies = filter(None, (fence.log_of(each).last_reply(connection) for each in family))
-    whole = {call.id: call.arguments for reply in replies for call in reply.calls}
-    return tuple(call.but(arguments=whole[call.id], partial=False) if call.id in whole else call for call in pending)
+def _start_keys(own_id: str) -> list[str]:
+    return [keys.started(own_id, start + 1) for start in range(effects.MAX_STARTS)]
+
+
+def _starts(own_id: str, found: dict[str, Body]) -> list[Started]:
+    return [body for key in _start_keys(own_id) if isinstance(body := found.get(key), Started)]
 
 
 def _earlier(connection: Connection, asked: StoredCall) -> Result | None:
@@ -112,13 +154,13 @@ def _keep_late(connection: Connection, asked: StoredCall, result: Result, whole:
         text=result.text,
         failed=result.ran.outcome.failed,
     )
-    still_open = []
-    turn = turns.get(connection, asked.turn.id)
-    while turn:
-        fence.log_of(turn).append(connection, {**_in_full(asked, whole), keys.late_result(late.call_id): late})
-        still_open += [] if turn.view.status.ended else [turn.id]
-        turn = turns.get(connection, turn.parent_id) if turn.parent_id else None
-    return tuple(still_open)
+    lineage = turns.lineage(connection, asked.turn.id)
+    for turn in lineage:
+        log = fence.log_of(turn)
+        log.append(connection, {keys.late_result(late.call_id): late})
+        if whole is not None:
+            log.append(connection, _in_full(asked, whole))
+    return tuple(turn.id for turn in lineage if not turn.view.status.ended)
 
 
 def _in_full(asked: StoredCall, whole: str | None) -> dict[str, Body]:

@@ -7,16 +7,18 @@ from sqlalchemy import Connection
 
 from headway._store import keys, turns
 from headway._store.database import lock
-from headway._store.ledger import fence
+from headway._store.ledger import calls, fence
 from headway._types.errors import Conflict, StoreBehind
 from headway._types.observation import Outcome
 from headway._types.operations import CallResult, Published
 from headway._types.records import Diagnosis, Message, Redelivery, Reply, Result, StatusChange
-from headway._types.settings import TurnSpec
+from headway._types.requests import another_context, context_digest
+from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
 from headway._types.turn import Status, Turn
 from headway.policies import wording
 from headway.policies.models import replies
+from headway.policies.turn import effects
 
 _MAX_ANSWER_PARTS = 32
 
@@ -86,21 +88,20 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Publishe
         assert stored
         ending = stored.view
     else:
-        ending = view.but(output=_answer(connection, turn, view)) if view.status is Status.COMPLETED else view
-        _answer_open_calls(connection, turn)
+        completed = view.status is Status.COMPLETED
+        ending = view.but(output=_answer(connection, turn, view)) if completed else _cut_short(connection, turn, view)
         _set_view(connection, turn, ending)
     return Published(
         output=ending.output,
         next_turn=turns.head(connection, turn.view.conversation_id),
-        ended_before=None if ending.but(output=None) == view else ending.but(output=None),
+        ending=None if ending.but(output=None) == view else ending.but(output=None),
     )
 
 
 def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
     """It counts as idle since it last changed, and not since this was noticed."""
     if fence.locked(connection, turn).phase != "ended":
-        _answer_open_calls(connection, turn)
-        _set_view(connection, turn, view, touch=False)
+        _set_view(connection, turn, _cut_short(connection, turn, view), touch=False)
 
 
 def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
@@ -131,13 +132,18 @@ def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
     return replies.answer(last) if last[-1].value is None else last[-1].value
 
 
-def _answer_open_calls(connection: Connection, turn: StoredTurn) -> None:
-    log = fence.log_of(turn)
+def _cut_short(connection: Connection, turn: StoredTurn, view: Turn) -> Turn:
+    """Answers its open calls, and names the writes among them."""
+    log, (_, in_flight) = fence.log_of(turn), calls.writes_of(connection, turn)
+    stop = effects.with_writes_in_flight(view.stop, [write.preview for write in in_flight])
     for call in reply.calls if (reply := log.last_reply(connection)) else ():
-        started = log.get(connection, keys.started(call.id, 1))
+        started = log.has(connection, keys.started(call.id, 1))
         ran = CallResult(outcome=Outcome(failed=True), unknown=(call.id,) if started else ())
-        text = wording.INTERRUPTED if started else wording.NOT_RUN
+        ran = ran.but(stop=stop) if any(write.call_id == call.id for write in in_flight) else ran
+        delegated = turn.spec.settings.contracts.get(call.name, Contract()).agent and in_flight
+        text = wording.INTERRUPTED if started or delegated else wording.NOT_RUN
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
+    return view.but(stop=stop)
 
 
 def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
@@ -146,3 +152,5 @@ def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
         raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
     if turn.fingerprint != earlier.fingerprint:
         raise Conflict(f"the message id {new.message_id} was already used with another text; choose a new id")
+    if context_digest(turn.spec.context) != context_digest(earlier.spec.context):
+        raise another_context(new.message_id)

@@ -1,0 +1,130 @@
+"""The files through which a model could reach headway's state, or change its own rules."""
+
+import ast
+import glob
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from headway._setup.config import FILE_NAME
+from headway._setup.project import Project
+
+_IMPORTABLE = (".py", ".pyc", ".so", ".pth")
+_LOADED_AT_START = {"sitecustomize", "usercustomize"}
+_MAX_MATCHES = 1000
+
+
+class OwnFiles:
+    """Paths are compared by what they lead to, so that links and letter case are no way round."""
+
+    def __init__(self, project: Project, store: Path | None) -> None:
+        self._project = project
+        self._store = (
+            [store.with_name(store.name + end) for end in ("", "-wal", "-shm", "-journal", ".lock")] if store else []
+        )
+
+    def is_state(self, path: Path, workspace: Path) -> bool:
+        """No approval opens these."""
+        home = self._project.home
+        folder = home / "temporal" if workspace.is_relative_to(home) else home
+        return ".headway" in _parts(path, workspace) or _is_within(path, [folder, *self._store])
+
+    def is_secret(self, path: Path, workspace: Path) -> bool:
+        return path.name.casefold().startswith(".env") or _is_within(
+            path, self._named(workspace, ".env*", Path.is_file)
+        )
+
+    def sets_the_rules(self, path: Path, workspace: Path) -> bool:
+        project, parts = self._project, _parts(path, workspace)
+        if path.name.casefold() == FILE_NAME or any(part == ".git" or part.startswith(".env") for part in parts):
+            return True
+        programs = [project.folder / word for server in project.config.mcp.values() for word in server.command]
+        named = [project.config_file or project.folder / FILE_NAME, *filter(os.path.isfile, programs)]
+        linked = [*self._named(workspace, ".git", Path.exists), *self._named(workspace, ".env*", Path.exists)]
+        return _is_within(path, [*named, *linked]) or self._is_code(path, workspace)
+
+    def are_named_in(self, line: str, workspace: Path) -> bool:
+        """For a command line that would otherwise run unasked."""
+        words = {part for word in shlex.split(line)[1:] for part in (word, *re.split("[=:]|^-[a-zA-Z]", word))}
+        for pattern in map(os.path.expanduser, filter(None, words)):
+            for name in [pattern, *islice(glob.iglob(pattern, root_dir=workspace), _MAX_MATCHES)]:
+                paths = [workspace / name, Path(os.path.realpath(workspace / name))]
+                if any(self.is_state(path, workspace) or self.is_secret(path, workspace) for path in paths):
+                    return True
+                if self.sets_the_rules(paths[1], workspace):
+                    return True
+        return False
+
+    def _named(self, workspace: Path, pattern: str, wanted: Callable[[Path], bool]) -> list[Path]:
+        return [path for folder in {workspace, self._project.folder} for path in folder.glob(pattern) if wanted(path)]
+
+    def _is_code(self, path: Path, workspace: Path) -> bool:
+        """What this process has imported, may import later, or would import in place of either."""
+        if not workspace.is_relative_to(prefix := Path(sys.prefix).resolve()) and _is_within(path, [prefix]):
+            return True
+        if path.suffix.casefold() not in _IMPORTABLE:
+            return False
+        modules = list(sys.modules.values())
+        files = [file for module in modules if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)]
+        if _is_within(path, map(Path, files)):
+            return True
+        folders = {Path(entry).resolve() for entry in sys.path}
+        names = {_top_name(path.relative_to(folder)) for folder in folders if path.is_relative_to(folder)}
+        own = [
+            file for file in files if Path(file).is_relative_to(self._project.folder) and "site-packages" not in file
+        ]
+        imported = {
+            *sys.stdlib_module_names,
+            *_LOADED_AT_START,
+            *(name.partition(".")[0] for name in list(sys.modules)),
+        }
+        imported.update(name for file in own for name in _imports_of(file))
+        return bool(names & {name.casefold() for name in imported}) or any(map(_is_installed, names))
+
+
+def _parts(path: Path, workspace: Path) -> list[str]:
+    return [part.casefold() for part in (path.relative_to(workspace) if path.is_relative_to(workspace) else path).parts]
+
+
+def _is_within(path: Path, places: Iterable[Path]) -> bool:
+    lineage = [path, *path.parents]
+    identities = set(map(_identity, lineage))
+    return any(_identity(place) in identities for place in places)
+
+
+def _identity(path: Path) -> object:
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return os.path.realpath(path).casefold()
+    return found.st_dev, found.st_ino
+
+
+def _top_name(relative: Path) -> str:
+    return next((part for part in relative.parts if part != "__pycache__"), "").partition(".")[0].casefold()
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        found = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    return found is not None and "site-packages" in (found.origin or "")
+
+
+@lru_cache(maxsize=1024)
+def _imports_of(file: str) -> frozenset[str]:
+    """Those inside functions too, which have yet to run."""
+    try:
+        nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return frozenset()
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return frozenset(name.partition(".")[0] for name in names)

@@ -1,0 +1,57 @@
+"""Asks a tool's own `reconcile` what became of a write whose answer was lost."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from headway._types.errors import HeadwayError
+from headway._types.stored import StoredCall
+from headway._types.text import preview
+from headway.activities.runtime import Runtime
+from headway.activities.threads import call_users_code
+from headway.activities.tools.function import arguments_for
+from headway.activities.tools.invoke import Returned, Unknown, as_text, call_for
+from headway.activities.tools.toolbox import BoundTool
+from headway.policies.redaction import without_credentials
+from headway.policies.turn.lost_answers import words_of
+
+_SETTLE_SECONDS = 2  # The other side may still be at the request that our side gave up on.
+
+
+@dataclass(frozen=True)
+class DidNotHappen:
+    pass
+
+
+async def reconciler(runtime: Runtime, asked: StoredCall) -> BoundTool | None:
+    with suppress(HeadwayError):
+        bound = await runtime.toolbox.find(asked.turn.spec.agent, asked.call.name)
+        return bound if bound and bound.reconcile and asked.contract.effect == "write" else None
+    return None
+
+
+async def reconcile(
+    runtime: Runtime, asked: StoredCall, lost: Unknown, approved_by: str | None
+) -> Returned | Unknown | DidNotHappen:
+    if (bound := await reconciler(runtime, asked)) is None or (check := bound.reconcile) is None:
+        return lost
+    await asyncio.sleep(_SETTLE_SECONDS)
+    call = replace(call_for(runtime, asked), approved_by=approved_by)
+
+    def ask() -> object:
+        return check(**arguments_for(check, call, bound.tool.typed(asked.call.arguments)))
+
+    try:
+        found = await call_users_code("reconcile", ask, max(asked.contract.timeout, 30))
+    except Exception as error:
+        said = preview(without_credentials(words_of(error)), 200)
+        return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")
+    if found is False:  # It reads as "no", and taking it for the result would report a write that never happened.
+        return Unknown(f"{lost.why}, and reconcile gave False, where it must give the result or None")
+    if found is not None:
+        return Returned(as_text(found))
+    return (
+        DidNotHappen()
+        if lost.over
+        else Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")
+    )

@@ -1,0 +1,151 @@
+"""Holds a call to today's rules before it runs. An approval covers one call, as it was shown."""
+
+import asyncio
+import json
+import os
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from headway._types.completion import RawCall
+from headway._types.errors import HeadwayError
+from headway._types.operations import EditCall, Edited, Review, ShowCall
+from headway._types.records import Shown
+from headway._types.stored import StoredCall
+from headway._types.text import digest, preview
+from headway._types.turn import Pending
+from headway.activities.model.interpret import prepare, signed
+from headway.activities.runtime import Runtime
+from headway.activities.threads import call_users_code
+from headway.activities.tools.builtin.files import diff_of
+from headway.activities.tools.invoke import call_for
+from headway.activities.tools.toolbox import BoundTool, schema_digest
+from headway.policies import redaction, wording
+from headway.policies.control_tools import CONTROL_TOOLS
+from headway.policies.turn import abilities, approval, previews
+
+_WRITES_FILES = ("write_file", "edit_file")
+_READS_FILES = ("read_file", "search_files")
+_TOO_LONG = f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too long to show for approval"
+
+
+@dataclass(frozen=True)
+class Cleared:
+    asked: StoredCall
+
+
+@dataclass(frozen=True)
+class Rejected:
+    text: str
+
+
+async def show_call(runtime: Runtime, given: ShowCall) -> Review:
+    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    if isinstance(verdict := await review(runtime, asked), Pending):
+        return Review(**dict(verdict))
+    return Review(id=asked.call.id, tool=asked.call.name, arguments={}, needed=False)
+
+
+async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
+    turn = (await runtime.session(given.edition)).turn
+    asked = await runtime.ledger.read_call(turn, given.slot)
+    await runtime.require(turn.spec, abilities.tool(turn.spec.agent, asked.call.name))
+    written = json.dumps(given.arguments)
+    raw = RawCall("", asked.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
+    call, attempt = await prepare(runtime, turn.spec, raw, asked.call.id)
+    if call.problem:
+        return Edited(problem=preview(call.problem, 300))
+    shown = Shown(id=f"{call.id}-edit-{attempt.signature}", call=call, attempt=attempt, edited=True)
+    await runtime.ledger.show_call(asked, shown)
+    return Edited(pending_id=shown.id, attempt=attempt)
+
+
+async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pending:
+    spec, name = asked.turn.spec, asked.call.name
+    if name in CONTROL_TOOLS:
+        return Cleared(asked)
+    await runtime.require(spec, abilities.tool(spec.agent, name))
+    try:
+        if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
+            raise HeadwayError(f"the tool {name} is no longer available")
+        asked = replace(asked, contract=approval.stricter(asked.contract, bound.contract))
+        today = asked if asked.starts else await _as_it_would_run(asked, bound)
+    except HeadwayError as error:
+        return Cleared(asked) if asked.starts else Rejected(f"Error: {error}")
+    if asked.starts:  # It was cleared then, and what matters now is what became of it.
+        return Cleared(asked)
+    if await _would_write_a_mask(runtime, today):
+        return Rejected(wording.MASK_IN_ARGUMENTS)
+    if today.approved or not (asked.approved or await _needs_approval(runtime, today, bound)):
+        return Cleared(today)
+    return await ask_a_person(runtime, today)
+
+
+async def ask_a_person(runtime: Runtime, asked: StoredCall) -> Rejected | Pending:
+    call = asked.call
+    if denial := await runtime.ledger.denial_of(asked):
+        return Rejected(wording.denied_before(denial.reason))
+    if len(json.dumps(call.arguments)) > approval.MAX_SHOWN_BYTES:
+        return Rejected(f"Error: {_TOO_LONG}")
+    bound, diff = await runtime.toolbox.find(asked.turn.spec.agent, call.name), ""
+    if bound and bound.builtin in _WRITES_FILES:
+        diff = runtime.redacted(
+            await asyncio.to_thread(diff_of, call_for(runtime, asked), bound.builtin, call.arguments)
+        )
+    pending_id = f"{call.id}-{digest(call.arguments, length=6)}" if asked.is_revised else call.id
+    await runtime.ledger.show_call(asked, Shown(id=pending_id, call=call, attempt=asked.attempt, diff=diff))
+    return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments))
+
+
+async def _as_it_would_run(asked: StoredCall, bound: BoundTool) -> StoredCall:
+    """A deploy may have given the tool another default, which the reviewer never saw."""
+    spec, call, schema = asked.turn.spec, asked.call, schema_digest(bound.tool.spec)
+    if schema == (call.fits or next((schema_digest(tool) for tool in spec.tools if tool.name == call.name), "")):
+        return asked
+    workspace = Path(spec.workspace)
+    arguments = await call_users_code(
+        f"a validator of {call.name}", lambda: bound.tool.validated(call.arguments, workspace)
+    )
+    if arguments == call.arguments:
+        return asked
+    call = call.but(arguments=arguments, fits=schema)
+    return replace(asked, call=call, attempt=signed(spec, call, bound.action_type), approved=False)
+
+
+async def _needs_approval(runtime: Runtime, asked: StoredCall, bound: BoundTool) -> bool:
+    contract, arguments = asked.contract, asked.call.arguments
+    allowed = approval.is_allowed(contract.allow, arguments)
+    guarded = allowed or bound.builtin in (*_WRITES_FILES, *_READS_FILES)
+    if guarded and await asyncio.to_thread(_touches_own_files, runtime, asked, bound):
+        return True
+    if allowed:
+        return False
+    if contract.approval == "always" or (contract.approval == "repeat" and await runtime.ledger.ran_before(asked)):
+        return True
+    if (condition := bound.needs_approval) is None:
+        return False
+    given = call_for(runtime, asked), deepcopy(arguments)
+    return bool(await call_users_code(f"the approval function of {asked.call.name}", lambda: condition(*given)))
+
+
+def _touches_own_files(runtime: Runtime, asked: StoredCall, bound: BoundTool) -> bool:
+    own, workspace, call = runtime.own_files, Path(asked.turn.spec.workspace), asked.call
+    if not runtime.protects_own_files(asked.turn.spec):
+        return False
+    if "command" in call.arguments:
+        return own.are_named_in(call.arguments["command"], workspace)
+    real = Path(call.arguments["path"]).resolve()
+    if own.is_state(real, workspace) or not real.is_relative_to(workspace):
+        return False  # The tool refuses it, so there is nothing to ask.
+    paths = {
+        real,
+        Path(os.path.normpath(workspace / str(call.written.get("path", ".")))),
+    }  # A link's own name counts too.
+    is_guarded = own.sets_the_rules if bound.builtin in _WRITES_FILES else own.is_secret
+    return any(is_guarded(path, workspace) for path in paths)
+
+
+async def _would_write_a_mask(runtime: Runtime, asked: StoredCall) -> bool:
+    if asked.contract.effect in ("read", "poll") or redaction.MARK not in json.dumps(asked.call.arguments):
+        return False
+    return await runtime.ledger.has_masked_result(asked.turn)

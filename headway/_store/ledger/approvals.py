@@ -1,0 +1,72 @@
+"""What people were shown, and what they decided."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from headway._store import keys, records, turns
+from headway._store.ledger import fence
+from headway._types.errors import StoreBehind
+from headway._types.operations import Decided
+from headway._types.records import Decision, Message, Shown
+from headway._types.stored import StoredCall
+from headway._types.turn import Pending
+
+
+def show_call(connection: Connection, asked: StoredCall, shown: Shown) -> None:
+    fence.fenced(connection, asked.turn)
+    fence.log_of(asked.turn).append(connection, {keys.shown(shown.id): shown})
+
+
+def decide(connection: Connection, asked: StoredCall, decided: Decided) -> tuple[StoredCall, bool]:
+    """Gives the call that the decision covers, and whether the person edited it."""
+    fence.fenced(connection, asked.turn)
+    log, key = fence.log_of(asked.turn), keys.shown(decided.pending_id)
+    shown = log.get(connection, key).get(key)
+    if isinstance(shown, Shown):
+        asked = asked if asked.starts else replace(asked, call=shown.call, attempt=shown.attempt)
+    elif decided.pending_id != asked.call.id:  # One that 0.1 showed has no record, and is as the model made it.
+        raise StoreBehind("the call that was approved")
+    edited = isinstance(shown, Shown) and shown.edited
+    decision = Decision(
+        call_id=asked.call.id,
+        step=asked.slot.step,
+        tool=asked.call.name,
+        signature=asked.attempt.signature,
+        approved=decided.approved,
+        by=decided.by,
+        reason=decided.reason,
+        arguments=asked.call.arguments if edited else None,
+    )
+    for turn in turns.lineage(connection, asked.turn.id):  # It may have been made at the top, and is shown there too.
+        fence.log_of(turn).append(connection, {keys.decision(decided.pending_id): decision})
+    return replace(asked, approved=decided.approved), edited
+
+
+def denial_of(connection: Connection, asked: StoredCall) -> Decision | None:
+    """A denial holds for a turn and its relatives, until the turn is given new guidance."""
+    tree, denial = turns.tree(connection, asked.turn), None
+    for record in records.of_turns(connection, tree, ("decision", "message")):
+        match record.body:
+            case Decision(approved=False, signature=asked.attempt.signature) as decision:
+                denial = decision
+            case Message(source="person") if record.turn_id == tree[0]:
+                denial = None
+    return denial
+
+
+def shown_calls(connection: Connection, turn_id: str, pending: tuple[Pending, ...]) -> dict[str, Shown]:
+    """A turn's pending calls may be its sub-agents'."""
+    turn, found = turns.get(connection, turn_id), dict[str, Shown]()
+    for log in map(fence.log_of, turns.open_in_family(connection, turn.root_conversation_id) if turn else ()):
+        if reply := log.last_reply(connection):  # For those that 0.1 showed.
+            made = zip(reply.calls, reply.answer.attempts, strict=True)
+            found |= {call.id: Shown(id=call.id, call=call, attempt=attempt) for call, attempt in made}
+        stored = log.get(connection, *(keys.shown(call.id) for call in pending)).values()
+        found |= {body.id: body for body in stored if isinstance(body, Shown)}
+    return found
+
+
+def whole_arguments(connection: Connection, turn_id: str, pending: tuple[Pending, ...]) -> tuple[Pending, ...]:
+    shown = shown_calls(connection, turn_id, pending)
+    return tuple(c.but(arguments=shown[c.id].call.arguments, partial=False) if c.id in shown else c for c in pending)

@@ -1,0 +1,95 @@
+"""Tells a failure from a lost answer: did the request surely never leave, or may it have been carried out?
+
+It goes by the names of classes, so that it needs none of the libraries that raise them.
+"""
+
+import re
+import traceback
+from collections.abc import Iterator
+
+GATEWAY_STATUSES = {408, 499, 502, 503, 504, 520, 521, 522, 523, 524, 527}
+_MAX_CAUSES = 50
+_STATUS_FIELDS = ("status_code", "status", "http_status", "code")
+_NO_NETWORK = ("tarfile", "shutil")
+
+# It had left when this happened.
+_LEFT = re.compile(
+    r"(Read|Write|SocketTimeout|ServerDisconnected|ClientPayload|RemoteProtocol|ChunkedEncoding)(Timeout)?(Error)?"
+    r"|RemoteDisconnected|IncompleteRead(Error)?|BadStatusLine|ConnectionClosed(Error)?|TimeoutExpired"
+    r"|GatewayTimeout|BadGateway|DeadlineExceeded|ResponseStreamingError"
+)
+_NEVER_LEFT = re.compile(
+    r"(Connect|Pool|ConnectionTimeout|ConnectionRefused|NewConnection|NameResolution|ClientConnector|EndpointConnection"
+    r"|SSLCertVerification|SMTPConnect)(Timeout)?(Error)?|gaierror"
+)
+_CONNECTING = {"create_connection", "sock_connect", "_sock_connect_cb", "do_handshake"}
+# These come of either, and their causes tell which.
+_EITHER = re.compile(
+    r"\w*Time[dD]?[oO]ut\w*|\w*Connection(Error|Lost|Reset\w*)|\w*Disconnected|SSLEOFError|NetworkError"
+)
+_DRIVERS = re.compile(r"OperationalError|InterfaceError|RpcError|\w*ConnectionDoesNotExistError")
+
+_WORDS_OF_LOSS = re.compile(
+    r"timed out|(read|write|request|socket|gateway|upstream)[ _-]?time-?out|timeout(error| of | exceeded| after )"
+    r"|deadline.exceeded|bad gateway|(http|status|code|error)\W{1,4}(50[234]|52[0-4])\b|service unavailable"
+    r"|connection (was |is )?(reset|aborted|closed|lost|broken)|lost connection|closed the connection|broken pipe"
+    r"|terminating connection|server disconnected|socket (hang up|closed)|econnreset|etimedout|remote end closed|eof detected",
+    re.IGNORECASE,
+)
+_WORDS_OF_NO_CONTACT = re.compile(
+    r"connect(ion)?[ _]?(timeout|timed out|refused|failed)|(failed|unable|could not|can't|cannot)( to)? connect"
+    r"|econnrefused|connect etimedout|pool",
+    re.IGNORECASE,
+)
+
+
+def may_have_left(error: BaseException) -> bool:
+    chain = list(_with_causes(error))
+    if any(_is_a(each, _LEFT) or _status(each) in GATEWAY_STATUSES for each in chain):
+        return True
+    if any(_is_a(each, _NEVER_LEFT) or _was_connecting(each) for each in chain):
+        return False
+    return any(_is_a(each, _EITHER) or (_is_a(each, _DRIVERS) and tells_of_loss(words_of(each))) for each in chain)
+
+
+def tells_of_loss(text: str) -> bool:
+    """For an error that has come as words alone, as an MCP server's do."""
+    opening = text[:2000]
+    return bool(_WORDS_OF_LOSS.search(opening)) and not _WORDS_OF_NO_CONTACT.search(opening)
+
+
+def words_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"
+
+
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    """A context that was hidden with `from None` counts too: the answer is no less lost."""
+    found = [error]
+    for each in found:
+        yield each
+        inner = [each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
+        inner += [argument for argument in each.args if isinstance(argument, BaseException)]
+        found += [other for other in inner if other is not None and other not in found][: _MAX_CAUSES - len(found)]
+
+
+def _is_a(error: BaseException, names: re.Pattern[str]) -> bool:
+    return any(names.fullmatch(kind.__name__) and kind.__module__ not in _NO_NETWORK for kind in type(error).__mro__)
+
+
+def _was_connecting(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, OSError) and bool(frames) and frames[-1].f_code.co_name in _CONNECTING
+
+
+def _status(error: BaseException) -> object:
+    try:
+        response = getattr(error, "response", None)
+        found = [getattr(holder, name, None) for holder in (error, response) for name in _STATUS_FIELDS]
+    except Exception:
+        return None
+    if isinstance(response, dict):
+        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return next((value for value in found if isinstance(value, int)), None)
