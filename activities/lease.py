@@ -17,6 +17,7 @@ from headway._types.records import Holder
 from headway._types.stored import Worker
 
 _RENEW_SECONDS = 1
+_GAP_SECONDS = 4
 SURE_SECONDS = 2  # A lease that was renewed this recently lives.
 
 
@@ -30,7 +31,13 @@ class WorkerLease:
         self._mark = FileLock(_mark_of(self._id), thread_local=False) if marks_its_process else None
         self._writing = threading.Lock()
         self._stopping: threading.Event | None = None
+        self._steady_since = 0.0
         self._renewed_at = 0.0  # By the wall clock, which also runs while the machine sleeps.
+
+    @property
+    def is_steady(self) -> bool:
+        """It has been renewed without a gap for long enough that any other live worker's has been too."""
+        return time.time() - self._renewed_at < _GAP_SECONDS < time.time() - self._steady_since
 
     def hold(self, queue: str) -> None:
         if queue not in self._worker.queues:
@@ -89,6 +96,9 @@ class WorkerLease:
             if not stopping.is_set():
                 began = time.time()
                 self._ledger.renew_lease(self._id, self._worker)
+                self._steady_since = (
+                    self._steady_since if time.time() - self._renewed_at < _GAP_SECONDS else time.time()
+                )
                 self._renewed_at = began
         finally:
             self._writing.release()

@@ -119,7 +119,8 @@ class Runtime:
     async def prefer_another_with(self, *wanted: str) -> None:
         if not self.abilities.issuperset(wanted):
             queue = activity.info().task_queue
-            others = [worker.abilities for worker in await self.ledger.live_workers() if queue in worker.queues]
+            doubt = not self.lease.is_steady  # After an outage every lease has lapsed, and the others need a moment.
+            others = [w.abilities for w, lives in await self.ledger.workers() if queue in w.queues and (lives or doubt)]
             if lacking := abilities.better_elsewhere(set(wanted), self.abilities, others):
                 raise WrongWorker(f"it needs a worker that has {lacking}")
 

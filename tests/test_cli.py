@@ -77,6 +77,7 @@ def test_approval_on_a_terminal_with_yes_and_by_command(scripted, site):
     site.configure(a, 'tools = ["shell"]')
     site.worker()
     keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")  # Typed ahead, and so no answer.
     run = site.spawn("run", "Go", stdin=terminal, stderr=terminal)
     screen = b""
     while b"[y/N]" not in screen:

@@ -149,15 +149,19 @@ async def test_a_normaliser_that_exits_blocks_a_sub_agent_and_the_parents_resume
         return "paid"
 
     a = scripted(call("payer", task="Pay"), call("pay"), "Paid.", "All done.")
-    async with connect(agent(subagents=[headway.Agent(name="payer", tools=[pay])]), a=a) as client:
+    async with connect(
+        agent(subagents=[headway.Agent(name="payer", tools=[pay])], limits={"max_steps": 3}), a=a
+    ) as client:
         turn = await client.start("default", "Go")
         blocked = await turn.wait()
         assert (blocked.status, blocked.stop.code) == (
             "BLOCKED",
             "INTERNAL_ERROR",
         ) and "SystemExit" in blocked.stop.reason
+        workflow = client.temporal.get_workflow_handle(turn.turn_id)
+        assert await workflow.execute_update("resume", {"model": "nowhere/m"}) is False
         broken.clear()
-        await turn.resume()
+        await turn.resume(limits={"max_steps": 10})
         ended = await turn.wait()
     assert (ended.output, runs, len(a.requests), ended.subagent_usage.model_requests) == ("All done.", [1], 4, 2)
 

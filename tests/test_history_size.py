@@ -160,3 +160,28 @@ async def test_a_timer_a_running_write_and_a_place_in_line_outlast_a_flood(scrip
         ended = await first.wait()
         assert (ended.output, ended.usage.model_requests, (await second.wait()).output) == ("receipt", 3, "Second.")
     assert runs == [1] and a.requests[1].at - a.requests[0].at >= 8
+
+
+async def test_a_summary_is_bought_once_through_a_flood(scripted, connect):
+    go = threading.Event()
+    a = scripted("One.", "Two.", lambda _: go.wait(90) and "A summary.")
+    async with connect(agent(limits={"keep_recent": 1}), a=a) as client:
+        for text in "12":
+            await client.run("default", text, conversation=client.task_queue)
+        compacting = asyncio.create_task(client.compact("default", client.task_queue))
+        await eventually(lambda: len(a.requests) == 3)
+        await flood(client, client._connection.last_sent[client.task_queue], 200)
+        go.set()
+        assert (await compacting).usage.model_requests == 1 and len(a.requests) == 3
+
+
+async def test_cancel_works_after_a_sub_agent_of_an_earlier_run_is_terminated(scripted, connect):
+    a = scripted(call("writer", task="Write"), call("publish", text="abc"))
+    async with connect(agent(subagents=[headway.Agent(name="writer", tools=[publish])]), a=a) as client:
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        (child,) = (await client.temporal.get_workflow_handle(turn.turn_id).describe()).raw_description.pending_children
+        await flood(client, turn.turn_id)
+        await client.temporal.get_workflow_handle(child.workflow_id).terminate()
+        await turn.cancel()
+        await reaches(turn, "CANCELLED")

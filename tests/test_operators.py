@@ -67,12 +67,56 @@ async def test_an_open_turn_can_be_reset_and_repeats_nothing(scripted, connect):
         await turn.approve()
         await reaches(turn, "BLOCKED")
         await reset(client, turn.turn_id, 1)
-        await reaches(turn, "AWAITING_APPROVAL")
-        assert (await client._connection.store.turn(turn.turn_id)).view.status == "AWAITING_APPROVAL"
+        await turn.wait()
         await turn.approve()
         await reaches(turn, "BLOCKED")
         await turn.resume()
         assert (await turn.wait()).output == "Done." and len(a.requests) == 3
+
+
+async def test_guidance_after_a_reset_is_not_taken_for_what_came_before(scripted, connect):
+    a = scripted(call("mark_blocked", reason="?"), call("mark_blocked", reason="??"), "Done.")
+    async with connect(agent(ship), a=a) as client:
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        tasks = len(
+            [
+                e
+                for e in (await histories(client, turn.turn_id))[0].events
+                if e.HasField("workflow_task_completed_event_attributes")
+            ]
+        )
+        await turn.resume("Ship to A.")
+        await turn.wait()
+        await reset(client, turn.turn_id, tasks)
+        for guidance in ("No, ship to B.", None):
+            await turn.wait()
+            await turn.resume(guidance)
+        await turn.wait()
+    assert "No, ship to B." in a.requests[-1].user_messages
+
+
+async def test_a_write_that_a_restored_store_has_forgotten_is_not_said_never_to_have_run(scripted, connect, tmp_path):
+    a, store = scripted(call("ship"), "Shipped.", "Hm."), tmp_path / ".headway/store.db"
+    async with connect(agent(ship), a=a) as client:
+        turn = await client.start("default", "Ship", conversation=client.task_queue)
+        await turn.wait()
+        copy(store, tmp_path / "old.db")
+        await turn.approve()
+        await turn.wait()
+        copy(tmp_path / "old.db", store)
+        await client.run("default", "And?", conversation=client.task_queue)
+    assert "may or may not" in a.requests[2].results[0]
+
+
+async def test_a_turn_that_a_restored_store_lacks_says_that_the_store_is_behind(scripted, connect, tmp_path):
+    async with connect(agent(ship), a=scripted(call("ship"))) as client:
+        copy(store := tmp_path / ".headway/store.db", tmp_path / "old.db")
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        copy(tmp_path / "old.db", store)
+        await turn.approve()
+        assert "the store is behind" in (await reaches(turn, "BLOCKED")).stop.reason
 
 
 def copy(source, target):

@@ -88,6 +88,7 @@ async def test_reads_run_side_by_side_and_writes_in_order(scripted, connect):
 async def test_what_goes_wrong_with_a_call_goes_back_to_the_model(scripted, connect):
     runs = []
 
+    @headway.tool(effect="idempotent")
     def fetch(n: int) -> str:
         runs.append(n)
         raise [LookupError("not found"), SystemExit(3), StopIteration(), TimeoutError("its own")][n]

@@ -30,7 +30,7 @@ async def test_updates_say_whether_they_took_effect(scripted, connect):
         events = len((await histories(client, turn.turn_id))[0].events)
         assert await refusal(workflow, "resume", {}) == "Conflict"
         assert await refusal(workflow, "approve", {}) == "InvalidInput"
-        assert await refusal(workflow, "deny", {"call_id": "another"}) == "Conflict"
+        assert await refusal(workflow, "deny", {"call_id": "another"}) == "NotFound"
         assert await refusal(workflow, "cancel", {"resaon": "a slip"}) == "InvalidInput"
         assert len((await histories(client, turn.turn_id))[0].events) == events
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, CancelledError
 
 from headway._types import operations as ops
@@ -21,7 +22,7 @@ from headway.workflows import children
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
 from headway.workflows.display import display, index
 from headway.workflows.metrics import count
-from headway.workflows.model_step import ask_model, compact
+from headway.workflows.model_step import ask_model, compact, compaction_for
 from headway.workflows.queueing import follow, sent_after, wait_in_line
 from headway.workflows.state import Asking, Ending, State, StepProgress, Unreadable
 from headway.workflows.status import StatusBoard, tell
@@ -46,7 +47,7 @@ class AgentTurn(Updates):
 
     @workflow.query(description="The turn, as JSON.")
     def status(self, *_: Any) -> Any:
-        return self.state.turn.model_dump(mode="json")
+        return self.board.turn.model_dump(mode="json")
 
     @workflow.run
     async def run(self, *arguments: Any) -> Any:
@@ -59,9 +60,10 @@ class AgentTurn(Updates):
         watch.cancel()
         if life.result():
             return await self._close()
-        state = self.state
+        state, info = self.state, workflow.info()
         return workflow.continue_as_new(
-            args=[None if state.admitted else as_utf8(self._request), state.model_dump(mode="json")]
+            args=[None if state.admitted else as_utf8(self._request), state.model_dump(mode="json")],
+            memo={name: RawValue(value) for name, value in info.raw_memo.items()},  # By default, the first run's.
         )
 
     async def _work(self) -> None:
@@ -74,7 +76,8 @@ class AgentTurn(Updates):
             elif not state.started:
                 await self._begin()
             elif state.action:
-                await compact(self.dispatcher, self.board, state.settings.chain[0], state.action)
+                state.compacting = state.compacting or compaction_for(state, state.settings.chain[0], state.action)
+                await compact(self.dispatcher, self.board, state.compacting)
                 state.ending = Ending(status=Status.COMPLETED)
             elif state.step:
                 await self._act_on(state.step)
@@ -209,7 +212,6 @@ class AgentTurn(Updates):
                 raise
             state.admitted = False  # It can end without the store, and the next turn tells the store so.
             published = await self.board.move_to(ending.status, ending.stop)
-        state.turn = state.turn.but(output=published.output)
         await children.cancel_children(state)
         if published.next_turn:
             await tell(published.next_turn, names.WAKE, None)

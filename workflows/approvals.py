@@ -67,12 +67,11 @@ def awaited(state: State) -> list[Pending]:
     return [*(own.call for own in state.own_pending), *(call for report in state.reports for call in report.pending)]
 
 
-def note_problem(state: State, call_id: object, problem: str) -> None:
-    """On the call that was meant or, if that is unclear, on all."""
-    unclear = all(call.id != call_id for call in awaited(state))
+def note_problem(state: State, named: list[object], problem: str) -> None:
+    """On the calls that a signal names, under whatever field."""
 
     def noted(call: Pending) -> Pending:
-        return call.but(problem=preview(problem, 200)) if unclear or call.id == call_id else call
+        return call.but(problem=preview(problem, 200)) if call.id in named else call
 
     for own in state.own_pending:
         own.call = noted(own.call)

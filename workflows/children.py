@@ -16,6 +16,7 @@ from headway._types.turn import Status, Stop, StopCode, Turn
 from headway.policies.backoff import Backoff
 from headway.policies.turn import escalation, limits
 from headway.workflows import approvals
+from headway.workflows.amending import amend
 from headway.workflows.dispatch import Dispatcher, Rollover
 from headway.workflows.state import Child, State, read
 from headway.workflows.status import StatusBoard, tell
@@ -80,8 +81,8 @@ class ChildTurn:
 
     async def _attend_until_next_look(self, child: Child) -> None:
         timer = asyncio.create_task(workflow.sleep(_LOOKS.after(child.looks), summary=f"wait for {self._id}"))
-        child.looks += 1
         await self._attend(lambda: child.ended or timer.done())
+        child.looks += timer.done()
         timer.cancel()
 
     async def _attend(self, until: Callable[[], bool]) -> None:
@@ -101,20 +102,30 @@ class ChildTurn:
             if signal := self._due():
                 state.children[self._id].passed_down.append(signal)
                 approvals.forget_child(state, self._id)
-                await tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
+                if state.settings.rules >= 1:  # First, so that whoever sent it does not see the old state.
+                    await board.announce()
+                await self._tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
             decided = approvals.hand_over(state, self._id)
             try:
                 await board.announce()
             finally:
                 for approved, decision in decided:
-                    await tell(self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True))
+                    await self._tell(
+                        self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True)
+                    )
+
+    async def _tell(self, turn_id: str, signal: str, payload: object) -> None:
+        if not await tell(turn_id, signal, payload) and turn_id in self._state.children:
+            self._state.children[turn_id].ended = True  # It was terminated, and so never said.
 
     async def _dismiss(self) -> None:
         approvals.forget_child(self._state, self._id)
         await self._board.announce()
 
     def _due(self) -> str | None:
-        escalated = self._dispatcher.interrupted() and not isinstance(self._task, Stop)
+        report = approvals.report_of(self._state, self._id)
+        is_advising = isinstance(self._task, Stop) and not (report and report.stop)
+        escalated = self._dispatcher.interrupted() and not is_advising
         wanted = "cancel" if self._dispatcher.cancelled() else "escalate" if escalated else None
         return None if wanted in self._state.children[self._id].passed_down else wanted
 
@@ -129,16 +140,17 @@ class ChildTurn:
         state, inbox = self._state, self._state.inbox
         resume, newer, inbox.resume, inbox.superseded_by = inbox.resume, inbox.superseded_by, None, None
         if resume is None:
-            inbox.cancel, self._dispatcher.superseded = "a newer message came", escalation.superseded(str(newer))
+            inbox.cancel, inbox.superseded = "a newer message came", escalation.superseded(str(newer))
             return
         stopped = [report for report in state.reports if report.stop]
+        refusal = await amend(self._dispatcher, resume)  # Its limits are this turn's totals.
         for report in stopped:
-            report.stop = None
+            report.stop = report.stop.adding(refusal) if refusal and report.stop else None
         try:
             await self._board.announce()
         finally:
-            for report in stopped:
-                await tell(report.turn_id, "resume", resume.model_dump(exclude_defaults=True))
+            for report in () if refusal else stopped:
+                await self._tell(report.turn_id, "resume", resume.model_dump(exclude_defaults=True, exclude={"limits"}))
 
 
 async def detach_children(state: State) -> None:

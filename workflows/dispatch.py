@@ -1,8 +1,9 @@
 """The two moves that the rest of a turn is made of: run an activity until it answers, and wait."""
 
+import asyncio
 import json
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.workflow import ActivityCancellationType
 
 from headway._types import operations as ops
+from headway._types import temporal_names as names
 from headway._types.operations import In, Operation, Out
 from headway._types.text import code_span
 from headway._types.turn import Status, Stop, StopCode, Waiting
@@ -31,6 +33,7 @@ _UNTIL_TAKEN = RetryPolicy(
     maximum_attempts=8,
     non_retryable_error_types=["TemporalTimeout:Heartbeat", "TemporalTimeout:StartToClose"],
 )
+_ROUND_OF_OFFERS_SECONDS = 12
 _HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 _STAMPS_IN_A_TASK = 1 << 20
@@ -61,7 +64,6 @@ class Dispatcher:
         self.state = state
         self.closing = False
         self.unwinding = False  # Every wait ends, so that the turn can continue as new.
-        self.superseded: Stop | None = None
         self._offering_around = False  # This run's worker has declined its work.
         self._stamps = 0
 
@@ -74,7 +76,7 @@ class Dispatcher:
     def interruption(self) -> Stop | None:
         """Ends a cancelled turn. For one that a person has escalated, gives the stop."""
         if self.cancelled():
-            raise Ended(Status.CANCELLED, self.superseded or self.state.turn.stop)
+            raise Ended(Status.CANCELLED, self.state.inbox.superseded or self.state.turn.stop)
         reason = self.state.inbox.escalate
         return None if reason is None else Stop(code=StopCode.ESCALATION_REQUESTED, reason=reason)
 
@@ -152,11 +154,12 @@ class Dispatcher:
         leave: Callable[[], bool],
     ) -> Out:
         """Every activity is idempotent, so one that was lost, or met an outage, is dispatched again."""
-        state, lost, pauses = self.state, 0, 0
+        state, lost, pauses, declined = self.state, 0, 0, ""
         while True:
             offered_around = self._offering_around
             try:
-                answer = await _outcome(start(), give_up, leave)
+                with self._still_saying(declined):
+                    answer = await _outcome(start(), give_up, leave)
             except ActivityError as error:
                 cause = error.cause
             except (ApplicationError, TemporalTimeout, CancelledError) as error:  # A local activity's come unwrapped.
@@ -168,6 +171,7 @@ class Dispatcher:
                 self.interruption()
                 raise Lost("it was interrupted")
             failure, why = (cause.type, cause.message) if isinstance(cause, ApplicationError) else (None, str(cause))
+            declined = why if failure == names.WRONG_WORKER and offered_around else ""
             outage = workflow.time() - (state.outage_since or workflow.time())
             match dispatching.after(failure, lost, offered_around, state.inbox.cancel is not None, outage):
                 case Next.AGAIN:
@@ -189,6 +193,26 @@ class Dispatcher:
                     raise Fault(why)
                 case Next.END:
                     raise Ended(Status.FAILED)
+
+    @contextmanager
+    def _still_saying(self, declined: str) -> Iterator[None]:
+        """Work that every worker has declined is taken to be waiting still, until a round of offers must be over."""
+        if not declined:
+            yield
+            return
+        state, before = self.state, self.state.turn.waiting
+
+        async def taken() -> None:
+            await workflow.sleep(_ROUND_OF_OFFERS_SECONDS, summary="offer it to each worker")
+            state.turn = state.turn.but(waiting=before)
+            display(state)
+
+        state.turn, timer = state.turn.but(waiting=Waiting(reason=declined, outage=True)), asyncio.create_task(taken())
+        try:
+            yield
+        finally:
+            timer.cancel()
+            state.turn = state.turn.but(waiting=None if before and before.outage else before)
 
     async def _outwait(self, outage: str, seconds: float) -> None:
         state, before = self.state, self.state.turn.waiting

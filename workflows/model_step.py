@@ -22,52 +22,64 @@ from headway.policies.models import fallback
 from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink
 from headway.workflows.dispatch import Dispatcher, Fault, Lost
 from headway.workflows.metrics import count
-from headway.workflows.state import Asking
+from headway.workflows.state import Asking, Compacting, State
 from headway.workflows.status import StatusBoard
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
 
 
 async def ask_model(dispatcher: Dispatcher, board: StatusBoard, asking: Asking) -> Replied | Stop:
-    chain = _Chain(dispatcher, board, asking)
-    while not isinstance(outcome := await chain.try_next(), Replied | Stop):
-        match outcome:
+    state, chain = dispatcher.state, _Chain(dispatcher, board, asking)
+    while True:
+        if compacting := state.compacting:
+            shrank = await compact(dispatcher, board, compacting)
+            if compacting.retry:
+                chain.make(Send(compacting.retry, "an overflow") if shrank else _move_on(compacting.retry))
+        match outcome := await chain.try_next():
             case NeedsCompaction():
-                asking.may_compact = False
-                await compact(dispatcher, board, asking.chain.model, "crowded")
+                state.compacting, asking.may_compact = compaction_for(state, asking.chain.model, "crowded"), False
             case Shrink(progress):
-                shrank = await compact(dispatcher, board, progress.model, "overflow")
-                chain.make(Send(progress, "an overflow") if shrank else _move_on(progress))
+                state.compacting = compaction_for(state, progress.model, "overflow", progress)
             case Correct(progress):
                 await dispatcher.add_note(wording.STOP_REPEATING, "correct the model")
                 chain.make(Send(progress, "it repeated itself"))
-    return outcome
+            case _:
+                return outcome
 
 
-async def compact(
-    dispatcher: Dispatcher, board: StatusBoard, model: str, why: Literal["crowded", "overflow", "compact", "clear"]
-) -> bool:
-    """Returns whether the context shrank."""
-    state = dispatcher.state
+def compaction_for(
+    state: State,
+    model: str,
+    why: Literal["crowded", "overflow", "compact", "clear"],
+    retry: ChainProgress | None = None,
+) -> Compacting:
     wanted = Compact(
         number=state.next_serial(), model=model, why=why, edition=state.edition, window=state.windows.get(model)
     )
-    plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({why})")
-    if why != "clear" and not plan.shrinks:
-        return False
-    if why == "clear" or not plan.needs_summary or not await _summarise(dispatcher, board, wanted):
-        await dispatcher.local(
-            ops.DROP_RESULTS, wanted, "clear the context" if why == "clear" else "drop old tool results"
-        )
+    return Compacting(wanted=wanted, retry=retry)
+
+
+async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compacting) -> bool:
+    """Returns whether the context shrank."""
+    state, wanted, clearing = dispatcher.state, compacting.wanted, compacting.wanted.why == "clear"
+    if compacting.asking is None:
+        plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({wanted.why})")
+        if not (clearing or plan.shrinks):
+            state.compacting = None
+            return False
+        if plan.needs_summary and not clearing:  # A summary never waits for a model to come back.
+            compacting.asking = Asking(
+                chain=ChainProgress(state.settings.chain, state.settings.fallback.but(deadline_seconds=0))
+            )
+    if not (compacting.asking and await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))):
+        await dispatcher.local(ops.DROP_RESULTS, wanted, "clear the context" if clearing else "drop old tool results")
     state.spend(Usage(compactions=1))
+    state.compacting = None
     return True
 
 
-async def _summarise(dispatcher: Dispatcher, board: StatusBoard, wanted: Compact) -> bool:
-    """A summary's request is never changed, and never waits for a model to come back."""
-    settings = dispatcher.state.settings
-    asking = Asking(chain=ChainProgress(settings.chain, settings.fallback.but(deadline_seconds=0)))
-    chain = _Chain(dispatcher, board, asking, wanted)
+async def _summarise(chain: "_Chain") -> bool:
+    """A summary's request is never changed."""
     while isinstance(outcome := await chain.try_next(), Shrink | Correct):
         chain.make(_move_on(outcome.progress))
     return isinstance(outcome, Replied)

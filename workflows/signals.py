@@ -128,7 +128,7 @@ class Signals:
                 decision = self._checked_decision(payloads)
             except InvalidInput as error:
                 if approved and self._is_strict():
-                    return approvals.note_problem(state, given.get("call_id"), f"approve: {error}")
+                    return approvals.note_problem(state, [*given.values()], f"approve: {error}")
                 self._check_awaited(given.get("call_id"))  # It is safe to deny, whatever else was sent.
                 decision = Decision(call_id=given["call_id"], reason=_reason((given,), ""))
             if decision.arguments is not None and not (approved and self._is_strict()):

@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from headway._types.base import M, recorded
 from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, Lineage, Replied
+from headway._types.operations import CallPosition, Compact, Lineage, Replied
 from headway._types.requests import Decision, Resume
 from headway._types.settings import RULES, ActionType, Contract, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage
@@ -27,6 +27,7 @@ class Inbox(BaseModel):
     escalate: str | None = None
     resume: Resume | None = None
     superseded_by: str | None = None
+    superseded: Stop | None = None  # Set when that has ended it while a sub-agent was open.
     decisions: dict[str, tuple[bool, Decision]] = Field(default_factory=dict)
     forwarded: list[str] = Field(default_factory=list)  # Edits that a sub-agent has yet to take or refuse.
     decided: list[str] = Field(default_factory=list)  # The latest, so that a second reviewer can be told.
@@ -55,6 +56,12 @@ class Asking(BaseModel):
     not_before: float = 0
     number: int | None = None  # Of the request that has been dispatched.
     charged: bool = False
+
+
+class Compacting(BaseModel):
+    wanted: Compact
+    retry: ChainProgress | None = None  # After an overflow, where the step goes on.
+    asking: Asking | None = None  # For the summary.
 
 
 class StepProgress(BaseModel):
@@ -117,6 +124,7 @@ class State(BaseModel):
     stopped: Stopped | None = None
     action: Literal["compact", "clear"] | None = None
     step: StepProgress | None = None
+    compacting: Compacting | None = None
     asking: Asking | None = None
 
     own_pending: list[OwnPending] = Field(default_factory=list)

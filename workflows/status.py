@@ -24,6 +24,7 @@ class StatusBoard:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._state = dispatcher.state
+        self._before_ending: Turn | None = None
         self._announcing = asyncio.Lock()
 
     async def move_to(
@@ -41,12 +42,21 @@ class StatusBoard:
         state.turn = before.but(
             status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
         )
+        self._before_ending = before if status.ended else None
         try:
             return await self._publish(notify=changed)
         except Exception:
             if status.ended and not before.status.ended:
                 state.turn = before  # It has not ended until the store says so.
             raise
+        finally:
+            self._before_ending = None
+
+    @property
+    def turn(self) -> Turn:
+        """An ending shows only together with its answer."""
+        now = self._state.turn
+        return self._before_ending.but(waiting=now.waiting) if self._before_ending else now
 
     async def show_again(self) -> None:
         """A new run has no details of its own yet, and the last one may have been cut off in an outage."""
@@ -100,8 +110,10 @@ class StatusBoard:
                 if not state.fault:  # A fault must show, even when it is the store's.
                     raise
             state.unpublished, state.searchable = False, state.searchable or published.searchable
-        if published.ending:
-            state.turn = _as_it_ended(published.ending, turn)
+        if turn.status.ended:
+            state.turn = (_as_it_ended(published.ending, turn) if published.ending else turn).but(
+                output=published.output
+            )
         display(state)
         index(state)
         if notify and turn.status.needs_person and state.settings.notify:
@@ -109,9 +121,12 @@ class StatusBoard:
         return published
 
 
-async def tell(turn_id: str, signal: str, payload: object) -> None:
-    with suppress(FailureError):  # It has closed meanwhile.
+async def tell(turn_id: str, signal: str, payload: object) -> bool:
+    """Returns whether it was still open."""
+    with suppress(FailureError):
         await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
+        return True
+    return False
 
 
 def _as_it_ended(stored: Turn, own: Turn) -> Turn:

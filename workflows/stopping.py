@@ -2,11 +2,11 @@
 
 from temporalio import workflow
 
-from headway._types import operations as ops
 from headway._types.requests import Resume
 from headway._types.turn import STOPPED, Status, Stop, StopCode, Waiting
 from headway.policies.turn import escalation
 from headway.policies.turn.escalation import Route
+from headway.workflows.amending import amend
 from headway.workflows.children import ChildTurn, child_id
 from headway.workflows.dispatch import Dispatcher, Ended
 from headway.workflows.state import Stopped
@@ -24,7 +24,7 @@ class Help:
         """Returns once the turn may go on."""
         state, stopped = self._state, self._stopped
         if state.settings.rules >= 1 and self._dispatcher.cancelled():  # No one need be called.
-            raise Ended(Status.CANCELLED, self._dispatcher.superseded or stopped.stop)
+            raise Ended(Status.CANCELLED, state.inbox.superseded or stopped.stop)
         while not self._outcomes_are_known():
             if stopped.resume is None:
                 if state.lineage and (stopped is not state.fault or self._dispatcher.interruption()):
@@ -91,16 +91,11 @@ class Help:
 
     async def _take(self, resume: Resume) -> bool:
         state, stopped = self._state, self._stopped
-        if state.admitted and (resume.model or resume.limits or resume.refresh):
-            wanted = ops.Amend(resume=resume, settings=state.settings, stamp=self._dispatcher.stamp())
-            amended = await self._dispatcher.local(ops.AMEND, wanted, "amend the settings")
-            if amended.settings is None:
-                stopped.stop, stopped.resume = stopped.stop.adding(f"resume was refused: {amended.problem}"), None
-                state.refused_resumes += 1
-                return False
-            state.settings, state.edition = amended.settings, state.edition + 1
+        if refusal := await amend(self._dispatcher, resume):
+            stopped.stop, stopped.resume = stopped.stop.adding(refusal), None
+            return False
         if resume.model or resume.guidance or resume.refresh:
-            state.asking = None  # A reply that was never read is of no use now.
+            state.asking = state.compacting = None  # A reply that was never read is of no use now.
         state.may_probe = stopped.stop.code is StopCode.PROVIDERS_EXHAUSTED
         return True
 

@@ -88,6 +88,9 @@ class Step:
                     progress.stops.append(outcome.stop)
                     progress.unknown += outcome.unknown or [str(call.slot)]
 
+        if any(isinstance(outcome, Lost) for outcome in outcomes):
+            state.answered = None
+
     def _detector(self) -> Detector:
         return Detector(self._state.settings.detector, self._state.memory, self._state.patterns)
 

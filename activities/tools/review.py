@@ -41,7 +41,7 @@ class Rejected:
 
 async def show_call(runtime: Runtime, given: ShowCall) -> Review:
     asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
-    if isinstance(verdict := await review(runtime, asked), Pending):
+    if not asked.result and isinstance(verdict := await review(runtime, asked), Pending):  # A reset may bring it back.
         return Review(**dict(verdict))
     return Review(id=asked.call.id, tool=asked.call.name, arguments={}, needed=False)
 

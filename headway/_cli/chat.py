@@ -60,11 +60,12 @@ class _Chat:
         except asyncio.CancelledError:
             watcher.say_what_becomes_of_it()
             raise
-        watcher.conclude(turn)
-        if turn.pending:  # With no terminal to ask on. Later messages would queue behind it for ever.
+        if turn.pending:  # Later messages would queue behind it for ever.
             await handle.cancel()
             await handle.wait()
-            note("The turn was cancelled, since no one can approve the call here; pass --yes.")
+            note(f"The turn was cancelled, since no one approved {turn.pending[0].tool}. With no terminal, pass --yes.")
+        else:
+            watcher.conclude(turn)
 
     async def obey(self, command: str, *words: str) -> None:
         client = Client(self.connection)

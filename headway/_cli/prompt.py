@@ -3,6 +3,7 @@
 import asyncio
 import io
 import sys
+import termios
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,16 @@ async def read_line(prompt: str) -> str | None:
         return None
     except KeyboardInterrupt:  # The terminal is raw, so Ctrl-C came as a key.
         raise asyncio.CancelledError from None
+
+
+async def confirm(question: str) -> bool | None:
+    """Whatever was typed before the question showed is no answer to it."""
+    from prompt_toolkit.input.typeahead import clear_typeahead
+
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    clear_typeahead(_session(question).input)
+    answer = await read_line(question)
+    return None if answer is None else answer.strip().lower() in ("y", "yes")
 
 
 @cache

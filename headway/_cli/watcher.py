@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing
-from headway._cli.prompt import read_line
+from headway._cli.prompt import confirm
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.whole import diff_of
@@ -44,9 +44,9 @@ class Watcher:
                 note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
             if call.partial:
                 note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
-            if (answer := await read_line("Run it? [y/N] ")) is None:
+            if (answer := await confirm("Run it? [y/N] ")) is None:
                 break
-            decide = self._handle.approve if answer.strip().lower() in ("y", "yes") else self._handle.deny
+            decide = self._handle.approve if answer else self._handle.deny
             if not await decide(call.id):
                 note(TOO_LATE, "yellow")
         return turn

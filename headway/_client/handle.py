@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -30,6 +30,7 @@ from headway.workers import preflight
 _LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
+_MOVING = (Status.RUNNING, Status.COMPLETED)  # The memo lacks the answer.
 _LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go on while a person is waited for.
 
 
@@ -61,7 +62,7 @@ class TurnHandle:
             described = await self._describe()
             turn = await self._view(described)
         # The memo is written when the status changes. Only a worker knows what has happened since.
-        if described and not turn.status.ended and (turn.status is Status.RUNNING or _has_news(described)):
+        if described and described.status in OPEN and (turn.status in _MOVING or _has_news(described)):
             with suppress(RPCError, WorkflowQueryFailedError):
                 turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
         return await self._whole(turn)
@@ -229,7 +230,7 @@ class TurnHandle:
     def _typed(self, turn: Turn) -> Turn:
         agent = self._connection.project.agents.get(turn.agent)
         if turn.output is not None and agent and not isinstance(agent.output, str | None):
-            with suppress(ValidationError):  # The type has changed since; the JSON is still worth having.
+            with suppress(Exception):  # The type has changed since, or rejects its own output. The JSON still serves.
                 return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))
         return turn
 

@@ -26,9 +26,10 @@ def give_up(connection: Connection, lease: str) -> None:
     connection.execute(leases.delete().where(_c.id.in_(dead.with_for_update(skip_locked=True))))
 
 
-def live(connection: Connection) -> list[Worker]:
-    rows = connection.scalars(select(_c.worker).where(_c.expires_at > database.now(connection)))
-    return [recorded(Worker, row) for row in rows]
+def workers(connection: Connection) -> list[tuple[Worker, bool]]:
+    """Each with whether its lease lives."""
+    rows = connection.execute(select(_c.worker, _c.expires_at > database.now(connection)))
+    return [(recorded(Worker, worker), lives) for worker, lives in rows]
 
 
 def is_at_work(connection: Connection, holder: Holder | None) -> bool:

@@ -33,7 +33,8 @@ _WORDS_OF_LOSS = re.compile(
     r"timed out|(read|write|request|socket|gateway|upstream)[ _-]?time-?out|timeout(error| of | exceeded| after )"
     r"|deadline.exceeded|bad gateway|(http|status|code|error)\W{1,4}(50[234]|52[0-4])\b|service unavailable"
     r"|connection (was |is )?(reset|aborted|closed|lost|broken)|lost connection|closed the connection|broken pipe"
-    r"|terminating connection|server disconnected|socket (hang up|closed)|econnreset|etimedout|remote end closed|eof detected",
+    r"|terminating connection|server disconnected"
+    r"|socket (hang up|closed)|econnreset|etimedout|remote end closed|eof detected",
     re.IGNORECASE,
 )
 _WORDS_OF_NO_CONTACT = re.compile(

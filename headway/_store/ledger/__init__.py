@@ -61,7 +61,7 @@ class Ledger:
     shown_calls = _transaction("read", approvals.shown_calls)
     whole_arguments = _transaction("read", approvals.whole_arguments)
 
-    live_workers = _transaction("read", leases.live)
+    workers = _transaction("read", leases.workers)
 
     turn = _transaction("read", turns.get)
     first_in_line = _transaction("read", turns.head)

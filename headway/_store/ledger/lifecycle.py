@@ -15,7 +15,8 @@ from headway._types.records import Diagnosis, Message, Redelivery, Reply, Result
 from headway._types.requests import another_context, context_digest
 from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
-from headway._types.turn import Status, Turn
+from headway._types.text import digest
+from headway._types.turn import Status, StopCode, Turn
 from headway.policies import wording
 from headway.policies.models import replies
 from headway.policies.turn import effects
@@ -60,7 +61,10 @@ def take_place(connection: Connection, turn: StoredTurn) -> str | None:
 
 def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
     fence.fenced(connection, turn)
-    fence.log_of(turn).append(connection, {keys.note(name): note})
+    log, key = fence.log_of(turn), keys.note(name)
+    if log.get(connection, key).get(key, note) != note:  # A reset has wound the workflow's count back.
+        key = keys.note(f"{name}-{digest(note.text)}")
+    log.append(connection, {key: note})
 
 
 def add_diagnosis(connection: Connection, turn: StoredTurn, found: Diagnosis) -> None:
@@ -101,7 +105,7 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Publishe
 def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
     """It counts as idle since it last changed, and not since this was noticed."""
     if fence.locked(connection, turn).phase != "ended":
-        _set_view(connection, turn, _cut_short(connection, turn, view), touch=False)
+        _set_view(connection, turn, _cut_short(connection, turn, view, abandoned=True), touch=False)
 
 
 def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
@@ -132,16 +136,19 @@ def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
     return replies.answer(last) if last[-1].value is None else last[-1].value
 
 
-def _cut_short(connection: Connection, turn: StoredTurn, view: Turn) -> Turn:
+def _cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
     """Answers its open calls, and names the writes among them."""
     log, (_, in_flight) = fence.log_of(turn), calls.writes_of(connection, turn)
     stop = effects.with_writes_in_flight(view.stop, [write.preview for write in in_flight])
-    for call in reply.calls if (reply := log.last_reply(connection)) else ():
+    reply, faulted = log.last_reply(connection), view.stop is not None and view.stop.code is StopCode.INTERNAL_ERROR
+    # A store that was restored may lack a start, so only a turn that was in step with it knows that nothing ran.
+    doubtful = abandoned or faulted or (reply is not None and reply.step < view.usage.steps)
+    for call in reply.calls if reply else ():
         started = log.has(connection, keys.started(call.id, 1))
         ran = CallResult(outcome=Outcome(failed=True), unknown=(call.id,) if started else ())
         ran = ran.but(stop=stop) if any(write.call_id == call.id for write in in_flight) else ran
         delegated = turn.spec.settings.contracts.get(call.name, Contract()).agent and in_flight
-        text = wording.INTERRUPTED if started or delegated else wording.NOT_RUN
+        text = wording.INTERRUPTED if started or delegated or doubtful else wording.NOT_RUN
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
     return view.but(stop=stop)
 

@@ -152,7 +152,8 @@ def _standing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> St
 def _check_nothing_is_missing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> None:
     needed = {keys.reply(ask.step - 1): f"the reply of step {ask.step - 1}"} if ask.step > 1 else {}
     if ask.answered:
-        needed[keys.result(call_id(turn.id, ask.answered))] = f"a result of step {ask.answered.step}"
+        slots = (ask.answered.but(position=position) for position in range(ask.answered.position + 1))
+        needed |= {keys.result(call_id(turn.id, slot)): f"a result of step {slot.step}" for slot in slots}
     found = fence.log_of(turn).has(connection, *needed) if needed else ()
     if missing := [what for key, what in needed.items() if key not in found]:
         raise StoreBehind(missing[0])

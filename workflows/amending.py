@@ -1,0 +1,18 @@
+"""Takes the model, the limits and the refresh that a `resume` brings."""
+
+from headway._types import operations as ops
+from headway._types.requests import Resume
+from headway.workflows.dispatch import Dispatcher
+
+
+async def amend(dispatcher: Dispatcher, resume: Resume) -> str | None:
+    """Gives the line for the stop's evidence, if the resume is refused."""
+    state = dispatcher.state
+    if state.admitted and (resume.model or resume.limits or resume.refresh):
+        wanted = ops.Amend(resume=resume, settings=state.settings, stamp=dispatcher.stamp())
+        amended = await dispatcher.local(ops.AMEND, wanted, "amend the settings")
+        if amended.settings is None:
+            state.refused_resumes += 1
+            return f"resume was refused: {amended.problem}"
+        state.settings, state.edition = amended.settings, state.edition + 1
+    return None
