@@ -4,7 +4,7 @@ import asyncio
 import sys
 from typing import Any
 
-from any_model import any_model
+from any_model import any_model, hosted_chain
 
 import headway
 
@@ -17,15 +17,12 @@ def order_status(order_number: int) -> str:
     return ORDERS.get(order_number, "There is no such order.")
 
 
-async def main(models: list[str], config: dict[str, Any]) -> int:
+async def main(models: list[str], config: dict[str, Any]) -> headway.Turn:
     agent = headway.Agent(
         name="orders",
         instructions="You answer questions about orders.",
         models=models,
         tools=[order_status],
-        # A small model does best with few tools and few words.
-        control_tools="when_needed",
-        preamble="",
     )
     async with headway.connect(agents=[agent], config=config) as client:
         turn = await client.start(agent, "What is the status of order 1042?")
@@ -37,9 +34,13 @@ async def main(models: list[str], config: dict[str, Any]) -> int:
         result = await turn.wait()
     print(result.stop.reason if result.stop else result.output)
     print(f"{result.status} in {result.usage.steps} steps. See `headway show {result.turn_id}`.", file=sys.stderr)
-    return 0 if result.status == "COMPLETED" else 1
+    return result
 
 
 if __name__ == "__main__":
     with any_model() as found:
-        sys.exit(asyncio.run(main(*found)))
+        outcome = asyncio.run(main(*found))
+    if outcome.stop and "model_unavailable" in outcome.stop.reason and found[0] == hosted_chain():
+        with any_model(hosted=False) as found:  # Those models have been retired since this was written.
+            outcome = asyncio.run(main(*found))
+    sys.exit(0 if outcome.status == "COMPLETED" else 1)

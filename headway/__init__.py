@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from headway._client.connect import connect
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
+    from headway._setup.file import File
     from headway._setup.tool import Call, Tool, tool
     from headway._types.errors import (
         Blocked,
@@ -31,6 +32,7 @@ __all__ = [
     "Client",
     "Conflict",
     "Event",
+    "File",
     "HeadwayError",
     "InvalidInput",
     "Limits",
@@ -55,6 +57,7 @@ _MODULES = {
     "_client.connect": ["connect"],
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
+    "_setup.file": ["File"],
     "_setup.tool": ["Call", "Tool", "tool"],
     "_types.errors": [
         "Blocked",

@@ -17,13 +17,15 @@ _SOME_LINES = re.compile(r"(?s).{1,20000}[^\n]{0,20000}")
 # Narrow enough for an error that a model must work with: it leaves hashes, ids and prose alone.
 _CREDENTIALS = re.compile(
     r"""
-      (?P<login>://[^\s/:@]{0,200}+:)(?!\d{1,5}[/?])[^\s"']{1,200}(?=@)
-    | (?P<header>\b(?:bearer|basic)\ )(?=\S{1,200}?(?-i:[0-9A-Z=_]))[\w.~+/=-]{12,}
-    | (?P<quoted>(?:api[_-]?key|token|secret|passw(?:or)?d|pwd|authorization|cookie)["']?[ \t]{0,8}[:=][ \t]{0,8}["'])
-      (?<!unexpected\ token:\ ["'])[^"'\n]{4,}
-    | (?P<assigned>(?:api[_-]?key|token|secret|passw(?:or)?d|pwd|signature|credential|[?&]sig|[?&;]key|accountkey)=)
-      [^\s"',;&)]++
-    | (?P<labelled>(?:api[_-]?key|passw(?:or)?d):\ ?)(?=\S{0,200}\d)[^\s"',;&]{6,}
+      (?P<login>://[^\s/:]{0,200}+:)(?!(?:80|443|[3-9]\d{3,4})[/?])[^\s"']{1,200}(?=@)
+    | (?P<user>https?://)[\w-]{16,200}+(?=@)
+    | (?P<dsn>\w:)[^\s:@]{1,200}+(?=@(?:tcp|unix)\()
+    | (?P<header>authorization["']?[:=]\ ?["']?(?:[a-z]{3,10}\ )?|\bbearer\ (?=\S{0,200}?\d))[\w.~+/=-]{8,}
+    | (?P<quoted>(?:api[_-]?key|token|secret|passw(?:or)?d|pwd|cookie)["']?[ \t]{0,8}[:=][ \t]{0,8}["'])
+      (?<!unexpected\ token:\ ["'])[^"'\s]{4,}+(?=["'])
+    | (?P<assigned>(?:(?:api|access|account|secret|private)[_-]?key|(?<!page_)(?<!next_)token|secret|passw(?:or)?d|pwd
+                    |signature|credential|[?&]sig|[?&;]key)=)(?![a-z_.]{0,40}(?:token|password|secret|key)\b)[^\s"',;&)]++
+    | (?P<labelled>(?:api[_-]?key|passw(?:or)?d):\ ?)[^\s"',;&]{8,}+(?!\ [a-z]+\b(?![:=]))
     | \b(?:sk|rk|gsk|xai|gh[pousr]|github_pat|glpat|xox[a-z]|hf)[-_](?=[\w-]{0,200}\d)[\w-]{16,}
     | \b(?-i:AKIA|ASIA|AIza)[\w-]{16,}
     | \beyJ[\w-]{8,400}+\.[\w-]{8,}+\.[\w-]*

@@ -1,5 +1,6 @@
 """Everything that headway itself says to a model."""
 
+from headway._types.files import FileRef
 from headway._types.turn import Stop
 from headway.policies.control_tools import ESCALATE, EXPLAIN_RETRY, MARK_BLOCKED, SPLIT_TASK
 
@@ -31,17 +32,27 @@ CONTINUE = {
     "text": "Your reply was cut off by the output limit. Continue from exactly where it stopped.",
     "call": "Your tool call was cut off by the output limit, and did not run. Do it in smaller parts.",
 }
+SLIPS = {
+    "thinking": "Your thinking used up the output limit before you answered. There is more room now.",
+    "call_as_text": "You wrote a tool call as text, so it did not run. Make a real tool call, or answer in words.",
+    "echo": "That only repeats a notice that was meant for you. Answer the user in your own words.",
+}
+GO_ON = "Go on."
 SUMMARISE = (
     "Summarise this record of an agent's work, so that the agent can go on without it. "
     "Keep every fact, name, number and decision that may matter, and what is left to do. Reply with the summary alone."
 )
 
 
-def question(why: str) -> str:
+def question(why: str, has_controls: bool = True) -> str:
+    if not has_controls:
+        return f"Not run: {why}. Say why this attempt will differ, in the message with which you call again."
     return f"Not run: {why}. Why will this attempt differ? Say so with {EXPLAIN_RETRY}, then call again."
 
 
-def deny(why: str) -> str:
+def deny(why: str, has_controls: bool = True) -> str:
+    if not has_controls:
+        return f"Denied: {why}. Do not try it again. Do something else, or say what is in your way."
     return (
         f"Denied: {why}. Do not try it again. You can split the task ({SPLIT_TASK}), "
         f"mark it blocked with a reason ({MARK_BLOCKED}), or escalate ({ESCALATE})."
@@ -62,6 +73,18 @@ def edited_by_person(arguments: str, reason: str | None) -> str:
 
 def did_not_happen(times: int, why: str) -> str:
     return f"Error: the call was tried {times} times, and a check found that it never took effect. Cause: {why}."
+
+
+def file_named(file: FileRef) -> str:
+    return f"[{file.name}: {file.media_type}, {file.size:,} bytes]"
+
+
+def file_not_shown(file: FileRef, why: str) -> str:
+    return f"[The {'PDF' if file.kind == 'pdf' else 'picture'} {file.name} is not shown: {why}.]"
+
+
+def server_instructions(server: str, text: str) -> str:
+    return f"The MCP server {server} says of its tools:\n{text}"
 
 
 def late_result(call: str, text: str, failed: bool) -> str:

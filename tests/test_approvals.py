@@ -198,9 +198,17 @@ async def test_the_allow_list_spares_only_what_it_names(scripted, connect, tmp_p
     assert a.requests[1].results == ["hello\n"]
 
 
-@pytest.mark.parametrize(("before", "after"), [("never", "always"), ("always", "never"), (over_100, "never")])
-async def test_the_stricter_approval_holds_over_a_deploy(scripted, connect, refund, refunds, before, after):
-    a = scripted(call("mark_blocked", reason="?"), call("refund", amount=500))
+@pytest.mark.parametrize("through_a_copy", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("never", "always"), ("always", "never"), (over_100, "never"), (over_100, lambda _, a: a["amount"] > 999)],
+)
+async def test_the_stricter_approval_holds_over_a_deploy(
+    scripted, connect, refund, refunds, before, after, through_a_copy
+):
+    a = scripted(
+        call("mark_blocked", reason="?"), *[call("split_task", task="Do")] * through_a_copy, call("refund", amount=500)
+    )
     async with connect(agent(refund(approval=before)), a=a) as client:
         turn_id = (await client.run("default", "Go")).turn_id
     async with connect(agent(refund(approval=after)), a=a) as client:
@@ -234,6 +242,8 @@ async def test_an_argument_that_the_reviewer_never_saw_is_approved_anew(scripted
         before = await client.run("default", "Go")
     async with connect(agent(new), a=a) as client:
         turn = client.turn(before.turn_id)
+        with pytest.raises(headway.InvalidInput, match="give express too"):
+            await turn.approve(before.pending[0].id, arguments={"order": 8})
         await turn.approve(before.pending[0].id)
         assert (await turn.wait()).pending[0].arguments == {"order": 7, "express": True}
         assert await turn.approve(before.pending[0].id) is False
@@ -266,3 +276,15 @@ def test_a_pending_edit_shows_as_a_diff_and_can_be_changed_by_command(scripted, 
     assert site.run("approve", turn_id, "--arguments", '{"path": "notes.txt"}').returncode == 2
     site.json("approve", turn_id, "--arguments", '{"path": "notes.txt", "content": "mine"}', "--by", "reviewer-1")
     assert site.lines("notes.txt") == ["mine"] and "approved by reviewer-1, as" in site.run("show", turn_id).stdout
+
+
+async def test_a_write_is_shown_again_if_its_file_has_changed_since(scripted, connect, tmp_path):
+    a = scripted(call("write_file", path=".env", content="A=2\n"), "Done.")
+    async with connect(agent("write_file"), a=a) as client:
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        (tmp_path / ".env").write_text("B=1\n")
+        await turn.approve()
+        assert (await turn.wait()).pending and (tmp_path / ".env").read_text() == "B=1\n"
+        await turn.approve()
+        assert (await turn.wait()).output == "Done." and (tmp_path / ".env").read_text() == "A=2\n"

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib
 import os
 import re
 import subprocess
@@ -68,3 +69,10 @@ def test_the_diagram_shows_exactly_the_legal_moves():
     assert {(before, after): why for before, after, why in drawn} == transitions.MOVES
     with pytest.raises(transitions.IllegalMove):
         transitions.check(headway.Status.COMPLETED, headway.Status.RUNNING)
+
+
+def test_the_docs_name_only_current_models(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    current = {model for models in importlib.import_module("any_model").HOSTED.values() for model in models}
+    text = "".join(page.read_text() for page in [*PAGES, ROOT / "deploy/project/headway.toml"])
+    assert set() < set(re.findall(r"\b(?:openai/gpt|anthropic/claude|gemini/gemini)[\w.-]*\w", text)) <= current

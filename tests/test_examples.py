@@ -96,7 +96,7 @@ async def test_a_real_model_completes_a_task_that_overflows_its_real_window(conn
             f"Day {day}: wind {day * 7 % 31} knots.\n" for day in range(150)
         )
 
-    reader = headway.Agent(models=["local/m"], tools=[read_log], preamble="", control_tools="when_needed")
+    reader = headway.Agent(models=["local/m"], tools=[read_log])
     with local_model.serve("1.7B", context_tokens=1024) as url:  # headway is not told of this window.
         config = {"providers": {"local": {"base_url": url}}, "models": {"local/m": {"settings": {"temperature": 0}}}}
         async with connect(reader, config=config) as client:
@@ -104,3 +104,45 @@ async def test_a_real_model_completes_a_task_that_overflows_its_real_window(conn
             rows = (await account(client, turn)).requests
     print([(row.purpose, row.error_class, row.input_tokens) for row in rows], turn.output or turn.stop)
     assert "context_overflow" in [row.error_class for row in rows] and "Morag" in turn.output
+
+
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+QUESTIONS = [
+    *("What is the status of order {}?", "When does order {} arrive?", "Where is my order {}?", "Check order {}."),
+    *("Has order {} shipped?", "I am waiting for order {}. Any news?", "Look up order number {}, please."),
+    *("Tell me about order {}.", "On which day will order {} be delivered?", "Order {}: status?"),
+]
+
+
+@headway.tool(effect="read")
+def order_status(order_number: int) -> str:
+    """Look up the status of an order."""
+    return f"Order {order_number} has shipped, and arrives on {DAYS[order_number % 7]}."
+
+
+async def solved(connect, url, dialect, questions, **settings):
+    orders = headway.Agent(
+        instructions="You answer questions about orders.", models=["local/m"], tools=[order_status], **settings
+    )
+    model = {"context_tokens": 4096, "settings": {"temperature": 0}}
+    async with connect(
+        orders, config={"providers": {"local": {"base_url": url, "dialect": dialect}}, "models": {"local/m": model}}
+    ) as client:
+        turns = {n: await client.run("default", question.format(n)) for n, question in enumerate(questions, 1041)}
+    print(
+        dialect,
+        settings,
+        [(turn.status.value, turn.usage.tool_runs, turn.output or turn.stop) for turn in turns.values()],
+    )
+    return sum(bool(turn.usage.tool_runs) and DAYS[n % 7] in (turn.output or "") for n, turn in turns.items())
+
+
+@pytest.mark.real_model
+@pytest.mark.timeout(3600)
+async def test_a_real_small_model_works_in_each_dialect_and_the_defaults_do_it_no_harm(connect, local_model):
+    with local_model.serve() as url:
+        each = [await solved(connect, url, dialect, QUESTIONS[1:2]) for dialect in ("openai", "anthropic", "responses")]
+        by_default = await solved(connect, url, "openai", QUESTIONS)
+        bare = await solved(connect, url, "openai", QUESTIONS, control_tools="never", preamble="")
+    print(f"{by_default} of {len(QUESTIONS)} by default, and {bare} with headway's prompt and tools off")
+    assert each == [1, 1, 1] and by_default >= bare > 0

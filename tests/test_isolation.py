@@ -208,6 +208,8 @@ def test_a_placeholder_is_no_secret_and_a_weak_key_is_one():
         "401 for https://api.example/v1?api_key=hunter2&page=1",
         "headers={'Authorization': 'Bearer hunter2hunter2'}",
         '{"client_secret": "hunter2"}',
+        "postgresql://bob@corp.example:hunter2@db/x and root:hunter2@tcp(db:3306)/x",
+        "Authorization: Token hunter2hunter2, AWS_SECRET_ACCESS_KEY=hunter2, https://hunter2hunter2hunter2@host",
     ],
 )
 def test_credentials_in_an_error_are_masked(text):
@@ -219,6 +221,7 @@ def test_credentials_in_an_error_are_masked(text):
     [
         "commit 3db69e8f0a1b2c3d4e5f60718293a4b5c6d7e8f9 is not on http://host:8080/users/a@b.org",
         "SyntaxError: unexpected token: 'else'; invalid password: too short; basic authentication is off",
+        "f(token=token, password=self.password) gave {'password': 'must be 8 characters'} for page_token=abc123",
     ],
 )
 def test_an_error_with_no_credential_is_left_alone(text):

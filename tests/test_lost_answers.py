@@ -124,12 +124,13 @@ def test_a_time_out_in_connecting_is_a_plain_failure(client):
         assert not may_have_left(raised_by(client, f"http://127.0.0.1:{full.getsockname()[1]}"))
 
 
-def test_a_retry_that_cannot_connect_does_not_hide_the_first_time_out(shop):
+@pytest.mark.parametrize("client", [with_httpx, with_urllib])
+def test_a_retry_that_cannot_connect_does_not_hide_the_first_time_out(shop, client):
     def twice():
         try:
-            with_httpx(f"{shop.url}/slow")
-        except httpx.TimeoutException:
-            with_httpx(f"http://127.0.0.1:{free_ports(0)[0]}")
+            client(f"{shop.url}/slow")
+        except Exception:
+            client(f"http://127.0.0.1:{free_ports(0)[0]}")
 
     assert may_have_left(raised_by(twice))
 
@@ -142,6 +143,7 @@ def test_other_errors_are_sorted_by_what_they_are_and_not_by_a_word(postgres):
     assert may_have_left(ExceptionGroup("", [ValueError(), TimeoutError()]))
     assert not may_have_left(ValueError("timeout must be positive; order 504 timed out"))
     assert not tells_of_loss("Invalid argument: timeout. Order 504 is unknown.")
+    assert tells_of_loss("HTTPConnectionPool(host=x): Read timed out.") and tells_of_loss("Error executing tool pay")
 
 
 async def test_a_write_that_times_out_stops_the_turn_and_a_read_only_fails(scripted, connect, shop):
@@ -209,6 +211,7 @@ def fails(**_):
         (9, lambda: None, 3, "Error: the call was tried 3 times"),
         (9, fails, 1, "OUTCOME_UNKNOWN"),
         (9, lambda: False, 1, "OUTCOME_UNKNOWN"),
+        (9, list, 1, "OUTCOME_UNKNOWN"),
     ],
 )
 async def test_reconcile_settles_a_lost_answer_with_no_person(scripted, connect, losses, check, runs, outcome):

@@ -41,7 +41,7 @@ responses = st.builds(
         st.tuples(st.sampled_from("fg"), st.dictionaries(st.text(max_size=5), json_values, max_size=3)), max_size=3
     ),
     call_id=st.sampled_from([None, "", "same"]),
-)
+).filter(lambda response: len(set(map(str, response.calls))) == len(response.calls))
 
 
 def read(reader, *chunks):
@@ -222,7 +222,7 @@ def test_any_transcript_renders_well_formed_before_and_after_a_compaction(dialec
     fit = compaction.measure(context_of(records), spec, "p/m", sizing.token_budget(spec.settings.limits, window))
     summary = compaction.plan(fit, "turn", keep_recent).without_a_model()
     for shown in (records, [*records, Record(len(records) + 1, "turn", summary)]):
-        messages = DIALECTS[dialect][0].body(context_of(shown).prompt(spec, None), endpoint)["messages"]
+        messages = DIALECTS[dialect][0].render(context_of(shown).prompt(spec, None), endpoint).body["messages"]
         roles = [message["role"] for message in messages]
         assert is_well_formed(SimpleNamespace(messages=messages)) and "'The task'" in str(messages)
         assert ("tool", "user") not in pairwise(roles) and all(m["content"] or m["tool_calls"] for m in messages)

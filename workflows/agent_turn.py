@@ -107,6 +107,8 @@ class AgentTurn(Updates):
             state.ending = Ending(status=Status.COMPLETED)
             return
         known = state.settings.contracts | reply.contracts
+        if reply.slip == "pause":  # The model goes on from its own reply, with no word from us.
+            return
         state.step = StepProgress(
             reply=reply, contracts={a.tool: known.get(a.tool, Contract()) for a in reply.attempts}
         )

@@ -139,6 +139,8 @@ class _Chain:
         setback, progress = answer.failure if isinstance(answer, Failed) else answer, self._asking.chain
         if isinstance(setback, Failure) and setback.window:
             self._dispatcher.state.windows[progress.model] = setback.window
+        if isinstance(setback, Failure) and setback.refused:
+            self._dispatcher.state.refused.setdefault(progress.model, []).append(setback.refused)
         return fallback.after(progress, setback, workflow.time(), workflow.random().random())
 
     async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction:
@@ -151,6 +153,7 @@ class _Chain:
             edition=state.edition,
             window=state.windows.get(progress.model),
             insist=progress.deadline is None and (state.may_probe or progress.retries > 0),
+            without=tuple(state.refused.get(progress.model, ())),
             may_compact=asking.may_compact,
             waited=round(asking.waited, 3),
             compaction=self._summary,

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 from temporalio import workflow
 
 from headway._types.base import M, recorded
+from headway._types.failure import Feature
 from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, Compact, Lineage, Replied
 from headway._types.requests import Decision, Resume
@@ -136,6 +137,7 @@ class State(BaseModel):
     answered: CallPosition | None = None  # The last call whose result is in the store.
     slow_reads: list[str] = Field(default_factory=list)
     windows: dict[str, int] = Field(default_factory=dict)
+    refused: dict[str, list[Feature]] = Field(default_factory=dict)  # By model.
     may_probe: bool = False
     guidance: list[str] = Field(default_factory=list)  # Yet to join the transcript.
 

@@ -1,6 +1,6 @@
 """The parts of compaction that need no model."""
 
-from headway._types.errors import Unavailable
+from headway._types.errors import Unavailable, UsageError
 from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime, Session
@@ -15,12 +15,20 @@ def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: in
     )
 
 
+def accepted_by(runtime: Runtime, model: str) -> frozenset[str]:
+    try:
+        return runtime.project.config.endpoint(model).accepts
+    except UsageError:  # The request will say so.
+        return frozenset()
+
+
 def plan_for(runtime: Runtime, session: Session, wanted: Compact) -> compaction.Plan:
     """It is worked out once, and again only if the turn moves to another worker or its transcript grows."""
     turn, key = session.turn, (wanted.number, session.seen)
     if key not in session.plans:
         budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
-        measured = compaction.measure(context_of(session.records), turn.spec, wanted.model, budget)
+        context = context_of(session.records).for_a_model(accepted_by(runtime, wanted.model))
+        measured = compaction.measure(context, turn.spec, wanted.model, budget)
         keep_recent = turn.spec.settings.limits.keep_recent
         session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=wanted.why == "overflow")}
     return session.plans[key]

@@ -3,18 +3,27 @@
 from headway._setup.providers import PREDEFINED, Endpoint
 from headway._types.completion import Tokens
 
-_CATALOGUE_IDS = {"gemini": "google", "xai": "x-ai"}
+_CATALOGUE_IDS = {"gemini": "google", "xai": "x-ai", "bedrock": "aws"}
+_CACHE_WRITE_PREMIUM = 1.25
 
 
 def cost_usd(endpoint: Endpoint, tokens: Tokens) -> float | None:
-    if tokens.input is None or tokens.output is None:
-        return None
+    price = endpoint.model.price
+    if tokens.input is None or tokens.output is None or (tokens.cost_usd is not None and not price):
+        return tokens.cost_usd
     cached = min(tokens.cached or 0, tokens.input)
-    if price := endpoint.model.price:
-        cached_price = price.input if price.cached_input is None else price.cached_input
-        return ((tokens.input - cached) * price.input + cached * cached_price + tokens.output * price.output) / 1e6
+    if price:
+        written = min(tokens.cache_written or 0, tokens.input - cached)
+        premium = _CACHE_WRITE_PREMIUM if endpoint.dialect == "anthropic" or "claude" in endpoint.model_name else 1
+        parts = (
+            (tokens.input - cached - written) * price.input,
+            cached * (price.input if price.cached_input is None else price.cached_input),
+            written * (price.input * premium if price.cache_write is None else price.cache_write),
+            tokens.output * price.output,
+        )
+        return sum(parts) / 1e6
     name = endpoint.provider_name
-    predefined = name in PREDEFINED and name != "ollama"
+    predefined = "api_key_env" in PREDEFINED.get(name, {})
     if endpoint.provider.local and not predefined:
         return None
 

@@ -1,6 +1,7 @@
 """Reads a stored reply into the transcript. Each call is validated, normalised and signed here, once."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from headway.activities.tools.toolbox import schema_digest
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context, context_of
 from headway.policies.detector.fingerprint import attempt_of
-from headway.policies.models import replies
+from headway.policies.models import repair, replies, slips
 from headway.policies.redaction import without_credentials
 from headway.policies.turn import abilities
 
@@ -50,9 +51,9 @@ async def interpret(
 
 
 async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, context: Context) -> Reply:
-    completion, answer = received.completion, received.answer
+    completion, answer, spec = received.completion, received.answer, await runtime.toolbox.up_to_date(turn.spec)
     prepared = [
-        await prepare(runtime, turn.spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
+        await prepare(runtime, spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
         for position, raw in enumerate(() if answer.cut else completion.calls)
     ]
     stricter = runtime.toolbox.tightened(turn.spec)
@@ -62,6 +63,8 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         text=completion.text,
         calls=tuple(call for call, _ in prepared),
         reasoning=completion.reasoning,
+        native=None if answer.cut and answer.slip != "pause" else completion.native,  # A part of it would be refused.
+        prefix=received.prefix,
         size=received.size,
         input_tokens=received.input_tokens,
         answer=answer.but(
@@ -71,17 +74,24 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
             sees_from=context.first_step(turn.id),
         ),
     )
-    if (output := runtime.toolbox.outputs.get(turn.spec.agent)) and not (prepared or answer.cut):
+    if prepared or answer.cut:
+        return reply
+    if output := runtime.toolbox.outputs.get(spec.agent):
         own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
         text = replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), reply])
-        reply = await call_users_code("the answer's validator", lambda: _typed(reply, output, text))
+        checked: Reply = await call_users_code("the answer's validator", partial(_typed, reply, output, text))
+        if not (reply := checked).answer.invalid:
+            return reply
+    if slips.is_call_as_text(reply.text, [tool.name for tool in spec.tools]):
+        return reply.but(answer=reply.answer.but(slip="call_as_text", invalid="it wrote a tool call as text"))
+    if slips.is_echo(reply.text, context.notices):
+        return reply.but(answer=reply.answer.but(slip="echo", invalid="it only repeated headway's own words"))
     return reply
 
 
 async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
-    call = ToolCall(
-        id=own_id, name=preview(raw.name, 64), written={}, arguments={}, wire_id=raw.wire_id, extra=raw.extra
-    )
+    name = repair.tool_name(preview(raw.name, 64), [tool.name for tool in spec.tools])
+    call = ToolCall(id=own_id, name=name, written={}, arguments={}, wire_id=raw.wire_id, extra=raw.extra)
     declared: ActionType | None = ActionType.UNKNOWN
     try:
         heavy = len(raw.arguments) > _HEAVY_CHARS
@@ -89,7 +99,7 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
         call = call.but(written=written, arguments=written)
         if raw.masked:
             raise InvalidInput("the arguments hold a secret, which is neither stored nor passed to a tool")
-        call, declared = await _normalised(runtime, spec, call)
+        call, declared = await _repaired_if_need_be(runtime, spec, call)
     except Exited:
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
@@ -114,9 +124,24 @@ def words_digest(text: str) -> str:
     return digest(text.lower().split(), length=8) if text.strip() else ""
 
 
+async def _repaired_if_need_be(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
+    """A call that is valid as it was written is never touched."""
+    try:
+        return await _normalised(runtime, spec, call)
+    except InvalidInput:
+        schema = next((tool.parameters for tool in spec.tools if tool.name == call.name), None)
+        if (
+            schema is None
+            or (repaired := await asyncio.to_thread(repair.arguments, call.written, schema)) == call.written
+        ):
+            raise
+    return await _normalised(runtime, spec, call.but(written=repaired))
+
+
 async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
     name, contract = call.name, spec.settings.contracts.get(call.name)
-    control = control_tools.subagent() if contract and contract.agent else control_tools.CONTROL_TOOLS.get(name)
+    controls = control_tools.CONTROL_TOOLS if spec.settings.has_controls else {}
+    control = control_tools.subagent() if contract and contract.agent else controls.get(name)
     if control:
         return call.but(arguments=control.checked(call.written)), control.action
     if contract is None:

@@ -12,16 +12,16 @@ from headway._types.completion import Completion
 from headway._types.errors import UsageError
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Answer, Degenerated, Failed, ModelRequest, ModelResult, NeedsCompaction, Replied
-from headway._types.prompt import Prompt
+from headway._types.prompt import Exchange, Prompt
 from headway._types.records import Received
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
 from headway.activities.in_flight import Flight
 from headway.activities.model import accounting
 from headway.activities.model.compact import plan_for, token_budget_for
-from headway.activities.model.dialects import dialect_of
 from headway.activities.model.interpret import interpret
 from headway.activities.model.live_text import LiveText
+from headway.activities.model.prompts import features_of, ready_to_send
 from headway.activities.model.transport import Response
 from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime, Session
@@ -29,7 +29,8 @@ from headway.activities.telemetry import log
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
-from headway.policies.models import replies
+from headway.policies.models import output_limit, replies
+from headway.policies.models.classify import refused_feature
 from headway.policies.turn import abilities
 
 _LONGEST_REQUEST_SECONDS = 7 * 3600  # Past the longest `request_seconds`, and the wait for an absent store.
@@ -71,8 +72,9 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
     if problem := endpoint.key_problem:
         return _held_back(ErrorClass.AUTH, problem)
 
+    context = context_of(session.records).for_a_model(endpoint.accepts - set(ask.without))
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
-    measured = compaction.measure(context_of(session.records), runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
+    measured = compaction.measure(context, await runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))
@@ -81,11 +83,11 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
                 f"the request needs about {measured.estimate} tokens, and the window has room for {budget.refuse_at}"
             )
             return _held_back(ErrorClass.CONTEXT_OVERFLOW, message)
-    prompt = measured.prompt
+    wanted = measured
     if ask.compaction:
-        prompt = plan_for(runtime, session, ask.compaction).request(budget, prompt.max_output_tokens)
-    if dialect_of(endpoint).NEEDS_OUTPUT_LIMIT and not prompt.max_output_tokens:
-        prompt = replace(prompt, max_output_tokens=budget.reserve)
+        prompt = plan_for(runtime, session, ask.compaction).request(budget, None)
+        wanted = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
+    prompt = await ready_to_send(runtime, turn, endpoint, wanted, ask.without)
     return await _Request(runtime, turn, ask, endpoint, measured, session.seen, flight).make(prompt)
 
 
@@ -120,7 +122,7 @@ class _Request:
         sent_at, live = time.time(), LiveText(self.runtime, self.turn, row.id)
         with accounting.request_span(self.endpoint, self.turn.view) as note_on_span:
             response, interrupted = await self._send(prompt, live)
-            answer = self._judge(response)
+            answer = self._judge(prompt, response)
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
             note_on_span(row)
@@ -157,18 +159,21 @@ class _Request:
             self.flight.repeatable = False
         return response, False
 
-    def _judge(self, response: Response) -> Answer:
+    def _judge(self, prompt: Prompt, response: Response) -> Answer:
         match result := response.result:
             case Failure(error_class=ErrorClass.CONTEXT_OVERFLOW):
                 return Failed(failure=result.but(window=sizing.taught_window(result.window, self.measured.estimate)))
             case Failure():
-                return Failed(failure=result)
+                refused = refused_feature(result, features_of(prompt))
+                return Failed(failure=result.but(refused=refused, own=True) if refused else result)
             case Degenerated():
                 return result
+            case Completion() if prompt.is_summary:
+                return replies.judge_summary(result, response.tokens.output)
             case Completion():
-                return replies.judge(
-                    replace(result, calls=()) if self.ask.compaction else result, response.tokens.output
-                )
+                limits, tokens, last = self.turn.spec.settings.limits, response.tokens.output, prompt.items[-1]
+                may_grow = output_limit.may_grow(prompt, limits, self.ask.model, self.endpoint.model.settings, tokens)
+                return replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
 
     def _received(self, response: Response, answer: Answer) -> Received | None:
         if not (isinstance(answer, Replied) and isinstance(response.result, Completion)):
@@ -179,6 +184,7 @@ class _Request:
             after=self.seen,
             size=self.measured.size.total,
             input_tokens=response.tokens.input,
+            prefix=response.prefix,
         )
 
     def _for_history(self, answer: Answer) -> Answer:

@@ -31,7 +31,8 @@ MAX_REPLY_CHARS = 4 << 20
 _MAX_STREAM_BYTES = 256 << 20
 _SLICE_CHARS = 10_000
 _MAX_ERROR_BYTES = 256 << 10
-_FIRST_TOKEN_SECONDS = {"hosted": 300, "local": 900}
+_FIRST_TOKEN_SECONDS = {"hosted": 600, "local": 900}
+_SILENT_THINKING_SECONDS = 1800
 _TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
 
 OnText = Callable[[str], None]
@@ -47,6 +48,7 @@ class Response:
     tokens: Tokens = field(default_factory=Tokens)
     finish_reason: str | None = None
     chars: int = 0
+    prefix: str = ""
 
 
 class Providers:
@@ -86,13 +88,17 @@ class Providers:
         self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener"
     ) -> Completion | Failure | Degenerated:
         provider, loop = endpoint.provider, asyncio.get_running_loop()
+        heavy = bool(prompt.data)
+        content, listener.response.prefix = (
+            await asyncio.to_thread(_encoded, prompt, endpoint) if heavy else _encoded(prompt, endpoint)
+        )
         deadline = loop.time() + provider.request_seconds
         first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
         async with (
             self._connections.to(provider) as client,
             asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience,
         ):
-            http = await client.send(_request(client, endpoint, prompt), stream=True)
+            http = await client.send(_request(client, endpoint, content), stream=True)
             try:
                 if http.status_code >= 300:
                     raise StreamError(await _error_text(http))
@@ -101,8 +107,9 @@ class Providers:
                     if verdict:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
-                        allowed = _TRAILER_SECONDS if listener.reader.finish_reason else provider.idle_seconds
-                        patience.reschedule(min(deadline, loop.time() + (0.1 if listener.reader.done else allowed)))
+                        patience.reschedule(
+                            min(deadline, loop.time() + _patience(listener.reader, provider.idle_seconds))
+                        )
             except StreamError as error:
                 text = without_keys(str(error), self._secrets)
                 failure = classify(http.status_code, dict(http.headers), text, time.time())
@@ -119,12 +126,16 @@ class Providers:
         if isinstance(result, Degenerated):
             return result.but(excerpt=preview(self._redacted(result.excerpt), 80))
         if isinstance(result, Failure):
-            return result
+            return result.but(message=without_keys(result.message, keys))
+        native = result.native and json.dumps(result.native.items)
         return replace(
             result,
             text=without_keys(result.text, keys),
             thoughts=without_keys(result.thoughts, keys),
             calls=tuple(_without_keys_in(call, keys) for call in result.calls),
+            native=result.native
+            if native and without_keys(native, keys) == native
+            else None,  # Masking would break its seal.
             reasoning=json.loads(without_keys(json.dumps(result.reasoning), keys)),
         )
 
@@ -134,28 +145,28 @@ class _Listener:
 
     def __init__(self, reader: Reader, repeated_chars: int, response: Response, on_text: OnText | None) -> None:
         self.reader = reader
-        self._response = response
+        self.response = response
         self._on_text = on_text
         self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
 
     async def hear(self, event: Event) -> tuple[bool, Failure | Degenerated | None]:
-        before = self.reader.finish_reason, self.reader.done
+        before = self.reader.finish_reason, self.reader.done, self.reader.signs_of_life
         pieces = self.reader.read(event)
         for piece in pieces:
             if verdict := await self._objection(piece):
                 return True, verdict
             if piece.channel == "text" and self._on_text:
                 self._on_text(piece.text)
-        return bool(pieces) or before != (self.reader.finish_reason, self.reader.done), None
+        return bool(pieces) or before != (self.reader.finish_reason, self.reader.done, self.reader.signs_of_life), None
 
     async def _objection(self, piece: Piece) -> Failure | Degenerated | None:
-        self._response.chars += len(piece.text)
+        self.response.chars += len(piece.text)
         for at in range(0, min(len(piece.text), MAX_REPLY_CHARS), _SLICE_CHARS):
             if at:
                 await asyncio.sleep(0)  # A server that does not stream sends all of it as one piece.
             if passage := self._watches[piece.channel, piece.call].feed(piece.text[at : at + _SLICE_CHARS]):
                 return Degenerated(where=piece.channel, excerpt=passage)
-        if self._response.chars > MAX_REPLY_CHARS or len(self.reader.calls) > MAX_CALLS_IN_A_STEP:
+        if self.response.chars > MAX_REPLY_CHARS or len(self.reader.calls) > MAX_CALLS_IN_A_STEP:
             message = f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters or {MAX_CALLS_IN_A_STEP} calls"
             return Failure(error_class=ErrorClass.BAD_REQUEST, message=message)
         return None
@@ -166,14 +177,24 @@ def _without_keys_in(call: RawCall, keys: Sequence[str]) -> RawCall:
     return replace(call, arguments=arguments, masked=arguments != call.arguments)
 
 
-def _request(client: httpx.AsyncClient, endpoint: Endpoint, prompt: Prompt) -> httpx.Request:
+def _patience(reader: Reader, idle_seconds: float) -> float:
+    if reader.finish_reason or reader.done:
+        return 0.1 if reader.done else _TRAILER_SECONDS
+    return max(idle_seconds, _SILENT_THINKING_SECONDS) if reader.may_be_silent else idle_seconds
+
+
+def _encoded(prompt: Prompt, endpoint: Endpoint) -> tuple[bytes, str]:
+    rendered = dialect_of(endpoint).render(prompt, endpoint)
+    return to_json(rendered.body), rendered.prefix
+
+
+def _request(client: httpx.AsyncClient, endpoint: Endpoint, content: bytes) -> httpx.Request:
     provider = endpoint.provider
     dialect = dialect_of(endpoint)
     own_header = {provider.api_key_header: provider.key} if provider.api_key_header else {}
     headers = httpx.Headers(dialect.headers("" if own_header else provider.key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
-    base, mark, query = provider.base_url.partition("?")
-    content = to_json(dialect.body(prompt, endpoint))
+    base, mark, query = endpoint.base_url.partition("?")
     url = base.rstrip("/") + dialect.PATH + mark + query
     return client.build_request("POST", url, headers=headers, content=content)
 

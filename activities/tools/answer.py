@@ -4,13 +4,19 @@ import json
 
 from headway._types.errors import StoreBehind
 from headway._types.operations import AnswerCall, CallResult, Decided
+from headway._types.records import Reply, Result
 from headway._types.stored import StoredCall
+from headway._types.text import clip
 from headway._types.turn import Status, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
 from headway.policies import wording
 from headway.policies.context import large_results
+from headway.policies.models import slips
 from headway.policies.turn import effects
+
+_FINDINGS = 3
+_FINDING_CHARS = 2000
 
 
 async def read_pending(runtime: Runtime, view: Turn) -> Turn:
@@ -49,14 +55,23 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
         )
     view, stop = child.view, effects.stop_for_parent(child.view, asked.attempt.preview)
     ran = CallResult(runs=1, subagent_usage=view.usage + view.subagent_usage)
+    bodies = [record.body for record in await runtime.ledger.records_of(child.id, ("reply", "result"))]
+    said = [body for body in bodies if isinstance(body, Reply)]
     if view.status is Status.COMPLETED:
         text = large_results.as_text(view.output)
+        text = text if child.spec.typed else "\n\n".join([*slips.findings(said, text), text])
         return await results.answer(runtime, asked, text, ran, False, note=given.warning, child_id=child.id)
     if stop:
         ran = ran.but(stop=stop, unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
     shown = stop or view.stop
     facts = {"status": view.status if view.status.ended else Status.FAILED, "stop": shown and shown.model_dump()}
     made, _ = await runtime.ledger.writes_of(child)  # Lest the task be handed out again, and these be made twice.
-    report = json.dumps(facts | ({"writes_already_made": [write.preview for write in made]} if made else {}))
+    found = [body for body in bodies if isinstance(body, Result) and body.ran.runs and not body.ran.outcome.failed]
+    more = {
+        "writes_already_made": [write.preview for write in made],
+        "said_so_far": [clip(text, _FINDING_CHARS) for text in slips.findings(said, "")[-_FINDINGS:]],
+        "last_results": [f"{result.tool}: {clip(result.text, _FINDING_CHARS)}" for result in found[-_FINDINGS:]],
+    }
+    report = json.dumps(facts | {name: lines for name, lines in more.items() if lines}, ensure_ascii=False)
     note = wording.MAY_HAVE_HAPPENED if stop else given.warning
     return await results.answer(runtime, asked, report, ran, True, note=note, child_id=child.id)

@@ -77,7 +77,7 @@ class FunctionTool:
                     default = Path(default)
                 # Aliases let a parameter have any name, `json` and `model_config` included.
                 fields[f"field_{len(fields)}"] = (Annotated[hint, Field(alias=name)], default)
-        config = ConfigDict(extra="forbid")
+        config = ConfigDict(extra="forbid", allow_inf_nan=False)
         return create_model(self.name, __config__=config, **fields)
 
     def _describe(self) -> ToolSpec:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
+from headway._setup.file import File, check_together
 from headway._setup.tool import Call
-from headway._types.errors import Blocked, OutcomeUnknown, Refused, ToolFailed
+from headway._types.errors import Blocked, InvalidInput, OutcomeUnknown, Refused, ToolFailed
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
@@ -30,6 +31,7 @@ class Returned:
     failed: bool = False
     stop: Stop | None = None
     masked: bool = False
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Invocation:
 
     async def _outcome(self) -> Returned | Unknown:
         try:
-            outcome: Returned | Unknown = Returned(await self._text())
+            outcome: Returned | Unknown = await self._returned()
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Left alone, SystemExit would end the worker.
@@ -98,10 +100,10 @@ class Invocation:
         )
         return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{self._asked.attempt.preview}: {reason}")
 
-    async def _text(self) -> str:
+    async def _returned(self) -> Returned:
         turn, asked = self._asked.turn, self._asked.call
         if asked.name == control_tools.READ_RESULT:
-            return await self._read_result()
+            return Returned(await self._read_result())
         if (bound := await self._runtime.toolbox.find(turn.spec.agent, asked.name)) is None:
             raise ToolFailed(f"the tool {asked.name} is no longer available")
         call = replace(
@@ -115,7 +117,7 @@ class Invocation:
         self._in_thread = bound.tool.in_thread
         with span(f"execute_tool {asked.name}", attributes):
             value = await bound.tool.run(asked.arguments, call)
-        return as_text(value) if isinstance(value, str | None) else await asyncio.to_thread(as_text, value)
+        return Returned(as_text(value)) if isinstance(value, str | None) else await asyncio.to_thread(returned, value)
 
     async def _read_result(self) -> str:
         result_id, offset = self._asked.call.arguments["id"], self._asked.call.arguments["offset"]
@@ -139,6 +141,18 @@ def call_for(runtime: Runtime, asked: StoredCall) -> Call:
         _secret_variables=runtime.secret_variables,
         _timeout=asked.contract.timeout,
     )
+
+
+def returned(value: object) -> Returned:
+    parts = list(value) if isinstance(value, list | tuple) else [value]
+    if not (files := [part for part in parts if isinstance(part, File)]):
+        return Returned(as_text(value))
+    lines = [wording.file_named(part._ref) if isinstance(part, File) else as_text(part) for part in parts]
+    try:
+        check_together(files)
+    except InvalidInput as error:  # The call itself succeeded.
+        return Returned("\n".join([*lines, f"[No file is shown: {error}.]"]))
+    return Returned("\n".join(lines), files=tuple(files))
 
 
 def as_text(value: object) -> str:

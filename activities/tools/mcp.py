@@ -1,29 +1,32 @@
 """Tools from MCP servers, over stdio or streamable HTTP."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from headway._setup.config import McpServer, expanded
-from headway._setup.tool import Call
 from headway._types.errors import HeadwayError, InvalidInput, OutcomeUnknown, ToolFailed
-from headway._types.settings import ActionType, Contract, Effect, ToolSpec
-from headway._types.text import as_tool_name, preview
+from headway._types.text import preview
+from headway.activities.telemetry import log
 from headway.policies.turn import lost_answers
 
 try:
     import httpx2
-    import jsonschema
     import mcp
-    import referencing
     from mcp.client.streamable_http import streamable_http_client
+
+    from headway.activities.tools.mcp_tool import McpTool
 except ImportError:
     raise InvalidInput("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
 
 CONNECT_SECONDS = 30
 MAX_PAGES = 100
+_MAX_INSTRUCTION_CHARS = 8000
+_MAX_STATUSES = 10
 _MAX_EVENT_BYTES = 32 << 20
 
 
@@ -45,10 +48,19 @@ class McpConnection:
         self._holder: asyncio.Task[None] | None = None
         self._client: mcp.Client | None = None
         self._tools: list[McpTool] = []
+        self._first_names: set[str] | None = None
+        self._announces_changes = False
+        self.is_stale = False
+        self.instructions = ""
 
-    async def tools(self) -> list["McpTool"]:
-        if not self._tools:
+    async def tools(self, afresh: bool = False) -> list[McpTool]:
+        """As they were last listed, unless the server may have changed them."""
+        if self._first_names is None:
             await self._connected()
+        elif self.is_stale or (afresh and self._announces_changes):
+            self.is_stale = False
+            with suppress(Exception):  # The last list will do. A call finds out what is wrong.
+                await asyncio.wait_for(self._list(await self._connected()), CONNECT_SECONDS)
         return self._tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
@@ -65,6 +77,8 @@ class McpConnection:
             if _is_a_refusal(error, statuses):
                 raise ToolFailed(f"{error} ({cause})" if cause.startswith("HTTP") else str(error)) from None
             raise OutcomeUnknown(f"the MCP server {self.name} was lost during the call: {cause}") from None
+        finally:
+            self.is_stale |= self._announces_changes  # Its notice may come only after its answer.
 
     async def close(self) -> None:
         holder, self._holder, self._client = self._holder, None, None
@@ -87,17 +101,39 @@ class McpConnection:
 
     async def _hold(self, ready: "asyncio.Future[mcp.Client]") -> None:
         """The client must be entered and left by one task, which outlives any one call."""
+        statuses: list[int] = []
+        _statuses.set(statuses)
         try:
             async with AsyncExitStack() as stack:
-                client = await stack.enter_async_context(
-                    mcp.Client(await self._transport(stack), cache=None, validate_tool_results=False)
+                unopened = mcp.Client(
+                    await self._transport(stack), cache=None, validate_tool_results=False, message_handler=self._hear
                 )
-                self._tools = [McpTool(self, listed) for listed in await _every_page(client)]
+                client = await stack.enter_async_context(unopened)
+                self.instructions = (client.instructions or "")[:_MAX_INSTRUCTION_CHARS]
+                self._announces_changes = bool((offers := client.server_capabilities.tools) and offers.list_changed)
+                await self._list(client)
                 ready.set_result(client)
                 await asyncio.Event().wait()
         except Exception as error:
             if not ready.done():
-                ready.set_exception(error)
+                ready.set_exception(self._explained(error, statuses))
+
+    def _explained(self, error: Exception, statuses: list[int]) -> Exception:
+        if refusal := next((status for status in statuses if status in (401, 403)), None):
+            return PermissionError(
+                f"it refuses the credentials (HTTP {refusal}); set them in `headers`, under [mcp.{self.name}]"
+            )
+        return ConnectionError(f"HTTP {statuses[-1]}") if statuses and statuses[-1] >= 400 else error
+
+    async def _hear(self, message: object) -> None:
+        self.is_stale |= isinstance(message, mcp.types.ToolListChangedNotification)
+
+    async def _list(self, client: mcp.Client) -> None:
+        listed = [tool for tool in await _every_page(client) if self.server.offers(tool.name)]
+        first = self._first_names = {tool.name for tool in listed} if self._first_names is None else self._first_names
+        self._tools = [
+            McpTool(tool, self.name, self.server.timeout, self.call, tool.name not in first) for tool in listed
+        ]
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if self.server.url:
@@ -113,45 +149,9 @@ class McpConnection:
         )
 
 
-class McpTool:
-    action_type: ActionType | None = None
-    in_thread = False
-
-    def __init__(self, connection: McpConnection, listed: mcp.types.Tool) -> None:
-        self.connection = connection
-        self.listed_name = listed.name
-        name = as_tool_name(listed.name)
-        self.spec = ToolSpec(name=name, description=listed.description or "", parameters=listed.input_schema)
-        self.contract = Contract(effect=_effect(listed.annotations), timeout=connection.server.timeout)
-
-    def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        return self.validated(written, workspace)
-
-    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        schema = self.spec.parameters
-        # An empty registry, so that a `$ref` in a server's schema is never fetched.
-        validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
-        if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
-            raise InvalidInput(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
-        properties = schema.get("properties", {}).items()
-        defaults = {
-            name: p["default"] for name, p in properties if isinstance(p, dict) and p.get("default") is not None
-        }
-        return defaults | arguments
-
-    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments
-
-    async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        result = await self.connection.call(self.listed_name, arguments)
-        text = "\n".join(map(_text_of, result.content))
-        if result.is_error:
-            raise OutcomeUnknown(preview(text, 300)) if lost_answers.tells_of_loss(text) else ToolFailed(text)
-        return text or result.structured_content
-
-
 async def _note_status(response: httpx2.Response) -> None:
-    _statuses.get([]).append(response.status_code)
+    (statuses := _statuses.get([])).append(response.status_code)
+    del statuses[:-_MAX_STATUSES]
 
 
 def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
@@ -164,35 +164,54 @@ def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
     return not (garbled or lost_answers.tells_of_loss(str(error)))
 
 
-def _effect(hints: mcp.types.ToolAnnotations | None) -> Effect:
-    """A hint may make a call safe to retry. Only the configuration can make its result reusable."""
-    return "idempotent" if hints and (hints.read_only_hint or hints.idempotent_hint) else "write"
-
-
-def _text_of(block: Any) -> str:
-    text = getattr(getattr(block, "resource", block), "text", None)
-    return text if isinstance(text, str) else f"[{block.type}: {getattr(block, 'uri', 'not shown')}]"
-
-
 async def _answers(client: mcp.Client) -> bool:
     """Finding a dead connection before a write is sent saves calling its outcome unknown."""
     try:
         await asyncio.wait_for(client.list_tools(), 5)
     except TimeoutError:
         return True  # It may only be busy.
+    except ValidationError:
+        return True
     except Exception:
         return False
     return True
 
 
 async def _every_page(client: mcp.Client) -> list[mcp.types.Tool]:
-    tools, cursor = [], None
+    tools: dict[str, mcp.types.Tool] = {}
+    cursor, cursors = None, set[str | None]([None])
     for _ in range(MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
+        listed, cursor = await _page(client, cursor)
+        tools |= {tool.name: tool for tool in listed}
+        if cursor in cursors:  # An empty cursor is a cursor, but some servers end with one, and then begin again.
+            return list(tools.values())
+        cursors.add(cursor)
     raise McpUnreachable(f"its list of tools is over {MAX_PAGES} pages")
+
+
+async def _page(client: mcp.Client, cursor: str | None) -> tuple[list[mcp.types.Tool], str | None]:
+    try:
+        page = await client.list_tools(cursor=cursor)
+    except ValidationError:
+        return await _page_with_odd_tools(client, cursor)
+    except mcp.MCPError:
+        if cursor == "":
+            return [], None
+        raise
+    return page.tools, page.next_cursor
+
+
+async def _page_with_odd_tools(client: mcp.Client, cursor: str | None) -> tuple[list[mcp.types.Tool], str | None]:
+    """The SDK refuses a whole page for one tool that breaks the specification."""
+    raw = await client.session._dispatcher.send_raw_request("tools/list", {} if cursor is None else {"cursor": cursor})
+    tools = []
+    for listed in raw.get("tools", ()):
+        try:
+            schema = {**(listed.get("inputSchema") or {}), "type": "object"}
+            tools.append(mcp.types.Tool.model_validate({**listed, "inputSchema": schema, "outputSchema": None}))
+        except (ValidationError, TypeError, AttributeError):
+            log.warning(f"an MCP tool is left out, because its description cannot be read: {preview(str(listed), 200)}")
+    return tools, raw.get("nextCursor")
 
 
 def _cause(error: BaseException) -> str:

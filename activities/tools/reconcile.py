@@ -10,7 +10,7 @@ from headway._types.text import preview
 from headway.activities.runtime import Runtime
 from headway.activities.threads import call_users_code
 from headway.activities.tools.function import arguments_for
-from headway.activities.tools.invoke import Returned, Unknown, as_text, call_for
+from headway.activities.tools.invoke import Returned, Unknown, call_for, returned
 from headway.activities.tools.toolbox import BoundTool
 from headway.policies.redaction import without_credentials
 from headway.policies.turn.lost_answers import words_of
@@ -46,10 +46,12 @@ async def reconcile(
     except Exception as error:
         said = preview(without_credentials(words_of(error)), 200)
         return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")
-    if found is False:  # It reads as "no", and taking it for the result would report a write that never happened.
-        return Unknown(f"{lost.why}, and reconcile gave False, where it must give the result or None")
+    if (
+        isinstance(found, int | str | list | tuple | dict) and not found
+    ):  # It reads as "no", and taking it for the result would report a write that never happened.
+        return Unknown(f"{lost.why}, and reconcile gave {found!r}, where it must give the result or None")
     if found is not None:
-        return Returned(as_text(found))
+        return returned(found)
     return (
         DidNotHappen()
         if lost.over

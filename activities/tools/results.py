@@ -1,10 +1,14 @@
 """Makes the record of a call's result: masked, digested, and windowed if it is large."""
 
 import asyncio
+from collections.abc import Sequence
 
+from headway._setup.file import File
+from headway._types.files import FileRef
 from headway._types.operations import CallResult
 from headway._types.records import Result
 from headway._types.stored import StoredCall
+from headway._types.text import digest
 from headway.activities.model.compact import token_budget_for
 from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
@@ -21,8 +25,24 @@ def window_chars(runtime: Runtime, asked: StoredCall) -> int:
     return sizing.result_chars(asked.turn.spec.settings.limits, budget)
 
 
+async def keep(runtime: Runtime, conversation_id: str, files: Sequence[File]) -> tuple[FileRef, ...]:
+    if not files:
+        return ()
+    refs = await asyncio.to_thread(lambda: tuple(file._ref for file in files))
+    await runtime.ledger.add_files(
+        conversation_id, {ref.digest: file.data for ref, file in zip(refs, files, strict=True)}
+    )
+    return refs
+
+
 async def result_of(
-    runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
+    runtime: Runtime,
+    asked: StoredCall,
+    text: str,
+    ran: CallResult,
+    failed: bool,
+    files: tuple[FileRef, ...] = (),
+    **fields: object,
 ) -> tuple[Result, str | None]:
     """The record, and the whole text if the record holds only a window on it."""
     plain, call = large_results.as_text(text) if failed else text, asked.call
@@ -31,18 +51,22 @@ async def result_of(
     outcome = (
         await asyncio.to_thread(outcome_of, text, failed) if len(text) > _HEAVY_CHARS else outcome_of(text, failed)
     )
+    if files:  # Their names may be alike, and their digests would pass for noise.
+        outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")
     if failed and not asked.turn.spec.settings.previews:
         outcome = outcome.but(error=wording.HIDDEN)
-    result = Result(call_id=call.id, tool=call.name, text=text, ran=ran.but(outcome=outcome)).but(**fields)
+    result = Result(call_id=call.id, tool=call.name, text=text, files=files, ran=ran.but(outcome=outcome)).but(**fields)
     log.info("call", call_id=call.id, step=asked.slot.step, tool=call.name, failed=failed)
     if len(text) <= (chars := window_chars(runtime, asked)) or call.name == control_tools.READ_RESULT:
         return result, None
-    return result.but(text=large_results.window(text, call.id, 0, chars), total_chars=len(text)), text
+    return result.but(
+        text=large_results.window(text, call.id, 0, chars, asked.turn.spec.settings.has_controls), total_chars=len(text)
+    ), text
 
 
 async def answer(
     runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
 ) -> CallResult:
     """With words that no tool gave."""
-    result, whole = await result_of(runtime, asked, text, ran, failed, **fields)
+    result, whole = await result_of(runtime, asked, text, ran, failed, (), **fields)
     return await patiently(lambda: runtime.ledger.answer_call(asked, result, whole), seconds=10)

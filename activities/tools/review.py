@@ -55,6 +55,8 @@ async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
     call, attempt = await prepare(runtime, turn.spec, raw, asked.call.id)
     if call.problem:
         return Edited(problem=preview(call.problem, 300))
+    if unseen := sorted(set(call.arguments) - set(call.written) - set(asked.call.arguments)):
+        return Edited(problem=f"the tool has changed since the call was made; give {', '.join(unseen)} too")
     shown = Shown(id=f"{call.id}-edit-{attempt.signature}", call=call, attempt=attempt, edited=True)
     await runtime.ledger.show_call(asked, shown)
     return Edited(pending_id=shown.id, attempt=attempt)
@@ -76,6 +78,8 @@ async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pe
         return Cleared(asked)
     if await _would_write_a_mask(runtime, today):
         return Rejected(wording.MASK_IN_ARGUMENTS)
+    if today.approved and today.diff and await _diff(runtime, today) != today.diff:  # The file has changed since.
+        return await ask_a_person(runtime, today)
     if today.approved or not (asked.approved or await _needs_approval(runtime, today, bound)):
         return Cleared(today)
     return await ask_a_person(runtime, today)
@@ -87,14 +91,20 @@ async def ask_a_person(runtime: Runtime, asked: StoredCall) -> Rejected | Pendin
         return Rejected(wording.denied_before(denial.reason))
     if len(json.dumps(call.arguments)) > approval.MAX_SHOWN_BYTES:
         return Rejected(f"Error: {_TOO_LONG}")
-    bound, diff = await runtime.toolbox.find(asked.turn.spec.agent, call.name), ""
-    if bound and bound.builtin in _WRITES_FILES:
-        diff = runtime.redacted(
-            await asyncio.to_thread(diff_of, call_for(runtime, asked), bound.builtin, call.arguments)
-        )
-    pending_id = f"{call.id}-{digest(call.arguments, length=6)}" if asked.is_revised else call.id
+    diff = await _diff(runtime, asked)
+    is_as_first_shown = not (asked.is_revised or asked.diff)
+    pending_id = call.id if is_as_first_shown else f"{call.id}-{digest(call.arguments, diff, length=6)}"
     await runtime.ledger.show_call(asked, Shown(id=pending_id, call=call, attempt=asked.attempt, diff=diff))
     return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments))
+
+
+async def _diff(runtime: Runtime, asked: StoredCall) -> str:
+    bound = await runtime.toolbox.find(asked.turn.spec.agent, asked.call.name)
+    if bound is None or bound.builtin not in _WRITES_FILES:
+        return ""
+    return runtime.redacted(
+        await asyncio.to_thread(diff_of, call_for(runtime, asked), bound.builtin, asked.call.arguments)
+    )
 
 
 async def _as_it_would_run(asked: StoredCall, bound: BoundTool) -> StoredCall:

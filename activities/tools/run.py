@@ -172,8 +172,9 @@ class _Attempts:
 
     async def _finish(self, returned: Returned) -> CallResult:
         runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
+        files = await patiently(lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files))
         result, whole = await results.result_of(
-            runtime, asked, returned.text, ran, returned.failed, note=self.note, masked=returned.masked
+            runtime, asked, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
         )
         kept = await patiently(lambda: runtime.ledger.finish_call(asked, result, whole))
         if not isinstance(kept, Late):

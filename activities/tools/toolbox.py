@@ -1,9 +1,11 @@
 """Finds the tools, and the answer's type, that each agent names."""
 
 import importlib
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,12 +16,15 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
 from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, tool
-from headway._types.errors import InvalidInput, UsageError, unknown
+from headway._types.errors import HeadwayError, InvalidInput, UsageError, unknown
 from headway._types.settings import ActionType, Contract, ToolSpec, TurnSpec
-from headway._types.text import digest
+from headway._types.text import as_tool_name, digest
+from headway.activities.telemetry import log
 from headway.activities.tools.builtin import BUILTIN
 from headway.activities.tools.function import FunctionTool, arguments_for
+from headway.policies import wording
 from headway.policies.control_tools import CONTROL_TOOLS
+from headway.policies.models.schemas import MAX_TOOLS
 from headway.policies.turn import abilities, approval
 
 if TYPE_CHECKING:
@@ -82,38 +87,69 @@ class Toolbox:
         for connection in self._connections.values():
             await connection.close()
 
-    async def of(self, agent_name: str) -> dict[str, BoundTool]:
+    async def of(self, agent_name: str, afresh: bool = False) -> dict[str, BoundTool]:
         """An MCP tool whose name clashes is called `SERVER_NAME`. Raises HeadwayError if a server is unreachable."""
         if (agent := self._project.agents.get(agent_name)) is None:
             return {}
         tools = dict(self._functions[agent_name])
-        remote = [found for server in _servers(agent) for found in await self._connections[server].tools()]
-        names = Counter([*_reserved(agent), *tools, *(found.spec.name for found in remote)])
-        for found in remote:
-            name, connection = found.spec.name, found.connection
-            name = f"{connection.name}_{name}"[:64] if names[name] > 1 else name
-            if name in tools:
-                raise InvalidInput(f"two tools are named {name}; rename the MCP server {connection.name}")
-            tools[name] = self._bind(name, found, connection.server.tools.get(found.listed_name))
+        remote = [found for server in _servers(agent) for found in await self._connections[server].tools(afresh)]
+        servers = Counter([*_reserved(agent), *tools, *(name for name, _ in {(f.spec.name, f.server) for f in remote})])
+        for found in sorted(
+            remote, key=lambda found: found.spec.name != found.listed_name
+        ):  # An exact name comes first.
+            name = f"{found.server}_{found.spec.name}"[:64] if servers[found.spec.name] > 1 else found.spec.name
+            name = as_tool_name(f"{name[:57]}_{digest(found.listed_name, length=6)}" if name in tools else name)
+            tools[name] = self._bind(name, found, self._connections[found.server].server.tools.get(found.listed_name))
         self._listed[agent_name] = tools
         return tools
 
-    def up_to_date(self, spec: TurnSpec) -> TurnSpec:
-        """The model must see the schemas that its calls will be held to."""
-        today = self._today(spec)
+    async def offered(self, agent_name: str, unlimited: bool) -> dict[str, BoundTool]:
+        """For a new turn. Most providers refuse a request with too many tools, so the last MCP ones are left out."""
+        tools, agent = await self.of(agent_name, afresh=True), self._project.agents[agent_name]
+        room = max(MAX_TOOLS - len(_reserved(agent)), len(self._functions[agent_name]))
+        if unlimited or len(tools) <= room:
+            return tools
+        left_out = ", ".join([*tools][room : room + 10])
+        log.warning(
+            f"{agent_name} has over {MAX_TOOLS} tools, so some are left out: {left_out}…; choose with `include`"
+        )
+        return dict([*tools.items()][:room])
+
+    def instructions(self, agent_name: str) -> list[str]:
+        servers = (self._connections[name] for name in _servers(self._project.agents[agent_name]))
+        return [
+            wording.server_instructions(server.name, server.instructions) for server in servers if server.instructions
+        ]
+
+    async def up_to_date(self, spec: TurnSpec) -> TurnSpec:
+        """The model must see the schemas that its calls will be held to, and the tools that a server has added."""
+        agent = self._project.agents.get(spec.agent)
+        if agent and any(self._connections[name].is_stale for name in _servers(agent)):
+            with suppress(HeadwayError):
+                await self.of(spec.agent)
+        today = {name: bound.tool.spec.but(name=name) for name, bound in self._today(spec).items()}
+        tools = (*(today.pop(tool.name, tool) for tool in spec.tools), *today.values())
         return spec.but(
-            tools=tuple(today[t.name].tool.spec.but(name=t.name) if t.name in today else t for t in spec.tools)
+            tools=tools, settings=spec.settings.but(contracts=spec.settings.contracts | self.tightened(spec))
         )
 
     def tightened(self, spec: TurnSpec) -> dict[str, Contract]:
-        """The contracts that are stricter now than when the turn recorded them."""
+        """The contracts that are new, or stricter now than when the turn recorded them."""
         recorded = spec.settings.contracts
-        both = {name: approval.stricter(recorded[name], bound.contract) for name, bound in self._today(spec).items()}
-        return {name: contract for name, contract in both.items() if contract != recorded[name]}
+        both = {
+            name: approval.stricter(recorded.get(name, b.contract), b.contract) for name, b in self._today(spec).items()
+        }
+        return {name: contract for name, contract in both.items() if contract != recorded.get(name)}
 
     def _today(self, spec: TurnSpec) -> dict[str, BoundTool]:
         known = self._listed.get(spec.agent) or self._functions.get(spec.agent, {})
-        return {name: bound for name, bound in known.items() if abilities.is_own_tool(spec, name)}
+        added = [
+            name
+            for name, bound in known.items()
+            if getattr(bound.tool, "is_new", False) and name not in spec.settings.contracts
+        ]
+        added = added[: max(0, MAX_TOOLS - len(spec.tools))]
+        return {name: bound for name, bound in known.items() if name in added or abilities.is_own_tool(spec, name)}
 
     def function_names(self, agent_name: str) -> list[str]:
         return list(self._functions[agent_name])
@@ -204,8 +240,19 @@ class Toolbox:
             changes["approval"] = "never"
         reconcile = self._function(changes.pop("reconcile", bound.reconcile))
         action_type = changes.pop("action_type", bound.action_type)
-        contract = bound.contract.but(**changes, conditional=condition is not None)
+        contract = bound.contract.but(**changes, condition=_code_digest(condition) if condition else "")
         return BoundTool(bound.tool, contract, action_type, condition, reconcile, bound.builtin)
+
+
+def _code_digest(function: Callable[..., Any]) -> str:
+    """Of its code, and of the plain values that it names, such as a threshold."""
+    if not inspect.isfunction(function := getattr(function, "__func__", function)):
+        return digest(type(function).__qualname__)
+    code, named = function.__code__, inspect.getclosurevars(function)
+    values = [*code.co_consts, *(function.__defaults__ or ()), *named.nonlocals.values(), *named.globals.values()]
+    return digest(
+        code.co_code.hex(), code.co_names, [value for value in values if isinstance(value, int | float | str)]
+    )
 
 
 def _servers(agent: Agent) -> list[str]:

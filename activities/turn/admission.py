@@ -4,7 +4,9 @@ import time
 
 from temporalio import activity
 
+from headway._setup.file import File, check_together
 from headway._types.errors import HeadwayError, InvalidInput, Unavailable, UsageError, parse
+from headway._types.files import FileRef
 from headway._types.operations import Admitted, Duplicate, Open, Opened, Place, Refused
 from headway._types.requests import TurnRequest
 from headway._types.settings import Settings, TurnSpec
@@ -13,6 +15,7 @@ from headway._types.text import preview
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities import faults
 from headway.activities.runtime import Runtime
+from headway.activities.tools.results import keep
 from headway.activities.turn import executions, order
 from headway.activities.turn.spec import spec_for
 from headway.policies import wording
@@ -43,6 +46,7 @@ async def _admit(
         await order.check_same_store(runtime, view.conversation_id)
     await runtime.prefer_another_with(abilities.agent(request.agent), *map(abilities.provider, request.models))
     spec = await _spec_or_stop(runtime, given, request, parent)
+    files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
     context = parent.spec.context if parent else request.context
     placeholder = TurnSpec(agent=request.agent, settings=Settings(), context=context)
     turn = await runtime.ledger.open_turn(
@@ -50,7 +54,7 @@ async def _admit(
             view=view,
             message="" if request.action else runtime.redacted(request.message),
             # A turn that cannot begin yet still keeps its place in line.
-            spec=placeholder if isinstance(spec, Stop) else spec,
+            spec=(placeholder if isinstance(spec, Stop) else spec).but(files=files),
             fingerprint=request.fingerprint,
             root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
             parent_id=parent.id if parent else None,
@@ -86,6 +90,20 @@ async def _spec_or_stop(
         return Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error)))
     except Exception as error:
         return Stop(code=StopCode.INTERNAL_ERROR, reason=faults.reported(runtime, error))
+
+
+async def _stored_files(runtime: Runtime, request: TurnRequest, conversation_id: str) -> tuple[FileRef, ...]:
+    named = {given.digest for given in request.files if given.digest}
+    if set(stored := await runtime.ledger.read_files(conversation_id, named)) != named:
+        raise InvalidInput(
+            f"its files are not in the workers' store ({runtime.ledger}); give the client their HEADWAY_STORE"
+        )
+    files = [
+        File(stored[each.digest] if each.digest else each.content(), each.media_type, each.name)
+        for each in request.files
+    ]
+    check_together(files)
+    return await keep(runtime, conversation_id, files)
 
 
 async def _parent(runtime: Runtime, parent_id: str) -> StoredTurn:

@@ -4,22 +4,28 @@ import json
 import platform
 from functools import cache
 from importlib.metadata import version
+from typing import Literal
 
 from headway._setup.agent import Agent, name_of
+from headway._setup.providers import SMALL_WINDOW, Endpoint
 from headway._types.operations import CallPosition, Lineage
 from headway._types.requests import TurnRequest
-from headway._types.settings import RULES, Contract, Settings, TurnSpec
+from headway._types.settings import RULES, Contract, Limits, Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.turn import Stop, StopCode
 from headway.activities.runtime import Runtime
 from headway.policies import control_tools, wording
-from headway.policies.turn import inheritance, limits
+from headway.policies.turn import approval, inheritance, limits
 
 
 async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, TurnSpec] | None) -> TurnSpec:
     project = runtime.project
     agent = project.agent(request.agent)
-    tools = await runtime.toolbox.of(agent.name)
+    chain = tuple(agent.models) if family else project.chain(agent, request.models)
+    endpoints = [project.config.endpoint(name) for name in chain]
+    tools = await runtime.toolbox.offered(
+        agent.name, all(each.dialect == "anthropic" for each in endpoints) and not family
+    )
     specs = [bound.tool.spec.but(name=name) for name, bound in tools.items()]
     contracts = {name: bound.contract for name, bound in tools.items()}
     for other in (project.agent(name_of(subagent)) for subagent in agent.subagents):
@@ -27,17 +33,21 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         specs.append(control_tools.subagent(description).spec(other.name))
         contracts[other.name] = Contract(agent=other.name)
     consulted = family is not None and isinstance(family[0].task, Stop)
-    if specs or agent.manager or consulted:
-        specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
-    contracts |= {
-        control_tools.SPLIT_TASK: Contract(agent=agent.name),
-        control_tools.READ_RESULT: Contract(effect="read"),
-    }
-
+    controls = _controls(agent, endpoints, family[1] if family else None, consulted)
+    if controls != "never":
+        contracts |= {
+            control_tools.SPLIT_TASK: Contract(agent=agent.name),
+            control_tools.READ_RESULT: Contract(effect="read"),
+        }
+        if specs or agent.manager or consulted:
+            specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
+    explains = bool(specs) and (controls == "always" or agent.control_tools == "when_needed")
+    output = runtime.toolbox.outputs.get(agent.name)
     settings = Settings.model_validate(
         {
             "rules": RULES,
-            "chain": agent.models if family else project.chain(agent, request.models),
+            "chain": chain,
+            "has_controls": controls != "never",
             "limits": agent.limits,
             "fallback": agent.fallback,
             "detector": agent.detector,
@@ -51,11 +61,12 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
     spec = TurnSpec(
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(_instructions(runtime, agent, has_tools=bool(specs))),
+        instructions=runtime.redacted(_instructions(runtime, agent, explains)),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
-        controls=agent.control_tools,
+        controls=controls,
+        output_schema=output.json_schema() if output else None,
         workspace=str(project.workspace(agent)),
         protects_own_files=project.config.protect_own_files,
         chosen_models=request.models,
@@ -65,6 +76,9 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
     if family is None:
         return spec
     lineage, parent = family
+    if parent.agent == agent.name:  # A copy of itself must be no way round the contracts that its parent is held to.
+        held = parent.settings.contracts
+        settings = settings.but(contracts={n: approval.stricter(held.get(n, c), c) for n, c in contracts.items()})
     return spec.but(
         settings=inheritance.inherit(settings, parent.settings, lineage.budget),
         workspace=spec.workspace if agent.workspace else parent.workspace,
@@ -87,12 +101,27 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
         )
     request = TurnRequest.model_construct(agent=old.agent, models=chosen, context=old.context)
     new = await spec_for(runtime, request, family)
-    return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin)
+    return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files)
 
 
-def _instructions(runtime: Runtime, agent: Agent, has_tools: bool) -> str:
-    preamble = wording.PREAMBLE if agent.preamble is None and has_tools else agent.preamble
-    parts = [agent.instructions, preamble]
+def _controls(
+    agent: Agent, endpoints: list[Endpoint], parent: TurnSpec | None, consulted: bool
+) -> Literal["always", "when_needed", "never"]:
+    """Five more tools double a small model's prompt, and lead it astray."""
+    if agent.control_tools != "auto":
+        return agent.control_tools
+    window = Limits.model_validate(agent.limits).context_tokens
+    small = endpoints[0].may_be_small if endpoints else parent is not None and parent.controls != "always"
+    return (
+        "when_needed"
+        if (small or (window and window <= SMALL_WINDOW)) and not (consulted or agent.manager)
+        else "always"
+    )
+
+
+def _instructions(runtime: Runtime, agent: Agent, explains: bool) -> str:
+    preamble = wording.PREAMBLE if agent.preamble is None and explains else agent.preamble
+    parts = [agent.instructions, *runtime.toolbox.instructions(agent.name), preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))
     return "\n\n".join(filter(None, parts))

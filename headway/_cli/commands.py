@@ -32,6 +32,7 @@ Conversation = Annotated[str | None, Option(metavar="C", help="The conversation'
 MessageId = Annotated[str | None, Option(metavar="M", help="Makes it safe to send again.")]
 Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the model never sees it.")]
 By = Annotated[str | None, Option(metavar="WHO", help="Who decided, for the record.")]
+Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="A picture or a PDF; may be repeated.")]
 Reason = Annotated[str | None, Option(help="Why.")]
 
 
@@ -62,6 +63,7 @@ def run(
     conversation: Conversation = None,
     message_id: MessageId = None,
     context: Context = None,
+    files: Files = None,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
@@ -69,7 +71,7 @@ def run(
     """Start a turn, and wait until it ends or needs a person."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context)
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or ())
     _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
 
@@ -81,13 +83,14 @@ def start(
     conversation: Conversation = None,
     message_id: MessageId = None,
     context: Context = None,
+    files: Files = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Start a turn without waiting."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context)
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or ())
     _execute(config, lambda project: turns.start(project, sent, as_json))
 
 

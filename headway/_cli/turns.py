@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
@@ -14,6 +15,7 @@ from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
 from headway._setup.encoding import decoded
+from headway._setup.file import File
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput
 from headway._types.requests import MAX_MESSAGE_BYTES
@@ -32,13 +34,14 @@ class Message:
     conversation: str | None
     message_id: str | None
     context: str | None
+    files: Sequence[Path]
 
     def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
         text = (
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
-        context = _json("--context", self.context)
+        context, files = _json("--context", self.context), [File.from_path(path) for path in self.files]
         return lambda client: client.start(
             self.agent,
             text,
@@ -46,6 +49,7 @@ class Message:
             message_id=self.message_id,
             context=context,
             models=self.models,
+            files=files,
         )
 
 

@@ -1,6 +1,7 @@
 """The Python client."""
 
 import asyncio
+import base64
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
+from headway._setup.file import File, check_together
 from headway._types import temporal_names as names
 from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
 from headway._types.requests import TurnRequest, another_context, context_digest
@@ -53,10 +55,17 @@ class Client:
         message_id: str | None = None,
         context: Any = None,
         models: Sequence[str] = (),
+        files: Sequence[File] = (),
     ) -> Turn:
         """Start a turn, and wait until it ends or needs a person."""
         turn = await self.start(
-            agent, message, conversation=conversation, message_id=message_id, context=context, models=models
+            agent,
+            message,
+            conversation=conversation,
+            message_id=message_id,
+            context=context,
+            models=models,
+            files=files,
         )
         return await turn.wait()
 
@@ -69,15 +78,17 @@ class Client:
         message_id: str | None = None,
         context: Any = None,
         models: Sequence[str] = (),
+        files: Sequence[File] = (),
     ) -> TurnHandle:
         """Start a turn. The same message id gives the same turn, however often it is sent.
 
         Args:
             context: JSON for the turn's tools and sub-agents. The model never sees it.
             models: A chain in place of the agent's own.
+            files: Pictures and PDFs.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
-        return await self._start(agent, message=message, **fields)
+        return await self._start(agent, files, message=message, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
         """Summarise all but a conversation's latest messages. It takes its place in line, as a turn."""
@@ -103,8 +114,11 @@ class Client:
         with plain_errors():
             return (await list_turns(self._connection, status, agent, conversation, offset + limit))[offset:]
 
-    async def _start(self, agent: Agent | str, **fields: Any) -> TurnHandle:
+    async def _start(self, agent: Agent | str, files: Sequence[File] = (), **fields: Any) -> TurnHandle:
         connection, config = self._connection, self._connection.project.config
+        check_together(files := [files] if isinstance(files, File) else files)
+        by_store = bool(files) and (connection.has_store or connection.server is not None)
+        fields["files"] = [_given(file, by_store) for file in files]
         request = parse(TurnRequest, {"agent": name_of(agent), "surface": connection.surface, **fields}, "cannot start")
         if isinstance(agent, Agent) and (connection.project.defines_agents or connection.brings_worker):
             connection.project.check_registered(agent)
@@ -121,6 +135,8 @@ class Client:
         await connection.serve(connection.queue)
         if request.message_id:
             await self._check_against_the_store(sent, turn)
+        if by_store:
+            await connection.store.add_files(conversation_id, {file._ref.digest: file.data for file in files})
         with plain_errors():
             try:
                 await self._send(sent, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
@@ -134,7 +150,7 @@ class Client:
         memo[names.MEMO_CONTEXT] = context_digest(request.context)
         if before := last_sent.get(turn.conversation_id):
             memo[names.MEMO_AFTER] = before
-        summary = code_span(request.message or str(request.action), 180)
+        summary = code_span(request.message or request.action or request.files[0].name, 180)
         await connection.temporal.start_workflow(
             names.WORKFLOW,
             _payload(request),
@@ -171,6 +187,12 @@ class Client:
                 raise another_context(turn.message_id)
 
 
+def _given(file: File, by_store: bool) -> dict[str, str]:
+    """With no store to put them in, the bytes go through Temporal."""
+    content = {"digest": file._ref.digest} if by_store else {"data": base64.b64encode(file.data).decode()}
+    return {"media_type": file.media_type, "name": file._ref.name, **content}
+
+
 def _was_refused(turn: Turn) -> bool:
     return turn.stop is not None and turn.stop.code is StopCode.INVALID_INPUT and turn.usage == Usage()
 
@@ -178,5 +200,7 @@ def _was_refused(turn: Turn) -> bool:
 def _payload(request: TurnRequest) -> RawValue:
     raw = as_utf8({"agent": request.agent, **request.model_dump(exclude_defaults=True)})
     if (size := len(raw.payload.data)) > _MAX_PAYLOAD_BYTES:
-        raise InvalidInput(f"as JSON the message takes {size:,} bytes, more than Temporal carries; shorten it")
+        inline = ", ".join(file.name for file in request.files if file.data)
+        advice = f"set HEADWAY_STORE to the workers', so that {inline} can go there" if inline else "shorten it"
+        raise InvalidInput(f"as JSON the message takes {size:,} bytes, more than Temporal carries; {advice}")
     return raw

@@ -11,7 +11,7 @@ from headway._types.records import Message, Record, Result
 from headway._types.turn import Event
 
 KINDS = ("status", "request", "text", "response", "call", "result", "late_result", "summary", "decision", "message")
-_PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "upto", "pinned", "clip"}
+_PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "upto", "pinned", "clip", "files_upto"}
 _PAGE = 500
 _EVERY_SECONDS = 0.05
 

@@ -1,20 +1,21 @@
 """Replays a turn's stuck request with no tool run."""
 
-from dataclasses import replace
 from typing import Literal
 
 from headway._types.completion import Completion
 from headway._types.errors import InvalidInput
 from headway._types.failure import Failure
 from headway._types.operations import Degenerated, Failed, Replied
-from headway._types.prompt import Prompt, UserText
-from headway._types.records import Diagnosis, Reply, RequestRow, Trial
+from headway._types.records import Diagnosis, Message, Record, Reply, RequestRow, Trial
 from headway._types.stored import StoredTurn
 from headway._types.text import preview
+from headway.activities.model.compact import token_budget_for
 from headway.activities.model.interpret import prepare
+from headway.activities.model.prompts import ready_to_send
 from headway.activities.model.transport import Response
 from headway.activities.runtime import Runtime
-from headway.policies.context.transcript import context_of
+from headway.policies.context.compaction import measure
+from headway.policies.context.transcript import Context, context_of
 from headway.policies.models import diagnosis, replies
 
 _RECENT_STEPS = 5
@@ -30,8 +31,8 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
         raise InvalidInput("the turn's chain has no other model; name a stronger one with --model PROVIDER/MODEL")
 
     transcript = await runtime.ledger.transcript(turn.view.conversation_id, before=last.id)
-    stuck = context_of(transcript).prompt(turn.spec, turn.spec.settings.limits.max_output_tokens)
-    fresh = replace(stuck, items=(UserText(turn.message),))
+    stuck = context_of(transcript)
+    fresh = context_of([Record(0, turn.id, Message(text=turn.message, files=turn.spec.files))])
     recent = [record.body for record in own if isinstance(record.body, Reply)][-_RECENT_STEPS:]
     tried = {attempt.signature for reply in recent for attempt in reply.answer.attempts}
     found = diagnosis.conclude(
@@ -44,11 +45,15 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
 
 
 async def _trial(
-    runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], prompt: Prompt, model: str, tried: set[str]
+    runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], shown: Context, model: str, tried: set[str]
 ) -> Trial:
     endpoint, response = runtime.project.config.endpoint(model), Response()
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
+    budget = token_budget_for(runtime, turn, model, None)
+    prompt = await ready_to_send(
+        runtime, turn, endpoint, measure(shown.for_a_model(endpoint.accepts), turn.spec, model, budget)
+    )
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result
     match replies.judge(result, response.tokens.output) if isinstance(result, Completion) else result:

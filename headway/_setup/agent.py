@@ -30,7 +30,7 @@ class Agent(Strict):
     """A type that the answer must validate as, or its `module:name`."""
     preamble: str | None = None
     """Replaces what the model is told about repeats and stopping."""
-    control_tools: Literal["always", "when_needed"] = "always"
+    control_tools: Literal["auto", "always", "when_needed", "never"] = "auto"
     if TYPE_CHECKING:
         limits: Limits | Mapping[str, Any] = Limits()
         fallback: Fallback | Mapping[str, Any] = Fallback()

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -12,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from headway._setup.agent import Agent
 from headway._setup.encoding import decoded
-from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable
+from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable, predefined
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, parse, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect
@@ -51,6 +52,11 @@ class McpServer(Strict):
     headers: dict[str, str] = Field(default_factory=dict)
     timeout: float = Field(default=60, gt=0, le=YEAR)
     tools: dict[str, ToolOverride] = Field(default_factory=dict)
+    include: tuple[str, ...] = ("*",)
+    exclude: tuple[str, ...] = ()
+
+    def offers(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, p) for p in self.include) and not any(fnmatchcase(tool, p) for p in self.exclude)
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -80,10 +86,9 @@ class Config(Strict):
     def _with_predefined(cls, tables: Any) -> Any:
         if not isinstance(tables, Mapping):
             return tables
-        usable = {name: table for name, table in PREDEFINED.items() if "base_url" in table}
+        usable = {name: predefined(name, {}) for name, table in PREDEFINED.items() if "base_url" in table}
         return usable | {
-            name: {**PREDEFINED.get(name, {}), **table} if isinstance(table, Mapping) else table
-            for name, table in tables.items()
+            name: predefined(name, table) if isinstance(table, Mapping) else table for name, table in tables.items()
         }
 
     @field_validator("agents", mode="before")
@@ -96,7 +101,7 @@ class Config(Strict):
     def endpoint(self, name: str) -> Endpoint:
         provider, _, model = name.partition("/")
         if not model.strip() or not name.isprintable():
-            raise InvalidInput(f"the model {name!r} must be written as provider/model, such as openai/gpt-5")
+            raise InvalidInput(f"the model {name!r} must be written as provider/model, such as openai/gpt-6-sol")
         if provider not in self.providers:
             needs_address = f"the provider {provider} needs a base_url under [providers.{provider}]"
             raise InvalidInput(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -9,6 +10,15 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from headway._types.base import Strict
+
+SMALL_WINDOW = 32_768
+_TAKE_NO_PDF = ("groq", "together", "xai", "ollama", "vllm", "llamacpp", "lmstudio")
+# Responses has nothing to translate these to, so a model that has them stays on chat completions.
+_CHAT_ONLY_SETTINGS = {
+    *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs", "modalities", "n"),
+    *("prediction", "presence_penalty", "seed", "stop", "stream_options", "web_search_options"),
+}
+_CHAT_ONLY_MODELS = re.compile("-(search|audio)")
 
 
 def _http_url(value: str) -> str:
@@ -28,8 +38,11 @@ Url = Annotated[str, AfterValidator(_http_url)]
 Variable = Annotated[str, AfterValidator(_variable)]
 
 
+DialectName = Literal["openai", "anthropic", "responses"]
+
+
 class Provider(Strict):
-    dialect: Literal["openai", "anthropic"] = "openai"
+    dialect: DialectName = "openai"
     base_url: Url
     api_key_env: Variable | None = None
     api_key_header: str | None = None
@@ -56,6 +69,7 @@ class Price(Strict):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
 
 
 class Model(Strict):
@@ -63,6 +77,9 @@ class Model(Strict):
     settings: dict[str, Any] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
     price: Price | None = None
+    dialect: DialectName | None = None
+    accepts: tuple[Literal["text", "image", "pdf"], ...] | None = None
+    native_output: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,52 @@ class Endpoint:
     @property
     def name(self) -> str:
         return f"{self.provider_name}/{self.model_name}"
+
+    @property
+    def dialect(self) -> DialectName:
+        if self.model.dialect or "dialect" in self.provider.model_fields_set:
+            return self.model.dialect or self.provider.dialect
+        serves_responses = self._is_as_predefined("openai") or self._is_azure_v1 or self._is_openai_on_bedrock
+        needs_chat = _CHAT_ONLY_SETTINGS & set(self.model.settings) or _CHAT_ONLY_MODELS.search(self.model_name)
+        return "responses" if serves_responses and not needs_chat else "openai"
+
+    @property
+    def base_url(self) -> str:
+        """Bedrock serves OpenAI's own closed models under another path, and only through Responses."""
+        url = self.provider.base_url
+        return url.replace(".api.aws/v1", ".api.aws/openai/v1") if self._is_openai_on_bedrock else url
+
+    @property
+    def _is_openai_on_bedrock(self) -> bool:
+        return self.provider_name == "bedrock" and re.match(r"openai\.gpt-\d", self.model_name) is not None
+
+    @property
+    def accepts(self) -> frozenset[str]:
+        """A provider's refusal corrects this for the rest of a turn."""
+        if self.model.accepts is not None:
+            return frozenset(self.model.accepts)
+        no_pdf = self.provider_name in _TAKE_NO_PDF or (self.provider_name == "azure" and self.dialect == "openai")
+        return frozenset(() if self.provider_name == "deepseek" else ("image",) if no_pdf else ("image", "pdf"))
+
+    @property
+    def native_output(self) -> bool:
+        if self.model.native_output is not None:
+            return self.model.native_output
+        return self._is_azure_v1 or any(map(self._is_as_predefined, ("openai", "anthropic", "gemini")))
+
+    @property
+    def may_be_small(self) -> bool:
+        window = self.model.context_tokens
+        return self.provider.local or not self.provider.api_key_env or (window is not None and window <= SMALL_WINDOW)
+
+    def _is_as_predefined(self, name: str) -> bool:
+        return self.provider_name == name and self.provider.base_url.rstrip("/") == PREDEFINED[name]["base_url"]
+
+    @property
+    def _is_azure_v1(self) -> bool:
+        return self.provider_name == "azure" and urlsplit(self.provider.base_url).path.rstrip("/").endswith(
+            "/openai/v1"
+        )
 
     @property
     def key_problem(self) -> str | None:
@@ -104,7 +167,27 @@ PREDEFINED: dict[str, dict[str, object]] = {
     "together": _hosted("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
     "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY"),
     "ollama": {"base_url": "http://localhost:11434/v1"},
+    "vllm": {"base_url": "http://localhost:8000/v1"},
+    "llamacpp": {"base_url": "http://localhost:8080/v1"},
+    "lmstudio": {"base_url": "http://localhost:1234/v1"},
+    "bedrock": _hosted("https://bedrock-mantle.{region}.api.aws/v1", "AWS_BEARER_TOKEN_BEDROCK"),
     # Each Azure resource has its own address, so this one is usable once `base_url` is given.
     "azure": {"api_key_env": "AZURE_OPENAI_API_KEY", "api_key_header": "api-key"}
     | {"output_limit_field": _COMPLETION_TOKENS},
 }
+
+
+def predefined(name: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    """A table, over the predefined provider of its name."""
+    if (
+        name == "bedrock"
+        and "base_url" in table
+        and "amazonaws.com" not in (url := str(table["base_url"]))
+        and ".api.aws" not in url
+    ):
+        return dict(table)  # A gateway of the user's own, which may need no key.
+    known = dict(PREDEFINED.get(name, {}))
+    if "{region}" in str(known.get("base_url")):
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+        known["base_url"] = str(known["base_url"]).format(region=region)
+    return known | dict(table)

@@ -1,8 +1,8 @@
 """The tables as they are now. A change here needs a migration, and a test compares the two."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -91,4 +91,21 @@ compatibility = Table(
     metadata,
     Column("revision", Text, primary_key=True),
     Column("oldest_reader", Text, nullable=False),
+)
+
+files = Table(
+    "headway_files",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# A file goes with the last conversation that has it.
+file_uses = Table(
+    "headway_file_uses",
+    metadata,
+    Column("conversation_id", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Index("headway_file_uses_by_digest", "digest"),
 )

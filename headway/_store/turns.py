@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, case, func, select
 
+from headway._store import files
 from headway._store.database import lock
-from headway._store.schema import observations, records, turns
+from headway._store.schema import file_uses, observations, records, turns
 from headway._types.base import recorded
 from headway._types.settings import TurnSpec
 from headway._types.stored import Stamp, StoredTurn
@@ -154,7 +155,13 @@ def idle_conversations(connection: Connection, since: float) -> list[str]:
     """Those in which every turn ended before a moment."""
     query = select(_c.root_conversation_id).group_by(_c.root_conversation_id)
     still_open = func.sum(case((_c.phase == "ended", 0), else_=1))
-    return list(connection.scalars(query.having(func.max(_c.updated_at) < since, still_open == 0)))
+    uses = file_uses.c  # Files may have been stored for a turn that was never started.
+    unsent = select(uses.conversation_id).where(uses.conversation_id.not_in(select(_c.root_conversation_id)))
+    unsent = unsent.group_by(uses.conversation_id).having(func.max(uses.at) < since)
+    return [
+        *connection.scalars(query.having(func.max(_c.updated_at) < since, still_open == 0)),
+        *connection.scalars(unsent),
+    ]
 
 
 def delete(connection: Connection, conversation_id: str) -> int | None:
@@ -165,7 +172,8 @@ def delete(connection: Connection, conversation_id: str) -> int | None:
     family = _c.root_conversation_id == conversation_id
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
-    return connection.execute(turns.delete().where(family)).rowcount
+    had_files = bool(files.delete(connection, conversation_id))
+    return connection.execute(turns.delete().where(family)).rowcount or int(had_files)
 
 
 def _stored(row: Row[Any]) -> StoredTurn:

@@ -19,9 +19,18 @@ class Tokens:
     output: int | None = None
     cached: int | None = None
     cache_written: int | None = None
+    cost_usd: float | None = None  # Some gateways say.
 
 
 Finish = Literal["stop", "length", "pause"]
+
+
+@dataclass(frozen=True)
+class Native:
+    """A reply's own items, whole and in order. Only the model that made them may see them again."""
+
+    dialect: str
+    items: tuple[dict[str, Any], ...]
 
 
 @dataclass(frozen=True)
@@ -31,3 +40,4 @@ class Completion:
     finish: Finish
     thoughts: str = ""
     reasoning: dict[str, Any] = field(default_factory=dict)
+    native: Native | None = None

@@ -1,8 +1,11 @@
 """Why a request to a model gave no reply."""
 
 from enum import StrEnum
+from typing import Literal
 
 from headway._types.base import Frozen
+
+Feature = Literal["image", "pdf", "schema"]
 
 
 class ErrorClass(StrEnum):
@@ -24,3 +27,5 @@ class Failure(Frozen):
     window: int | None = None  # What an overflow teaches about the model's context, in tokens.
     whole_key: bool = False  # It holds for every model behind the same key.
     sent: bool = True  # False when headway held the request back.
+    own: bool = False  # It says something of this request, and nothing of the model.
+    refused: Feature | None = None  # The request may do without this.

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from headway._types.base import Frozen
-from headway._types.failure import Failure
+from headway._types.failure import Failure, Feature
 from headway._types.observation import Attempt, Outcome
 from headway._types.requests import Resume
 from headway._types.settings import ActionType, Contract, Settings
@@ -158,6 +158,7 @@ class ModelRequest(Frozen):
     edition: int = 0  # How often `resume` has amended the settings.
     window: int | None = None  # Learned from an overflow.
     insist: bool = False  # Send even if the breaker is open.
+    without: tuple[Feature, ...] = ()  # What this model has refused.
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
@@ -168,7 +169,8 @@ class Replied(Frozen):
     kind: Literal["replied"] = "replied"
     attempts: tuple[Attempt, ...] = ()
     cut: Literal["text", "call"] | None = None
-    invalid: str = ""  # Why a typed answer was rejected.
+    invalid: str = ""  # Why its answer was rejected.
+    slip: Literal["thinking", "pause", "call_as_text", "echo"] | None = None  # More on `cut` or `invalid`.
     words: str = ""  # Digest of the text that came with the calls.
     contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
@@ -190,10 +192,11 @@ class Degenerated(Frozen):
 
 
 class TruncatedEarly(Frozen):
-    """A `length` finish after only a few tokens."""
+    """A `length` finish with nothing to go on from."""
 
     kind: Literal["stunted"] = "stunted"
     tokens: int
+    thinking: bool = False
 
 
 class NeedsCompaction(Frozen):

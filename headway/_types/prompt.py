@@ -1,7 +1,10 @@
 """A request in no provider's dialect."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
+from headway._types.files import FileRef
 from headway._types.records import Reply
 from headway._types.settings import ToolSpec
 
@@ -9,6 +12,7 @@ from headway._types.settings import ToolSpec
 @dataclass(frozen=True, slots=True)
 class UserText:
     text: str
+    files: tuple[FileRef, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,7 @@ class ToolOutput:
 
     text: str
     failed: bool
+    files: tuple[FileRef, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +38,15 @@ class Prompt:
     items: tuple[UserText | Exchange, ...]
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
+    output_schema: dict[str, Any] | None = None  # For the provider's own field.
+    is_summary: bool = False
+    is_compacted: bool = False
+    data: Mapping[str, str] = field(default_factory=dict)  # Each file's base64, by its digest.
+
+    @property
+    def files(self) -> list[FileRef]:
+        return [file for item in self.items for file in files_of(item)]
+
+
+def files_of(item: UserText | Exchange) -> list[FileRef]:
+    return [*item.files] if isinstance(item, UserText) else [file for shown in item.results for file in shown.files]

@@ -7,8 +7,9 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
-from headway._types.completion import Completion
+from headway._types.completion import Completion, Native
 from headway._types.failure import ErrorClass
+from headway._types.files import FileRef
 from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, CallResult, ModelResult, Replied
 from headway._types.settings import Effect
@@ -25,6 +26,7 @@ class Message(Frozen):
     kind: Literal["message"] = "message"
     text: str
     source: Literal["user", "person", "headway"] = "user"
+    files: tuple[FileRef, ...] = ()
 
 
 class ToolCall(Frozen):
@@ -45,6 +47,8 @@ class Reply(Frozen):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     reasoning: dict[str, Any] = Field(default_factory=dict)  # Opaque, like `ToolCall.extra`.
+    native: Native | None = None
+    prefix: str = ""  # A digest of what it followed. 0.1 kept none.
     value: Any = None  # A typed answer.
     size: int = 0  # Of the request, as estimated...
     input_tokens: int | None = None  # ...and as the provider counted it.
@@ -61,6 +65,7 @@ class Result(Frozen):
     total_chars: int | None = None  # Set when `text` is a window on something larger.
     refused: bool = False
     masked: bool = False  # A secret was taken out of it.
+    files: tuple[FileRef, ...] = ()
     child_id: str | None = None
     ran: CallResult = CallResult()
 
@@ -85,6 +90,7 @@ class Summary(Frozen):
     tried: tuple[str, ...] = ()
     pinned: tuple[int, ...] = ()  # Earlier records that are still shown.
     clip: int | None = None  # Results that were kept are shown only up to this length.
+    files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
 
 
@@ -157,6 +163,7 @@ class Received(Frozen):
     after: int  # The last record of the transcript that its request held.
     size: int
     input_tokens: int | None
+    prefix: str = ""
 
 
 class Fragment(Frozen):

@@ -1,12 +1,15 @@
 """What people send to a turn: its input and its signals."""
 
+import base64
+import hashlib
 import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from headway._types.base import Strict
-from headway._types.errors import Conflict
+from headway._types.errors import Conflict, InvalidInput
+from headway._types.files import MAX_FILES
 from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
@@ -24,12 +27,34 @@ Id = Annotated[str, AfterValidator(_usable_id)]
 Text = Annotated[str, AfterValidator(well_formed)]
 
 
+class GivenFile(Strict):
+    """Either its bytes, or the digest of those that headway's client has put in the store for this conversation."""
+
+    media_type: str
+    name: Text = Field(default="", max_length=255)
+    data: str | None = Field(default=None, repr=False)  # Base64.
+    digest: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if (self.data is None) == (self.digest is None):
+            raise ValueError("a file needs its data, as base64")
+        return self
+
+    def content(self) -> bytes:
+        try:
+            return base64.b64decode("".join((self.data or "").split()), validate=True)
+        except ValueError:
+            raise InvalidInput(f"the data of the file {self.name or self.media_type} is not base64") from None
+
+
 class TurnRequest(Strict):
     agent: Id = "default"
     message: Text = ""
     conversation_id: Id | None = None
     message_id: Id | None = None
     context: Any = None
+    files: tuple[GivenFile, ...] = Field(default=(), max_length=MAX_FILES)
     models: tuple[str, ...] = ()
     action: Literal["compact", "clear"] | None = None
     surface: Id = "temporal"
@@ -38,7 +63,7 @@ class TurnRequest(Strict):
     def _within_limits(self) -> Self:
         if self.action and not self.conversation_id:
             raise ValueError(f"{self.action} needs a conversation_id")
-        if not self.action and not self.message.strip():
+        if not (self.action or self.message.strip() or self.files):
             raise ValueError("the message is empty")
         if (size := len(self.message.encode())) > MAX_MESSAGE_BYTES:
             raise ValueError(f"the message is {size:,} bytes, over the limit of 1 MiB; let a tool read it from a file")
@@ -57,7 +82,8 @@ class TurnRequest(Strict):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.message, self.action, length=20)
+        files = (file.digest or hashlib.sha256(file.content()).hexdigest() for file in self.files)
+        return digest(self.message, self.action, *files, length=20)
 
 
 def context_digest(context: object) -> str:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from headway._types.base import Frozen, Strict
 from headway._types.failure import ErrorClass
+from headway._types.files import FileRef
 
 Effect = Literal["read", "poll", "idempotent", "write"]
 Approval = Literal["never", "repeat", "always"]
@@ -114,7 +115,7 @@ class Contract(Frozen):
     approval: Approval = "never"
     timeout: float = 300
     agent: str | None = None  # Set when the tool is a sub-agent.
-    conditional: bool = False  # A function of the call says whether it needs approval.
+    condition: str = ""  # A digest of the function that says whether a call needs approval.
     allow: tuple[str, ...] = ()  # Command lines that need none.
 
 
@@ -129,6 +130,7 @@ class Settings(Frozen):
     on_stuck: OnStuck = "block"
     notify: bool = False
     previews: bool = True
+    has_controls: bool = True
 
 
 class ToolSpec(Frozen):
@@ -146,7 +148,9 @@ class TurnSpec(Frozen):
     tools: tuple[ToolSpec, ...] = ()
     consulted: bool = False  # It is a manager's, and its answer is guidance.
     typed: bool = False  # Its answer is validated, by a worker that has its agent.
-    controls: Literal["always", "when_needed"] = "always"
+    controls: Literal["always", "when_needed", "never"] = "always"
+    output_schema: dict[str, Any] | None = None
+    files: tuple[FileRef, ...] = ()  # Its message's.
     protects_own_files: bool = True
     chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
     workspace: str = "."

@@ -36,6 +36,7 @@ class StoredCall:
     contract: Contract
     starts: int = 0
     approved: bool = False
+    diff: str = ""  # What its reviewer was shown of the change to a file.
 
     @property
     def is_revised(self) -> bool:

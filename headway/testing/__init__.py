@@ -1,4 +1,4 @@
-"""Test an agent with no key: a real HTTP server that speaks both dialects, and replies that you script."""
+"""Test an agent with no key: a real HTTP server that speaks every dialect, and replies that you script."""
 
 from headway.testing._provider import Request, ScriptedProvider
 from headway.testing._responses import (

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from headway.testing import _wire
-from headway.testing._responses import Response, reply
+from headway.testing import _rules, _wire
+from headway.testing._responses import Response, error, reply
 
 Step = Response | str | Callable[["Request"], Response | str]
 
@@ -37,7 +37,8 @@ class Request:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        return list(self.body["messages"])
+        """In the Responses dialect, its input items."""
+        return list(self.body["messages"] if "messages" in self.body else self.body["input"])
 
     @property
     def tools(self) -> list[str]:
@@ -46,19 +47,24 @@ class Request:
     @property
     def results(self) -> list[str]:
         """The tool results that it holds, oldest first."""
-        blocks = [block["content"] for block in self._user_blocks() if block["type"] == "tool_result"]
-        return blocks or [message["content"] for message in self.messages if message["role"] == "tool"]
+        found = [block["content"] for block in self._user_blocks() if block["type"] == "tool_result"]
+        found += [message["content"] for message in self.messages if message.get("role") == "tool"]
+        found += [item["output"] for item in self.messages if item.get("type") == "function_call_output"]
+        return [
+            each if isinstance(each, str) else "\n".join(part["text"] for part in each if "text" in part)
+            for each in found
+        ]
 
     @property
     def user_messages(self) -> list[str]:
-        return [block["text"] for block in self._user_blocks() if block["type"] == "text"]
+        return [block["text"] for block in self._user_blocks() if block["type"] in ("text", "input_text")]
 
     @property
     def last_message(self) -> str:
         return self.user_messages[-1]
 
     def _user_blocks(self) -> list[dict[str, Any]]:
-        contents = (message["content"] for message in self.messages if message["role"] == "user")
+        contents = (message["content"] for message in self.messages if message.get("role") == "user")
         return [block for c in contents for block in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
 
 
@@ -68,8 +74,9 @@ class ScriptedProvider:
     A step is a response, plain text, or a function of the request. It speaks the dialect that it is asked in.
     """
 
-    def __init__(self, *script: Step, dialect: str = "openai", keep: int | None = None) -> None:
-        """`keep` bounds `requests` to the latest ones, for long runs."""
+    def __init__(self, *script: Step, dialect: str = "openai", keep: int | None = None, strict: bool = True) -> None:
+        """`keep` bounds `requests` to the latest ones, for long runs. If `strict`, it refuses what providers refuse."""
+        self._strict = strict
         self.requests: list[Request] = []
         self.dialect = dialect
         self._keep = keep
@@ -109,9 +116,15 @@ class ScriptedProvider:
             self.requests.append(request)
             if self._keep is not None and len(self.requests) > self._keep:
                 del self.requests[0]
+            if self._strict and (why := _rules.refusal(_dialect_of(path), body)):
+                return request, error(400, why, code="invalid_request_error")
             step = self._script.pop(0) if len(self._script) > 1 else self._script[0]
         response = step(request) if callable(step) else step
         return request, reply(response) if isinstance(response, str) else response
+
+
+def _dialect_of(path: str) -> str:
+    return "anthropic" if "/messages" in path else "responses" if "/responses" in path else "openai"
 
 
 class _Server(ThreadingHTTPServer):
@@ -141,8 +154,15 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if response.body is not None:
                 self._send_whole(response, response.body)
-            elif "/messages" in self.path:
-                self._stream(request, response, _wire.anthropic_events(response, request.number, tokens))
+            elif (dialect := _dialect_of(self.path)) != "openai":
+                seal = _rules.seal(request.body, request.messages, 0) if response.reasoning else ""
+                if dialect == "responses" and not request.body.get("stream"):
+                    self._send_whole(
+                        response, json.dumps(_wire.responses_whole(response, request.number, tokens, seal))
+                    )
+                else:
+                    events = _wire.anthropic_events if dialect == "anthropic" else _wire.responses_events
+                    self._stream(request, response, events(response, request.number, tokens, seal))
             elif request.body.get("stream"):
                 self._stream(request, response, _wire.openai_events(response, request.number, tokens))
             else:

@@ -1,4 +1,4 @@
-"""Writes a scripted reply as a stream of events, in either dialect."""
+"""Writes a scripted reply as a stream of events, in any dialect."""
 
 import json
 import re
@@ -38,12 +38,12 @@ def openai_whole(response: Response, number: int, input_tokens: int) -> str:
     return json.dumps({**head, "choices": [choice], "usage": _openai_usage(response, input_tokens)})
 
 
-def anthropic_events(response: Response, number: int, input_tokens: int) -> Iterator[str]:
+def anthropic_events(response: Response, number: int, input_tokens: int, seal: str = "signed") -> Iterator[str]:
     def event(kind: str, **fields: Any) -> str:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
     yield event("message_start", message={"role": "assistant", "usage": {"input_tokens": input_tokens}})
-    for index, (block, deltas) in enumerate(_blocks(response, number)):
+    for index, (block, deltas) in enumerate(_blocks(response, number, seal)):
         yield event("content_block_start", index=index, content_block=block)
         yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
         yield event("content_block_stop", index=index)
@@ -53,10 +53,68 @@ def anthropic_events(response: Response, number: int, input_tokens: int) -> Iter
         yield event("message_stop")
 
 
-def _blocks(response: Response, number: int) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+def responses_events(response: Response, number: int, input_tokens: int, seal: str = "signed") -> Iterator[str]:
+    def event(kind: str, **fields: Any) -> str:
+        return f"event: response.{kind}\ndata: {json.dumps({'type': f'response.{kind}', **fields})}\n\n"
+
+    whole = responses_whole(response, number, input_tokens, seal)
+    yield event("created", response={**whole, "status": "in_progress", "output": [], "usage": None})
+    for index, item in enumerate(whole["output"]):
+        emptied = {name: type(item[name])() for name in ("content", "summary", "arguments") if name in item}
+        yield event("output_item.added", output_index=index, item=item | emptied)
+        kind, pieces = {
+            "reasoning": ("reasoning_summary_text", _pieces(response.reasoning, response)),
+            "message": ("output_text", _pieces(response.text, response)),
+        }.get(item["type"]) or ("function_call_arguments", [item["arguments"][:5], item["arguments"][5:]])
+        yield from (event(f"{kind}.delta", output_index=index, item_id=item["id"], delta=piece) for piece in pieces)
+        yield event("output_item.done", output_index=index, item=item)
+    if response.finish in ("stop", "length"):
+        yield event(whole["status"], response=whole)
+
+
+def responses_whole(response: Response, number: int, input_tokens: int, seal: str = "signed") -> dict[str, Any]:
+    output: list[dict[str, Any]] = []
+    if response.reasoning:
+        summary = [{"type": "summary_text", "text": response.reasoning * response.times}]
+        output.append({"type": "reasoning", "id": f"rs_{number}", "summary": summary, "encrypted_content": seal})
+    if response.text:
+        content = [{"type": "output_text", "text": response.text * response.times, "annotations": []}]
+        message = {
+            "type": "message",
+            "id": f"msg_{number}",
+            "role": "assistant",
+            "status": "completed",
+            "content": content,
+        }
+        output.append(message | {"phase": "commentary" if response.calls else "final_answer"})
+    for index, (call_id, name, arguments) in enumerate(_calls(response, number)):
+        output.append(
+            {
+                "type": "function_call",
+                "id": f"fc_{number}_{index}",
+                "call_id": call_id,
+                "name": name,
+                "arguments": arguments,
+            }
+        )
+    written, cut = _output_tokens(response), response.finish == "length"
+    return {
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": "scripted",
+        "error": None,
+        "status": "incomplete" if cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        "output": output,
+        "usage": {"input_tokens": input_tokens, "output_tokens": written, "total_tokens": input_tokens + written},
+    }
+
+
+def _blocks(response: Response, number: int, seal: str) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
     if response.reasoning:
         thoughts = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(response.reasoning, response)]
-        yield {"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": "signed"}]
+        yield {"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": seal}]
     if response.text:
         yield (
             {"type": "text", "text": ""},

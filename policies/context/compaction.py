@@ -1,9 +1,9 @@
 """Decides what a compaction keeps, and what stands in for the rest."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from headway._types.prompt import Exchange, Prompt, UserText
+from headway._types.prompt import Exchange, Prompt, UserText, files_of
 from headway._types.records import Message, Summary
 from headway._types.settings import TurnSpec
 from headway._types.text import clip, preview
@@ -28,6 +28,7 @@ class Plan:
     summary_chars: int
     frees: int  # Tokens, about.
     needs_summary: bool
+    files_upto: int = 0
 
     def summary(self, text: str) -> Summary:
         earlier = self.before or _NONE
@@ -37,6 +38,7 @@ class Plan:
             tried=_latest([*earlier.tried, *_failures(self.old)], self.summary_chars),
             pinned=self.pinned,
             clip=self.clip,
+            files_upto=max(earlier.files_upto, self.files_upto),
         )
 
     def without_a_model(self) -> Summary:
@@ -47,7 +49,9 @@ class Plan:
     def request(self, budget: TokenBudget, max_output_tokens: int | None) -> Prompt:
         # Three characters a token, since this request cannot itself be compacted.
         fits = max(int(budget.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
-        return Prompt(wording.SUMMARISE, (UserText(self._record(fits, results=True)),), (), max_output_tokens)
+        return Prompt(
+            wording.SUMMARISE, (UserText(self._record(fits, results=True)),), (), max_output_tokens, is_summary=True
+        )
 
     def _record(self, chars: int, results: bool) -> str:
         earlier = clip(self.before.text, chars * 2 // 3) if self.before else ""
@@ -84,14 +88,38 @@ def is_due(measured: MeasuredPrompt, turn_id: str, keep_recent: int) -> bool:
         return False
     planned = plan(measured, turn_id, keep_recent)
     return planned.frees > (
-        0 if measured.estimate > measured.budget.tokens else planned.summary_chars // CHARS_PER_TOKEN
+        0
+        if planned.files_upto or measured.estimate > measured.budget.tokens
+        else planned.summary_chars // CHARS_PER_TOKEN
     )
 
 
 def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
-    units, before = measured.context.units, measured.context.summary
-    own = [unit for unit in units if unit.record.turn_id == turn_id and _from_a_person(unit)]
+    """Files go first, but for those of the turn's own message and those that the model has yet to see."""
+    context, before = measured.context, measured.context.summary
+    own = [unit for unit in context.units if unit.record.turn_id == turn_id and _from_a_person(unit)]
     pinned = {unit.record.id for unit in own[:1] + own[-1:]}
+    seen = context.units[:-1] if own else context.units
+    files = [file for unit in seen if unit.record.id not in pinned for file in files_of(unit.item)]
+    if not (freed := sum(file.tokens for file in files)):
+        return _plan_for_text(measured, pinned, keep_recent, overflowed)
+    lighter = replace(
+        measured,
+        context=context.without_files(seen[-1].last_id, pinned),
+        size=replace(measured.size, history=measured.size.history - freed),
+        estimate=round(measured.estimate * (1 - freed / measured.size.total)),
+    )
+    if own and lighter.estimate <= measured.budget.compact_at:
+        rest = Plan(
+            before, (), tuple(sorted(pinned)), (before or _NONE).clip, MAX_SUMMARY_TOKENS * CHARS_PER_TOKEN, 0, False
+        )
+    else:
+        rest = _plan_for_text(lighter, pinned, keep_recent, overflowed)
+    return replace(rest, frees=rest.frees + freed, files_upto=seen[-1].last_id)
+
+
+def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int, overflowed: bool) -> Plan:
+    units, before = measured.context.units, measured.context.summary
     sizes = [0 if unit.record.id in pinned else sum(item_size(unit.item)) for unit in units]
 
     movable = sum(sizes) + tokens(summary_text(before))
@@ -101,7 +129,7 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
         goal, ceiling = min(goal, movable / 3), min(ceiling, movable * 2 / 3)
     summary_tokens = min(max(int(goal / 3), _SHORTEST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
 
-    start = _first_kept(units, sizes, goal - summary_tokens, keep_recent, at_least=1 if own else 0)
+    start = _first_kept(units, sizes, goal - summary_tokens, keep_recent, at_least=1 if pinned else 0)
     dropped = sum(sizes[:start])
     kept = sum(sizes[start:]) + (summary_tokens if dropped or before else 0)
     lengths = [len(s.text) for unit in units[start:] if isinstance(unit.item, Exchange) for s in unit.item.results]

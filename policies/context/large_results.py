@@ -27,7 +27,7 @@ def as_text(value: Any) -> str:
     return well_formed(text)
 
 
-def window(text: str, result_id: str, offset: int, chars: int) -> str:
+def window(text: str, result_id: str, offset: int, chars: int, can_read_on: bool = True) -> str:
     """The part from `offset`, ending at a line's end where there is one."""
     if offset == 0 and len(text) <= chars:
         return text
@@ -36,7 +36,7 @@ def window(text: str, result_id: str, offset: int, chars: int) -> str:
         end = line_end + 1
     lines = text.count("\n") + 1
     total = f"{lines - 2} records" if text.startswith("[\n") and text.endswith("\n]") else f"{lines} lines"
-    more = f" For more, call {READ_RESULT}(id={result_id!r}, offset={end})." if end < len(text) else ""
+    more = f" For more, call {READ_RESULT}(id={result_id!r}, offset={end})." if can_read_on and end < len(text) else ""
     return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}; {total} in all.{more}]"
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headway._types.prompt import Exchange, Prompt, UserText
+from headway._types.prompt import Exchange, Prompt, UserText, files_of
 from headway._types.settings import Limits
 
 ASSUMED_WINDOW = 128_000  # Decides when to compact. No request is ever held back on its account.
@@ -29,6 +29,7 @@ class TokenBudget:
     reserve: int
     compact_at: int
     refuse_at: int | None  # Known only for a configured window.
+    is_known: bool = False  # The window is configured or learned, and not assumed.
 
 
 def tokens(text: str) -> int:
@@ -37,10 +38,13 @@ def tokens(text: str) -> int:
 
 def item_size(item: UserText | Exchange) -> tuple[int, int]:
     """Tokens of history, and of tool results."""
+    files = sum(file.tokens for file in files_of(item))
     if isinstance(item, UserText):
-        return tokens(item.text) + _FRAMING, 0
+        return tokens(item.text) + files + _FRAMING, 0
     calls = sum(tokens(f"{call.name}{call.written}") + _FRAMING for call in item.reply.calls)
-    return tokens(item.reply.text) + calls + _FRAMING, sum(tokens(shown.text) + _FRAMING for shown in item.results)
+    return tokens(item.reply.text) + calls + _FRAMING, files + sum(
+        tokens(shown.text) + _FRAMING for shown in item.results
+    )
 
 
 def size_of(prompt: Prompt) -> Size:
@@ -73,7 +77,9 @@ def token_budget(
     window = min(filter(None, (configured, learned)), default=ASSUMED_WINDOW + tokens(message))
     free = window - reserve_in(window)
     refuse_at = configured - reserve_in(configured) if configured else None
-    return TokenBudget(free, reserve_in(window), int(free * limits.compact_ratio), refuse_at)
+    return TokenBudget(
+        free, reserve_in(window), int(free * limits.compact_ratio), refuse_at, bool(configured or learned)
+    )
 
 
 def taught_window(stated: int | None, estimate: int) -> int:

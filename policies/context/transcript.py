@@ -1,13 +1,17 @@
 """Builds what a model is shown from the transcript. The same records always give the same prompt."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
-from headway._types.records import LateResult, Message, Record, Reply, Result, Summary
+from headway._types.files import MAX_BYTES_TOGETHER, MAX_FILES, FileRef
+from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText, files_of
+from headway._types.records import Body, LateResult, Message, Record, Reply, Result, Summary
 from headway._types.settings import TurnSpec
 from headway._types.text import clip
 from headway.policies import control_tools, wording
+
+Part = TypeVar("Part", UserText, ToolOutput)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +28,46 @@ class Context:
     summary: Summary | None
     units: tuple[Unit, ...]
     needs_controls: bool
+    notices: tuple[str, ...] = ()  # The latest of headway's own words to the model.
 
     def prompt(self, spec: TurnSpec, max_output_tokens: int | None) -> Prompt:
-        offered = spec.controls == "always" or self.needs_controls
+        offered = spec.controls == "always" or (spec.controls == "when_needed" and self.needs_controls)
         tools = tuple(tool for tool in spec.tools if offered or tool.name not in control_tools.CONTROL_TOOLS)
         opening = (UserText(text),) if (text := summary_text(self.summary)) else ()
-        return Prompt(spec.instructions, (*opening, *(unit.item for unit in self.units)), tools, max_output_tokens)
+        items = (*opening, *(unit.item for unit in self.units))
+        return Prompt(spec.instructions, items, tools, max_output_tokens, is_compacted=self.summary is not None)
+
+    def showing(self, why_not: Callable[[Unit, FileRef], str | None]) -> "Context":
+        """Puts a line of text in the place of each file that has a reason against it, taking the newest first."""
+
+        def part(unit: Unit, shown: Part) -> Part:
+            reasons: list[tuple[FileRef, str | None]] = [(file, why_not(unit, file)) for file in shown.files]
+            lines = [shown.text, *(wording.file_not_shown(file, why) for file, why in reasons if why)]
+            return replace(shown, text="\n".join(filter(None, lines)), files=tuple(f for f, why in reasons if not why))
+
+        def whole(unit: Unit) -> Unit:
+            if isinstance(item := unit.item, UserText):
+                return replace(unit, item=part(unit, item))
+            return replace(unit, item=replace(item, results=tuple(part(unit, shown) for shown in item.results)))
+
+        return replace(self, units=tuple(reversed([whole(u) if files_of(u.item) else u for u in reversed(self.units)])))
+
+    def for_a_model(self, accepts: Collection[str]) -> "Context":
+        sent: list[int] = []
+
+        def why_not(_: Unit, file: FileRef) -> str | None:
+            if file.kind not in accepts:
+                return "this model cannot take it"
+            sent.append(file.size)
+            return "there are too many newer files" if len(sent) > MAX_FILES or sum(sent) > MAX_BYTES_TOGETHER else None
+
+        return self.showing(why_not)
+
+    def without_files(self, upto: int, pinned: Collection[int]) -> "Context":
+        def why_not(unit: Unit, _: FileRef) -> str | None:
+            return "it was dropped to save room" if unit.last_id <= upto and unit.record.id not in pinned else None
+
+        return self.showing(why_not) if upto else self
 
     def first_step(self, turn_id: str) -> int:
         """The earliest of a turn's steps that is still shown."""
@@ -64,7 +102,8 @@ def context_of(records: Sequence[Record]) -> Context:
         record_id, result = results[call_id]
         if late := in_place.get(call_id):
             return ToolOutput(late.text or "(no output)", late.failed)
-        text = "" if result.same_as in shown_whole else result.text
+        is_shown_above = result.same_as in shown_whole and not (result.files and summary and summary.files_upto)
+        text = "" if is_shown_above else result.text
         if summary and summary.clip and record_id < summary_id and len(text) > summary.clip:
             text = (
                 f"{clip(text, summary.clip)}\n[{control_tools.READ_RESULT}(id={call_id!r}, offset=0) gives all of it.]"
@@ -73,12 +112,12 @@ def context_of(records: Sequence[Record]) -> Context:
             shown_whole.add(call_id)
         if result.note:
             text = f"{text}\n\n[{result.note}]".lstrip()
-        return ToolOutput(text or "(no output)", result.ran.outcome.failed)
+        return ToolOutput(text or "(no output)", result.ran.outcome.failed, () if is_shown_above else result.files)
 
     def units() -> Iterator[Unit]:
         for record in records:
             if isinstance(body := record.body, Message):
-                yield Unit(record, record.id, UserText(body.text))
+                yield Unit(record, record.id, UserText(body.text, body.files))
             elif isinstance(body, LateResult) and body.call_id not in in_place:
                 yield Unit(record, record.id, UserText(wording.late_result(body.preview, body.text, body.failed)))
             elif isinstance(body, Reply):
@@ -86,7 +125,9 @@ def context_of(records: Sequence[Record]) -> Context:
                 yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))
 
     needs_controls = any(result.refused or result.total_chars for _, result in results.values())
-    return Context(summary, tuple(units()), needs_controls or bool(summary and summary.clip))
+    notices = (wording.PREAMBLE, *(text for record in records[-20:] if (text := _notice_in(record.body))))
+    context = Context(summary, tuple(units()), needs_controls or bool(summary and summary.clip), notices)
+    return context.without_files(summary.files_upto, summary.pinned) if summary else context
 
 
 def summary_text(summary: Summary | None) -> str:
@@ -96,6 +137,12 @@ def summary_text(summary: Summary | None) -> str:
     if summary.tried:
         parts.append("Already tried, and failed:\n" + "\n".join(f"- {line}" for line in summary.tried))
     return "\n\n".join(parts)
+
+
+def _notice_in(body: Body) -> str:
+    if isinstance(body, Result):
+        return body.text if body.refused else ""
+    return body.text if isinstance(body, Message) and body.source == "headway" else ""
 
 
 def _late_but_unread(records: Iterable[Record]) -> dict[str, LateResult]:

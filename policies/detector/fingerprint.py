@@ -41,7 +41,7 @@ def attempt_of(
     def short(value: object) -> str:
         return preview(repr(value.removeprefix(f"{workspace}/") if workspace and isinstance(value, str) else value), 60)
 
-    shown = ", ".join(f"{name}={short(value)}" for name, value in list(arguments.items())[:8])
+    shown = ", ".join(f"{name}={short(value)}" for name, value in [*arguments.items()][:8] if value is not None)
     return Attempt(
         tool=tool,
         signature=digest(tool, arguments),

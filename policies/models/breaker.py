@@ -38,7 +38,7 @@ def after_failure(
     before: Health | None, provider: str, model: str, failure: Failure, policy: Breaker, now: float
 ) -> Health | None:
     """The new entry, or None when the failure is no concern of the breaker's."""
-    if failure.error_class in _NEVER_TRIP:
+    if failure.own or failure.error_class in _NEVER_TRIP:
         return None
     failures = (before.failures if before else 0) + 1
     hint, retry_at = failure.retry_after_s, None

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from headway._types.failure import ErrorClass, Failure
+from headway._types.failure import ErrorClass, Failure, Feature
 from headway._types.text import preview
 from headway.policies.models.hints import retry_hint
 
@@ -20,7 +20,8 @@ _ECHO_FIELDS = {"failed_generation", "flagged_input", "input", "choices", "param
 # Codes that mean one thing, whatever the status.
 _FIELDS = {
     ErrorClass.CONTEXT_OVERFLOW: r"context_(length|window|size)|request_too_large|string_above_max|max_prompt",
-    ErrorClass.CONTENT_POLICY: r"content_?(filter|policy)|responsibleai|moderation|^safety$|prohibited|invalid_prompt",
+    ErrorClass.CONTENT_POLICY: r"content_?(filter|policy)|responsibleai|moderation|^safety$|prohibited|invalid_prompt"
+    r"|_policy($|_violation)|guardrail|data_?inspection",
     ErrorClass.QUOTA: r"insufficient_(quota|balance|credit|funds)|spend_limit|billing|budget_exceeded|perday",
     ErrorClass.AUTH: r"api_key_(invalid|expired)|invalid_api_key|authentication|unauthenticated|account_deactivated",
     ErrorClass.MODEL_UNAVAILABLE: r"(model|deployment)_?(not_?(found|available|supported)|decommissioned|deprecated)",
@@ -36,7 +37,8 @@ _PHRASES = (
     (
         ErrorClass.RATE_LIMIT,
         r"rate.?limit(ed| reached| (is |has been )?exceeded)|exceed\w{0,12} .{0,40}rate limit|too many requests"
-        r"|(tokens|requests|queries) per min|in-flight",
+        r"|(tokens|requests|queries) per (min|sec)|in-flight|throttl|too many concurrent|concurrency limit"
+        r"|too many tokens, please wait|\b(tpm|rpm)\b",
     ),
     (
         ErrorClass.CONTEXT_OVERFLOW,
@@ -44,14 +46,27 @@ _PHRASES = (
         r"|(prompt|input|conversation|messages?) (is |are |was )?too (long|large)|context (length|window|size) exceeded"
         r"|(exceed|(greater|longer|larger) than|overflow)\w{0,12} .{0,40}(context|maximum model length|max_model_len)"
         r"|(input|prompt) (token count|tokens|length).{0,40}exceed|reduce the length of the (messages|prompt)"
-        r"|max_tokens must be at least 1, got -|no user query found",
+        r"|max_tokens must be at least 1, got -|no user query found|(inputs?"
+        r"|prompt)\W{1,3}(tokens )?.{0,40}must (be|have) (<|less|at most)"
+        r"|(tokens?|context|sequence)( length| count| limit| window)?( \S{1,20}){0,3} (exceed|too (long|large)"
+        r"|is (longer|greater))"
+        r"|(exceed\w{0,3}|over|beyond) (\S{1,20} ){0,4}(token limit|(sequence|input|prompt) length|max_seq_len)"
+        r"|(not|n't|cannot) fit .{0,40}(context|window)|range of input length|context (window |size "
+        r"|length )?(is )?(full|overflow)"
+        r"|too large for model|too much text",
     ),
     (
         ErrorClass.QUOTA,
         r"credit (balance|limit)|insufficient (balance|credits?|funds|quota)|(more|available|out of|no) credits"
         r"|exceeded your (current|monthly) quota|budget (has been |is )?exceeded"
         r"|(spend(ing)?|usage|billing hard) limit"
-        r"|balance is (too low|insufficient)|payment required",
+        r"|balance is (too low|insufficient)|payment required|key limit|top.?up|recharge|arrear|overdue|past due|unpaid"
+        r"|(credits?|balance|funds|budget|allowance|trial)( \S{1,20}){0,3} (exhausted|depleted|used up|run out"
+        r"|expired|ended|reached)"
+        r"|(exhausted|depleted|used up|run out of|not enough|reached|exceeded)( \S{1,20}){0,4} (credits|balance"
+        r"|funds|budget|allowance)"
+        r"|(monthly|daily|weekly|total|free.tier)( \S{1,20}){0,2} (limit|quota|cap)|billing (is )?(not|disabled"
+        r"|inactive)|payment method",
     ),
     (
         ErrorClass.CONTENT_POLICY,
@@ -62,16 +77,27 @@ _PHRASES = (
         ErrorClass.AUTH,
         r"(invalid|incorrect|missing|expired|revoked|no) (x-)?(api.?key|auth\w{0,12} (token|credentials))"
         r"|api.?key (is |was |has )?(not valid|invalid|missing|expired|revoked)"
-        r"|(organization|account) (has been|is) (disabled|suspended|deactivated)",
+        r"|(organization|account) (has been|is) (disabled|suspended|deactivated)|authenticat\w{0,3} (failed"
+        r"|fails|error|required)"
+        r"|(api.?key|(access|security|bearer|auth\w{0,10}|api) token|credentials?|subscription key)( \S{1,40}){0,6} "
+        r"(invalid|incorrect|not (valid|found|recogni[sz]ed)|expired|revoked|disabled|malformed|wrong|leaked"
+        r"|blocked|does not exist)"
+        r"|(invalid|incorrect|wrong|bad|malformed|unknown|expired|unrecogni[sz]ed|provide an?)( \S{1,20}){0,2} "
+        r"(api.?key|(access|bearer|api) token|credentials?|subscription key)|could not authenticate|not authenticated",
     ),
     (
         ErrorClass.MODEL_UNAVAILABLE,
         r"\b(model|deployment)\b( \S{1,200}+){0,4} "
         r"(does not exist|(is |was )?not (found|available)|has been (decomm|retired))"
         r"|(unknown|invalid|no such|not a valid) model|access to (the |this )?model|no endpoints found"
-        r"|requires more system memory",
+        r"|requires more system memory|no models? (is |are )?loaded"
+        r"|\bmodel\b( \S{1,200}+){0,4} (has been|is|was) (deprecated|shut down|removed|no longer|not (enabled|allowed))"
+        r"|not (allowed|authori[sz]ed|permitted) to (use|access|invoke) (the |this )?model",
     ),
-    (ErrorClass.OVERLOADED, r"overloaded|high (demand|load|traffic)|(at|over) capacity|capacity exceeded|is busy"),
+    (
+        ErrorClass.OVERLOADED,
+        r"overloaded|high (demand|load|traffic)|(at|over|no) capacity|capacity exceeded|(is|too) busy|loading model",
+    ),
     (ErrorClass.TRANSIENT, r"enable javascript|just a moment"),
 )
 
@@ -100,6 +126,11 @@ _STATUSES = {
     529: ErrorClass.OVERLOADED,
 }
 
+_FEATURES: dict[Feature, str] = {
+    "schema": r"response_format|json_schema|text\.format|output_config|structured output|output format|mime type",
+    "pdf": r"pdf|\bfile(_data)?\b|input_file|document|text or image_url|multi.?modal|must be a string",
+    "image": r"image|vision|multi.?modal|must be a string",
+}
 _ONE_MODELS_QUOTA = re.compile(r"permodel|model:|free-models|can only afford|for (this )?model")
 _WINDOW = re.compile(
     r"context (?:length|window|size) (?:is |of |\()(?:only )?(\d{3,9})|> (\d{3,9})|(\d{3,9}) maximum context"
@@ -116,7 +147,10 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
     if status < 300:
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
 
-    error_class = _by_field(_FIELDS, codes) or _by_phrase(message.lower()) or _by_status(status, codes)
+    by_wording = _by_field(_FIELDS, codes) or _by_phrase(message.lower())
+    if status == 429 and by_wording is ErrorClass.CONTEXT_OVERFLOW and "too large" not in message.lower():
+        by_wording = None  # A throttle's words about tokens.
+    error_class = by_wording or _by_status(status, codes)
     limits = {name.lower(): value for name, value in [*fields, *headers.items()]}  # OpenRouter nests its headers.
     hint = retry_hint(limits, everything, now)
     window = _WINDOW.search(everything) if error_class is ErrorClass.CONTEXT_OVERFLOW else None
@@ -125,9 +159,18 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
         message=preview(f"HTTP {status}: {re.sub('<[^<>]*>', ' ', message).strip() or ' '.join(codes)}", 300),
         retry_after_s=hint,
         window=int(next(filter(None, window.groups()))) if window else None,
-        whole_key=error_class is ErrorClass.AUTH
+        own=any(re.search(_FIELDS[ErrorClass.TRANSIENT], code) for code in codes),
+        whole_key=(error_class is ErrorClass.AUTH and (status == 401 or bool(by_wording)))
         or (error_class is ErrorClass.QUOTA and not _ONE_MODELS_QUOTA.search(everything)),
     )
+
+
+def refused_feature(failure: Failure, used: Collection[Feature]) -> Feature | None:
+    """What a model has turned a request down for, that the request can do without."""
+    if failure.error_class not in (ErrorClass.BAD_REQUEST, ErrorClass.MODEL_UNAVAILABLE, ErrorClass.TRANSIENT):
+        return None
+    named = (feature for feature, words in _FEATURES.items() if re.search(words, failure.message, re.IGNORECASE))
+    return next((feature for feature in named if feature in used), None) if failure.message.startswith("HTTP") else None
 
 
 def _by_field(table: Mapping[ErrorClass, str], codes: list[str]) -> ErrorClass | None:

@@ -92,6 +92,8 @@ def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarl
             return _after_repetition(progress, answer)
         case TruncatedEarly():
             what = f"hit its output limit after {answer.tokens} tokens; the provider or that limit is suspect"
+            if answer.thinking:
+                what = f"spent all {answer.tokens} tokens of its output limit on thinking; raise max_output_tokens"
             return move_on(_noting(progress, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
 
 
@@ -110,6 +112,8 @@ def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Stop:
 
 
 def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter: float) -> Move:
+    if failure.refused:  # It is asked again without that, and so can refuse each thing only once.
+        return Send(progress, f"{progress.model} refused the {failure.refused}")
     policy, error_class, hint = progress.policy, failure.error_class, failure.retry_after_s
     rule = policy.rules.get(error_class) or RULES[error_class]
     ready_at = now + hint if hint is not None and error_class in _FIXED_BY_TIME else None

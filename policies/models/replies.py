@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from headway._types.turn import Stop, StopCode
 from headway.policies import wording
 from headway.policies.context.sizing import tokens
 from headway.policies.detector.repetition import repeating_tail
+from headway.policies.models import repair
 from headway.policies.turn.limits import MAX_CONTINUATIONS, MAX_CORRECTIONS
 
 MAX_NESTING = 64
@@ -24,7 +26,10 @@ _FENCE_OPENS = re.compile(r"```(?:json)?[^\S\n]*+\n")
 _FENCE_CLOSES = re.compile(r"\n[^\S\n]*+```")
 
 
-def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
+def judge(
+    completion: Completion, output_tokens: int | None, after_results: bool = False, may_grow: bool = False
+) -> Replied | Failed | Degenerated | TruncatedEarly:
+    """`may_grow` says whether the next request can have a larger output limit."""
     calls = completion.calls
     if completion.finish == "length" and not (calls and all(map(_whole, calls))):
         parts = {
@@ -38,13 +43,22 @@ def judge(completion: Completion, output_tokens: int | None) -> Replied | Failed
         written = tokens("".join(parts.values()))
         if written < _FEW_TOKENS and (output_tokens or 0) < _HIDDEN_REASONING_TOKENS:
             return TruncatedEarly(tokens=written)
+        if not calls and not completion.text.strip():
+            thought = output_tokens or written
+            return Replied(cut="text", slip="thinking") if may_grow else TruncatedEarly(tokens=thought, thinking=True)
         cut: Literal["text", "call"] = "call" if calls else "text"
         return Replied(cut=cut)
     if completion.finish == "pause" and not calls:
-        return Replied(cut="text")
-    if not calls and not completion.text.strip():
-        return Failed(failure=Failure(error_class=ErrorClass.TRANSIENT, message="the reply was empty"))
+        return Replied(cut="text", slip="pause")
+    if not (calls or completion.text.strip() or after_results):  # After results it means that all is done.
+        return Failed(failure=Failure(error_class=ErrorClass.TRANSIENT, message="the reply was empty", own=True))
     return Replied()
+
+
+def judge_summary(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
+    """It will stand in for the history, so a part of one will not do."""
+    verdict = judge(replace(completion, calls=()), output_tokens)
+    return TruncatedEarly(tokens=tokens(completion.text)) if isinstance(verdict, Replied) and verdict.cut else verdict
 
 
 def remedy(reply: Replied, continuations: int, corrections: int) -> str | Stop:
@@ -53,17 +67,19 @@ def remedy(reply: Replied, continuations: int, corrections: int) -> str | Stop:
         reason = f"the output limit cut the reply off {continuations} times running; ask for less, or raise the limit"
         return Stop(code=StopCode.OUTPUT_TRUNCATED, reason=reason)
     if reply.cut:
-        return wording.CONTINUE[reply.cut]
+        return wording.SLIPS.get(reply.slip or "") or wording.CONTINUE[reply.cut]
     if corrections > MAX_CORRECTIONS:
-        reason = f"the answer did not fit its type in {corrections} tries: {reply.invalid}"
+        what = "there was no answer" if reply.slip else "the answer did not fit its type"
+        reason = f"{what} in {corrections} tries: {reply.invalid}"
         return Stop(code=StopCode.DEGENERATE_OUTPUT, reason=reason)
-    return wording.correct_answer(reply.invalid)
+    return wording.SLIPS[reply.slip] if reply.slip else wording.correct_answer(reply.invalid)
 
 
 def answer(replies: Sequence[Reply]) -> str:
-    """The last reply's text, joined to the parts before it that the output limit cut off."""
+    """The last reply's text, joined to the parts before it that were cut off. If it is empty, what was said last."""
     earlier = takewhile(lambda reply: reply.answer.cut == "text", reversed(replies[:-1]))
-    return "".join(reply.text for reply in reversed([replies[-1], *earlier]))
+    text = "".join(reply.text for reply in reversed([replies[-1], *earlier]))
+    return text if text.strip() else next((r.text for r in reversed(replies) if r.calls and r.text.strip()), "")
 
 
 def arguments_of(call: RawCall) -> dict[str, Any]:
@@ -73,7 +89,10 @@ def arguments_of(call: RawCall) -> dict[str, Any]:
     except RecursionError:
         raise ValueError(f"the arguments are nested more than {MAX_NESTING} deep") from None
     except ValueError as error:
-        raise ValueError(f"the arguments are not valid JSON: {error}") from None
+        if (arguments := repair.almost_json(call.arguments)) is None:
+            raise ValueError(f"the arguments are not valid JSON: {error}") from None
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):  # Encoded twice.
+        return arguments_of(replace(call, arguments=arguments))
     if not isinstance(arguments, dict | None):
         raise ValueError("the arguments must be a JSON object")
     result: dict[str, Any] = _tidy(arguments or {}, 0)

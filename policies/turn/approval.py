@@ -33,20 +33,20 @@ def is_allowed(patterns: Sequence[str], arguments: Mapping[str, Any]) -> bool:
         or not _ONE_PLAIN_COMMAND.fullmatch(line := line.strip())
     ):
         return False
-    return any(fnmatchcase(line, pattern) for pattern in patterns)
+    return "[:" not in line and any(fnmatchcase(line, pattern) for pattern in patterns)
 
 
 def stricter(recorded: Contract, today: Contract) -> Contract:
     """A deploy can tighten an open turn's contract, and never loosen it."""
     if recorded == today:
         return recorded
-    lost_its_condition = recorded.conditional and not today.conditional
+    lost_its_condition = recorded.condition not in ("", today.condition)  # No one can say which of two is the stricter.
     approvals = [recorded.approval, today.approval, "always" if lost_its_condition else "never"]
-    lists = [each.allow for each in (recorded, today) if each.approval != "never" or each.conditional]
+    lists = [each.allow for each in (recorded, today) if each.approval != "never" or each.condition]
     return recorded.but(
         effect=max(recorded.effect, today.effect, key=get_args(Effect).index),
         approval=max(approvals, key=get_args(Approval).index),
         timeout=min(recorded.timeout, today.timeout),
-        conditional=today.conditional,
+        condition=today.condition,
         allow=tuple(pattern for pattern in lists[0] if pattern in lists[-1]) if lists else (),
     )

@@ -96,9 +96,9 @@ class Planner:
         attempt = call.attempt
         match verdict:
             case gate.Question(why):
-                return answering(call, wording.question(why), failed=True, refused=True)
+                return answering(call, wording.question(why, self.settings.has_controls), failed=True, refused=True)
             case gate.Deny(why):
-                return answering(call, wording.deny(why), failed=True, refused=True)
+                return answering(call, wording.deny(why, self.settings.has_controls), failed=True, refused=True)
             case gate.Reuse(first):
                 reuse = AnswerCall(slot=call.slot, same_as=first)
                 return Answering(answer=reuse, summary=f"reuse {attempt.preview}", observed=True)

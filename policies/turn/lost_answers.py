@@ -23,6 +23,7 @@ _NEVER_LEFT = re.compile(
     r"|SSLCertVerification|SMTPConnect)(Timeout)?(Error)?|gaierror"
 )
 _CONNECTING = {"create_connection", "sock_connect", "_sock_connect_cb", "do_handshake"}
+_TALKING = {"readinto", "recv_into", "recv", "read", "readline", "sendall", "send"}
 # These come of either, and their causes tell which.
 _EITHER = re.compile(
     r"\w*Time[dD]?[oO]ut\w*|\w*Connection(Error|Lost|Reset\w*)|\w*Disconnected|SSLEOFError|NetworkError"
@@ -39,16 +40,16 @@ _WORDS_OF_LOSS = re.compile(
 )
 _WORDS_OF_NO_CONTACT = re.compile(
     r"connect(ion)?[ _]?(timeout|timed out|refused|failed)|(failed|unable|could not|can't|cannot)( to)? connect"
-    r"|econnrefused|connect etimedout|pool",
+    r"|econnrefused|connect etimedout|pool ?timeout|from (the )?pool",
     re.IGNORECASE,
 )
 
 
 def may_have_left(error: BaseException) -> bool:
     chain = list(_with_causes(error))
-    if any(_is_a(each, _LEFT) or _status(each) in GATEWAY_STATUSES for each in chain):
+    if any(_is_a(each, _LEFT) or _was_in(each, _TALKING) or _status(each) in GATEWAY_STATUSES for each in chain):
         return True
-    if any(_is_a(each, _NEVER_LEFT) or _was_connecting(each) for each in chain):
+    if any(_is_a(each, _NEVER_LEFT) or _was_in(each, _CONNECTING) for each in chain):
         return False
     return any(_is_a(each, _EITHER) or (_is_a(each, _DRIVERS) and tells_of_loss(words_of(each))) for each in chain)
 
@@ -56,6 +57,8 @@ def may_have_left(error: BaseException) -> bool:
 def tells_of_loss(text: str) -> bool:
     """For an error that has come as words alone, as an MCP server's do."""
     opening = text[:2000]
+    if re.fullmatch(r"Error executing tool \S+", opening):  # The MCP SDK's words for a crash, whose cause it hides.
+        return True
     return bool(_WORDS_OF_LOSS.search(opening)) and not _WORDS_OF_NO_CONTACT.search(opening)
 
 
@@ -80,9 +83,10 @@ def _is_a(error: BaseException, names: re.Pattern[str]) -> bool:
     return any(names.fullmatch(kind.__name__) and kind.__module__ not in _NO_NETWORK for kind in type(error).__mro__)
 
 
-def _was_connecting(error: BaseException) -> bool:
+def _was_in(error: BaseException, functions: set[str]) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return isinstance(error, OSError) and bool(frames) and frames[-1].f_code.co_name in _CONNECTING
+    is_of_a_socket = isinstance(error, TimeoutError | ConnectionError) or functions is _CONNECTING
+    return isinstance(error, OSError) and is_of_a_socket and bool(frames) and frames[-1].f_code.co_name in functions
 
 
 def _status(error: BaseException) -> object:

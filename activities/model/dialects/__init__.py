@@ -1,12 +1,13 @@
 """The wire formats. A new one is a module with the names below, and a row in the table."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from headway._setup.providers import Endpoint
 from headway._types.prompt import Prompt
-from headway.activities.model.dialects import anthropic, openai
+from headway.activities.model.dialects import anthropic, openai, responses
 from headway.activities.model.dialects.reading import Reader
+from headway.activities.model.dialects.writing import Rendered
 
 
 class Dialect(Protocol):
@@ -15,14 +16,14 @@ class Dialect(Protocol):
 
     def headers(self, key: str) -> dict[str, str]: ...
 
-    def body(self, prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]: ...
+    def render(self, prompt: Prompt, endpoint: Endpoint) -> Rendered: ...
 
     @property
     def StreamReader(self) -> Callable[[], Reader]: ...
 
 
-_DIALECTS: dict[str, Dialect] = {"openai": openai, "anthropic": anthropic}
+_DIALECTS: dict[str, Dialect] = {"openai": openai, "anthropic": anthropic, "responses": responses}
 
 
 def dialect_of(endpoint: Endpoint) -> Dialect:
-    return _DIALECTS[endpoint.provider.dialect]
+    return _DIALECTS[endpoint.dialect]

@@ -1,30 +1,52 @@
 """Anthropic's messages."""
 
+import json
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from headway._setup.providers import Endpoint
-from headway._types.completion import Tokens
-from headway._types.prompt import Exchange, Prompt, UserText
-from headway._types.text import well_formed
+from headway._types.completion import Native, Tokens
+from headway._types.files import FileRef
+from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
-from headway.activities.model.dialects.reading import GrowingCall, Reader, count
+from headway.activities.model.dialects.reading import GrowingCall, Reader, count, reported_cost
+from headway.activities.model.dialects.writing import (
+    Json,
+    Prefix,
+    Rendered,
+    ends_with_the_model,
+    merged,
+    open_run,
+    without_format,
+)
+from headway.policies import wording
 from headway.policies.context.sizing import DEFAULT_RESERVE
+from headway.policies.models import schemas
 
 PATH = "/messages"
 NEEDS_OUTPUT_LIMIT = True
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_THINKING = ("thinking", "redacted_thinking")
+_SMALLEST_THINKING_BUDGET = 1024
 
 
 def headers(key: str) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
-def body(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
+def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
+    tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools]
     ids = CallIds(endpoint.name, r"[A-Za-z0-9_-]{1,64}")
-    messages: list[dict[str, Any]] = []
+    prefix = Prefix(
+        prompt, endpoint, prompt.instructions, tools, *map(endpoint.model.settings.get, ("system", "tools"))
+    )
+    messages: list[Json] = []
+    run, began_with_thinking, is_own = open_run(prompt), True, False
 
-    def add(role: str, blocks: list[dict[str, Any]]) -> None:
+    def add(role: str, blocks: list[Json]) -> None:
+        prefix.add(blocks)
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         elif blocks:
@@ -32,63 +54,89 @@ def body(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
 
     for item in prompt.items:
         if isinstance(item, UserText):
-            add("user", _text(item.text))
-        elif item.reply.text.strip() or item.reply.calls:
-            said, results = _exchange(item, endpoint, ids)
-            add("assistant", said)
-            add("user", results)
+            add("user", [*(_file(prompt, file) for file in item.files), *_text(item.text)])
+            continue
+        blocks = [*prefix.native_items(item.reply)]
+        if is_own := bool(
+            blocks and (item.reply.text.strip() or item.reply.calls or item.reply.answer.slip == "pause")
+        ):
+            said, results = _exchange(prompt, item, blocks, ids)
+        else:
+            legacy = item.reply.reasoning.get("blocks", []) if prefix.stands_for(item.reply) else []
+            neutral = [*_text(item.reply.text), *({"type": "tool_use"} for _ in item.reply.calls)]
+            said, results = _exchange(prompt, item, [*legacy, *neutral] if neutral else [], ids)
+        if said and run and item.reply is next((reply for reply in run if reply.calls), None):
+            began_with_thinking = said[0]["type"] in _THINKING
+        add("assistant", said)
+        add("user", results)
+    if ends_with_the_model(prompt) and not is_own:  # Its own paused reply is answered by sending it back.
+        add("user", _text(wording.GO_ON))
     # The newest mark writes the cache. The one before reads it, however many blocks a step added.
     for message in [message for message in messages if message["role"] == "user"][-2:]:
         message["content"][-1] |= _CACHE
+    return Rendered({**_fields(prompt, endpoint, tools, began_with_thinking), "messages": messages}, prefix.digest())
 
-    fields: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
-    fields["max_tokens"] = prompt.max_output_tokens or DEFAULT_RESERVE
+
+def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_thinking: bool) -> Json:
+    fields: Json = {
+        "model": endpoint.model_name,
+        "stream": True,
+        "max_tokens": prompt.max_output_tokens or DEFAULT_RESERVE,
+    }
+    settings = without_format(endpoint.model.settings) if prompt.is_summary else dict(endpoint.model.settings)
     if system := _text(prompt.instructions):
         fields["system"] = [system[0] | _CACHE]
-    if prompt.tools:
-        fields["tools"] = [
-            {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
-        ]
-    settings = dict(endpoint.model.settings)
-    if not prompt.tools:
+    if tools:
+        fields["tools"] = tools
+    else:
         settings.pop("tool_choice", None)
-    if _began_elsewhere(prompt, endpoint):
-        settings.pop("thinking", None)
-    return {**fields, **settings, "messages": messages}
+    if prompt.output_schema and (
+        narrow := schemas.strict(prompt.output_schema, every_property_required=False, recursion=False)
+    ):
+        fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
+    fields = merged(fields, settings)
+    if isinstance(thinking := fields.get("thinking"), dict) and thinking.get("type") == "enabled":
+        if thinking.get("budget_tokens", 0) >= fields["max_tokens"]:  # The limit was set by a person, and so stands.
+            fields["thinking"] = {**thinking, "budget_tokens": fields["max_tokens"] * 3 // 4}
+            began_with_thinking &= fields["thinking"]["budget_tokens"] >= _SMALLEST_THINKING_BUDGET
+        if not began_with_thinking:  # With a budget, an open run of calls must begin with this model's own thinking.
+            del fields["thinking"]
+    return fields
 
 
-def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds) -> tuple[list[Any], list[Any]]:
-    reply = exchange.reply
-    thinking = reply.reasoning.get("blocks", []) if reply.model == endpoint.name else []
-    said, results = [*thinking, *_text(reply.text)], []
-    for call, shown in zip(reply.calls, exchange.results, strict=True):
-        call_id = ids.of(reply, call)
-        said.append({"type": "tool_use", "id": call_id, "name": wire_name(call), "input": call.written})
-        results.append({"type": "tool_result", "tool_use_id": call_id, "content": shown.text, "is_error": shown.failed})
+def _exchange(prompt: Prompt, exchange: Exchange, blocks: list[Json], ids: CallIds) -> tuple[list[Json], list[Json]]:
+    said, results, calls = [], [], zip(exchange.reply.calls, exchange.results, strict=True)
+    for block in blocks:
+        if block["type"] == "tool_use":
+            call, shown = next(calls)
+            given = block["input"] if isinstance(block.get("input"), dict) else call.written
+            block = {**block, "id": ids.of(exchange.reply, call), "name": wire_name(call), "input": given}
+            results.append({"type": "tool_result", "tool_use_id": block["id"], **_result(prompt, shown)})
+        if block["type"] != "text" or block["text"].strip():
+            said.append(block)
     return said, results
 
 
-def _text(text: str) -> list[dict[str, Any]]:
+def _result(prompt: Prompt, shown: ToolOutput) -> Json:
+    parts = [*_text(shown.text), *(_file(prompt, file) for file in shown.files)]
+    return {"content": parts if shown.files else shown.text, "is_error": shown.failed}
+
+
+def _text(text: str) -> list[Json]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _began_elsewhere(prompt: Prompt, endpoint: Endpoint) -> bool:
-    """With thinking on, an unfinished run of tool calls must open with this model's own thinking."""
-    first = None
-    for item in reversed(prompt.items):
-        if isinstance(item, Exchange) and item.reply.calls:
-            first = item.reply
-        elif isinstance(item, Exchange):
-            break
-    return first is not None and first.model != endpoint.name
+def _file(prompt: Prompt, file: FileRef) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": prompt.data[file.digest]}
+    return {"type": "document" if file.kind == "pdf" else "image", "source": source}
 
 
 class StreamReader(Reader):
     def __init__(self) -> None:
         super().__init__()
+        self._blocks: dict[int, Json] = {}
+        self._growing: dict[int, dict[str, list[str]]] = {}  # The blocks that are open.
         self._calls: dict[int, GrowingCall] = {}
-        self._given_inputs: dict[int, Any] = {}
-        self._thinking: dict[int, dict[str, list[str]]] = {}
         self._usage: dict[str, Any] = {}
 
     def _take(self, chunk: dict[str, Any]) -> None:
@@ -104,42 +152,63 @@ class StreamReader(Reader):
                 self._close(index)
             case "message_delta":
                 self._take_usage(chunk.get("usage"))
-                self._stop(chunk["delta"].get("stop_reason"))
+                self._stop(chunk["delta"])
             case "message_stop":
                 self.done = True
+            case "ping":
+                self._ping()
             case "message":  # The server did not stream.
                 for index, block in enumerate(chunk["content"]):
                     self._open(index, block)
                     self._close(index)
                 self._take_usage(chunk.get("usage"))
-                self._stop(chunk.get("stop_reason"))
+                self._stop(chunk)
 
-    def _open(self, index: int, block: dict[str, Any]) -> None:
+    def _is_in_the_middle(self) -> bool:
+        return bool(self._growing)
+
+    def _open(self, index: int, block: Json) -> None:
+        self._blocks[index] = {name: value for name, value in block.items() if value is not None}
+        self._growing[index] = defaultdict(list)
         if block["type"] == "tool_use":
             call = self._calls[index] = self._new_call()
             call.wire_id, call.name = str(block.get("id") or ""), str(block.get("name") or "")
-            self._given_inputs[index] = block.get("input")
-        elif block["type"] == "redacted_thinking":
-            self._thinking[index] = {"type": [block["type"]], "data": [str(block["data"])]}
-        elif block["type"] == "thinking":
-            self._thinking[index] = {"type": [block["type"]], "thinking": [], "signature": []}
-        self._grow(index, block)
+        self._grow(index, {name: block.get(name) for name in ("text", "thinking", "signature")})
 
-    def _grow(self, index: int, delta: dict[str, Any]) -> None:
+    def _grow(self, index: int, delta: Json) -> None:
+        self.signs_of_life += 1
+        if index not in self._blocks:
+            self._open(index, {"type": "thinking" if {"thinking", "signature"} & set(delta) else "text"})
         self._say("text", delta.get("text"))
         self._say("reasoning", delta.get("thinking"))
-        for name, parts in self._thinking.get(index, {}).items():
-            if name in ("thinking", "signature"):
-                parts.append(str(delta.get(name) or ""))
+        for name in ("text", "thinking", "signature", "partial_json", "content"):
+            if isinstance(delta.get(name), str):
+                self._growing[index][name].append(delta[name])
+        if "citation" in delta:
+            self._blocks[index].setdefault("citations", []).append(delta["citation"])
         if index in self._calls:
             self._extend(self._calls[index], delta.get("partial_json"))
 
     def _close(self, index: int) -> None:
-        if index in self._calls and not self._calls[index].parts:
-            self._extend(self._calls[index], self._given_inputs[index])
+        grown = {name: "".join(parts) for name, parts in self._growing.pop(index, {}).items()}
+        block = self._blocks.get(index, {})
+        if arguments := grown.pop("partial_json", ""):
+            block["input"] = None
+            with suppress(ValueError):
+                block["input"] = json.loads(arguments, parse_constant=int)  # NaN could not be sent back.
+        elif index in self._calls and not self._calls[index].parts:
+            self._extend(self._calls[index], block.get("input"))
+        block |= grown
 
-    def _stop(self, reason: object) -> None:
-        self.finish_reason = str(reason) if reason else self.finish_reason
+    def _stop(self, fields: Json) -> None:
+        if reason := fields.get("stop_reason"):
+            self.finish_reason = str(reason)
+            for index in list(self._growing):
+                self._close(index)
+        if isinstance(details := fields.get("stop_details"), dict):
+            self.finish_detail = ", ".join(
+                str(details[name]) for name in ("category", "explanation") if details.get(name)
+            )
 
     def _take_usage(self, usage: dict[str, Any] | None) -> None:
         # These are running totals, and a later one may leave out the input.
@@ -148,9 +217,10 @@ class StreamReader(Reader):
             count(self._usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
         )
         given = None if fresh is None else fresh + (read or 0) + (written or 0)
-        self.tokens = Tokens(given, count(self._usage, "output_tokens"), read or 0, written)
+        self.tokens = Tokens(given, count(self._usage, "output_tokens"), read or 0, written, reported_cost(self._usage))
 
-    def _reasoning(self) -> dict[str, Any]:
-        blocks = [{name: well_formed("".join(parts)) for name, parts in b.items()} for b in self._thinking.values()]
-        signed = [block for block in blocks if block.get("signature") or block.get("data")]
-        return {"blocks": signed} if signed else {}
+    def _native(self) -> Native | None:
+        blocks = [{"text": "", **b} if b["type"] == "text" else b for b in self._blocks.values()]
+        kept = [block for block in blocks if block["type"] != "thinking" or block.get("signature")]
+        whole = sum(block["type"] == "tool_use" for block in kept) == len(self.calls)
+        return Native("anthropic", tuple(kept)) if whole else None

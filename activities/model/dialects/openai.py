@@ -1,21 +1,38 @@
 """OpenAI's chat completions, as its many imitators speak them."""
 
 import json
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_json
 
 from headway._setup.providers import Endpoint
 from headway._types.completion import Tokens
-from headway._types.prompt import Exchange, Prompt, UserText
+from headway._types.files import FileRef
+from headway._types.prompt import Exchange, Prompt, UserText, files_of
+from headway._types.text import well_formed
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
-from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count
+from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count, reported_cost
+from headway.activities.model.dialects.writing import (
+    Json,
+    Prefix,
+    Rendered,
+    data_uri,
+    ends_with_the_model,
+    without_format,
+)
+from headway.policies import wording
+from headway.policies.models import schemas
 
 PATH = "/chat/completions"
 NEEDS_OUTPUT_LIMIT = False
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_FROM_THE_RESULTS = "These are the files that the results above name, in order."
+_GROWING_DETAILS = ("text", "summary")
+_CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _MAX_DETAILS = 100_000
 
 
@@ -23,40 +40,77 @@ def headers(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def body(prompt: Prompt, endpoint: Endpoint) -> dict[str, Any]:
-    ids = CallIds(endpoint.name, r"\S{1,64}")
-    messages: list[dict[str, Any]] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
+def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
+    tools = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
+    ids, prefix = CallIds(endpoint.name, r"\S{1,64}"), Prefix(prompt, endpoint, prompt.instructions, tools)
+    messages: list[Json] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
+
+    def say(parts: list[Json]) -> None:
+        prefix.add(parts)
+        if messages and messages[-1]["role"] == "user":  # Strict templates refuse two running.
+            messages[-1]["content"] += parts
+            return
+        if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message in that place.
+            messages.append({"role": "assistant", "content": "(paused)", **_reasoning({}, endpoint)})
+        messages.append({"role": "user", "content": parts})
+
     for item in prompt.items:
         if isinstance(item, UserText):
-            if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message in that place.
-                messages.append({"role": "assistant", "content": "(paused)", **_reasoning({}, endpoint)})
-            messages.append({"role": "user", "content": item.text})
+            say([*_text(item.text), *(_file(prompt, file, endpoint) for file in item.files)])
         elif item.reply.text or item.reply.calls:
-            messages += _exchange(item, endpoint, ids)
+            messages += (written := _exchange(item, endpoint, ids, prefix.stands_for(item.reply)))
+            prefix.add(written)
+            if files := files_of(item):  # A tool's message can hold only text.
+                say([*_text(_FROM_THE_RESULTS), *(_file(prompt, file, endpoint) for file in files)])
+    if ends_with_the_model(prompt):
+        say(_text(wording.GO_ON))
+    for message in messages:
+        if message["role"] == "user" and [part["type"] for part in message["content"]] == ["text"]:
+            message["content"] = message["content"][0]["text"]
+    return Rendered({**_fields(prompt, endpoint, tools), "messages": messages}, prefix.digest())
 
-    fields: dict[str, Any] = {"model": endpoint.model_name, "stream": True}
+
+def _fields(prompt: Prompt, endpoint: Endpoint, tools: Sequence[Json]) -> Json:
+    fields: Json = {"model": endpoint.model_name, "stream": True}
+    settings = without_format(endpoint.model.settings) if prompt.is_summary else endpoint.model.settings
     if endpoint.provider.stream_usage:
         fields["stream_options"] = {"include_usage": True}
     if prompt.max_output_tokens:
         fields[endpoint.provider.output_limit_field] = prompt.max_output_tokens
-    if prompt.tools:
-        fields["tools"] = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
-    settings = endpoint.model.settings
-    if not prompt.tools:
-        settings = {name: value for name, value in settings.items() if "tool" not in name}
-    return {**fields, **settings, "messages": messages}
+    if prompt.output_schema and (described := answer_format(prompt.output_schema)):
+        fields["response_format"] = {"type": "json_schema", "json_schema": described}
+    if tools:
+        return {**fields, "tools": tools, **settings}
+    return fields | {name: value for name, value in settings.items() if "tool" not in name}
 
 
-def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds) -> list[dict[str, Any]]:
+def answer_format(schema: Json) -> Json | None:
+    narrow = schemas.strict(schema, every_property_required=True, recursion=True)
+    usable = narrow or schema.get("type") == "object"
+    return {"name": "answer", "schema": narrow or schema, "strict": narrow is not None} if usable else None
+
+
+def _text(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _file(prompt: Prompt, file: FileRef, endpoint: Endpoint) -> Json:
+    if file.kind == "image":
+        return {"type": "image_url", "image_url": {"url": data_uri(prompt, file)}}
+    if endpoint.provider_name == "mistral":
+        return {"type": "document_url", "document_url": data_uri(prompt, file)}
+    return {"type": "file", "file": {"filename": file.name, "file_data": data_uri(prompt, file)}}
+
+
+def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, stands: bool) -> list[Json]:
     reply = exchange.reply
-    own = reply.model == endpoint.name
-    said: dict[str, Any] = {"role": "assistant", "content": reply.text or None}
-    said |= _reasoning(reply.reasoning if own and reply.calls else {}, endpoint)
+    said: Json = {"role": "assistant", "content": reply.text or None}
+    said |= _reasoning(reply.reasoning if stands and reply.calls else {}, endpoint)
     messages = [said]
     for call, shown in zip(reply.calls, exchange.results, strict=True):
         function = {"name": wire_name(call), "arguments": to_json(call.written).decode()}
         asked = {"id": ids.of(reply, call), "type": "function", "function": function}
-        extra = call.extra if own else _FOREIGN_SIGNATURE if endpoint.model_name.startswith("gemini") else None
+        extra = call.extra if stands else _FOREIGN_SIGNATURE if endpoint.model_name.startswith("gemini") else None
         said.setdefault("tool_calls", []).append(asked | ({"extra_content": extra} if extra else {}))
         messages.append({"role": "tool", "tool_call_id": asked["id"], "content": shown.text})
     return messages
@@ -77,6 +131,7 @@ class StreamReader(Reader):
         self._by_index: dict[object, GrowingCall] = {}
         self._reasoning_field = ""
         self._details: list[Any] = []
+        self._ends_with_usage = False
 
     def _take(self, chunk: dict[str, Any]) -> None:
         groq = chunk.get("x_groq") or {}
@@ -90,14 +145,23 @@ class StreamReader(Reader):
             self._take_delta(choice.get("delta") or choice.get("message") or {}, whole="delta" not in choice)
             if choice.get("finish_reason"):
                 self.finish_reason = str(choice["finish_reason"])
+        self._ends_with_usage = bool(usage and self.tokens.output) and not self._pieces
+        if usage and any("message" in choice and "delta" not in choice for choice in chunk.get("choices") or ()):
+            self.finish_reason = self.finish_reason or "stop"  # JSON that parses is whole.
+
+    def _end(self) -> None:
+        """Snowflake names no finish reason. Its closing count, and then the end mark, show that nothing was cut."""
+        self.done, self.finish_reason = True, self.finish_reason or ("stop" if self._ends_with_usage else None)
 
     def _take_usage(self, usage: dict[str, Any]) -> None:
         given, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
         if given is not None and written is not None:
             written = max(written, (count(usage, "total_tokens") or 0) - given)  # Gemini's thinking shows only there.
         details = usage.get("prompt_tokens_details") or {}
-        cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
-        self.tokens = Tokens(given, written, cached or 0, count(details, "cache_write_tokens"))
+        cached = count(details, "cached_tokens") or next(
+            filter(None, (count(usage, name) for name in _CACHED_FIELDS)), 0
+        )
+        self.tokens = Tokens(given, written, cached or 0, count(details, "cache_write_tokens"), reported_cost(usage))
 
     def _take_delta(self, delta: dict[str, Any], whole: bool) -> None:
         if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
@@ -122,14 +186,38 @@ class StreamReader(Reader):
         """Servers omit the index, give every call the same one, and do both with the id."""
         index, wire_id = part.get("index"), part.get("id")
         call = self._by_index.get(index) if index is not None else self.calls[-1] if self.calls else None
-        another_id = call and wire_id and call.wire_id and wire_id != call.wire_id
+        last = self.calls[-1] if self.calls else None
+        if (
+            call is None
+            and last
+            and not function.get("name")
+            and (wire_id == last.wire_id or not (wire_id or last.parts))
+        ):
+            call = self._by_index[index] = last
+        another_id = call and function.get("name") and wire_id and call.wire_id and wire_id != call.wire_id
         if call is None or another_id or (function.get("name") and call.name and _is_complete(call, function)):
             call = self._by_index[index] = self._new_call()
         return call
 
     def _reasoning(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {"reasoning_details": self._details} if self._details else {}
+        fields: dict[str, Any] = {"reasoning_details": _joined_details(self._details)} if self._details else {}
         return fields | ({self._reasoning_field: self._joined("reasoning")} if self._reasoning_field else {})
+
+
+def _joined_details(pieces: list[Any]) -> list[Json]:
+    """OpenRouter streams each one in pieces, and wants it back whole."""
+    joined: list[Json] = []
+    for (kind, _), group in groupby(
+        (p for p in pieces if isinstance(p, dict)), lambda p: (p.get("type"), p.get("index"))
+    ):
+        run = list(group)
+        if len(run) == 1 or kind not in ("reasoning.text", "reasoning.summary"):
+            joined += run
+        else:
+            whole = {name: value for piece in run for name, value in piece.items() if value not in (None, "")}
+            growing = (name for name in _GROWING_DETAILS if any(name in piece for piece in run))
+            joined.append(whole | {name: well_formed("".join(str(p.get(name) or "") for p in run)) for name in growing})
+    return joined
 
 
 def _is_complete(call: GrowingCall, following: dict[str, Any]) -> bool:

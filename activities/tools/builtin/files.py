@@ -3,12 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from headway._setup.encoding import decoded
+from pydantic import PositiveInt
+
+from headway._setup.file import File, media_type_of
 from headway._setup.tool import Call, tool
 from headway._types.text import unified_diff
+from headway.activities.tools.builtin.text_file import TextFile
 from headway.policies.context.large_results import MAX_STORED_CHARS
 
 MAX_MATCHES = 1000
@@ -17,9 +21,21 @@ _SKIPPED = {".git", ".headway", ".venv", "node_modules", "__pycache__"}
 
 
 @tool(effect="read")
-def read_file(call: Call, path: Path) -> str:
-    """Read a text file. The path is relative to the workspace."""
-    return _read(_file(call, path))
+def read_file(
+    call: Call, path: Path, start_line: PositiveInt | None = None, end_line: PositiveInt | None = None
+) -> str | File:
+    """Read a text file, a picture or a PDF. The path is relative to the workspace. Lines count from 1."""
+    with (path := _file(call, path)).open("rb") as binary:
+        if media_type_of(binary.read(100)):
+            return File.from_path(path)
+    text = _read(path)
+    if not (start_line or end_line):
+        return text
+    lines = text.removesuffix("\n").split("\n")
+    first, last = start_line or 1, min(end_line or len(lines), len(lines))
+    if first > last:
+        raise ValueError(f"there is no such range: the file has {len(lines)} lines")
+    return "\n".join([*lines[first - 1 : last], f"[Lines {first} to {last} of {len(lines)}.]"])
 
 
 @tool(effect="read")
@@ -37,26 +53,33 @@ def search_files(call: Call, pattern: str, path: Path = Path()) -> str:
         pattern: Plain text, in any letter case. It is not a regular expression.
         path: Relative to the workspace.
     """
-    matches = []
+    matches, skipped = [], []
     for searched, file in enumerate(_walk(call, _inside(call, path))):
         try:
             lines = _read(file).split("\n")
         except (OSError, ValueError):
+            skipped.append(str(file.relative_to(call.workspace)))
             continue
         name = file.relative_to(call.workspace)
         matches += [f"{name}:{n}: {line[:300]}" for n, line in enumerate(lines, 1) if pattern.lower() in line.lower()]
         if len(matches) > MAX_MATCHES or searched >= MAX_FILES or call.cancelled.is_set():
             return "\n".join([*matches[:MAX_MATCHES], "[The search was cut short; narrow it.]"])
-    return "\n".join(matches) or "No matches."
+    note = (
+        f"\n[{len(skipped)} file(s) are not text, and were not searched: {', '.join(skipped[:5])}]" if skipped else ""
+    )
+    return ("\n".join(matches) or "No matches.") + note
 
 
 @tool(effect="idempotent", action_type="code_change")
 def write_file(call: Call, path: Path, content: str) -> str:
     """Create a file, or replace all of it. The path is relative to the workspace."""
     path = _inside(call, path)
-    if path.exists():
-        _file(call, path)
-    _replace(call, path, content.encode())
+    data = content.encode()
+    if path.exists() and _file(call, path).stat().st_size <= MAX_STORED_CHARS:
+        with suppress(UnicodeDecodeError):
+            old = TextFile.of(path.read_bytes())
+            data = data if old.is_binary else old.replacing(0, len(old.shown), content)
+    _replace(call, path, data)
     return f"Wrote {len(content)} characters to {path.relative_to(call.workspace)}."
 
 
@@ -66,12 +89,11 @@ def edit_file(call: Call, path: Path, old: str, new: str) -> str:
     path = _file(call, path)
     if path.stat().st_size > MAX_STORED_CHARS:
         raise ValueError("the file is too large to edit")
-    text = path.read_bytes().decode(errors="surrogateescape")  # Whatever is not edited stays byte for byte.
-    if "\r\n" in text and "\r" not in old + new:
-        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
-    if not old or text.count(old) != 1:
-        raise ValueError(f"`old` occurs {text.count(old) if old else 0} times in the file, and must occur once")
-    _replace(call, path, text.replace(old, new).encode(errors="surrogateescape"))
+    file, old = TextFile.of(path.read_bytes()), old.replace("\r\n", "\n")
+    if not old or (times := file.shown.count(old)) != 1:
+        raise ValueError(f"`old` occurs {times if old else 0} times in the file, and must occur once")
+    start = file.shown.index(old)
+    _replace(call, path, file.replacing(start, start + len(old), new.replace("\r\n", "\n")))
     return f"Edited {path.relative_to(call.workspace)}."
 
 
@@ -115,10 +137,10 @@ def _file(call: Call, path: Path) -> Path:
 
 def _read(path: Path) -> str:
     with path.open("rb") as binary:
-        text = decoded(binary, errors="replace").read(MAX_STORED_CHARS + 1)
-    if "\0" in text[:8192]:
+        file = TextFile.of(binary.read(MAX_STORED_CHARS + 4))
+    if file.is_binary:
         raise ValueError(f"{path.name} is a binary file of {path.stat().st_size:,} bytes")
-    return text
+    return file.shown
 
 
 def _replace(call: Call, path: Path, content: bytes) -> None:

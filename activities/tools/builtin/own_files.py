@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from headway._setup.config import FILE_NAME
@@ -36,7 +36,7 @@ class OwnFiles:
         return ".headway" in _parts(path, workspace) or _is_within(path, [folder, *self._store])
 
     def is_secret(self, path: Path, workspace: Path) -> bool:
-        return path.name.casefold().startswith(".env") or _is_within(
+        return any(part.startswith(".env") for part in _parts(path, workspace)) or _is_within(
             path, self._named(workspace, ".env*", Path.is_file)
         )
 
@@ -44,14 +44,17 @@ class OwnFiles:
         project, parts = self._project, _parts(path, workspace)
         if path.name.casefold() == FILE_NAME or any(part == ".git" or part.startswith(".env") for part in parts):
             return True
-        programs = [project.folder / word for server in project.config.mcp.values() for word in server.command]
-        named = [project.config_file or project.folder / FILE_NAME, *filter(os.path.isfile, programs)]
+        named = [project.config_file or project.folder / FILE_NAME, *self._servers_files()]
         linked = [*self._named(workspace, ".git", Path.exists), *self._named(workspace, ".env*", Path.exists)]
         return _is_within(path, [*named, *linked]) or self._is_code(path, workspace)
 
     def are_named_in(self, line: str, workspace: Path) -> bool:
         """For a command line that would otherwise run unasked."""
-        words = {part for word in shlex.split(line)[1:] for part in (word, *re.split("[=:]|^-[a-zA-Z]", word))}
+        plain = shlex.split(line)[1:]
+        words = {part for word in plain for part in (word, *re.split("[=:]", word))}
+        words |= {word[at:] for word in plain if word.startswith("-") for at in range(2, 8)}  # As in `sort -roFILE`.
+        folders = [word for word in plain if os.path.isdir(workspace / word)]  # As in `cp FILE .`.
+        words |= {os.path.join(folder, os.path.basename(word)) for folder in folders[-1:] for word in plain}
         for pattern in map(os.path.expanduser, filter(None, words)):
             for name in [pattern, *islice(glob.iglob(pattern, root_dir=workspace), _MAX_MATCHES)]:
                 paths = [workspace / name, Path(os.path.realpath(workspace / name))]
@@ -60,6 +63,16 @@ class OwnFiles:
                 if self.sets_the_rules(paths[1], workspace):
                     return True
         return False
+
+    def _servers_files(self) -> list[Path]:
+        """Scripts, and modules that are run with `-m`."""
+        folder, words = (
+            self._project.folder,
+            [w for server in self._project.config.mcp.values() for w in server.command],
+        )
+        modules = [module.partition(".")[0] for option, module in pairwise(words) if option == "-m"]
+        scripts = [folder / word for word in words if os.path.isfile(folder / word)]
+        return [*scripts, *(folder / f"{module}{end}" for module in modules for end in ("", ".py"))]
 
     def _named(self, workspace: Path, pattern: str, wanted: Callable[[Path], bool]) -> list[Path]:
         return [path for folder in {workspace, self._project.folder} for path in folder.glob(pattern) if wanted(path)]
@@ -85,6 +98,12 @@ class OwnFiles:
             *(name.partition(".")[0] for name in list(sys.modules)),
         }
         imported.update(name for file in own for name in _imports_of(file))
+        scripts = [script for script in self._servers_files() if script.suffix == ".py"]
+        if any(
+            path.is_relative_to(s.parent) and _top_name(path.relative_to(s.parent)) in _imports_of(str(s))
+            for s in scripts
+        ):
+            return True
         return bool(names & {name.casefold() for name in imported}) or any(map(_is_installed, names))
 
 

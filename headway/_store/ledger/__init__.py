@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, learning, leases, records, turns
+from headway._store import breakers, files, learning, leases, records, turns
 from headway._store.database import Database, Mode
 from headway._store.ledger import approvals, calls, lifecycle, requests
 from headway._types.stored import Worker
@@ -60,6 +60,9 @@ class Ledger:
     denial_of = _transaction("read", approvals.denial_of)
     shown_calls = _transaction("read", approvals.shown_calls)
     whole_arguments = _transaction("read", approvals.whole_arguments)
+
+    add_files = _transaction("write", files.add)
+    read_files = _transaction("read", files.read)
 
     workers = _transaction("read", leases.workers)
 

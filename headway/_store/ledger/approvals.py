@@ -24,7 +24,7 @@ def decide(connection: Connection, asked: StoredCall, decided: Decided) -> tuple
     log, key = fence.log_of(asked.turn), keys.shown(decided.pending_id)
     shown = log.get(connection, key).get(key)
     if isinstance(shown, Shown):
-        asked = asked if asked.starts else replace(asked, call=shown.call, attempt=shown.attempt)
+        asked = asked if asked.starts else replace(asked, call=shown.call, attempt=shown.attempt, diff=shown.diff)
     elif decided.pending_id != asked.call.id:  # One that 0.1 showed has no record, and is as the model made it.
         raise StoreBehind("the call that was approved")
     edited = isinstance(shown, Shown) and shown.edited

@@ -54,8 +54,8 @@ def take_place(connection: Connection, turn: StoredTurn) -> str | None:
     if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
         return first
     turns.activate(connection, turn.id)
-    if turn.message:
-        fence.log_of(turn).append(connection, {keys.MESSAGE: Message(text=turn.message)})
+    if turn.message or turn.spec.files:
+        fence.log_of(turn).append(connection, {keys.MESSAGE: Message(text=turn.message, files=turn.spec.files)})
     return None
 
 

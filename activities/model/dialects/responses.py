@@ -1,0 +1,269 @@
+"""OpenAI's Responses, used without the server's own state: headway keeps the transcript."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from headway._setup.providers import Endpoint
+from headway._types.completion import Completion, Native, Tokens
+from headway._types.failure import Failure
+from headway._types.files import FileRef
+from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
+from headway._types.text import well_formed
+from headway.activities.model.dialects import openai
+from headway.activities.model.dialects.call_ids import CallIds, wire_name
+from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count, reported_cost
+from headway.activities.model.dialects.writing import (
+    Json,
+    Prefix,
+    Rendered,
+    data_uri,
+    ends_with_the_model,
+    merged,
+    without_format,
+)
+from headway.policies import wording
+
+PATH = "/responses"
+NEEDS_OUTPUT_LIMIT = False
+
+_PUT_INSTRUCTIONS_LAST = re.compile(r"gpt-6\.[2-9]")  # Outside the cached prefix.
+_SMALLEST_OUTPUT_LIMIT = 16
+
+
+def headers(key: str) -> dict[str, str]:
+    return openai.headers(key)
+
+
+def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
+    # Not strict, since that allows no optional argument.
+    tools = [{"type": "function", **dict(tool), "strict": False} for tool in prompt.tools]
+    ids, prefix = CallIds(endpoint.name, r"\S{1,64}"), Prefix(prompt, endpoint, prompt.instructions, tools)
+    fields: Json = {
+        "model": endpoint.model_name,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+    }
+    items: list[Json] = []
+    if prompt.instructions and _PUT_INSTRUCTIONS_LAST.search(endpoint.model_name):
+        items.append({"role": "developer", "content": prompt.instructions})
+    elif prompt.instructions:
+        fields["instructions"] = prompt.instructions
+    for item in prompt.items:
+        if isinstance(item, UserText):
+            written = [{"role": "user", "content": _content(prompt, item)}]
+        else:
+            written = _exchange(prompt, item, prefix.native_items(item.reply), ids)
+        prefix.add(written)
+        items += written
+    if ends_with_the_model(prompt) and "id" not in items[-1]:
+        items.append({"role": "user", "content": wording.GO_ON})
+
+    settings = _translated(endpoint.model.settings)
+    settings = without_format(settings) if prompt.is_summary else settings
+    if tools:
+        fields["tools"] = tools
+    else:
+        settings = {name: value for name, value in settings.items() if "tool" not in name}
+    if prompt.max_output_tokens:
+        fields["max_output_tokens"] = max(prompt.max_output_tokens, _SMALLEST_OUTPUT_LIMIT)
+    if prompt.output_schema and (described := openai.answer_format(prompt.output_schema)):
+        fields["text"] = {"format": {"type": "json_schema", **described}}
+    return Rendered({**merged(fields, settings), "input": _users_joined(items)}, prefix.digest())
+
+
+def _translated(settings: Mapping[str, Any]) -> Json:
+    """Settings that were written for chat completions."""
+    result: Json = {}
+    for pair in settings.items():
+        match pair:
+            case "reasoning_effort", effort:
+                change: Json = {"reasoning": {"effort": effort}}
+            case "max_tokens" | "max_completion_tokens", limit:
+                change = {"max_output_tokens": limit}
+            case "verbosity", verbosity:
+                change = {"text": {"verbosity": verbosity}}
+            case "response_format", {"json_schema": described, **rest}:
+                change = {"text": {"format": {**rest, **described}}}
+            case "response_format", described:
+                change = {"text": {"format": described}}
+            case "tool_choice", {"function": named, **rest}:
+                change = {"tool_choice": {**rest, **named}}
+            case _:
+                change = dict([pair])
+        result = merged(result, change)
+    return result
+
+
+def _exchange(prompt: Prompt, exchange: Exchange, native: tuple[Json, ...], ids: CallIds) -> list[Json]:
+    reply, results, calls = exchange.reply, [], zip(exchange.reply.calls, exchange.results, strict=True)
+    neutral = [{"role": "assistant", "content": reply.text}] if reply.text else []
+    written = [*native] or [*neutral, *({"type": "function_call"} for _ in reply.calls)]
+    for position, item in enumerate(written):
+        if item.get("type") == "function_call":
+            call, shown = next(calls)
+            arguments = item["arguments"] if _is_an_object(item.get("arguments")) else to_json(call.written).decode()
+            written[position] = item = {
+                **item,
+                "call_id": ids.of(reply, call),
+                "name": wire_name(call),
+                "arguments": arguments,
+            }
+            results.append(
+                {"type": "function_call_output", "call_id": item["call_id"], "output": _content(prompt, shown)}
+            )
+    return written + results
+
+
+def _is_an_object(arguments: Any) -> bool:
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except (ValueError, TypeError, RecursionError):
+        return False
+
+
+def _content(prompt: Prompt, shown: UserText | ToolOutput) -> str | list[Json]:
+    return [*_parts(shown.text), *(_file(prompt, file) for file in shown.files)] if shown.files else shown.text
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    return content if isinstance(content, list) else [{"type": "input_text", "text": content}] if content else []
+
+
+def _file(prompt: Prompt, file: FileRef) -> Json:
+    if file.kind == "image":
+        return {"type": "input_image", "image_url": data_uri(prompt, file), "detail": "auto"}
+    return {"type": "input_file", "filename": file.name, "file_data": data_uri(prompt, file)}
+
+
+def _users_joined(items: list[Json]) -> list[Json]:
+    """A local server's template may refuse two user messages running."""
+    joined: list[Json] = []
+    for item in items:
+        if joined and joined[-1].get("role") == item.get("role") == "user":
+            joined[-1] = {"role": "user", "content": [*_parts(joined[-1]["content"]), *_parts(item["content"])]}
+        else:
+            joined.append(item)
+    return joined
+
+
+class StreamReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: dict[object, Json] = {}  # In order, by the first index or id that each came with.
+        self._keys: dict[object, object] = {}
+        self._open: set[object] = set()
+        self._streamed: set[object] = set()
+        self._calls: dict[object, GrowingCall] = {}
+
+    def completion(self) -> Completion | Failure:
+        whole = super().completion()
+        messages = [item for item in self._items.values() if item["type"] == "message"]
+        final = [item for item in messages if item.get("phase") != "commentary"]
+        if isinstance(whole, Failure) or whole.calls or whole.finish != "stop" or final == messages:
+            return whole
+        # Commentary is not the answer. With nothing after it, the model has only paused.
+        return (
+            replace(whole, text=well_formed("".join(map(_text_of, final))))
+            if final
+            else replace(whole, finish="pause", text="")
+        )
+
+    def _take(self, chunk: dict[str, Any]) -> None:
+        kind = str(chunk.get("type") or "").removeprefix("response.")
+        match kind:
+            case "error":
+                raise StreamError(json.dumps(chunk))
+            case "output_item.added" | "output_item.done":
+                self._note(self._key(chunk, chunk["item"].get("id")), chunk["item"], kind.endswith("done"))
+            case "output_text.delta" | "refusal.delta":
+                self._streamed.add(self._key(chunk, chunk.get("item_id")))
+                self._say("text", chunk["delta"])
+            case "reasoning_summary_text.delta" | "reasoning_text.delta":
+                self._streamed.add(self._key(chunk, chunk.get("item_id")))
+                self._say("reasoning", chunk["delta"])
+            case "function_call_arguments.delta" if call := self._calls.get(self._key(chunk, chunk.get("item_id"))):
+                self._extend(call, chunk["delta"])
+            case "completed" | "incomplete" | "failed":
+                self._finish({"status": kind, **chunk["response"]})
+            case "" if "output" in chunk:  # The server did not stream.
+                self._finish(chunk)
+            case "keepalive":
+                self._ping()
+            case _:
+                self.signs_of_life += bool(self._open)
+
+    def _is_in_the_middle(self) -> bool:
+        return bool(self._open)
+
+    def _key(self, event: Json, item_id: object) -> object:
+        """Some servers give no index, and some change an item's id from one event to the next."""
+        names = [name for name in (event.get("output_index"), item_id) if name not in (None, "")] or ["only"]
+        key = self._keys.get(names[0], names[0])
+        self._keys |= dict.fromkeys(names, key)
+        return key
+
+    def _note(self, key: object, item: Json, done: bool) -> None:
+        self._items[key] = {name: value for name, value in item.items() if value is not None}
+        self._open = self._open - {key} if done else self._open | {key}
+        self.signs_of_life += 1
+        self.may_be_silent = any(self._items[each]["type"] not in ("message", "function_call") for each in self._open)
+        if item["type"] == "function_call":
+            call = self._calls[key] = self._calls.get(key) or self._new_call()
+            call.wire_id, call.name = str(item.get("call_id") or ""), str(item.get("name") or "")
+            if done and call.parts and isinstance(item.get("arguments"), str) and item["arguments"]:
+                call.parts = [item["arguments"]]
+            elif done and not call.parts:
+                self._extend(call, item.get("arguments"))
+        elif done and key not in self._streamed:
+            self._streamed.add(key)
+            if item["type"] in ("message", "reasoning"):
+                self._say("text" if item["type"] == "message" else "reasoning", _text_of(item))
+
+    def _finish(self, response: Json) -> None:
+        if usage := response.get("usage"):
+            details = usage.get("input_tokens_details") or {}
+            cached, written = count(details, "cached_tokens") or 0, count(details, "cache_write_tokens")
+            self.tokens = Tokens(
+                count(usage, "input_tokens"), count(usage, "output_tokens"), cached, written, reported_cost(usage)
+            )
+        if response.get("error"):
+            raise StreamError(json.dumps({"error": response["error"]}))
+        for index, item in enumerate(response.get("output") or ()):
+            key = self._keys.get(item.get("id"), index)
+            if key in self._open or key not in self._items:
+                self._note(key, item, done=True)
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        self.finish_reason, self.done = str(reason or response.get("status") or "completed"), True
+
+    def _native(self) -> Native | None:
+        items = list(self._items.values())
+        while items and items[-1]["type"] == "reasoning":  # One that nothing follows is refused.
+            items.pop()
+        if any(
+            item["type"] == "reasoning" and not (item.get("encrypted_content") or item.get("content")) for item in items
+        ):
+            # Only a server that kept it could look it up, and the items after it would be refused without it.
+            plain = (item for item in items if item["type"] in ("message", "function_call"))
+            items = [_without_id(item) for item in plain]
+        return (
+            None
+            if self._open
+            else Native("responses", tuple({"summary": [], **i} if i.get("type") == "reasoning" else i for i in items))
+        )
+
+
+def _without_id(item: Json) -> Json:
+    if item["type"] == "message":
+        return {"role": "assistant", "content": _text_of(item)} | ({"phase": item["phase"]} if "phase" in item else {})
+    return {name: value for name, value in item.items() if name != "id"}
+
+
+def _text_of(item: Json) -> str:
+    parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
+    return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts if isinstance(part, dict))

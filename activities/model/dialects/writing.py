@@ -1,0 +1,84 @@
+"""What the dialects' writers share."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from pydantic_core import to_json
+
+from headway._setup.providers import Endpoint
+from headway._types.files import FileRef
+from headway._types.prompt import Exchange, Prompt, UserText
+from headway._types.records import Reply
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    body: Json
+    prefix: str  # The digest that its reply is stored with.
+
+
+class Prefix:
+    """A running digest of all that has been written. Signed thinking is refused once anything before it has changed."""
+
+    def __init__(self, prompt: Prompt, endpoint: Endpoint, *opening: object) -> None:
+        self._endpoint = endpoint
+        self._hash = hashlib.sha256(to_json([endpoint.dialect, *opening]))
+        # 0.1 kept no digest. Its reasoning goes back only where a provider may insist on it.
+        self._legacy = set() if prompt.is_compacted else {id(reply) for reply in open_run(prompt)}
+
+    def add(self, written: object) -> None:
+        self._hash.update(to_json(written))
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    def stands_for(self, reply: Reply) -> bool:
+        stands = reply.prefix == self.digest() if reply.prefix else id(reply) in self._legacy
+        return stands and reply.model == self._endpoint.name
+
+    def native_items(self, reply: Reply) -> tuple[Json, ...]:
+        own = reply.native and reply.native.dialect == self._endpoint.dialect and self.stands_for(reply)
+        return reply.native.items if own and reply.native else ()
+
+
+def open_run(prompt: Prompt) -> list[Reply]:
+    """The replies since the last answer, oldest first."""
+    replies = (item.reply for item in reversed(prompt.items) if isinstance(item, Exchange))
+    return [*takewhile(lambda reply: reply.calls or reply.answer.cut, replies)][::-1]
+
+
+def ends_with_the_model(prompt: Prompt) -> bool:
+    return bool(prompt.items) and not isinstance(last := prompt.items[-1], UserText) and not last.results
+
+
+def data_uri(prompt: Prompt, file: FileRef) -> str:
+    return f"data:{file.media_type};base64,{prompt.data[file.digest]}"
+
+
+def merged(own: Mapping[str, Any], settings: Mapping[str, Any]) -> Json:
+    """Deeply, since a setting such as an effort can share an object with the answer's format."""
+    both = {
+        name: merged(own[name], value)
+        for name, value in settings.items()
+        if isinstance(value, Mapping)
+        and isinstance(own.get(name), Mapping)
+        and name != "format"
+        and name != "response_format"
+    }
+    return {**own, **settings, **both}
+
+
+def without_format(settings: Mapping[str, Any]) -> Json:
+    """A summary is prose, whatever form the answers take."""
+    rest = {name: value for name, value in settings.items() if name not in ("response_format", "output_format")}
+    for name in ("text", "output_config"):
+        if isinstance(inner := rest.pop(name, None), Mapping) and (
+            kept := {k: v for k, v in inner.items() if k != "format"}
+        ):
+            rest[name] = kept
+    return rest

@@ -1,0 +1,37 @@
+"""Fits a turn's context to one model: the files that it takes, its output limit and its answer's schema."""
+
+import asyncio
+import base64
+from collections.abc import Collection
+from dataclasses import replace
+
+from headway._setup.providers import Endpoint
+from headway._types.errors import StoreBehind
+from headway._types.failure import Feature
+from headway._types.prompt import Prompt
+from headway._types.stored import StoredTurn
+from headway.activities.model.dialects import dialect_of
+from headway.activities.runtime import Runtime
+from headway.policies.context.compaction import MeasuredPrompt
+from headway.policies.models import output_limit
+
+
+async def ready_to_send(
+    runtime: Runtime, turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt, without: Collection[Feature] = ()
+) -> Prompt:
+    prompt, required = measured.prompt, dialect_of(endpoint).NEEDS_OUTPUT_LIMIT
+    limit = output_limit.choose(measured, turn.spec.settings.limits, endpoint.name, endpoint.model.settings, required)
+    native = endpoint.native_output and "schema" not in without and not prompt.is_summary
+    prompt = replace(prompt, max_output_tokens=limit, output_schema=turn.spec.output_schema if native else None)
+    if not (digests := {file.digest for file in prompt.files}):
+        return prompt
+    if set(stored := await runtime.ledger.read_files(turn.root_conversation_id, digests)) != digests:
+        raise StoreBehind("a file of the conversation")
+    return replace(
+        prompt, data=await asyncio.to_thread(lambda: {d: base64.b64encode(data).decode() for d, data in stored.items()})
+    )
+
+
+def features_of(prompt: Prompt) -> set[Feature]:
+    used: set[Feature] = {file.kind for file in prompt.files}
+    return used | {"schema"} if prompt.output_schema else used

@@ -1,0 +1,23 @@
+"""Pictures and PDFs as records refer to them. Their bytes are in the store, once for each digest."""
+
+from typing import Literal
+
+from headway._types.base import Frozen
+
+FileKind = Literal["image", "pdf"]
+
+MAX_BYTES: dict[FileKind, int] = {"image": 10 << 20, "pdf": 20 << 20}
+MAX_FILES = 20  # In a message, in a result, and in a request.
+MAX_BYTES_TOGETHER = 20 << 20  # Likewise. As base64, that is within what providers take in one request.
+
+
+class FileRef(Frozen):
+    digest: str
+    media_type: str
+    name: str
+    size: int
+    tokens: int
+
+    @property
+    def kind(self) -> FileKind:
+        return "pdf" if self.media_type == "application/pdf" else "image"

@@ -1,0 +1,115 @@
+"""What real providers refuse. Each check gives the words of a 400, or None."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+Json = dict[str, Any]
+
+_MAX_TOOLS = 128
+
+
+def seal(body: Json, before: list[Json], place: object) -> str:
+    """Signs a thought to its model, to all that came before it, and to its place in its reply."""
+    opening = [body.get(name) for name in ("model", "system", "instructions", "tools")]
+    text = json.dumps(_unmarked([opening, before, place]), sort_keys=True)
+    return f"sealed-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+
+def refusal(dialect: str, body: Json) -> str | None:
+    checks = {"openai": _chat, "anthropic": _messages, "responses": _responses}[dialect]
+    return next(_tools(dialect, body), None) or next(checks(body), None)
+
+
+def _unmarked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _unmarked(inner) for name, inner in value.items() if name != "cache_control"}
+    return [_unmarked(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _tools(dialect: str, body: Json) -> Iterator[str]:
+    tools = [
+        tool.get("function", tool)
+        for tool in body.get("tools") or ()
+        if tool.get("type") in (None, "function", "custom")
+    ]
+    if len(tools) > _MAX_TOOLS and dialect != "anthropic":
+        yield f"Invalid 'tools': array too long. Expected at most {_MAX_TOOLS}, but got {len(tools)}."
+    if len({tool["name"] for tool in tools}) < len(tools):
+        yield "tools: Tool names must be unique."
+    for tool in tools:
+        schema = tool.get("parameters", tool.get("input_schema"))
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]):
+            yield f"Invalid name for the function {tool['name']!r}."
+        if schema is None:
+            continue
+        if schema.get("type") != "object" or {"oneOf", "anyOf", "allOf"} & set(schema):
+            yield f"Invalid schema for function {tool['name']!r}: it must be an object, with no union at the top level."
+        if "properties" not in schema and dialect != "anthropic":
+            yield f"Invalid schema for function {tool['name']!r}: object schema missing properties."
+
+
+def _paired(steps: list[tuple[list[str], list[str]]]) -> Iterator[str]:
+    """Each step is the ids of its calls, and those of the results that follow them at once."""
+    every = [call_id for calls, _ in steps for call_id in calls]
+    if "" in every or len(set(every)) < len(every):
+        yield "The ids of tool calls must be unique."
+    for calls, results in steps:
+        if sorted(calls) != sorted(results):
+            yield f"Each tool call must be followed by its result, but the calls {calls} have the results {results}."
+
+
+def _chat(body: Json) -> Iterator[str]:
+    steps: list[tuple[list[str], list[str]]] = [([], [])]
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            steps[-1][1].append(message["tool_call_id"])
+            if not isinstance(content := message["content"], str) and any(part["type"] != "text" for part in content):
+                yield "A message with the role 'tool' can hold only text."
+        else:
+            steps.append(([call["id"] for call in message.get("tool_calls") or ()], []))
+    yield from _paired(steps)
+
+
+def _messages(body: Json) -> Iterator[str]:
+    messages, steps = body["messages"], []
+    blocks = [
+        m["content"] if isinstance(m["content"], list) else [{"type": "text", "text": m["content"]}] for m in messages
+    ]
+    for said, following in pairwise([[], *blocks, []]):
+        steps.append(
+            (
+                [b["id"] for b in said if b["type"] == "tool_use"],
+                [b["tool_use_id"] for b in following if b["type"] == "tool_result"],
+            )
+        )
+    yield from _paired(steps)
+    if (body.get("thinking") or {}).get("budget_tokens", 0) >= body["max_tokens"]:
+        yield "`max_tokens` must be greater than `thinking.budget_tokens`."
+    for number, content in enumerate(blocks):
+        if not content or any(block["type"] == "text" and not block["text"].strip() for block in content):
+            yield f"messages.{number}: content must not be empty."
+        for place, block in enumerate(content):
+            if (
+                block["type"] == "thinking"
+                and block.get("signature", "").startswith("sealed-")
+                and block["signature"] != seal(body, messages[:number], place)
+            ):
+                yield f"messages.{number}.content.{place}: Invalid `signature` in `thinking` block"
+
+
+def _responses(body: Json) -> Iterator[str]:
+    items: list[Json] = body["input"] if isinstance(body["input"], list) else []
+    calls, outputs = (
+        [i["call_id"] for i in items if i.get("type") == kind] for kind in ("function_call", "function_call_output")
+    )
+    yield from _paired([(calls, outputs)])
+    for number, (item, following) in enumerate(pairwise([*items, Json()])):
+        if item.get("type") == "reasoning" and (sealed := item.get("encrypted_content") or "").startswith("sealed-"):
+            if following.get("id") is None:
+                yield f"Item {item.get('id')!r} of type 'reasoning' was provided without its required following item."
+            if sealed != seal(body, items[:number], 0):
+                yield f"The encrypted content for item {item.get('id')!r} could not be verified."

@@ -1,0 +1,44 @@
+"""Chooses a request's output limit. Thinking counts towards it, so a limit that suits an answer can starve one."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from headway._types.prompt import Exchange, Prompt
+from headway._types.settings import Limits
+from headway.policies.context.compaction import MeasuredPrompt
+
+LARGEST = 64_000
+_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_OLDER_CLAUDE = re.compile(r"claude-(3|opus-4(-0|-1|-2025|$))")  # These refuse the largest.
+
+
+def may_grow(prompt: Prompt, limits: Limits, model: str, settings: Mapping[str, Any], written: int | None) -> bool:
+    """A limit that a person set stands, and one that has been raised is not raised again."""
+    is_fixed = limits.max_output_tokens or any(name in settings for name in _FIELDS)
+    return not (is_fixed or _was_starved(prompt, model) or max(prompt.max_output_tokens or 0, written or 0) >= LARGEST)
+
+
+def _was_starved(prompt: Prompt, model: str) -> bool:
+    return any(
+        isinstance(i, Exchange) and i.reply.model == model and i.reply.answer.slip == "thinking" for i in prompt.items
+    )
+
+
+def choose(
+    measured: MeasuredPrompt, limits: Limits, model: str, settings: Mapping[str, Any], required: bool
+) -> int | None:
+    if limits.max_output_tokens:
+        return limits.max_output_tokens
+    budget, starved = measured.budget, _was_starved(measured.prompt, model)
+    if not (required or starved):
+        return None
+    thinking = settings.get("thinking")
+    thinking = thinking if isinstance(thinking, Mapping) else {}
+    thinks = thinking.get("type") == "adaptive" or ("claude" in model and not _OLDER_CLAUDE.search(model))
+    wanted = LARGEST if starved or (thinks and not limits.reserve_for_output) else budget.reserve
+    if isinstance(allowance := thinking.get("budget_tokens"), int):
+        wanted = max(wanted, allowance + budget.reserve)
+    if not budget.is_known:
+        return wanted
+    return max(budget.reserve, min(wanted, budget.tokens + budget.reserve - int(measured.estimate * 1.2)))

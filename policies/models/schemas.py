@@ -1,0 +1,120 @@
+"""Puts a JSON schema into a form that providers take. Calls and answers are still validated against the original."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+MAX_TOOLS = 128
+
+Schema = dict[str, Any]
+_UNIONS = ("oneOf", "anyOf", "allOf")
+_ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_BY_NAME = ("properties", "$defs", "definitions")
+_BOUNDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
+    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "default", "discriminator"),
+)
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+
+
+class _NotStrict(Exception):
+    pass
+
+
+def referred(reference: object, root: Mapping[str, Any]) -> Any:
+    found: Any = root if str(reference).startswith("#") else None
+    for part in str(reference).split("/")[1:]:
+        found = found.get(part) if isinstance(found, Mapping) else None
+    return found
+
+
+def for_a_tool(schema: Schema) -> Schema:
+    """One object with properties, and no union, at the root."""
+    properties, required = _flattened(schema, schema, 0)
+    rest = {k: v for k, v in schema.items() if k not in (*_UNIONS, "$ref", "enum", "const", "not", "required")}
+    flat = {**rest, "type": "object", "properties": properties} | ({"required": required} if required else {})
+    return _everywhere(flat, _acceptable)
+
+
+def strict(schema: Schema, every_property_required: bool, recursion: bool) -> Schema | None:
+    """The narrow form that a provider can enforce. None if the schema has none."""
+
+    def narrowed(node: Schema) -> Schema:
+        if "prefixItems" in node or not {"type", "$ref", "anyOf", "oneOf", "enum", "const"} & set(node):
+            raise _NotStrict
+        node = {"anyOf" if k == "oneOf" else k: v for k, v in node.items() if k not in _BOUNDS}
+        if node.get("format") not in _FORMATS:
+            node.pop("format", None)
+        if node.get("type") != "object":
+            return {"$ref": node["$ref"]} if "$ref" in node else node
+        if "properties" not in node or node.get("additionalProperties"):
+            raise _NotStrict
+        required = list(node["properties"]) if every_property_required else node.get("required", [])
+        return {**node, "additionalProperties": False, "required": required}
+
+    root = (
+        {**(referred(schema["$ref"], schema) or {}), "$defs": schema.get("$defs", {})} if "$ref" in schema else schema
+    )
+    if root.get("type") != "object" or not (recursion or _is_finite(root)):
+        return None
+    try:
+        return _everywhere(root, narrowed)
+    except _NotStrict:
+        return None
+
+
+def _is_finite(schema: Schema) -> bool:
+    uses = {name: set(re.findall(r"#/\$defs/([^'\"]+)", str(each))) for name, each in schema.get("$defs", {}).items()}
+    while leaves := {name for name, used in uses.items() if not used & set(uses)}:
+        uses = {name: used for name, used in uses.items() if name not in leaves}
+    return not uses
+
+
+def _flattened(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]]:
+    if not isinstance(schema, dict) or depth > 8:
+        return {}, []
+    properties = dict(own) if isinstance(own := schema.get("properties"), dict) else {}
+    required = [str(name) for name in named] if isinstance(named := schema.get("required"), list) else []
+    groups = {union: members for union in _UNIONS if isinstance(members := schema.get(union), list) and members}
+    groups |= {"$ref": [referred(schema["$ref"], root)]} if "$ref" in schema else {}
+    for union, members in groups.items():
+        parts = [_flattened(member, root, depth + 1) for member in members]
+        for name, described in (pair for theirs, _ in parts for pair in theirs.items()):
+            if properties.setdefault(name, described) != described:
+                properties[name] = {"anyOf": [properties[name], described]}
+        needed_by = all if union in ("oneOf", "anyOf") else any
+        required += [name for name in properties if needed_by(name in theirs for _, theirs in parts)]
+    return properties, [name for name in dict.fromkeys(required) if name in properties]
+
+
+def _acceptable(node: Schema) -> Schema:
+    node = {key: value for key, value in node.items() if not (key == "required" and not isinstance(value, list))}
+    if node.get("type") == "array" and not isinstance(node.get("items"), dict):
+        node["items"] = {}
+    if isinstance(pattern := node.get("pattern"), str) and not _is_portable(pattern):
+        del node["pattern"]
+        node["description"] = f"{node.get('description', '')} It must match {pattern}".strip()
+    return node
+
+
+def _is_portable(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError):
+        return False
+    return not re.search(r"\(\?<?[=!]", pattern)
+
+
+def _everywhere(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    def inner(value: Any) -> Any:
+        return _everywhere(value, change) if isinstance(value, dict) else value
+
+    node = change(dict(node))
+    for key, value in node.items():
+        if key in _ONE:
+            node[key] = inner(value)
+        elif key in _BY_NAME and isinstance(value, dict):
+            node[key] = {name: inner(each) for name, each in value.items()}
+        elif key in _UNIONS and isinstance(value, list):
+            node[key] = [inner(each) for each in value]
+    return node
