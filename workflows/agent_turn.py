@@ -194,7 +194,9 @@ class AgentTurn(Updates):
                 state.admitted, state.patterns, state.action = True, admission.patterns, admission.action
                 return admission.place
             case Refused(mendable=True):
-                state.settings = state.settings.but(notify=admission.notify)
+                state.settings = state.settings.but(
+                    notify=admission.notify, on_stuck="fail" if admission.fails else "block"
+                )
                 self._stop(admission.stop)
             case Refused():
                 raise Ended(Status.FAILED, admission.stop)

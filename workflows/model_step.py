@@ -12,6 +12,7 @@ from headway._types.operations import (
     Failed,
     ModelRequest,
     NeedsCompaction,
+    OverBudget,
     Replied,
     TruncatedEarly,
     Uninterpreted,
@@ -120,6 +121,8 @@ class _Chain:
                 return stop
             if isinstance(answer, NeedsCompaction):
                 return answer
+            if isinstance(answer, OverBudget):
+                return answer.stop
             if isinstance(move := self._move_after(answer), Shrink | Correct):
                 return move
             self.make(move)
@@ -143,7 +146,7 @@ class _Chain:
             self._dispatcher.state.refused.setdefault(progress.model, []).append(setback.refused)
         return fallback.after(progress, setback, workflow.time(), workflow.random().random())
 
-    async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction:
+    async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | OverBudget:
         dispatcher, state, asking, progress = self._dispatcher, self._dispatcher.state, self._asking, self._asking.chain
         asking.number = asking.number or state.next_serial()
         ask = ModelRequest(

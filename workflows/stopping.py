@@ -60,6 +60,8 @@ class Help:
             if isinstance(advice := await self._consult_manager(stopped.manager_turn), str):
                 return advice
             stopped.stop = advice
+        if state.settings.on_stuck == "fail":
+            raise Ended(Status.FAILED, stopped.stop)
         await self._board.move_to(Status.ESCALATED if stopped.escalated else Status.BLOCKED, stopped.stop)
         await self._board.report_to_parent()
         return None

@@ -8,10 +8,19 @@ from functools import partial
 from headway._setup.providers import Endpoint
 from headway._store.ledger import requests
 from headway._types.claims import Claimed, Finished, Lost, StillRunning, ToInterpret
-from headway._types.completion import Completion
+from headway._types.completion import Completion, Tokens
 from headway._types.errors import UsageError
 from headway._types.failure import ErrorClass, Failure
-from headway._types.operations import Answer, Degenerated, Failed, ModelRequest, ModelResult, NeedsCompaction, Replied
+from headway._types.operations import (
+    Answer,
+    Degenerated,
+    Failed,
+    ModelRequest,
+    ModelResult,
+    NeedsCompaction,
+    OverBudget,
+    Replied,
+)
 from headway._types.prompt import Exchange, Prompt
 from headway._types.records import Received
 from headway._types.stored import StoredTurn
@@ -19,6 +28,7 @@ from headway._types.turn import Usage
 from headway.activities.in_flight import Flight
 from headway.activities.model import accounting
 from headway.activities.model.compact import plan_for, token_budget_for
+from headway.activities.model.cost import cost_usd
 from headway.activities.model.interpret import interpret
 from headway.activities.model.live_text import LiveText
 from headway.activities.model.prompts import features_of, ready_to_send
@@ -31,7 +41,7 @@ from headway.policies.context import compaction, sizing
 from headway.policies.context.transcript import context_of
 from headway.policies.models import output_limit, replies
 from headway.policies.models.classify import refused_feature
-from headway.policies.turn import abilities
+from headway.policies.turn import abilities, budgets
 
 _LONGEST_REQUEST_SECONDS = 7 * 3600  # Past the longest `request_seconds`, and the wait for an absent store.
 
@@ -71,6 +81,8 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
         return _held_back(ErrorClass.MODEL_UNAVAILABLE, str(error))
     if problem := endpoint.key_problem:
         return _held_back(ErrorClass.AUTH, problem)
+    if refusal := await _over_budget(runtime, turn, ask, endpoint):  # Or it would compact with no summary to be had.
+        return refusal
 
     context = context_of(session.records).for_a_model(endpoint.accepts - set(ask.without))
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
@@ -95,6 +107,16 @@ def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
     return Finished(ModelResult(answer=Failed(failure=Failure(error_class=error_class, message=message, sent=False))))
 
 
+async def _over_budget(
+    runtime: Runtime, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint
+) -> Finished[ModelResult] | None:
+    if not turn.spec.budget:
+        return None
+    has_price = cost_usd(endpoint, Tokens(1, 1)) is not None
+    stop = budgets.check(await runtime.ledger.budget(turn.spec.budget), ask.model, has_price)
+    return Finished(ModelResult(answer=OverBudget(stop=stop))) if stop else None
+
+
 @dataclass
 class _Request:
     runtime: Runtime
@@ -109,6 +131,8 @@ class _Request:
         runtime = self.runtime
         async with runtime.providers.slot(self.endpoint):
             await runtime.lease.make_sure()
+            if refusal := await _over_budget(runtime, self.turn, self.ask, self.endpoint):  # It may have waited long.
+                return refusal
             with runtime.lease.ticket() as holder:
                 match standing := await runtime.ledger.begin_request(self.turn, self.ask, self.endpoint, holder):
                     case Claimed(earlier):

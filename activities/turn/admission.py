@@ -30,7 +30,8 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
         parent = await _parent(runtime, given.lineage.parent_id) if given.lineage else None
         request = await _request(runtime, given, parent)
         conversation_id, message_id = request.identified(view.turn_id)
-        view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent)
+        labels = parent.view.labels if parent else request.labels
+        view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent, labels=labels)
         asked = preview(runtime.redacted(request.message), 300) if runtime.project.config.previews else ""
         outcome = await _admit(runtime, given, request, view, parent)
     except UsageError as error:
@@ -45,6 +46,8 @@ async def _admit(
     if joins_others:
         await order.check_same_store(runtime, view.conversation_id)
     await runtime.prefer_another_with(abilities.agent(request.agent), *map(abilities.provider, request.models))
+    if request.budget:
+        await runtime.ledger.budget(request.budget)  # It must exist.
     spec = await _spec_or_stop(runtime, given, request, parent)
     files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
     context = parent.spec.context if parent else request.context
@@ -64,7 +67,10 @@ async def _admit(
     if turn.id != view.turn_id or turn.view.status.ended:
         return Duplicate(original=turn.id)
     if isinstance(spec, Stop):
-        return Refused(stop=spec, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url))
+        fails = (request.on_stuck or runtime.project.agent(request.agent).on_stuck) == "fail"
+        return Refused(
+            stop=spec, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url), fails=fails
+        )
     runtime.remember(turn)
     if joins_others:
         place = await order.take_place(runtime, turn, given.after)

@@ -53,7 +53,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
             "detector": agent.detector,
             "contracts": contracts,
             "manager": agent.manager and name_of(agent.manager),
-            "on_stuck": agent.on_stuck,
+            "on_stuck": request.on_stuck or agent.on_stuck,
             "notify": project.config.escalation.webhook_url is not None,
             "previews": project.config.previews,
         }
@@ -70,6 +70,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         workspace=str(project.workspace(agent)),
         protects_own_files=project.config.protect_own_files,
         chosen_models=request.models,
+        chosen_on_stuck=request.on_stuck,
+        budget=request.budget,
         context=request.context,
         origin={"surface": request.surface, **_origin()},
     )
@@ -83,6 +85,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         settings=inheritance.inherit(settings, parent.settings, lineage.budget),
         workspace=spec.workspace if agent.workspace else parent.workspace,
         context=parent.context,
+        budget=parent.budget,
     )
 
 
@@ -99,7 +102,9 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
             Lineage(parent_id=turn.parent_id, depth=0, budget=share, task=task),
             (await runtime.stored_turn(turn.parent_id)).spec,
         )
-    request = TurnRequest.model_construct(agent=old.agent, models=chosen, context=old.context)
+    request = TurnRequest.model_construct(
+        agent=old.agent, models=chosen, context=old.context, on_stuck=old.chosen_on_stuck, budget=old.budget
+    )
     new = await spec_for(runtime, request, family)
     return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files)
 

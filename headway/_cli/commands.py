@@ -33,6 +33,14 @@ MessageId = Annotated[str | None, Option(metavar="M", help="Makes it safe to sen
 Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the model never sees it.")]
 By = Annotated[str | None, Option(metavar="WHO", help="Who decided, for the record.")]
 Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="A picture or a PDF; may be repeated.")]
+Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label; may be repeated.")]
+BudgetName = Annotated[str | None, Option("--budget", metavar="NAME", help="A budget that turns share.")]
+Limits = Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")]
+TurnOrAll = Annotated[str | None, Argument(metavar="TURN")]
+Every = Annotated[bool, Option("--all", help="Every stopped turn that matches --code, --agent and --label.")]
+Code = Annotated[str | None, Option(metavar="C", help="With --all, only this stop code.")]
+OnlyAgent = Annotated[str | None, Option("--agent", metavar="A", help="With --all, only this agent's.")]
+DryRun = Annotated[bool, Option("--dry-run", help="With --all, only list them.")]
 Reason = Annotated[str | None, Option(help="Why.")]
 
 
@@ -40,6 +48,11 @@ def _execute(config: Path | None, command: "Callable[[Project], int | Awaitable[
     from headway._cli.runner import execute
 
     raise typer.Exit(execute(config, command, **more))
+
+
+def _one_or_all(turn_id: str | None, every: bool, *filters: object) -> None:
+    if (turn_id is not None) == every or (any(filters) and not every):
+        raise typer.BadParameter("name one TURN, or pass --all; only that takes --code, --agent, --label and --dry-run")
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,6 +77,8 @@ def run(
     message_id: MessageId = None,
     context: Context = None,
     files: Files = None,
+    labels: Labels = None,
+    budget: BudgetName = None,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
@@ -71,7 +86,7 @@ def run(
     """Start a turn, and wait until it ends or needs a person."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or ())
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or (), labels, budget)
     _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
 
@@ -84,13 +99,15 @@ def start(
     message_id: MessageId = None,
     context: Context = None,
     files: Files = None,
+    labels: Labels = None,
+    budget: BudgetName = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Start a turn without waiting."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or ())
+    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or (), labels, budget)
     _execute(config, lambda project: turns.start(project, sent, as_json))
 
 
@@ -104,22 +121,31 @@ def wait(turn_id: TurnId, yes: Yes = False, as_json: Json = False, config: Confi
 
 @app.command()
 def resume(
-    turn_id: TurnId,
+    turn_id: TurnOrAll = None,
     guidance: Annotated[str | None, Argument()] = None,
     model: Annotated[str | None, Option(metavar="P/M", help="Go on with this model first.")] = None,
-    limits: Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")] = None,
+    limits: Limits = None,
     refresh: Annotated[bool, Option("--refresh", help="Take the agent as it is defined now.")] = False,
+    every: Every = False,
+    code: Code = None,
+    agent: OnlyAgent = None,
+    labels: Labels = None,
+    dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Let a blocked or escalated turn go on."""
-    from headway._cli import turns
+    _one_or_all(turn_id, every, code, agent, labels, dry_run)
+    from headway._cli import sweep, turns
 
-    _execute(
-        config,
-        lambda project: turns.follow(project, turn_id, turns.resuming(guidance, model, limits, refresh), as_json, yes),
-    )
+    def command(project: "Project") -> Awaitable[int]:
+        signal = turns.resuming(guidance, model, limits, refresh)
+        if turn_id is None:
+            return sweep.sweep(project, "resumed", signal, sweep.Filter(code, agent, labels), dry_run, as_json)
+        return turns.follow(project, turn_id, signal, as_json, yes)
+
+    _execute(config, command)
 
 
 @app.command()
@@ -170,11 +196,64 @@ def escalate(
 
 
 @app.command()
-def cancel(turn_id: TurnId, reason: Reason = None, as_json: Json = False, config: Config = None) -> None:
+def cancel(
+    turn_id: TurnOrAll = None,
+    reason: Reason = None,
+    every: Every = False,
+    code: Code = None,
+    agent: OnlyAgent = None,
+    labels: Labels = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
     """Stop a turn for good."""
-    from headway._cli import turns
+    _one_or_all(turn_id, every, code, agent, labels, dry_run)
+    from headway._cli import sweep, turns
 
-    _execute(config, lambda project: turns.follow(project, turn_id, lambda turn: turn.cancel(reason), as_json))
+    def command(project: "Project") -> Awaitable[int]:
+        signal = turns.cancelling(reason)
+        if turn_id is None:
+            return sweep.sweep(project, "cancelled", signal, sweep.Filter(code, agent, labels), dry_run, as_json)
+        return turns.follow(project, turn_id, signal, as_json)
+
+    _execute(config, command)
+
+
+@app.command()
+def batch(
+    file: Annotated[Path, Argument(help='JSON Lines of {"id", "message"}, and optionally context, labels and files.')],
+    agent: AgentName = "default",
+    budget: BudgetName = None,
+    concurrency: Annotated[int, Option(min=1, max=1000, metavar="N", help="Turns at once.")] = 20,
+    _: Annotated[bool, Option("--json", hidden=True)] = False,
+    config: Config = None,
+) -> None:
+    """Run a file of messages, and print each turn as JSON. Running it again does no finished work twice."""
+    from headway._cli import batch
+
+    _execute(config, lambda project: batch.batch(project, file, agent, budget, concurrency))
+
+
+@app.command("budget")
+def budget_(name: str, limits: Limits = None, as_json: Json = False, config: Config = None) -> None:
+    """Show a budget that turns share, or set its max_cost_usd or max_total_tokens."""
+    from headway._cli import spending
+
+    _execute(config, lambda project: spending.budget(project, name, limits, as_json))
+
+
+@app.command()
+def usage(
+    by: Annotated[str, Option(metavar="WHAT", help="agent, model, day or label:NAME.")] = "agent",
+    since: Annotated[float | None, Option(metavar="DAYS", min=0, help="From the day that it was so long ago.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show requests, tokens and cost."""
+    from headway._cli import spending
+
+    _execute(config, lambda project: spending.usage(project, by, since, as_json))
 
 
 @app.command()

@@ -46,10 +46,10 @@ def say_json(value: object) -> None:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*header, box=None, pad_edge=False)
+    table = Table(*(Column(Text(printable(name))) for name in header), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable("-" if cell is None else str(cell))) for cell in row))
     for line in Console(width=_NEVER_WRAPS).render_lines(table, pad=False):  # An id must stay whole, to be copied.

@@ -14,13 +14,12 @@ from headway._types.errors import InvalidInput
 from headway._types.text import preview
 from headway.activities.turn import executions
 from headway.policies.models.breaker import Health
-from headway.workers import preflight
 
 _PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at")
 
 
 async def providers(project: Project, reset: bool, as_json: bool) -> int:
-    async with _workers_store(project) as store:
+    async with workers_store(project) as store:
         if reset:
             await store.reset_breakers()
         rows = await _provider_rows(store, project, time.time())
@@ -32,7 +31,7 @@ async def providers(project: Project, reset: bool, as_json: bool) -> int:
 
 
 async def patterns(project: Project, forget: bool, agent: str | None, as_json: bool) -> int:
-    async with _workers_store(project) as store:
+    async with workers_store(project) as store:
         if forget:
             await store.forget_patterns(agent)
         found = await store.patterns(agent, time.time())
@@ -51,7 +50,7 @@ async def patterns(project: Project, forget: bool, agent: str | None, as_json: b
 async def delete(project: Project, conversations: list[str] | None, older_than: float | None, as_json: bool) -> int:
     if bool(conversations) == (older_than is not None):
         raise InvalidInput("name the conversations to delete, or pass --older-than DAYS, but not both")
-    async with _workers_store(project) as store:
+    async with workers_store(project) as store:
         since = time.time() - (older_than or 0) * 86400
         if conversations:
             still_open = [turn.id for name in conversations for turn in await store.open_turns_of(name)]
@@ -98,16 +97,15 @@ def _standing(health: Health | None, now: float) -> tuple[str, str | None, str |
 
 
 @asynccontextmanager
-async def _workers_store(project: Project) -> AsyncIterator[Ledger]:
-    store = Ledger(project.store_url)
-    try:
-        if "target_host" in client_settings():
-            async with open_connection(project, "cli", False) as connection:
-                own = await store.id() if store.exists() else None
-                if own is None or await preflight.other_stores(connection.temporal, connection.queue, own):
-                    raise InvalidInput(f"the workers use another store than {store}; set HEADWAY_STORE to theirs")
-        else:
-            make_home(project.home)
-        yield store
-    finally:
-        await store.close()
+async def workers_store(project: Project) -> AsyncIterator[Ledger]:
+    """It starts no embedded server."""
+    if "target_host" in client_settings():
+        async with open_connection(project, "cli", False) as connection:
+            yield await connection.workers_store()
+    else:
+        make_home(project.home)
+        store = Ledger(project.store_url)
+        try:
+            yield store
+        finally:
+            await store.close()

@@ -35,6 +35,8 @@ class Message:
     message_id: str | None
     context: str | None
     files: Sequence[Path]
+    labels: list[str] | None
+    budget: str | None
 
     def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
@@ -42,6 +44,7 @@ class Message:
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
         context, files = _json("--context", self.context), [File.from_path(path) for path in self.files]
+        labels = labels_of(self.labels)
         return lambda client: client.start(
             self.agent,
             text,
@@ -50,6 +53,8 @@ class Message:
             context=context,
             models=self.models,
             files=files,
+            labels=labels,
+            budget=self.budget,
         )
 
 
@@ -83,8 +88,12 @@ async def follow(project: Project, turn_id: str, signal: Signal | None, as_json:
 
 
 def resuming(guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool) -> Signal:
-    granted = dict(map(_limit, limits)) if limits else None
+    granted = limits_of(limits) or None
     return lambda turn: turn.resume(guidance, model=model, limits=granted, refresh=refresh)
+
+
+def cancelling(reason: str | None) -> Signal:
+    return lambda turn: turn.cancel(reason)
 
 
 def approving(call_id: str | None, arguments: str | None, by: str | None, reason: str | None) -> Signal:
@@ -123,6 +132,16 @@ async def _see_through(watcher: Watcher, as_json: bool) -> int:
         raise
     watcher.conclude(turn, as_json)
     return exit_status(turn)
+
+
+def labels_of(options: list[str] | None) -> dict[str, str]:
+    if wrong := next((option for option in options or () if "=" not in option), None):
+        raise InvalidInput(f"--label takes K=V, such as tenant=acme, and not {wrong!r}")
+    return dict(option.partition("=")[::2] for option in options or ())
+
+
+def limits_of(options: list[str] | None) -> dict[str, float | None]:
+    return dict(map(_limit, options or ()))
 
 
 def _limit(setting: str) -> tuple[str, float | None]:

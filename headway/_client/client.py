@@ -2,8 +2,9 @@
 
 import asyncio
 import base64
+import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -20,6 +21,7 @@ from headway._setup.file import File, check_together
 from headway._types import temporal_names as names
 from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
 from headway._types.requests import TurnRequest, another_context, context_digest
+from headway._types.spending import Budget, BudgetLimits, UsageRow
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, StopCode, Turn, Usage
 from headway.activities.turn import executions
@@ -56,6 +58,8 @@ class Client:
         context: Any = None,
         models: Sequence[str] = (),
         files: Sequence[File] = (),
+        labels: Mapping[str, str] | None = None,
+        budget: str | None = None,
     ) -> Turn:
         """Start a turn, and wait until it ends or needs a person."""
         turn = await self.start(
@@ -66,6 +70,8 @@ class Client:
             context=context,
             models=models,
             files=files,
+            labels=labels,
+            budget=budget,
         )
         return await turn.wait()
 
@@ -79,6 +85,8 @@ class Client:
         context: Any = None,
         models: Sequence[str] = (),
         files: Sequence[File] = (),
+        labels: Mapping[str, str] | None = None,
+        budget: str | None = None,
     ) -> TurnHandle:
         """Start a turn. The same message id gives the same turn, however often it is sent.
 
@@ -86,9 +94,11 @@ class Client:
             context: JSON for the turn's tools and sub-agents. The model never sees it.
             models: A chain in place of the agent's own.
             files: Pictures and PDFs.
+            labels: For `usage` to group by. Sub-agents inherit them.
+            budget: The name of one that `set_budget` has made.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
-        return await self._start(agent, files, message=message, **fields)
+        return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
         """Summarise all but a conversation's latest messages. It takes its place in line, as a turn."""
@@ -114,6 +124,25 @@ class Client:
         with plain_errors():
             return (await list_turns(self._connection, status, agent, conversation, offset + limit))[offset:]
 
+    async def set_budget(self, name: str, **limits: float | None) -> Budget:
+        """Make a budget, or change its `max_cost_usd` or `max_total_tokens`. None lifts one. What was spent stays."""
+        wanted = parse(BudgetLimits, {"name": name, **limits}, "cannot set the budget")
+        return await (await self._connection.workers_store()).set_budget(wanted)
+
+    async def budget(self, name: str) -> Budget:
+        return await (await self._connection.workers_store()).budget(parse(BudgetLimits, {"name": name}, "budget").name)
+
+    async def usage(self, by: str = "agent", *, since: float | None = None) -> list[UsageRow]:
+        """Requests, tokens and cost.
+
+        Args:
+            by: "agent", "model", "day" or "label:NAME".
+            since: Leave out the days, in UTC, before the one that it was so many days ago.
+        """
+        return await (await self._connection.workers_store()).usage(
+            by, None if since is None else time.time() - since * 86400
+        )
+
     async def _start(self, agent: Agent | str, files: Sequence[File] = (), **fields: Any) -> TurnHandle:
         connection, config = self._connection, self._connection.project.config
         check_together(files := [files] if isinstance(files, File) else files)
@@ -131,18 +160,23 @@ class Client:
             conversation_id=conversation_id,
             message_id=message_id,
             agent=request.agent,
+            labels=request.labels,
         )
         await connection.serve(connection.queue)
+        if request.budget and (connection.server or connection.brings_worker):
+            await self.budget(request.budget)
         if request.message_id:
             await self._check_against_the_store(sent, turn)
         if by_store:
             await connection.store.add_files(conversation_id, {file._ref.digest: file.data for file in files})
-        with plain_errors():
-            try:
-                await self._send(sent, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
-            except WorkflowAlreadyStartedError:
-                await self._send_again(sent, turn)
+        await connection.when_there_is_room(lambda: self._send_once(sent, turn))
         return TurnHandle(connection, turn.turn_id)
+
+    async def _send_once(self, request: TurnRequest, turn: Turn) -> None:
+        try:
+            await self._send(request, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        except WorkflowAlreadyStartedError:
+            await self._send_again(request, turn)
 
     async def _send(self, request: TurnRequest, turn: Turn, reuse: WorkflowIDReusePolicy) -> None:
         connection, last_sent = self._connection, self._connection.last_sent

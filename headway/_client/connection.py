@@ -1,17 +1,27 @@
 """One open connection: Temporal, the store, and the worker that it brings, if it brings one."""
 
-from collections.abc import Sequence
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 
 from temporalio.client import Client
+from temporalio.service import RPCError
 
+from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
-from headway._types.errors import InvalidInput
+from headway._types.errors import InvalidInput, Unavailable
+from headway.activities.turn.executions import plain_errors
 from headway.workers import preflight
 from headway.workers.embedded import Server
 from headway.workers.worker import Workers
+
+_STARTS_AT_ONCE = 8
+_BUSY_SECONDS = 300
+_HEALTH_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass
@@ -24,6 +34,8 @@ class Connection:
     brings_worker: bool
     waiters: int = 0
     last_sent: dict[str, str] = field(default_factory=dict)  # To each conversation lately, oldest first.
+    _starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
+    _silent_at: float = 0
 
     @cached_property
     def workers(self) -> Workers:
@@ -41,6 +53,36 @@ class Connection:
     async def serve(self, queue: str) -> None:
         if self.brings_worker:
             await self.workers.serve(self.temporal, queue)
+
+    async def when_there_is_room(self, start: Callable[[], Awaitable[None]]) -> None:
+        """Starts go a few at a time. A server that is busy is waited for, and one that is gone is not."""
+        asked_at = time.monotonic()
+        async with self._starting:
+            deadline = time.monotonic() + _BUSY_SECONDS
+            while self._silent_at < asked_at:  # Those in line need not each find it out again.
+                try:
+                    with plain_errors():
+                        return await start()
+                except Unavailable:
+                    if time.monotonic() > deadline or not await self._is_alive():
+                        self._silent_at = time.monotonic()
+                        raise
+                await asyncio.sleep(1)
+        raise Unavailable("Temporal does not answer")
+
+    async def _is_alive(self) -> bool:
+        try:
+            return await self.temporal.service_client.check_health(timeout=_HEALTH_TIMEOUT)
+        except RPCError:
+            return False
+
+    async def workers_store(self) -> Ledger:
+        """The store, provided that no worker of this queue is known to use another."""
+        if self.server or self.brings_worker:
+            make_home(self.project.home)
+        elif not self.has_store or await preflight.other_stores(self.temporal, self.queue, await self.store.id()):
+            raise InvalidInput(f"the workers use another store than {self.store}; set HEADWAY_STORE to theirs")
+        return self.store
 
     def check(self, agent: str, models: Sequence[str]) -> None:
         """Refuses at once what a worker with this configuration would refuse later."""

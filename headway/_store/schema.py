@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -108,4 +108,29 @@ file_uses = Table(
     Column("digest", Text, primary_key=True),
     Column("at", Double, nullable=False),
     Index("headway_file_uses_by_digest", "digest"),
+)
+
+budgets = Table(
+    "headway_budgets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("budget", Text, nullable=False),
+)
+
+# A row for each day, agent, model and set of labels. The key is their digest.
+usage = Table(
+    "headway_usage",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("day", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("labels", Text, nullable=False),
+    Column("model_requests", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False),
+    Column("estimated_tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("unpriced_requests", BigInteger, nullable=False),
 )

@@ -91,7 +91,8 @@ class Refused(Frozen):
     kind: Literal["refused"] = "refused"
     stop: Stop
     mendable: bool = False
-    notify: bool = False  # There are no settings yet to say so.
+    notify: bool = False  # There are no settings yet to say these.
+    fails: bool = False
 
 
 class Duplicate(Frozen):
@@ -205,6 +206,13 @@ class NeedsCompaction(Frozen):
     kind: Literal["crowded"] = "crowded"
 
 
+class OverBudget(Frozen):
+    """Nothing was sent, because the turn's named budget allows no more."""
+
+    kind: Literal["over_budget"] = "over_budget"
+    stop: Stop
+
+
 class Uninterpreted(Frozen):
     """The reply is stored and charged, but the code that reads it failed."""
 
@@ -212,7 +220,7 @@ class Uninterpreted(Frozen):
     cause: str
 
 
-Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Uninterpreted
+Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | OverBudget | Uninterpreted
 
 
 class ModelResult(Frozen):

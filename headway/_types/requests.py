@@ -10,11 +10,13 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 from headway._types.base import Strict
 from headway._types.errors import Conflict, InvalidInput
 from headway._types.files import MAX_FILES
+from headway._types.settings import OnStuck
 from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_CONTEXT_BYTES = 64 << 10
 MAX_ID_CHARS = 255
+MAX_LABEL_BYTES = 2000
 
 
 def _usable_id(value: str) -> str:
@@ -25,6 +27,15 @@ def _usable_id(value: str) -> str:
 
 Id = Annotated[str, AfterValidator(_usable_id)]
 Text = Annotated[str, AfterValidator(well_formed)]
+
+
+def _small(labels: dict[str, str]) -> dict[str, str]:
+    if (size := len(json.dumps(labels))) > MAX_LABEL_BYTES:
+        raise ValueError(f"they take {size:,} bytes as JSON, over the limit of {MAX_LABEL_BYTES:,}")
+    return labels
+
+
+Labels = Annotated[dict[Id, Id], AfterValidator(_small)]
 
 
 class GivenFile(Strict):
@@ -56,6 +67,9 @@ class TurnRequest(Strict):
     context: Any = None
     files: tuple[GivenFile, ...] = Field(default=(), max_length=MAX_FILES)
     models: tuple[str, ...] = ()
+    labels: Labels = Field(default_factory=dict)
+    budget: Id | None = None
+    on_stuck: OnStuck | None = None
     action: Literal["compact", "clear"] | None = None
     surface: Id = "temporal"
 

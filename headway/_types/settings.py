@@ -11,7 +11,7 @@ from headway._types.files import FileRef
 
 Effect = Literal["read", "poll", "idempotent", "write"]
 Approval = Literal["never", "repeat", "always"]
-OnStuck = Literal["block", "escalate"]
+OnStuck = Literal["block", "escalate", "fail"]
 
 YEAR = 365 * 86400
 
@@ -153,6 +153,8 @@ class TurnSpec(Frozen):
     files: tuple[FileRef, ...] = ()  # Its message's.
     protects_own_files: bool = True
     chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
+    chosen_on_stuck: OnStuck | None = None
+    budget: str | None = None
     workspace: str = "."
     context: Any = None
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

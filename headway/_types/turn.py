@@ -105,6 +105,7 @@ class Turn(Frozen):
     conversation_id: str = ""
     message_id: str = ""
     agent: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
     status: Status = Status.QUEUED
     revision: int = 0
     output: Any = None

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from headway._types.settings import Settings
 from headway._types.turn import STOPPED, Status, Stop, StopCode, Turn
 from headway.policies import wording
+from headway.policies.turn import budgets
 
 # Words can fix these. A manager cannot grant a budget, fix a key, or find out whether a write happened.
 _FIXED_BY_GUIDANCE = {
@@ -60,6 +61,8 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
     if turn.stop is None or turn.status not in STOPPED:
         return None
     match turn.stop.code:
+        case StopCode.LIMIT_REACHED if turn.stop.evidence[0] == budgets.EVIDENCE:
+            return "resume", {}
         case StopCode.LIMIT_REACHED:
             spent = turn.usage + turn.subagent_usage
             more = {

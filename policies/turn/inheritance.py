@@ -23,6 +23,7 @@ def inherit(own: Settings, parent: Settings, budget: Mapping[str, float]) -> Set
         detector=_over(parent.detector, own.detector),
         manager=None,  # A child that stops hands its stop to its parent.
         notify=False,
+        on_stuck="fail" if parent.on_stuck == "fail" else own.on_stuck,  # Or its fault would block its parent.
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, files, learning, leases, records, turns
+from headway._store import breakers, files, learning, leases, records, spending, turns
 from headway._store.database import Database, Mode
 from headway._store.ledger import approvals, calls, lifecycle, requests
 from headway._types.stored import Worker
@@ -63,6 +63,10 @@ class Ledger:
 
     add_files = _transaction("write", files.add)
     read_files = _transaction("read", files.read)
+
+    set_budget = _transaction("write", spending.set_budget)
+    budget = _transaction("read", spending.budget)
+    usage = _transaction("read", spending.used)
 
     workers = _transaction("read", leases.workers)
 

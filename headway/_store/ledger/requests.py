@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._setup.providers import Endpoint
-from headway._store import breakers, keys, leases, records
+from headway._store import breakers, keys, leases, records, spending
 from headway._store.ledger import fence
 from headway._types.claims import Claimed, Finished, Lost, StillRunning, ToInterpret
 from headway._types.errors import StoreBehind
@@ -102,9 +102,12 @@ def finish_request(
     if earlier := taken.get(keys.response(row.id)):
         return Recorded() if isinstance(earlier, RequestRow) and earlier.asked else None
     log.insert(connection, {key: body for key, body in bodies.items() if key not in taken})
-    if response.sent_at and breakers.record(connection, endpoint, response.failure, policy, response.sent_at, now):
-        return Recorded(breakers.count_open(connection, now))
-    return Recorded()
+    changed = response.sent_at and breakers.record(
+        connection, endpoint, response.failure, policy, response.sent_at, now
+    )
+    if row.asked:
+        spending.charge(connection, turn, ask.model, row.asked.spent, now)
+    return Recorded(breakers.count_open(connection, now) if changed else None)
 
 
 def accept_reply(connection: Connection, turn: StoredTurn, ask: ModelRequest, reply: Reply | Summary) -> Replied | None:

@@ -1,0 +1,93 @@
+"""`resume --all` and `cancel --all`: one signal for every stopped turn that matches."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headway._cli.output import Exit, note, say, say_json, say_table
+from headway._cli.turns import Signal, labels_of
+from headway._client.client import Client
+from headway._client.connect import open_connection
+from headway._setup.project import Project
+from headway._types.errors import InvalidInput, unknown
+from headway._types.turn import STOPPED, StopCode, Turn
+
+_MAX_TURNS = 100_000
+_WIDEST = 16
+_WAVE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Filter:
+    code: str | None
+    agent: str | None
+    labels: list[str] | None
+
+    async def stopped_turns(self, client: Client) -> list[Turn]:
+        """The oldest first."""
+        code, labels = self.code and self.code.upper(), labels_of(self.labels)
+        if code and code not in StopCode.__members__:
+            raise InvalidInput(unknown("stop code", code, StopCode.__members__))
+        found = [
+            turn for status in STOPPED for turn in await client.turns(status=status, agent=self.agent, limit=_MAX_TURNS)
+        ]
+        return [
+            turn
+            for turn in reversed(found)
+            if turn.stop and code in (None, turn.stop.code) and labels.items() <= turn.labels.items()
+        ]
+
+
+async def sweep(project: Project, verb: str, signal: Signal, wanted: Filter, dry_run: bool, as_json: bool) -> int:
+    """`verb` is "resumed" or "cancelled"."""
+    async with open_connection(project, "cli", False if dry_run else None) as connection:
+        client = Client(connection)
+        turns = await wanted.stopped_turns(client)
+        if verb == "resumed" and not wanted.code:
+            turns = _without_unknown_outcomes(turns)
+        after = turns if dry_run else await _in_waves(client, turns, signal)
+    if as_json:
+        say_json([turn.model_dump(mode="json") for turn in after])
+    elif dry_run and turns:
+        say_table(
+            ("turn", "agent", "stop"), ((turn.turn_id, turn.agent, turn.stop and turn.stop.code) for turn in turns)
+        )
+    else:
+        outcomes = "".join(
+            f", {count:,} now {status}" for status, count in Counter(turn.status for turn in after).items()
+        )
+        say(f"{len(after):,} turn(s) {'match' if dry_run else verb}{outcomes}.")
+    return Exit.COMPLETED
+
+
+def _without_unknown_outcomes(turns: Sequence[Turn]) -> list[Turn]:
+    """To resume one says that a person has checked its write."""
+    rest = [turn for turn in turns if turn.stop and turn.stop.code is not StopCode.OUTCOME_UNKNOWN]
+    if left := len(turns) - len(rest):
+        note(f"{left:,} turn(s) with OUTCOME_UNKNOWN are left alone. Check their writes, and then name that --code.")
+    return rest
+
+
+async def _in_waves(client: Client, turns: Sequence[Turn], signal: Signal) -> list[Turn]:
+    """Each wave is twice the last, unless the provider turned that one away."""
+
+    async def see_through(turn: Turn) -> Turn:
+        await signal(handle := client.turn(turn.turn_id))
+        return await handle.wait()
+
+    begun: list[asyncio.Task[Turn]] = []
+    width = 1
+    try:
+        while wave := [asyncio.create_task(see_through(turn)) for turn in turns[len(begun) : len(begun) + width]]:
+            begun += wave
+            settled, _ = await asyncio.wait(wave, timeout=_WAVE_SECONDS)
+            width = 1 if any(_was_turned_away(task.result()) for task in settled) else min(2 * width, _WIDEST)
+        return await asyncio.gather(*begun)
+    finally:
+        for task in begun:
+            task.cancel()
+
+
+def _was_turned_away(turn: Turn) -> bool:
+    return turn.status in STOPPED and turn.stop is not None and turn.stop.code is StopCode.PROVIDERS_EXHAUSTED
