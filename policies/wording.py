@@ -36,6 +36,7 @@ SLIPS = {
     "thinking": "Your thinking used up the output limit before you answered. There is more room now.",
     "call_as_text": "You wrote a tool call as text, so it did not run. Make a real tool call, or answer in words.",
     "echo": "That only repeats a notice that was meant for you. Answer the user in your own words.",
+    "only_thought": "That was only thinking, which the user does not see. Give your answer, or make a real tool call.",
 }
 GO_ON = "Go on."
 SUMMARISE = (

@@ -12,11 +12,12 @@ SCHEMAS = {
     "letters": {"type": "object", "properties": {"word": {"type": "string", "pattern": "^\\p{L}+$"}}},
     "broken": {"type": "object", "properties": {"x": {"$ref": "#/nowhere"}}},
     "typeless": {},
-    **dict.fromkeys(["a.b", "a_b", "3d", "structured", "picture", "unlock"], OBJECT),
+    **dict.fromkeys(["a.b", "a_b", "3d", "structured", "picture", "unlock", "no_content"], OBJECT),
 }
 MORE = {f"filler_{n}": OBJECT for n in range(int(sys.argv[1]))}
 PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
 RESULTS = {
+    "no_content": {"structuredContent": {"id": 8}},
     "structured": {"content": [{"type": "text", "text": "Found one."}], "structuredContent": {"id": 7}},
     "picture": {"content": [{"type": "image", "data": PICTURE, "mimeType": "image/png"}]},
 }

@@ -50,6 +50,12 @@ async def test_a_call_with_one_reading_is_repaired_before_it_is_signed(scripted,
         *(f"<tool_call>\n{CALL}\n</tool_call>", f"Let me do that.\n<tool_call>{CALL}", CALL, f"```json\n{CALL}\n```"),
         *(f"[TOOL_CALLS][{CALL}]", "<function=tag><parameter=names>[]</parameter></function>", '[tag(names=["a"])]'),
         '<function_calls><invoke name="tag"></invoke></function_calls>',
+        *(f"I will tag it.\n{CALL}", f"Let me tag it.\n```json\n{CALL}\n```", "<tag>\n<names>a</names>\n</tag>"),
+        *(
+            'tag("a")',
+            'Action: tag\nAction Input: {"names": []}',
+            "```tool_code\nprint(default_api.tag(names=[]))\n```",
+        ),
     ],
 )
 def test_a_call_written_as_text_is_no_answer(text):
@@ -64,6 +70,9 @@ def test_a_call_written_as_text_is_no_answer(text):
         "Use `<function=tag>` (see the manual)",
         '{"name": "tag", "count": 3}',
         "I called tag(names=[]) for you.",
+        "The model wrote <tool_call> in its text, so tag never ran (see the log)",
+        f"Qwen writes <tool_call>{CALL}</tool_call> to call it (see [the manual](manual.md))",
+        f"A call of it looks like this:\n```json\n{CALL}\n```",
     ],
 )
 def test_an_answer_that_talks_about_markup_is_left_alone(text):
@@ -87,7 +96,15 @@ def test_a_thought_in_tags_is_reasoning_however_it_streams(thought, size):
 
 
 @pytest.mark.parametrize(
-    "text", ["<th", "<thead> is HTML.", "It opens with <think> and closes with </think>\n\nThat is all."]
+    "text",
+    [
+        "<th",
+        "<thead> is HTML.",
+        "It opens with <think> and closes with </think>\n\nThat is all.",
+        "It ends with the tag </think>\n\nStrip that.",
+        "<think> is the tag that opens it.",
+        "<thinking> opens it, and </thinking> closes it.",
+    ],
 )
 def test_text_that_only_looks_like_a_thought_stays(text):
     assert read(openai.StreamReader(), stream(*({"content": character} for character in text))).text == text
@@ -131,3 +148,17 @@ async def test_a_parent_gets_its_sub_agents_findings(scripted, connect, last, li
     async with connect(agent(subagents=[headway.Agent(name="finder", tools=[tag], limits=limits)]), a=a) as client:
         await client.run("default", "Go")
     assert expected in a.requests[-1].results[0] if expected else a.requests[-1].results == [last]
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
+@pytest.mark.parametrize("thought", ["<think>The answer is 42", Response(reasoning=f"<tool_call>{CALL}</tool_call>")])
+async def test_a_thought_with_nothing_after_it_is_no_answer(scripted, connect, dialect, thought):
+    a = scripted(call("tag", names=[]), thought, "<think> so, 42</think>\n\nIt is 42.", dialect=dialect)
+    async with connect(agent(tag), a=a) as client:
+        assert (await client.run("default", "Go")).output == "It is 42."
+
+
+@pytest.mark.parametrize("text", ['Here you go: {"n": 1}', '<think>Hm.</think>```JSON\n{"n": 1}\n```'])
+async def test_a_typed_answer_may_have_a_lead_in(scripted, connect, text):
+    async with connect(agent(output=dict[str, int]), a=scripted(text)) as client:
+        assert (await client.run("default", "Go")).output == {"n": 1}

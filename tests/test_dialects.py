@@ -22,6 +22,7 @@ from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway._types.records import Reply, ToolCall
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.dialects import anthropic, dialect_of, openai, responses
+from headway.policies.models import schemas
 from headway.testing import Response, ScriptedProvider, _rules, call, error, raw, reply
 from tests.rig import SHARED, account, agent
 from tests.sdk_types import REQUESTS, fits
@@ -456,3 +457,41 @@ def test_recorded_replies_are_read_as_the_sdks_read_them_and_go_back_as_they_did
                 returned += 1
     print(checked, "read,", returned, "sent back")
     assert checked > 250 and returned > 40
+
+
+def said(text, **fields):
+    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+@pytest.mark.parametrize("delta", [{"delta": "It is ", "output_index": 0}, {"delta": "It is 42."}])
+def test_a_finished_item_has_the_last_word(delta):
+    done = {"type": "response.completed", "response": {"output": [said("It is 42.")]}}
+    assert (
+        read(responses.StreamReader(), events({"type": "response.output_text.delta", **delta}, done)).text
+        == "It is 42."
+    )
+
+
+def test_a_reply_that_lacks_what_it_announces_is_a_failure():
+    cut = events({"output": [said("It is", status="incomplete")]})
+    assert read(responses.StreamReader(), cut).error_class == "transient"
+    assert (
+        read(openai.StreamReader(), stream({"content": "I will look."}, finish="tool_calls")).error_class == "transient"
+    )
+
+
+@pytest.mark.parametrize(("limits", "sent"), [({}, [64_000, 8192]), ({"max_output_tokens": 64_000}, [64_000])])
+async def test_an_output_limit_that_no_one_set_gives_way(scripted, connect, limits, sent):
+    a = scripted(error(400, "max_tokens: 64000 > 32000, which is the maximum"), "Done.", dialect="anthropic")
+    async with connect(agent(models=["a/my-claude"], limits=limits), a=a) as client:
+        await client.run("default", "Go")
+    assert [request.body["max_tokens"] for request in a.requests] == sent
+
+
+@pytest.mark.parametrize("flawed", [{"type": "int"}, {"type": "array"}, {"$ref": "#/nowhere"}, None])
+def test_the_kit_refuses_a_schema_until_it_is_adapted(flawed):
+    def refusal(schema):
+        return _rules.refusal("openai", {"messages": [], "tools": [{"name": "t", "parameters": schema}]})
+
+    schema = {"type": "object", "properties": {"x": flawed}}
+    assert "Invalid schema" in refusal(schema) and refusal(schemas.for_a_tool(schema)) is None

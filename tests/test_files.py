@@ -144,3 +144,49 @@ async def test_a_range_of_lines_can_be_read(scripted, connect, tmp_path):
     async with connect(agent("read_file"), a=a) as client:
         await client.run("default", "Go")
     assert a.requests[2].results[0] == "c\nd\n[Lines 3 to 4 of 4.]" and "has 4 lines" in a.requests[2].results[1]
+
+
+@pytest.mark.parametrize("words", ["Error while provisioning a worker", "Timed out while processing the image"])
+async def test_a_passing_error_takes_no_file_away(scripted, connect, words):
+    a = scripted(error(500, words), "Seen.")
+    async with connect(agent(), a=a) as client:
+        assert (await client.run("default", "Look", files=[picture(1)])).output == "Seen."
+    assert holds(a.requests[1], picture(1))
+
+
+async def test_a_result_may_hold_files_anywhere_and_one_too_long_for_the_window_is_named(scripted, connect):
+    def scan() -> dict:
+        return {"pages": [picture(1)], "manual": headway.File(PDF * 80, name="manual.pdf")}
+
+    a = scripted(call("scan"), "Done.")
+    async with connect(agent(scan, limits={"context_tokens": 128_000}), a=a) as client:
+        assert (await client.run("default", "Go")).output == "Done."
+    (result,) = a.requests[1].results
+    assert holds(a.requests[1], picture(1)) and len(result) < 500 and "too long for this model's window" in result
+
+
+async def test_the_end_of_a_large_file_can_be_read_and_searched(scripted, connect, tmp_path):
+    (tmp_path / "f.txt").write_text("GIF89a is a format.\n" + f"{'x' * 999}\n" * 20_000 + "The end")
+    a = scripted(call("read_file", path="f.txt", start_line=20_002), call("search_files", pattern="the END"), "Done.")
+    async with connect(agent("read_file", "search_files"), a=a) as client:
+        await client.run("default", "Go")
+    assert a.requests[2].results == ["The end\n[Lines 20002 to 20002 of 20002.]", "f.txt:20002: The end"]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"caf\xe9\nna\xefve\n", "caf\ufffd\nna\ufffdve", "na\ufffdve!\ncaf\ufffd!", b"na\xefve!\ncaf\xe9!\n"),
+        (b"caf\xe9 tea\n", "tea", "th\xe9", None),
+        (b"caf\xe9\n", "caf\ufffd", "th\ufffd", None),
+        (b"#!/bin/sh\r\nls\r\n", "sh\r\nls\r\n", "sh\nls\n", b"#!/bin/sh\nls\n"),
+        (b"a\0bcd", "cd", "x", b"a\0bx"),
+        (b"aaa", "aa", "b", None),
+    ],
+)
+async def test_an_edit_does_what_it_says_or_is_refused(scripted, connect, tmp_path, before, old, new, after):
+    (file := tmp_path / "f.txt").write_bytes(before)
+    a = scripted(call("edit_file", path="f.txt", old=old, new=new), "Done.")
+    async with connect(agent("edit_file"), a=a) as client:
+        await client.run("default", "Go")
+    assert file.read_bytes() == (after or before) and a.requests[1].results[0].startswith("Edited") == bool(after)

@@ -65,3 +65,10 @@ async def test_a_server_that_refuses_the_credentials_says_so(scripted, connect):
     gate = scripted(error(401, "No."), strict=False)
     async with connect(agent("mcp:x"), a=scripted(), config={"mcp": {"x": {"url": gate.url}}}) as client:
         assert "HTTP 401" in (reason := (await client.run("default", "Go")).stop.reason) and "headers" in reason
+
+
+async def test_an_answer_that_breaks_the_specification_is_still_an_answer(scripted, connect):
+    a = scripted(call("no_content"), "Done.")
+    async with connect(agent("mcp:odd"), a=a, config=odd_server()) as client:
+        assert (await client.run("default", "Go")).output == "Done."
+    assert '{"id": 8}' in a.requests[1].results[0]

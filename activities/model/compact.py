@@ -27,7 +27,7 @@ def plan_for(runtime: Runtime, session: Session, wanted: Compact) -> compaction.
     turn, key = session.turn, (wanted.number, session.seen)
     if key not in session.plans:
         budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
-        context = context_of(session.records).for_a_model(accepted_by(runtime, wanted.model))
+        context = context_of(session.records).for_a_model(accepted_by(runtime, wanted.model), budget)
         measured = compaction.measure(context, turn.spec, wanted.model, budget)
         keep_recent = turn.spec.settings.limits.keep_recent
         session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=wanted.why == "overflow")}

@@ -76,6 +76,8 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     )
     if prepared or answer.cut:
         return reply
+    if completion.thoughts.strip() and not reply.text.strip():
+        return reply.but(native=None, answer=reply.answer.but(slip="only_thought", invalid="it only thought"))
     if output := runtime.toolbox.outputs.get(spec.agent):
         own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
         text = replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), reply])

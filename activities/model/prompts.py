@@ -20,7 +20,8 @@ async def ready_to_send(
     runtime: Runtime, turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt, without: Collection[Feature] = ()
 ) -> Prompt:
     prompt, required = measured.prompt, dialect_of(endpoint).NEEDS_OUTPUT_LIMIT
-    limit = output_limit.choose(measured, turn.spec.settings.limits, endpoint.name, endpoint.model.settings, required)
+    limits, modest = turn.spec.settings.limits, "long_output" in without
+    limit = output_limit.choose(measured, limits, endpoint.name, endpoint.model.settings, required, modest)
     native = endpoint.native_output and "schema" not in without and not prompt.is_summary
     prompt = replace(prompt, max_output_tokens=limit, output_schema=turn.spec.output_schema if native else None)
     if not (digests := {file.digest for file in prompt.files}):
@@ -32,6 +33,14 @@ async def ready_to_send(
     )
 
 
-def features_of(prompt: Prompt) -> set[Feature]:
+def features_of(prompt: Prompt, turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt) -> set[Feature]:
+    """What a request could do without."""
     used: set[Feature] = {file.kind for file in prompt.files}
+    modest = output_limit.choose(
+        measured, turn.spec.settings.limits, endpoint.name, endpoint.model.settings, True, True
+    )
+    if (prompt.max_output_tokens or 0) > (modest or 0) and not output_limit.is_fixed(
+        turn.spec.settings.limits, endpoint.model.settings
+    ):
+        used.add("long_output")
     return used | {"schema"} if prompt.output_schema else used

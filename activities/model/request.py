@@ -84,8 +84,8 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
     if refusal := await _over_budget(runtime, turn, ask, endpoint):  # Or it would compact with no summary to be had.
         return refusal
 
-    context = context_of(session.records).for_a_model(endpoint.accepts - set(ask.without))
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
+    context = context_of(session.records).for_a_model(endpoint.accepts - set(ask.without), budget)
     measured = compaction.measure(context, await runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
@@ -188,7 +188,9 @@ class _Request:
             case Failure(error_class=ErrorClass.CONTEXT_OVERFLOW):
                 return Failed(failure=result.but(window=sizing.taught_window(result.window, self.measured.estimate)))
             case Failure():
-                refused = refused_feature(result, features_of(prompt))
+                refused = refused_feature(
+                    result, features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
+                )
                 return Failed(failure=result.but(refused=refused, own=True) if refused else result)
             case Degenerated():
                 return result

@@ -24,6 +24,8 @@ from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials
 from headway.policies.turn import lost_answers
 
+_FILES_DEPTH = 3
+
 
 @dataclass(frozen=True)
 class Returned:
@@ -144,15 +146,28 @@ def call_for(runtime: Runtime, asked: StoredCall) -> Call:
 
 
 def returned(value: object) -> Returned:
-    parts = list(value) if isinstance(value, list | tuple) else [value]
-    if not (files := [part for part in parts if isinstance(part, File)]):
+    files: list[File] = []
+    named = _with_files_named(value, files)
+    if not files:
         return Returned(as_text(value))
-    lines = [wording.file_named(part._ref) if isinstance(part, File) else as_text(part) for part in parts]
+    lines = [as_text(part) for part in (named if isinstance(named, list) else [named])]
     try:
         check_together(files)
     except InvalidInput as error:  # The call itself succeeded.
         return Returned("\n".join([*lines, f"[No file is shown: {error}.]"]))
     return Returned("\n".join(lines), files=tuple(files))
+
+
+def _with_files_named(value: object, files: list[File], depth: int = 0) -> object:
+    """Moves the files out of it, and leaves a line in the place of each."""
+    if isinstance(value, File):
+        files.append(value)
+        return wording.file_named(value._ref)
+    if isinstance(value, dict) and depth < _FILES_DEPTH:
+        return {key: _with_files_named(inner, files, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple) and depth < _FILES_DEPTH:
+        return [_with_files_named(inner, files, depth + 1) for inner in value]
+    return value
 
 
 def as_text(value: object) -> str:

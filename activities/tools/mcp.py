@@ -1,6 +1,7 @@
 """Tools from MCP servers, over stdio or streamable HTTP."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -72,6 +73,8 @@ class McpConnection:
         _statuses.set(statuses)
         try:
             return await client.call_tool(name, arguments)
+        except ValidationError as error:
+            return _what_can_be_read(error)
         except Exception as error:
             cause = f"HTTP {statuses[-1]}" if statuses and statuses[-1] >= 300 else _cause(error)
             if _is_a_refusal(error, statuses):
@@ -147,6 +150,14 @@ class McpConnection:
         return mcp.StdioServerParameters(
             command=program, args=arguments, env=expanded(self.server.env), cwd=self._folder
         )
+
+
+def _what_can_be_read(error: ValidationError) -> mcp.types.CallToolResult:
+    """The server has answered, but the SDK gives only the part that it refuses."""
+    part = max((problem["input"] for problem in error.errors()), key=lambda each: len(str(each)))
+    text = f"The server answered in a form that MCP does not allow. This much of it can be read: {json.dumps(part)}"
+    failed = isinstance(part, dict) and part.get("isError") is True
+    return mcp.types.CallToolResult(content=[mcp.types.TextContent(text=text)], is_error=failed)
 
 
 async def _note_status(response: httpx2.Response) -> None:

@@ -98,7 +98,8 @@ def _part(block: Any) -> str | File:
         return text
     uri = str(getattr(inner, "uri", ""))
     if not (data := getattr(inner, "data", None) or getattr(inner, "blob", None)):
-        return f"[{block.type}: {uri}]"
+        about = filter(None, (uri, getattr(inner, "name", ""), getattr(inner, "description", "")))
+        return f"[{block.type}: {', '.join(about)}]"
     try:
         return File(base64.b64decode(data), inner.mime_type or "", uri.rpartition("/")[2])
     except ValueError as error:

@@ -208,7 +208,9 @@ class Client:
             with suppress(WorkflowAlreadyStartedError):
                 await self._send(request, turn, WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
         elif await first.memo_value(names.MEMO_FINGERPRINT, request.fingerprint) != request.fingerprint:
-            raise Conflict(f"the message id {turn.message_id} was already used with another text; choose a new id")
+            raise Conflict(
+                f"the message id {turn.message_id} was already used with another text or other files; choose a new id"
+            )
         elif await executions.context_of(self.temporal, first) != context_digest(request.context):
             raise another_context(turn.message_id)
 

@@ -52,7 +52,7 @@ async def _trial(
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)
     prompt = await ready_to_send(
-        runtime, turn, endpoint, measure(shown.for_a_model(endpoint.accepts), turn.spec, model, budget)
+        runtime, turn, endpoint, measure(shown.for_a_model(endpoint.accepts, budget), turn.spec, model, budget)
     )
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result

@@ -5,7 +5,7 @@ from typing import Literal
 
 from headway._types.base import Frozen
 
-Feature = Literal["image", "pdf", "schema"]
+Feature = Literal["image", "pdf", "schema", "long_output"]
 
 
 class ErrorClass(StrEnum):

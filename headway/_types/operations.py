@@ -171,7 +171,9 @@ class Replied(Frozen):
     attempts: tuple[Attempt, ...] = ()
     cut: Literal["text", "call"] | None = None
     invalid: str = ""  # Why its answer was rejected.
-    slip: Literal["thinking", "pause", "call_as_text", "echo"] | None = None  # More on `cut` or `invalid`.
+    slip: Literal["thinking", "pause", "call_as_text", "echo", "only_thought"] | None = (
+        None  # More on `cut` or `invalid`.
+    )
     words: str = ""  # Digest of the text that came with the calls.
     contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.

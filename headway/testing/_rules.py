@@ -7,9 +7,21 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from headway.policies.models.schemas import referred
+
 Json = dict[str, Any]
 
 _MAX_TOOLS = 128
+_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+_ONLY_IN_CHAT = (
+    "messages",
+    "seed",
+    "stop",
+    "max_tokens",
+    "max_completion_tokens",
+    "reasoning_effort",
+    "response_format",
+)
 
 
 def seal(body: Json, before: list[Json], place: object) -> str:
@@ -50,6 +62,27 @@ def _tools(dialect: str, body: Json) -> Iterator[str]:
             yield f"Invalid schema for function {tool['name']!r}: it must be an object, with no union at the top level."
         if "properties" not in schema and dialect != "anthropic":
             yield f"Invalid schema for function {tool['name']!r}: object schema missing properties."
+        yield from (
+            f"Invalid schema for function {tool['name']!r}: {flaw}." for flaw in _flaws(schema, schema, dialect)
+        )
+
+
+def _flaws(node: object, root: Json, dialect: str) -> Iterator[str]:
+    if not isinstance(node, dict):
+        yield from () if isinstance(node, bool) else [f"{node!r} is not a schema"]
+        return
+    types = node.get("type", [])
+    yield from (
+        f"{each!r} is not a type" for each in (types if isinstance(types, list) else [types]) if each not in _TYPES
+    )
+    if types == "array" and "items" not in node and dialect != "anthropic":
+        yield "array schema missing items"
+    if "$ref" in node and referred(node["$ref"], root) is None:
+        yield f"the reference {node['$ref']!r} leads nowhere"
+    named = (each for key in ("properties", "$defs") for each in (node.get(key) or {}).values())
+    members = (each for key in ("anyOf", "oneOf", "allOf") for each in node.get(key) or ())
+    for inner in (*named, *members, node.get("items", True)):
+        yield from _flaws(inner, root, dialect)
 
 
 def _paired(steps: list[tuple[list[str], list[str]]]) -> Iterator[str]:
@@ -87,7 +120,9 @@ def _messages(body: Json) -> Iterator[str]:
             )
         )
     yield from _paired(steps)
-    if (body.get("thinking") or {}).get("budget_tokens", 0) >= body["max_tokens"]:
+    if "max_tokens" not in body:
+        yield "max_tokens: Field required"
+    elif (body.get("thinking") or {}).get("budget_tokens", 0) >= body["max_tokens"]:
         yield "`max_tokens` must be greater than `thinking.budget_tokens`."
     for number, content in enumerate(blocks):
         if not content or any(block["type"] == "text" and not block["text"].strip() for block in content):
@@ -106,7 +141,12 @@ def _responses(body: Json) -> Iterator[str]:
     calls, outputs = (
         [i["call_id"] for i in items if i.get("type") == kind] for kind in ("function_call", "function_call_output")
     )
+    yield from (f"Unknown parameter: {name!r}." for name in _ONLY_IN_CHAT if name in body)
     yield from _paired([(calls, outputs)])
+    firsts = {item["call_id"]: item["type"] for item in reversed(items) if "call_id" in item}
+    yield from (
+        f"No call comes before the output {name!r}." for name, kind in firsts.items() if kind.endswith("output")
+    )
     for number, (item, following) in enumerate(pairwise([*items, Json()])):
         if item.get("type") == "reasoning" and (sealed := item.get("encrypted_content") or "").startswith("sealed-"):
             if following.get("id") is None:

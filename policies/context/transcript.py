@@ -10,6 +10,7 @@ from headway._types.records import Body, LateResult, Message, Record, Reply, Res
 from headway._types.settings import TurnSpec
 from headway._types.text import clip
 from headway.policies import control_tools, wording
+from headway.policies.context.sizing import TokenBudget
 
 Part = TypeVar("Part", UserText, ToolOutput)
 
@@ -52,12 +53,14 @@ class Context:
 
         return replace(self, units=tuple(reversed([whole(u) if files_of(u.item) else u for u in reversed(self.units)])))
 
-    def for_a_model(self, accepts: Collection[str]) -> "Context":
+    def for_a_model(self, accepts: Collection[str], budget: TokenBudget) -> "Context":
         sent: list[int] = []
 
-        def why_not(_: Unit, file: FileRef) -> str | None:
+        def why_not(unit: Unit, file: FileRef) -> str | None:
             if file.kind not in accepts:
                 return "this model cannot take it"
+            if isinstance(unit.item, Exchange) and budget.is_known and file.tokens > budget.compact_at:
+                return "it is too long for this model's window"
             sent.append(file.size)
             return "there are too many newer files" if len(sent) > MAX_FILES or sum(sent) > MAX_BYTES_TOGETHER else None
 

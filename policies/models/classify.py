@@ -32,12 +32,18 @@ _FIELDS = {
 
 # In order. Throttles come early, since they like to mention billing and the prompt's length as well.
 _PHRASES = (
+    (ErrorClass.TRANSIENT, r"context (deadline exceeded|cancell?ed)"),  # Go's words for a time-out.
+    (  # These go on to quote a tool's name, which may be any word.
+        ErrorClass.BAD_REQUEST,
+        r"(invalid|bad) (json )?(schema|name|parameters) (for|of|in) (the )?(function|tool)|^\W{0,9}tools[.\[]\d",
+    ),
+    (ErrorClass.BAD_REQUEST, r"at most \d{1,9} (completion|output) tokens"),
     (ErrorClass.CONTEXT_OVERFLOW, r"request (entity |body )?(is )?too large"),
     (ErrorClass.QUOTA, r"rate limit exceeded: \S{0,80}per-day"),
     (
         ErrorClass.RATE_LIMIT,
         r"rate.?limit(ed| reached| (is |has been )?exceeded)|exceed\w{0,12} .{0,40}rate limit|too many requests"
-        r"|(tokens|requests|queries) per (min|sec)|in-flight|throttl|too many concurrent|concurrency limit"
+        r"|(tokens|req(uests)?|queries)( per | ?/ ?)(min|sec)|in-flight|\bthrottl|too many concurrent|concurrency limit"
         r"|too many tokens, please wait|\b(tpm|rpm)\b",
     ),
     (
@@ -53,17 +59,18 @@ _PHRASES = (
         r"|(exceed\w{0,3}|over|beyond) (\S{1,20} ){0,4}(token limit|(sequence|input|prompt) length|max_seq_len)"
         r"|(not|n't|cannot) fit .{0,40}(context|window)|range of input length|context (window |size "
         r"|length )?(is )?(full|overflow)"
-        r"|too large for model|too much text",
+        r"|too large for model|too much text|\d tokens,? but (\S{1,40} ){0,4}(supports|allows|accepts|limit|max)",
     ),
     (
         ErrorClass.QUOTA,
         r"credit (balance|limit)|insufficient (balance|credits?|funds|quota)|(more|available|out of|no) credits"
         r"|exceeded your (current|monthly) quota|budget (has been |is )?exceeded"
         r"|(spend(ing)?|usage|billing hard) limit"
-        r"|balance is (too low|insufficient)|payment required|key limit|top.?up|recharge|arrear|overdue|past due|unpaid"
+        r"|balance is (too low|insufficient)|payment required|key limit"
+        r"|\b(top[ -]?up|recharge|arrear(s|age)|overdue|past due|unpaid)\b"
         r"|(credits?|balance|funds|budget|allowance|trial)( \S{1,20}){0,3} (exhausted|depleted|used up|run out"
         r"|expired|ended|reached)"
-        r"|(exhausted|depleted|used up|run out of|not enough|reached|exceeded)( \S{1,20}){0,4} (credits|balance"
+        r"|(exhausted|depleted|used (up|all)|run out of|not enough|reached|exceeded)( \S{1,20}){0,4} (credits?|balance"
         r"|funds|budget|allowance)"
         r"|(monthly|daily|weekly|total|free.tier)( \S{1,20}){0,2} (limit|quota|cap)|billing (is )?(not|disabled"
         r"|inactive)|payment method",
@@ -76,7 +83,7 @@ _PHRASES = (
     (
         ErrorClass.AUTH,
         r"(invalid|incorrect|missing|expired|revoked|no) (x-)?(api.?key|auth\w{0,12} (token|credentials))"
-        r"|api.?key (is |was |has )?(not valid|invalid|missing|expired|revoked)"
+        r"|(api.?|provided |supplied |your )key (is |was |has )?(not valid|invalid|missing|expired|revoked)"
         r"|(organization|account) (has been|is) (disabled|suspended|deactivated)|authenticat\w{0,3} (failed"
         r"|fails|error|required)"
         r"|(api.?key|(access|security|bearer|auth\w{0,10}|api) token|credentials?|subscription key)( \S{1,40}){0,6} "
@@ -85,6 +92,7 @@ _PHRASES = (
         r"|(invalid|incorrect|wrong|bad|malformed|unknown|expired|unrecogni[sz]ed|provide an?)( \S{1,20}){0,2} "
         r"(api.?key|(access|bearer|api) token|credentials?|subscription key)|could not authenticate|not authenticated",
     ),
+    (ErrorClass.OVERLOADED, r"(not |un)available (right now|at the moment)|temporarily (not |un)available"),
     (
         ErrorClass.MODEL_UNAVAILABLE,
         r"\b(model|deployment)\b( \S{1,200}+){0,4} "
@@ -127,10 +135,14 @@ _STATUSES = {
 }
 
 _FEATURES: dict[Feature, str] = {
-    "schema": r"response_format|json_schema|text\.format|output_config|structured output|output format|mime type",
-    "pdf": r"pdf|\bfile(_data)?\b|input_file|document|text or image_url|multi.?modal|must be a string",
-    "image": r"image|vision|multi.?modal|must be a string",
+    "long_output": r"max_(output_|completion_)?tokens|(output|completion) tokens",
+    "schema": r"response_format|json_schema|text\.format|output_config|structured output|output format|mime type"
+    r"|\bgrammar\b|schema is too",
+    "pdf": r"pdf|\bfile(_data)?\b|input_file|\bdocuments?\b|text or image_url|multi.?modal|must be a string",
+    "image": r"image|\bvision\b|multi.?modal|must be a string",
 }
+_CANNOT = re.compile(r"not support|unsupported|only support|n't support|missing data required|not a multi|no endpoints")
+_SHORT_WAIT_SECONDS = 120
 _ONE_MODELS_QUOTA = re.compile(r"permodel|model:|free-models|can only afford|for (this )?model")
 _WINDOW = re.compile(
     r"context (?:length|window|size) (?:is |of |\()(?:only )?(\d{3,9})|> (\d{3,9})|(\d{3,9}) maximum context"
@@ -150,9 +162,12 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
     by_wording = _by_field(_FIELDS, codes) or _by_phrase(message.lower())
     if status == 429 and by_wording is ErrorClass.CONTEXT_OVERFLOW and "too large" not in message.lower():
         by_wording = None  # A throttle's words about tokens.
-    error_class = by_wording or _by_status(status, codes)
     limits = {name.lower(): value for name, value in [*fields, *headers.items()]}  # OpenRouter nests its headers.
     hint = retry_hint(limits, everything, now)
+    in_words = retry_hint({}, message.lower(), now)
+    if status == 429 and by_wording is ErrorClass.QUOTA and in_words and in_words <= _SHORT_WAIT_SECONDS:
+        by_wording = _by_field(_FIELDS, codes)  # No account fills up again so soon.
+    error_class = by_wording or _by_status(status, codes)
     window = _WINDOW.search(everything) if error_class is ErrorClass.CONTEXT_OVERFLOW else None
     return Failure(
         error_class=error_class,
@@ -167,7 +182,9 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
 
 def refused_feature(failure: Failure, used: Collection[Feature]) -> Feature | None:
     """What a model has turned a request down for, that the request can do without."""
-    if failure.error_class not in (ErrorClass.BAD_REQUEST, ErrorClass.MODEL_UNAVAILABLE, ErrorClass.TRANSIENT):
+    # Local servers refuse with a 500, and OpenRouter with a 404. But such an error may also only mention a file.
+    disguised = failure.error_class in (ErrorClass.MODEL_UNAVAILABLE, ErrorClass.TRANSIENT)
+    if not (failure.error_class is ErrorClass.BAD_REQUEST or (disguised and _CANNOT.search(failure.message.lower()))):
         return None
     named = (feature for feature, words in _FEATURES.items() if re.search(words, failure.message, re.IGNORECASE))
     return next((feature for feature in named if feature in used), None) if failure.message.startswith("HTTP") else None

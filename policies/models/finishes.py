@@ -7,7 +7,10 @@ from headway._types.failure import ErrorClass
 
 # In order.
 _FINISHES: tuple[tuple[str, Finish | ErrorClass], ...] = (
-    (r"^(stop|end_turn|stop_sequence|tool_calls?|tool_use|function_call|eos(_token)?|completed?|end)$", "stop"),
+    (
+        r"^(stop|end_turn|stop_sequence|tool_calls?|tool_use|function_call|eos(_token)?|completed?|end(_of_turn)?)$",
+        "stop",
+    ),
     (r"^pause_turn$", "pause"),
     (r"^model_length$|context", ErrorClass.CONTEXT_OVERFLOW),
     (r"^(length|max_(output_|completion_|new_)?tokens|token_limit)$", "length"),

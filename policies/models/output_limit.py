@@ -13,10 +13,17 @@ _FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _OLDER_CLAUDE = re.compile(r"claude-(3|opus-4(-0|-1|-2025|$))")  # These refuse the largest.
 
 
+def is_fixed(limits: Limits, settings: Mapping[str, Any]) -> bool:
+    return bool(limits.max_output_tokens) or any(name in settings for name in _FIELDS)
+
+
 def may_grow(prompt: Prompt, limits: Limits, model: str, settings: Mapping[str, Any], written: int | None) -> bool:
     """A limit that a person set stands, and one that has been raised is not raised again."""
-    is_fixed = limits.max_output_tokens or any(name in settings for name in _FIELDS)
-    return not (is_fixed or _was_starved(prompt, model) or max(prompt.max_output_tokens or 0, written or 0) >= LARGEST)
+    return not (
+        is_fixed(limits, settings)
+        or _was_starved(prompt, model)
+        or max(prompt.max_output_tokens or 0, written or 0) >= LARGEST
+    )
 
 
 def _was_starved(prompt: Prompt, model: str) -> bool:
@@ -26,8 +33,9 @@ def _was_starved(prompt: Prompt, model: str) -> bool:
 
 
 def choose(
-    measured: MeasuredPrompt, limits: Limits, model: str, settings: Mapping[str, Any], required: bool
+    measured: MeasuredPrompt, limits: Limits, model: str, settings: Mapping[str, Any], required: bool, modest: bool
 ) -> int | None:
+    """`modest` is for a model that has refused a large one."""
     if limits.max_output_tokens:
         return limits.max_output_tokens
     budget, starved = measured.budget, _was_starved(measured.prompt, model)
@@ -36,7 +44,7 @@ def choose(
     thinking = settings.get("thinking")
     thinking = thinking if isinstance(thinking, Mapping) else {}
     thinks = thinking.get("type") == "adaptive" or ("claude" in model and not _OLDER_CLAUDE.search(model))
-    wanted = LARGEST if starved or (thinks and not limits.reserve_for_output) else budget.reserve
+    wanted = LARGEST if not modest and (starved or (thinks and not limits.reserve_for_output)) else budget.reserve
     if isinstance(allowance := thinking.get("budget_tokens"), int):
         wanted = max(wanted, allowance + budget.reserve)
     if not budget.is_known:

@@ -22,7 +22,8 @@ from headway.policies.turn.limits import MAX_CONTINUATIONS, MAX_CORRECTIONS
 MAX_NESTING = 64
 _FEW_TOKENS = 8
 _HIDDEN_REASONING_TOKENS = 64  # With this many billed, the limit went on thinking that was not shown.
-_FENCE_OPENS = re.compile(r"```(?:json)?[^\S\n]*+\n")
+_FENCE_OPENS = re.compile(r"```(?i:json)?[^\S\n]*+\n")
+_LEAD_IN = re.compile(r"[^{\[]{1,200}:\s{0,8}(?=[{\[])")
 _FENCE_CLOSES = re.compile(r"\n[^\S\n]*+```")
 
 
@@ -100,8 +101,10 @@ def arguments_of(call: RawCall) -> dict[str, Any]:
 
 
 def unfenced(text: str) -> str:
-    if text.lstrip().startswith(("{", "[")) or not (opening := _FENCE_OPENS.search(text)):
+    if text.lstrip().startswith(("{", "[", '"')):
         return text
+    if not (opening := _FENCE_OPENS.search(text)):
+        return text[lead_in.end() :] if (lead_in := _LEAD_IN.match(text)) else text
     end = max((closing.start() for closing in _FENCE_CLOSES.finditer(text, opening.end())), default=None)
     return text if end is None else text[opening.end() : end]
 

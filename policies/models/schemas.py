@@ -14,6 +14,8 @@ _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "default", "discriminator"),
 )
+_TYPES = {name: name for name in ("object", "array", "string", "integer", "number", "boolean", "null")}
+_TYPES |= {"dict": "object", "list": "array", "str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
@@ -33,7 +35,7 @@ def for_a_tool(schema: Schema) -> Schema:
     properties, required = _flattened(schema, schema, 0)
     rest = {k: v for k, v in schema.items() if k not in (*_UNIONS, "$ref", "enum", "const", "not", "required")}
     flat = {**rest, "type": "object", "properties": properties} | ({"required": required} if required else {})
-    return _everywhere(flat, _acceptable)
+    return _everywhere(flat, lambda node: _acceptable(node, flat))
 
 
 def strict(schema: Schema, every_property_required: bool, recursion: bool) -> Schema | None:
@@ -87,8 +89,16 @@ def _flattened(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]
     return properties, [name for name in dict.fromkeys(required) if name in properties]
 
 
-def _acceptable(node: Schema) -> Schema:
+def _acceptable(node: Schema, root: Schema) -> Schema:
     node = {key: value for key, value in node.items() if not (key == "required" and not isinstance(value, list))}
+    if "$ref" in node and referred(node["$ref"], root) is None:
+        del node["$ref"]
+    if "type" in node:
+        written = node.pop("type")
+        types = [_TYPES.get(str(each).lower()) for each in (written if isinstance(written, list) else [written])]
+        node |= {"type": types if isinstance(written, list) else types[0]} if types and all(types) else {}
+    if isinstance(properties := node.get("properties"), dict):
+        node["properties"] = {name: each if isinstance(each, dict) else {} for name, each in properties.items()}
     if node.get("type") == "array" and not isinstance(node.get("items"), dict):
         node["items"] = {}
     if isinstance(pattern := node.get("pattern"), str) and not _is_portable(pattern):

@@ -17,6 +17,14 @@ _OPENS_A_CALL = re.compile(
     r"|\[TOOL_REQUEST\]|<\|(?:python_tag|tool_call\w{0,20})\|>|<\uff5c(?:tool\u2581call|DSML)|to=functions\."
 )
 _CLOSES_A_CALL = (">", "}", "]", ")")
+_GOES_ON_AS_PROSE = re.compile(r",? [a-z]{1,20}[ ,.]")
+_PROSE_AFTER_MARKUP = re.compile(r">[,.]?\s{1,8}[A-Za-z]{1,20} [^<{}]{0,2000}\Z")
+# Each is a whole reply, or its last lines, and gives the tool's name.
+_OTHER_FORMS = (
+    re.compile(r"(?s)\A\[?(?:print\()?(?:default_api\.)?([\w-]{1,64})\((?:\w{1,64} ?=.*|[{\"'].*|)\)\]?\Z"),
+    re.compile(r"(?s)\A<([\w-]{1,64})>\s{0,8}<.*</\1>\Z"),
+    re.compile(r"(?m)^Action: ?([\w-]{1,64})\s{1,8}Action Input:[^\n]{0,2000}\Z"),
+)
 _POINTS_BACK = re.compile(
     r"\b(above|earlier|previous(ly)?|already|as (I )?(said|noted|reported|described))\b", re.IGNORECASE
 )
@@ -29,11 +37,14 @@ def is_call_as_text(text: str, tools: Collection[str]) -> bool:
         re.sub(r"\A```\w*\n|\n```\Z", "", text).strip() if text.count("```") == 2 and text.startswith("```") else text
     )
     prose = _CODE.sub("", whole).rstrip()
-    if (opening := _OPENS_A_CALL.search(prose)) and prose.endswith(_CLOSES_A_CALL) and not whole.endswith("`"):
-        return any(name in tools for name in re.findall(r"[\w-]+", prose[opening.start() :]))
-    if named := re.fullmatch(r"(?s)\[?([\w-]+)\((?:\w+ ?=.*|\{.*|)\)\]?", whole):
+    opening = next((at for at in _OPENS_A_CALL.finditer(prose) if not _GOES_ON_AS_PROSE.match(prose, at.end())), None)
+    if opening and prose.endswith(_CLOSES_A_CALL) and not whole.endswith("`"):
+        names = re.findall(r"[\w-]+", prose[opening.start() :])
+        return any(name in tools for name in names) and not _PROSE_AFTER_MARKUP.search(prose[-2000:])
+    if named := next(filter(None, (form.search(whole) for form in _OTHER_FORMS)), None):
         return named[1] in tools
-    value = repair.almost_json(whole)
+    announced = re.match(r"(?i)(?:i will|i'll|let me|now)\b[^\n]{0,200}\n+(?:```\w*\n)?", whole)
+    value = repair.almost_json(whole[announced.end() :].removesuffix("```") if announced else whole)
     return any(_is_a_call(each, tools) for each in (value if isinstance(value, list) else [value]))
 
 

@@ -93,6 +93,9 @@ class Reader(ABC):
             if c.name or c.arguments
         }
         calls, (thought, text) = tuple(once.values()), split_unopened(self._joined("text"))
+        if not calls and self.finish_reason in ("tool_calls", "tool_use"):
+            message = f"the reply ended with {self.finish_reason}, and held no call"
+            return Failure(error_class=ErrorClass.TRANSIENT, message=message, own=True)
         native = self._native() if len(calls) == len(every) else None
         if native and len(plain := well_formed(json.dumps(native.items, ensure_ascii=False))) <= _MAX_NATIVE_CHARS:
             native = Native(native.dialect, tuple(json.loads(plain)))

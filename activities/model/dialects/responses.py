@@ -17,6 +17,7 @@ from headway._types.text import well_formed
 from headway.activities.model.dialects import openai
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count, reported_cost
+from headway.activities.model.dialects.think_tags import answer_in
 from headway.activities.model.dialects.writing import (
     Json,
     Prefix,
@@ -165,14 +166,14 @@ class StreamReader(Reader):
         whole = super().completion()
         messages = [item for item in self._items.values() if item["type"] == "message"]
         final = [item for item in messages if item.get("phase") != "commentary"]
-        if isinstance(whole, Failure) or whole.calls or whole.finish != "stop" or final == messages:
+        if isinstance(whole, Failure):
             return whole
-        # Commentary is not the answer. With nothing after it, the model has only paused.
-        return (
-            replace(whole, text=well_formed("".join(map(_text_of, final))))
-            if final
-            else replace(whole, finish="pause", text="")
-        )
+        is_over = whole.finish == "stop" and not whole.calls
+        if is_over and messages and not final:  # Commentary is not the answer, so the model has only paused.
+            return replace(whole, finish="pause", text="")
+        # The finished items have the last word, since a server may drop a delta, or send one under another name.
+        said = "".join(answer_in(_text_of(item)) for item in (final if is_over else messages))
+        return replace(whole, text=well_formed(said)) if said and not self._open else whole
 
     def _take(self, chunk: dict[str, Any]) -> None:
         kind = str(chunk.get("type") or "").removeprefix("response.")
@@ -213,7 +214,10 @@ class StreamReader(Reader):
         self._open = self._open - {key} if done else self._open | {key}
         self.signs_of_life += 1
         self.may_be_silent = any(self._items[each]["type"] not in ("message", "function_call") for each in self._open)
-        if item["type"] == "function_call":
+        if item["type"] == "custom_tool_call" and done:  # None was offered, so the model is told what is wrong with it.
+            named = {name: item.get(name) for name in ("call_id", "name")}
+            self._note(key, {"type": "function_call", **named, "arguments": item.get("input")}, done)
+        elif item["type"] == "function_call":
             call = self._calls[key] = self._calls.get(key) or self._new_call()
             call.wire_id, call.name = str(item.get("call_id") or ""), str(item.get("name") or "")
             if done and call.parts and isinstance(item.get("arguments"), str) and item["arguments"]:
@@ -239,7 +243,9 @@ class StreamReader(Reader):
             if key in self._open or key not in self._items:
                 self._note(key, item, done=True)
         reason = (response.get("incomplete_details") or {}).get("reason")
-        self.finish_reason, self.done = str(reason or response.get("status") or "completed"), True
+        statuses = (item.get("status") for item in self._items.values() if item["type"] == "message")
+        status = response.get("status") or next((each for each in statuses if each), "completed")
+        self.finish_reason, self.done = str(reason or status), True
 
     def _native(self) -> Native | None:
         items = list(self._items.values())

@@ -6,8 +6,10 @@ from typing import Literal
 _OPENINGS = ("<think>", "<thinking>", "<thought>", "[THINK]")
 _LONGEST_LEAD = 100
 
+_GOES_ON_AS_PROSE = re.compile(r" [a-z]")
+
 # A template may write the opening tag into the prompt, so that the reply has only the closing one.
-_ONLY_CLOSED = re.compile(r"\n</think>[ \r]{0,8}\n|</think>\n\n")
+_ONLY_CLOSED = re.compile(r"\n</think>[ \r]{0,8}\n|(?<! )</think>\n\n")
 
 
 class ThinkTags:
@@ -23,11 +25,12 @@ class ThinkTags:
         text, thought, self._held = self._held + text, "", ""
         if self._state == "opening":
             lead = text.lstrip()
-            if opening := next((tag for tag in _OPENINGS if lead.startswith(tag)), None):
-                self._state, self._closing, text = "thought", f"{opening[0]}/{opening[1:]}", lead[len(opening) :]
-            elif len(text) < _LONGEST_LEAD and any(tag.startswith(lead) for tag in _OPENINGS):
+            opening = next((tag for tag in _OPENINGS if lead.startswith(tag)), "")
+            if len(text) < _LONGEST_LEAD and any(f"{tag} ".startswith(lead) for tag in _OPENINGS):
                 self._held = text
                 return "", ""
+            if opening and not _GOES_ON_AS_PROSE.match(lead, len(opening)):
+                self._state, self._closing, text = "thought", f"{opening[0]}/{opening[1:]}", lead[len(opening) :]
             else:
                 self._state = "answer"
         if self._state == "thought":
@@ -46,8 +49,15 @@ class ThinkTags:
 
 
 def split_unopened(text: str) -> tuple[str, str]:
-    """The thought, and the answer."""
-    found = _ONLY_CLOSED.search(text)
-    if found is None or "<think>" in (thought := text[: found.start()]) or thought.count("`") % 2:
+    """The thought, and the answer. It also takes a thought whose opening passed for prose."""
+    opened = text.lstrip().startswith("<think>")
+    found = re.search(r"</think>(?! [a-z])", text) if opened else _ONLY_CLOSED.search(text)
+    thought = text[: found.start()].lstrip().removeprefix("<think>") if found else ""
+    if found is None or "<think>" in thought or thought.count("`") % 2:
         return "", text
     return thought, text[found.end() :].lstrip()
+
+
+def answer_in(text: str) -> str:
+    tags = ThinkTags()
+    return split_unopened(tags.feed(text)[1] + tags.rest()[1])[1]

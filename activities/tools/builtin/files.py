@@ -1,9 +1,12 @@
 """File tools. They stay inside the workspace, through `..` and symbolic links too."""
 
+import mimetypes
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ from headway.policies.context.large_results import MAX_STORED_CHARS
 
 MAX_MATCHES = 1000
 MAX_FILES = 50_000
+MAX_SCANNED_BYTES = 1 << 30
+_OPENING_BYTES = 32 << 10
 _SKIPPED = {".git", ".headway", ".venv", "node_modules", "__pycache__"}
 
 
@@ -25,17 +30,19 @@ def read_file(
     call: Call, path: Path, start_line: PositiveInt | None = None, end_line: PositiveInt | None = None
 ) -> str | File:
     """Read a text file, a picture or a PDF. The path is relative to the workspace. Lines count from 1."""
-    with (path := _file(call, path)).open("rb") as binary:
-        if media_type_of(binary.read(100)):
-            return File.from_path(path)
-    text = _read(path)
+    if _is_a_picture_or_pdf(path := _file(call, path)):
+        return File.from_path(path)
     if not (start_line or end_line):
-        return text
-    lines = text.removesuffix("\n").split("\n")
-    first, last = start_line or 1, min(end_line or len(lines), len(lines))
-    if first > last:
-        raise ValueError(f"there is no such range: the file has {len(lines)} lines")
-    return "\n".join([*lines[first - 1 : last], f"[Lines {first} to {last} of {len(lines)}.]"])
+        is_whole = path.stat().st_size <= MAX_STORED_CHARS
+        return _read(path) if is_whole else f"[Only its start; give start_line for the rest.]\n{_read(path)}"
+    first, kept, room, total = start_line or 1, [], MAX_STORED_CHARS, 0
+    for total, line in enumerate(_lines(call, path), 1):
+        if first <= total <= (end_line or total) and room > 0:
+            kept.append(line)
+            room -= len(line) + 1
+    if not kept:
+        raise ValueError(f"there is no such range: the file has {total} lines")
+    return "\n".join([*kept, f"[Lines {first} to {first + len(kept) - 1} of {total}.]"])
 
 
 @tool(effect="read")
@@ -53,19 +60,22 @@ def search_files(call: Call, pattern: str, path: Path = Path()) -> str:
         pattern: Plain text, in any letter case. It is not a regular expression.
         path: Relative to the workspace.
     """
-    matches, skipped = [], []
+    matches: list[str] = []
+    skipped: list[str] = []
     for searched, file in enumerate(_walk(call, _inside(call, path))):
-        try:
-            lines = _read(file).split("\n")
-        except (OSError, ValueError):
-            skipped.append(str(file.relative_to(call.workspace)))
-            continue
         name = file.relative_to(call.workspace)
-        matches += [f"{name}:{n}: {line[:300]}" for n, line in enumerate(lines, 1) if pattern.lower() in line.lower()]
+        try:
+            lines = enumerate(_lines(call, file), 1)
+            found = (f"{name}:{n}: {line[:300]}" for n, line in lines if pattern.lower() in line.lower())
+            matches += islice(found, MAX_MATCHES + 1)
+        except (OSError, ValueError):
+            skipped.append(str(name))
         if len(matches) > MAX_MATCHES or searched >= MAX_FILES or call.cancelled.is_set():
             return "\n".join([*matches[:MAX_MATCHES], "[The search was cut short; narrow it.]"])
     note = (
-        f"\n[{len(skipped)} file(s) are not text, and were not searched: {', '.join(skipped[:5])}]" if skipped else ""
+        f"\n[{len(skipped)} file(s) are not text or are over 1 GiB, and were not searched: {', '.join(skipped[:5])}]"
+        if skipped
+        else ""
     )
     return ("\n".join(matches) or "No matches.") + note
 
@@ -89,11 +99,17 @@ def edit_file(call: Call, path: Path, old: str, new: str) -> str:
     path = _file(call, path)
     if path.stat().st_size > MAX_STORED_CHARS:
         raise ValueError("the file is too large to edit")
-    file, old = TextFile.of(path.read_bytes()), old.replace("\r\n", "\n")
-    if not old or (times := file.shown.count(old)) != 1:
-        raise ValueError(f"`old` occurs {times if old else 0} times in the file, and must occur once")
-    start = file.shown.index(old)
-    _replace(call, path, file.replacing(start, start + len(old), new.replace("\r\n", "\n")))
+    file = TextFile.of(before := path.read_bytes())
+    shown_old, shown_new = (text.replace("\r\n", "\n") for text in (old, new))
+    start = file.shown.find(shown_old) if old else -1
+    if start < 0 or file.shown.find(shown_old, start + 1) >= 0:
+        times = max(file.shown.count(shown_old), 2) if start >= 0 else 0
+        raise ValueError(f"`old` occurs {times} times in the file, and must occur once")
+    only_line_ends = old != new and shown_old == shown_new
+    after = file.replacing(start, start + len(shown_old), new if only_line_ends else shown_new, only_line_ends)
+    if after == before:
+        return "Nothing changed. To change line ends, write them as \\r\\n in `old` or in `new`."
+    _replace(call, path, after)
     return f"Edited {path.relative_to(call.workspace)}."
 
 
@@ -141,6 +157,27 @@ def _read(path: Path) -> str:
     if file.is_binary:
         raise ValueError(f"{path.name} is a binary file of {path.stat().st_size:,} bytes")
     return file.shown
+
+
+def _lines(call: Call, path: Path) -> Iterator[str]:
+    with path.open("rb") as binary:
+        opening = TextFile.of(binary.read(_OPENING_BYTES))
+    if opening.is_binary or path.stat().st_size > MAX_SCANNED_BYTES:
+        raise ValueError(f"{path.name} is a {'binary ' * opening.is_binary}file of {path.stat().st_size:,} bytes")
+    with path.open(encoding=opening.encoding, errors="replace") as text:
+        for number, line in enumerate(iter(partial(text.readline, MAX_STORED_CHARS), "")):
+            if call.cancelled.is_set():
+                raise TimeoutError("the call was cancelled")
+            yield line.removesuffix("\n") if number else line.removesuffix("\n").removeprefix("\ufeff")
+
+
+def _is_a_picture_or_pdf(path: Path) -> bool:
+    """Some signatures are letters, with which a text may begin too."""
+    with path.open("rb") as binary:
+        opening = binary.read(_OPENING_BYTES)
+    found = media_type_of(opening[:100])
+    is_prose = opening[:4].isascii() and b"\0" not in opening and b"endobj" not in opening
+    return found is not None and (found == mimetypes.guess_type(path)[0] or not is_prose)
 
 
 def _replace(call: Call, path: Path, content: bytes) -> None:

@@ -12,6 +12,8 @@ UNREADABLE = "\ufffd"  # Shown for each byte that is not of the file's encoding.
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n)|[^\r\n]++")
 _ESCAPED = re.compile("[\ud800-\udfff]")
+_NOT_ASCII = re.compile("[^\\x00-\\x7f\\ud800-\\udfff]")
+_WORD = re.compile("[\\w\ufffd\\ud800-\\udfff]+")
 _SAMPLE_CHARS = 8192
 
 
@@ -22,7 +24,8 @@ class TextFile:
 
     @classmethod
     def of(cls, data: bytes) -> "TextFile":
-        encoding = json.detect_encoding(data[:4]).removesuffix("-sig")
+        has_a_stray_nul = data[:4].isascii() and data[:4].count(0) == 1
+        encoding = "utf-8" if has_a_stray_nul else json.detect_encoding(data[:4]).removesuffix("-sig")
         if encoding in ("utf-16", "utf-32"):  # With the byte order spelled out, the mark is kept as it is.
             encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
         return cls(data.decode(encoding, _errors(encoding)), encoding)
@@ -38,12 +41,16 @@ class TextFile:
         odd = sum(character < "\t" or "\x0e" <= character < "\x1b" or character == UNREADABLE for character in sample)
         return "\0" in sample and odd > max(1, len(sample) // 20)
 
-    def replacing(self, start: int, end: int, new: str) -> bytes:
+    def replacing(self, start: int, end: int, new: str, with_its_line_ends: bool = False) -> bytes:
         """`start` and `end` are places in the text as it is shown."""
-        old, (start, end) = self.shown[start:end], map(self._place, (start, end))
-        return (self.raw[:start] + self._in_kind(old, new, start, end) + self.raw[end:]).encode(
-            self.encoding, _errors(self.encoding)
+        start, end = map(self._place, (start, end))
+        written = (
+            self._with_their_bytes(new, self.raw[start:end]) if with_its_line_ends else self._in_kind(new, start, end)
         )
+        whole = self.raw[:start] + written + self.raw[end:]
+        if _ESCAPED.search(whole) and _NOT_ASCII.search(written) and not _NOT_ASCII.search(self.raw):
+            raise ValueError("the file is not UTF-8, so only ASCII can be added to it; or write all of it anew")
+        return whole.encode(self.encoding, _errors(self.encoding))
 
     def _place(self, shown: int) -> int:
         place = shown + self.raw.startswith("\ufeff")
@@ -53,7 +60,7 @@ class TextFile:
             place += 1
         return place
 
-    def _in_kind(self, old: str, new: str, start: int, end: int) -> str:
+    def _in_kind(self, new: str, start: int, end: int) -> str:
         """Lines that stay keep their bytes. New ones end as their neighbours do."""
         ends = (
             _LINE_END.findall(self.raw, start, end)
@@ -69,19 +76,27 @@ class TextFile:
             (unused[line].pop(), True) if unused.get(line) else (line, False)
             for line in re.findall(r"[^\n]*+\n|[^\n]++", new)
         ]
-        changed = "".join(line for line, kept in lines if not kept)
         lost = "".join(line for line in own_lines if line in unused[_shown(line)])
-        escapes = re.findall(f"{_ESCAPED.pattern}|{UNREADABLE}", lost)
-        if _ESCAPED.search(self.raw) and changed.count(UNREADABLE) not in (0, len(escapes)):
-            raise ValueError(
-                f"{UNREADABLE} stands for a byte that is not UTF-8; keep all those of the text that you change, or none"
-            )
-        bytes_back = iter(escapes)
+        changed = self._with_their_bytes("".join(line for line, kept in lines if not kept), lost)
+        restored = iter(re.findall(r"[^\n]*+\n|[^\n]++", changed))
+        return "".join(line if kept else next(restored).replace("\n", line_end) for line, kept in lines)
 
-        def written(line: str) -> str:
-            return re.sub(UNREADABLE, lambda _: next(bytes_back, UNREADABLE), line.replace("\n", line_end))
+    def _with_their_bytes(self, new: str, old: str) -> str:
+        """An unreadable byte goes back only into the word that it came from."""
+        if not _ESCAPED.search(self.raw):
+            return new
+        own: dict[str, set[str]] = {}
+        for word in _WORD.findall(old):
+            own.setdefault(_shown(word), set()).add(word)
 
-        return "".join(line if kept else written(line) for line, kept in lines)
+        def restored(word: re.Match[str]) -> str:
+            if UNREADABLE in word[0] and len(own.get(word[0], ())) != 1:
+                raise ValueError(
+                    f"{UNREADABLE} stands for a byte that is not UTF-8, so {word[0][:40]!r} cannot be written"
+                )
+            return next(iter(own[word[0]])) if UNREADABLE in word[0] else word[0]
+
+        return _WORD.sub(restored, new)
 
 
 def _shown(raw: str) -> str:

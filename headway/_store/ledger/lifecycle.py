@@ -158,6 +158,8 @@ def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
     if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
         raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
     if turn.fingerprint != earlier.fingerprint:
-        raise Conflict(f"the message id {new.message_id} was already used with another text; choose a new id")
+        raise Conflict(
+            f"the message id {new.message_id} was already used with another text or other files; choose a new id"
+        )
     if context_digest(turn.spec.context) != context_digest(earlier.spec.context):
         raise another_context(new.message_id)
