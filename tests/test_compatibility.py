@@ -5,6 +5,8 @@ import inspect
 import json
 import logging
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 import typer
@@ -58,6 +60,16 @@ async def test_a_recorded_store_opens_whole(version, scripted, connect, tmp_path
         agent(), a=scripted(), store=f"sqlite:///{shutil.copy(version / 'store.db', tmp_path)}"
     ) as client:
         assert expectations([await account(client, client.turn(turn_id)) for turn_id in expected]) == expected
+
+
+async def test_usage_counts_the_requests_of_a_recorded_store(scripted, connect, tmp_path):
+    store = shutil.copy(FIXTURES / "v0.1" / "store.db", tmp_path)
+    with closing(sqlite3.connect(store)) as old:
+        sums = "count(*), sum(json_extract(body, '$.output_tokens'))"
+        expected = old.execute(f"SELECT {sums} FROM headway_records WHERE kind = 'response'").fetchone()
+    async with connect(agent(), a=scripted(), store=f"sqlite:///{store}") as client:
+        rows = await client.usage("model")
+    assert (sum(row.model_requests for row in rows), sum(row.output_tokens for row in rows)) == expected
 
 
 async def test_a_recorded_conversation_goes_on(scripted, connect, tmp_path):

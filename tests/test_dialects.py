@@ -22,6 +22,7 @@ from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway._types.records import Reply, ToolCall
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.dialects import anthropic, dialect_of, openai, responses
+from headway.activities.model.dialects.reading import StreamError
 from headway.policies.models import schemas
 from headway.testing import Response, ScriptedProvider, _rules, call, error, raw, reply
 from tests.rig import SHARED, account, agent
@@ -441,7 +442,15 @@ def test_recorded_replies_are_read_as_the_sdks_read_them_and_go_back_as_they_did
         if row["status"] != 200 or row["request"].get("background"):
             continue
         endpoint = Endpoint("p", "m", Provider(base_url="http://127.0.0.1", dialect=row["dialect"]), Model())
-        got, (text, calls) = read(dialect_of(endpoint).StreamReader(), row["body"].encode()), as_the_sdk_reads(row)
+        reader = dialect_of(endpoint).StreamReader()
+        try:
+            text, calls = as_the_sdk_reads(row)
+        except (openai_sdk.APIError, anthropic_sdk.APIError):
+            with pytest.raises(StreamError):
+                read(reader, row["body"].encode())
+            continue
+        got = read(reader, row["body"].encode())
+        assert not isinstance(got, Failure), (row["source"], got)
         assert [(c.name, json.loads(c.arguments or "{}")) for c in got.calls] == calls, row["source"]
         assert got.text == text or (got.thoughts and text.endswith(got.text) and "think>" in text), row["source"]
         checked += 1
