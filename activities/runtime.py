@@ -15,6 +15,7 @@ from headway._types.stored import StoredTurn
 from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
+from headway.activities.model.usher import Usher
 from headway.activities.search_attributes import SearchAttributes
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
@@ -59,9 +60,11 @@ class Runtime:
         self.in_flight = InFlight(self._has_ended)
         self.search_attributes = SearchAttributes()
         self.arrivals = Arrivals()
+        self.usher = Usher(self.ledger)
         self._sessions: OrderedDict[tuple[str, str], Session] = OrderedDict()
 
     async def close(self) -> None:
+        await self.usher.close()
         await self.in_flight.close(self.project.environment.grace_seconds)
         await self.lease.release()
         await self.toolbox.close()

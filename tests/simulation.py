@@ -202,14 +202,14 @@ class World:
         with self._ticket(process) as holder:
             yield
             if isinstance(standing, Claimed):
-                standing = self.do(requests.begin_request, turn, ask, ENDPOINT, holder)
+                standing = self.do(requests.begin_request, turn, ask, ENDPOINT, holder, 1)
             if isinstance(standing, Claimed):
                 yield
                 row = requests.blank_row(turn, ask, standing.earlier).but(asked=ModelResult(answer=Replied()))
                 received = Received(
                     completion=Completion("", (), "stop"), answer=Replied(), after=seen[-1].id, size=1, input_tokens=1
                 )
-                response = requests.Response(row, {0: "text"}, received, None, None)
+                response = requests.Response(row, {0: "text"}, received, None)
                 if self.do(requests.finish_request, turn, ask, response, ENDPOINT, Breaker()):
                     standing = ToInterpret(received, Usage())
         yield

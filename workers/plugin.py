@@ -58,6 +58,7 @@ class Plugin(SimplePlugin):
         # Not awaited here: a worker that is shut down before it has begun to run never returns.
         self._runtime.search_attributes.probe(worker.client)
         self._runtime.lease.hold(worker.task_queue)
+        self._runtime.usher.serve(worker.client)
         try:
             await next(worker)
         finally:

@@ -16,7 +16,6 @@ from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
-from headway.policies.models.fallback import ChainProgress
 from headway.policies.turn import effects, limits
 from headway.workflows import children
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
@@ -24,7 +23,7 @@ from headway.workflows.display import display, index
 from headway.workflows.metrics import count
 from headway.workflows.model_step import ask_model, compact, compaction_for
 from headway.workflows.queueing import follow, sent_after, wait_in_line
-from headway.workflows.state import Asking, Ending, State, StepProgress, Unreadable
+from headway.workflows.state import Ending, State, StepProgress, Unreadable
 from headway.workflows.status import StatusBoard, tell
 from headway.workflows.stopping import Help
 from headway.workflows.tool_step import Step
@@ -94,7 +93,7 @@ class AgentTurn(Updates):
                 state.spent, dispatcher.seconds_worked(), state.settings.limits
             ):
                 return self._stop(stop)
-            state.asking = Asking(chain=ChainProgress(state.settings.chain, state.settings.fallback))
+            state.asking = state.new_asking(state.settings.fallback)
         outcome = await ask_model(dispatcher, self.board, state.asking)
         state.asking = None
         return self._take(outcome) if isinstance(outcome, Replied) else self._stop(outcome)

@@ -41,7 +41,7 @@ def _lines(state: State) -> dict[str, str | None]:
         "asked": state.asked or None,
         "why": f"{stop.code}: {preview(stop.reason, 900)}"
         if stop
-        else preview(waiting.reason, 900)
+        else preview(waiting.reason, 900) + (f" (until {waiting.until})" if waiting.until else "")
         if waiting
         else None,
         "next": f"send the signal {signal[0]} with {json.dumps(signal[1])}" if signal else None,

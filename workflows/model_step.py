@@ -20,13 +20,15 @@ from headway._types.operations import (
 from headway._types.turn import Stop, StopCode, Usage
 from headway.policies import wording
 from headway.policies.models import fallback
-from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink
+from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink, Wait
+from headway.policies.turn import limits
 from headway.workflows.dispatch import Dispatcher, Fault, Lost
 from headway.workflows.metrics import count
 from headway.workflows.state import Asking, Compacting, State
 from headway.workflows.status import StatusBoard
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
+_LONGEST_IN_LINE_SECONDS = 3600  # Then it looks for itself, in case the store has lost its place.
 
 
 async def ask_model(dispatcher: Dispatcher, board: StatusBoard, asking: Asking) -> Replied | Stop:
@@ -69,9 +71,7 @@ async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compac
             state.compacting = None
             return False
         if plan.needs_summary and not clearing:  # A summary never waits for a model to come back.
-            compacting.asking = Asking(
-                chain=ChainProgress(state.settings.chain, state.settings.fallback.but(deadline_seconds=0))
-            )
+            compacting.asking = state.new_asking(state.settings.fallback.but(deadline_seconds=0))
     if not (compacting.asking and await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))):
         await dispatcher.local(ops.DROP_RESULTS, wanted, "clear the context" if clearing else "drop old tool results")
     state.spend(Usage(compactions=1))
@@ -86,7 +86,7 @@ async def _summarise(chain: "_Chain") -> bool:
     return isinstance(outcome, Replied)
 
 
-def _move_on(progress: ChainProgress) -> Send | Stop:
+def _move_on(progress: ChainProgress) -> Send | Wait | Stop:
     return fallback.move_on(progress, workflow.time(), workflow.random().random())
 
 
@@ -104,6 +104,8 @@ class _Chain:
         """Sends requests until one is answered, none is left, or the request itself must change."""
         dispatcher, asking = self._dispatcher, self._asking
         while not self._stop:
+            if asking.wait and (stop := await self._stand_in_line(asking.wait)):
+                return stop
             if asking.not_before:
                 await self._board.pause(asking.not_before, asking.after)
                 asking.not_before = 0
@@ -128,15 +130,35 @@ class _Chain:
             self.make(move)
         return self._stop
 
-    def make(self, move: Send | Stop) -> None:
+    def make(self, move: Send | Wait | Stop) -> None:
         asking = self._asking
-        if isinstance(move, Stop):
-            self._stop = move
+        asking.wait = move if isinstance(move, Wait) else None
+        self._stop = move if isinstance(move, Stop) else None
+        if not isinstance(move, Send):
             return
         if moved_on := move.progress.model != asking.chain.model:
             count("fallbacks", model=asking.chain.model)
         asking.chain, asking.may_compact, asking.waited, asking.after = move.progress, moved_on, move.delay, move.why
         asking.not_before = workflow.time() + move.delay if move.delay else 0
+
+    async def _stand_in_line(self, wait: Wait) -> Stop | None:
+        dispatcher, state, began = self._dispatcher, self._dispatcher.state, workflow.time()
+        rests = {model: max(at - began, 0) for model, at in wait.not_before.items()}
+        longest = max(_LONGEST_IN_LINE_SECONDS, min(rests.values()))
+        if allowed := state.settings.limits.max_seconds:
+            longest = min(longest, allowed - dispatcher.seconds_worked() + 0.01)
+        stand = ops.StandInLine(
+            rests=rests,
+            since=self._asking.since or began,
+            seconds=min(wait.until - began, longest),
+            failures=wait.progress.failures,
+        )
+        state.inbox.called_to = None
+        await dispatcher.local(ops.STAND_IN_LINE, stand, f"stand in line for {', '.join(rests)}")
+        await self._board.pause(wait.until, wait.why, lambda: state.inbox.called_to, longest)
+        self.make(fallback.woken(wait, state.inbox.called_to, workflow.time()))
+        self._asking.waited = workflow.time() - began
+        return limits.check(Usage(), dispatcher.seconds_worked(), state.settings.limits)
 
     def _move_after(self, answer: Failed | Degenerated | TruncatedEarly) -> fallback.Move:
         setback, progress = answer.failure if isinstance(answer, Failed) else answer, self._asking.chain
@@ -155,7 +177,9 @@ class _Chain:
             model=progress.model,
             edition=state.edition,
             window=state.windows.get(progress.model),
-            insist=progress.deadline is None and (state.may_probe or progress.retries > 0),
+            insist=progress.deadline is None and (state.may_probe or (progress.retries > 0 and not progress.patient)),
+            manner=progress.manner,
+            since=asking.since,
             without=tuple(state.refused.get(progress.model, ())),
             may_compact=asking.may_compact,
             waited=round(asking.waited, 3),

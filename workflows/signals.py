@@ -95,6 +95,11 @@ class Signals:
         inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
         inbox.late_results = [*inbox.late_results, call_id][-_REMEMBERED:]
 
+    @workflow.signal(name=names.CALLED, description="Internal.")
+    def called(self, *payloads: Any) -> None:
+        inbox = self.state.inbox
+        inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)
+
     def _checked_resume(self, payloads: Payloads) -> Resume:
         turn = self.state.turn
         if not (turn.status in STOPPED and turn.stop):

@@ -10,10 +10,10 @@ from headway._types.failure import Feature
 from headway._types.observation import Attempt
 from headway._types.operations import CallPosition, Compact, Lineage, Replied
 from headway._types.requests import Decision, Resume
-from headway._types.settings import RULES, ActionType, Contract, Settings
+from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage
 from headway.policies.detector.progress import DetectorState
-from headway.policies.models.fallback import ChainProgress
+from headway.policies.models.fallback import ChainProgress, Wait
 from headway.policies.turn.call_plans import Plan
 
 
@@ -33,6 +33,7 @@ class Inbox(BaseModel):
     forwarded: list[str] = Field(default_factory=list)  # Edits that a sub-agent has yet to take or refuse.
     decided: list[str] = Field(default_factory=list)  # The latest, so that a second reviewer can be told.
     woken: bool = False
+    called_to: str | None = None  # The model whose line it has reached the front of.
     late_results: list[str] = Field(default_factory=list)
     detached: bool = False  # Its parent has continued as new, and hears of its end only by being told.
     spare_cancel: bool = False  # Temporal cancels a child whose parent's run closes, even to continue as new.
@@ -55,6 +56,8 @@ class Asking(BaseModel):
     waited: float = 0
     after: str = ""
     not_before: float = 0
+    since: float | None = None
+    wait: Wait | None = None
     number: int | None = None  # Of the request that has been dispatched.
     charged: bool = False
 
@@ -179,6 +182,12 @@ class State(BaseModel):
         if settings.rules > RULES:
             raise Unreadable(f"this turn follows version {settings.rules} of headway's rules; upgrade this worker")
         self.settings = settings
+
+    def new_asking(self, policy: Fallback) -> Asking:
+        patient, since = self.settings.rules >= 1, workflow.time() if self.turn.usage.steps else self.sent_at
+        return Asking(
+            chain=ChainProgress(self.settings.chain, policy, patient=patient), since=since if patient else None
+        )
 
     def spend(self, usage: Usage) -> None:
         self.turn = self.turn.but(usage=self.turn.usage + usage)

@@ -1,6 +1,8 @@
 """Moves a turn from one status to the next, and tells the store, the Temporal UI, its parent and the webhook."""
 
 import asyncio
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -65,11 +67,14 @@ class StatusBoard:
         elif self._state.admitted:
             display(self._state)
 
-    async def pause(self, until: float, why: str) -> None:
+    async def pause(
+        self, until: float, why: str, over: Callable[[], object] = lambda: False, longest: float = math.inf
+    ) -> None:
         """A durable timer, with the status saying why and until when."""
-        seconds, shown = until - workflow.time(), datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds")
+        dispatcher, seconds = self._dispatcher, min(until - workflow.time(), longest)
+        shown = datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds")
         await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=shown))
-        await self._dispatcher.wait(self._dispatcher.interrupted, seconds, f"wait {seconds:.1f} s: {why}")
+        await dispatcher.wait(lambda: dispatcher.interrupted() or over(), seconds, f"wait {seconds:.1f} s: {why}")
         self._state.turn = self._state.turn.but(waiting=None)
         display(self._state)
 

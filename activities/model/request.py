@@ -2,14 +2,18 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from temporalio import activity
+
 from headway._setup.providers import Endpoint
 from headway._store.ledger import requests
-from headway._types.claims import Claimed, Finished, Lost, StillRunning, ToInterpret
+from headway._store.ledger.traffic import Report
+from headway._types.claims import Booked, Claimed, Cleared, Finished, Lost, StillRunning, ToInterpret
 from headway._types.completion import Completion, Tokens
-from headway._types.errors import UsageError
+from headway._types.errors import HeadwayError, UsageError
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import (
     Answer,
@@ -18,8 +22,10 @@ from headway._types.operations import (
     ModelRequest,
     ModelResult,
     NeedsCompaction,
+    Nothing,
     OverBudget,
     Replied,
+    StandInLine,
 )
 from headway._types.prompt import Exchange, Prompt
 from headway._types.records import Received
@@ -44,6 +50,7 @@ from headway.policies.models.classify import refused_feature
 from headway.policies.turn import abilities, budgets
 
 _LONGEST_REQUEST_SECONDS = 7 * 3600  # Past the longest `request_seconds`, and the wait for an absent store.
+_PROBE_LOOK_SECONDS = 0.5
 
 
 async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
@@ -52,7 +59,22 @@ async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
         session.turn.id, f"request {ask.number}", partial(_see_through, runtime, session, ask)
     )
     assert result
+    if isinstance(answer := result.answer, Failed) and answer.failure.passes and ask.since is not None:
+        with suppress(UsageError):
+            others = await runtime.ledger.others_of(
+                session.turn.id, runtime.project.config.endpoint(ask.model), time.time()
+            )
+            return result.but(answer=Failed(failure=answer.failure.but(others=others)))
     return result
+
+
+async def stand_in_line(runtime: Runtime, stand: StandInLine) -> Nothing:
+    turn, config = (await runtime.session()).turn, runtime.project.config
+    await runtime.require(turn.spec, *map(abilities.provider, stand.rests))
+    endpoints = [config.endpoint(model) for model in stand.rests if model.partition("/")[0] in config.providers]
+    await runtime.ledger.stand_in_line(turn, activity.info().namespace, endpoints, stand, time.time())
+    runtime.usher.nudge()
+    return Nothing()
 
 
 async def _see_through(runtime: Runtime, session: Session, ask: ModelRequest, flight: Flight) -> ModelResult:
@@ -100,11 +122,13 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
         prompt = plan_for(runtime, session, ask.compaction).request(budget, None)
         wanted = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
     prompt = await ready_to_send(runtime, turn, endpoint, wanted, ask.without)
-    return await _Request(runtime, turn, ask, endpoint, measured, session.seen, flight).make(prompt)
+    return await _Request(runtime, turn, ask, endpoint, measured, session.seen, flight).make(prompt, wanted.estimate)
 
 
 def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
-    return Finished(ModelResult(answer=Failed(failure=Failure(error_class=error_class, message=message, sent=False))))
+    return Finished(
+        ModelResult(answer=Failed(failure=Failure(error_class=error_class, message=message, sent=False, own=True)))
+    )
 
 
 async def _over_budget(
@@ -127,25 +151,33 @@ class _Request:
     seen: int
     flight: Flight
 
-    async def make(self, prompt: Prompt) -> requests.Standing:
-        runtime = self.runtime
-        async with runtime.providers.slot(self.endpoint):
-            await runtime.lease.make_sure()
-            if refusal := await _over_budget(runtime, self.turn, self.ask, self.endpoint):  # It may have waited long.
-                return refusal
-            with runtime.lease.ticket() as holder:
-                match standing := await runtime.ledger.begin_request(self.turn, self.ask, self.endpoint, holder):
-                    case Claimed(earlier):
-                        return await self._send_and_record(prompt, earlier)
-                    case Finished(result):
-                        return Finished(result.but(answer=self._for_history(result.answer)))
+    async def make(self, prompt: Prompt, size: int) -> requests.Standing:
+        async with self.runtime.providers.slot(self.endpoint):
+            if isinstance(standing := await self._try(prompt, size), Booked):
+                await asyncio.sleep(standing.seconds)
+                standing = await self._try(prompt, standing)
+        assert not isinstance(standing, Booked)
         return standing
 
-    async def _send_and_record(self, prompt: Prompt, earlier: int) -> requests.Standing:
+    async def _try(self, prompt: Prompt, size: int | Booked) -> requests.Standing | Booked:
+        runtime = self.runtime
+        await runtime.lease.make_sure()
+        if refusal := await _over_budget(runtime, self.turn, self.ask, self.endpoint):  # It may have waited long.
+            return refusal
+        with runtime.lease.ticket() as holder:
+            match standing := await runtime.ledger.begin_request(self.turn, self.ask, self.endpoint, holder, size):
+                case Cleared():
+                    return await self._send_and_record(prompt, standing)
+                case Finished(ModelResult(answer=Failed(failure=Failure(line_s=None))) as result):
+                    return Finished(result.but(answer=self._for_history(result.answer)))
+        return standing
+
+    async def _send_and_record(self, prompt: Prompt, cleared: Cleared) -> requests.Standing:
+        earlier = cleared.earlier
         row = requests.blank_row(self.turn, self.ask, earlier)
         sent_at, live = time.time(), LiveText(self.runtime, self.turn, row.id)
         with accounting.request_span(self.endpoint, self.turn.view) as note_on_span:
-            response, interrupted = await self._send(prompt, live)
+            response, interrupted = await self._send(prompt, live, sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
@@ -154,8 +186,15 @@ class _Request:
         row = row.but(seconds=round(time.time() - sent_at, 3), asked=result)
         row = row.but(outcome="lost", error_class=None) if interrupted else row
         received = self._received(response, answer)
-        failure = answer.failure if isinstance(answer, Failed) else None
-        left = requests.Response(row, await live.rest(), received, failure, None if interrupted else sent_at)
+        report = Report(
+            sent_at,
+            answer.failure if isinstance(answer, Failed) else None,
+            response.buckets,
+            booked_tokens=cleared.tokens,
+            used_tokens=spent.total_tokens,
+            output_tokens=spent.output_tokens or response.chars // sizing.CHARS_PER_TOKEN,
+        )
+        left = requests.Response(row, await live.rest(), received, None if interrupted else report)
 
         ledger, policy = self.runtime.ledger, self.runtime.project.config.breaker
         recorded = await patiently(lambda: ledger.finish_request(self.turn, self.ask, left, self.endpoint, policy))
@@ -167,8 +206,9 @@ class _Request:
             accounting.report_open_breakers(recorded.open_breakers)
         return ToInterpret(received, result.spent) if received else Finished(result)
 
-    async def _send(self, prompt: Prompt, live: LiveText) -> tuple[Response, bool]:
+    async def _send(self, prompt: Prompt, live: LiveText, probing_since: float | None) -> tuple[Response, bool]:
         response, self.flight.repeatable = Response(), True
+        lookout = asyncio.create_task(self._tell_once_it_flows(response, probing_since)) if probing_since else None
         try:
             on_text = None if self.ask.compaction else live.add
             repeated_chars = self.turn.spec.settings.detector.repeated_chars
@@ -181,7 +221,19 @@ class _Request:
             return response, True
         finally:
             self.flight.repeatable = False
+            if lookout:
+                lookout.cancel()
         return response, False
+
+    async def _tell_once_it_flows(self, response: Response, sent_at: float) -> None:
+        """A probe's reply may take minutes, and the line need not wait for its end."""
+        flowing = False
+        while not flowing:
+            flowing = response.begun
+            await asyncio.sleep(_PROBE_LOOK_SECONDS)  # An error often follows the first event.
+        with suppress(HeadwayError):
+            policy = self.runtime.project.config.breaker
+            await self.runtime.ledger.note_traffic(self.turn.id, self.endpoint, Report(sent_at), policy, time.time())
 
     def _judge(self, prompt: Prompt, response: Response) -> Answer:
         match result := response.result:

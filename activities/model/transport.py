@@ -24,6 +24,7 @@ from headway.activities.model.dialects.reading import Piece, Reader, StreamError
 from headway.activities.model.dialects.sse import Event, Splitter
 from headway.policies.detector.repetition import Watch
 from headway.policies.models.classify import classify
+from headway.policies.models.hints import Bucket, buckets
 from headway.policies.redaction import without_keys, without_secrets
 from headway.policies.turn.limits import MAX_CALLS_IN_A_STEP
 
@@ -49,6 +50,8 @@ class Response:
     finish_reason: str | None = None
     chars: int = 0
     prefix: str = ""
+    begun: bool = False
+    buckets: Sequence[Bucket] = ()
 
 
 class Providers:
@@ -100,6 +103,7 @@ class Providers:
         ):
             http = await client.send(_request(client, endpoint, content), stream=True)
             try:
+                listener.response.buckets = buckets(dict(http.headers), time.time())
                 if http.status_code >= 300:
                     raise StreamError(await _error_text(http))
                 async for event in _events(http):
@@ -107,6 +111,7 @@ class Providers:
                     if verdict:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
+                        listener.response.begun = True
                         patience.reschedule(
                             min(deadline, loop.time() + _patience(listener.reader, provider.idle_seconds))
                         )

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from headway._types.base import Strict
+from headway._types.text import digest
 
 SMALL_WINDOW = 32_768
 _TAKE_NO_PDF = ("groq", "together", "xai", "ollama", "vllm", "llamacpp", "lmstudio")
@@ -41,7 +42,14 @@ Variable = Annotated[str, AfterValidator(_variable)]
 DialectName = Literal["openai", "anthropic", "responses"]
 
 
-class Provider(Strict):
+class Paced(Strict):
+    """Limits that hold for all workers together."""
+
+    requests_per_minute: float | None = Field(default=None, ge=0.01)
+    tokens_per_minute: float | None = Field(default=None, ge=1)
+
+
+class Provider(Paced):
     dialect: DialectName = "openai"
     base_url: Url
     api_key_env: Variable | None = None
@@ -72,7 +80,7 @@ class Price(Strict):
     cache_write: NonNegativeFloat | None = None
 
 
-class Model(Strict):
+class Model(Paced):
     context_tokens: PositiveInt | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
@@ -94,6 +102,12 @@ class Endpoint:
     @property
     def name(self) -> str:
         return f"{self.provider_name}/{self.model_name}"
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        """What workers call its account, and itself. A digest tells API keys apart, and gives none away."""
+        account = digest(self.provider.base_url, self.provider.key)
+        return account, f"{account}/{self.model_name}"
 
     @property
     def dialect(self) -> DialectName:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -133,4 +133,29 @@ usage = Table(
     Column("estimated_tokens", BigInteger, nullable=False),
     Column("cost_usd", Double, nullable=False),
     Column("unpriced_requests", BigInteger, nullable=False),
+)
+
+paces = Table(
+    "headway_paces",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Column("pace", Text, nullable=False),
+)
+
+# A row for each turn that waits and each model that would do for it.
+line = Table(
+    "headway_line",
+    metadata,
+    Column("turn_id", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("account_key", Text, nullable=False),
+    Column("model_key", Text, nullable=False),
+    Column("namespace", Text, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("not_before", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("calls", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("headway_line_in_order", "model_key", "since"),
 )

@@ -17,6 +17,22 @@ class Claimed:
 
 
 @dataclass(frozen=True)
+class Cleared(Claimed):
+    """The request may go now."""
+
+    tokens: int  # What it was taken to use.
+    probes: bool = False
+
+
+@dataclass(frozen=True)
+class Booked:
+    """The request has its slot in the model's pace."""
+
+    tokens: int
+    seconds: float = 0  # Until then.
+
+
+@dataclass(frozen=True)
 class Finished(Generic[T]):
     result: T
 

@@ -20,6 +20,16 @@ class ErrorClass(StrEnum):
     BAD_REQUEST = "bad_request"
 
 
+FIXED_BY_TIME = (ErrorClass.RATE_LIMIT, ErrorClass.OVERLOADED, ErrorClass.TRANSIENT)
+
+
+class Others(Frozen):
+    """How a model has treated other turns. It gives a duration, since machines' clocks differ."""
+
+    answered_s_ago: float | None = None
+    failing_too: bool = True
+
+
 class Failure(Frozen):
     error_class: ErrorClass
     message: str
@@ -29,3 +39,9 @@ class Failure(Frozen):
     sent: bool = True  # False when headway held the request back.
     own: bool = False  # It says something of this request, and nothing of the model.
     refused: Feature | None = None  # The request may do without this.
+    line_s: float | None = None  # Set if only the pace held it back: about how long the line is.
+    others: Others | None = None
+
+    @property
+    def passes(self) -> bool:
+        return self.error_class in FIXED_BY_TIME and not self.own

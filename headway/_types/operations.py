@@ -143,6 +143,8 @@ class Amended(Frozen):
 
 # Asking a model
 
+Manner = Literal["first", "retry", "waiting"]
+
 
 class Compact(Frozen):
     number: int
@@ -159,11 +161,20 @@ class ModelRequest(Frozen):
     edition: int = 0  # How often `resume` has amended the settings.
     window: int | None = None  # Learned from an overflow.
     insist: bool = False  # Send even if the breaker is open.
+    manner: Manner = "first"
+    since: float | None = None  # Its step's place in line. None for a turn whose rules know no line.
     without: tuple[Feature, ...] = ()  # What this model has refused.
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
     answered: CallPosition | None = None  # The last call whose result the workflow saw. The store must have it.
+
+
+class StandInLine(Frozen):
+    rests: dict[str, float]  # For each model that would do, the seconds before this turn may be called to it.
+    since: float
+    seconds: float  # How long it will stand there at most.
+    failures: int = 0
 
 
 class Replied(Frozen):
@@ -308,6 +319,7 @@ AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
 NOTIFY = Operation("headway.notify", Turn, Nothing)
 ASK_MODEL = Operation("headway.ask_model", ModelRequest, ModelResult)
+STAND_IN_LINE = Operation("headway.stand_in_line", StandInLine, Nothing)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
 DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
 SHOW_CALL = Operation("headway.show_call", ShowCall, Review)

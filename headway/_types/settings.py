@@ -76,8 +76,8 @@ class Fallback(Strict):
     rules: dict[ErrorClass, Rule] = Field(default_factory=dict)  # Overrides of `policies.models.fallback.RULES`.
     backoff_seconds: float = Field(default=1, gt=0, le=60)
     short_hint_seconds: NonNegativeFloat = 10
-    deadline_seconds: float = Field(default=120, ge=0, le=3600)
-    late_requests: int = Field(default=4, ge=0, le=100)
+    deadline_seconds: float = Field(default=120, ge=0, le=YEAR)
+    late_requests: int | None = Field(default=None, ge=0, le=100)  # Unset, the deadline bounds them.
 
     @model_validator(mode="after")
     def _never_resends_a_bad_request(self) -> Self:
@@ -89,6 +89,7 @@ class Fallback(Strict):
 class Breaker(Strict):
     failures: PositiveInt = 3
     cooldown_seconds: float = Field(default=30, gt=0, le=YEAR)
+    probe_seconds: float = Field(default=1, gt=0, le=YEAR)
     max_seconds: float = Field(default=900, gt=0, le=YEAR)
 
 

@@ -23,6 +23,7 @@ SUPERSEDE = "_supersede"
 CHILD_PENDING = "_child_pending"
 DETACH = "_detach"
 LATE_RESULT = "_late_result"
+CALLED = "_called"
 
 # Memo fields, which can be read with no worker running.
 MEMO_TURN = "turn"

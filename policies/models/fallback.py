@@ -1,13 +1,15 @@
-"""Decides what follows a request that gave no usable reply. A step walks its chain once, forwards."""
+"""Decides what follows a request that gave no usable reply. A step walks its chain once, and then waits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from headway._types.failure import ErrorClass, Failure
-from headway._types.operations import Degenerated, TruncatedEarly
+from headway._types.failure import FIXED_BY_TIME, ErrorClass, Failure
+from headway._types.operations import Degenerated, Manner, TruncatedEarly
 from headway._types.settings import Fallback, Rule
 from headway._types.turn import Stop, StopCode
 from headway.policies.backoff import Backoff
+from headway.policies.models import waiting
+from headway.policies.models.waiting import Outlook
 
 RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.RATE_LIMIT: Rule(retries=1),
@@ -21,13 +23,13 @@ RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.CONTENT_POLICY: Rule(then="stop"),  # Trying elsewhere must be someone's choice.
 }
 
-_FIXED_BY_TIME = (ErrorClass.RATE_LIMIT, ErrorClass.OVERLOADED, ErrorClass.TRANSIENT)
 _STOP_CODES = {
     ErrorClass.CONTEXT_OVERFLOW: StopCode.CONTEXT_OVERFLOW,
     ErrorClass.CONTENT_POLICY: StopCode.CONTENT_POLICY,
 }
 MAX_BACKOFF_SECONDS = 60
 MIN_LATE_WAIT_SECONDS = 0.5
+_LATE_REQUESTS_WITHOUT_A_LINE = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Setback:
     code: StopCode
     what: str
     ready_at: float | None = None
+    outlook: Outlook | None = None
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,26 @@ class ChainProgress:
     retries: int = 0
     degenerations: int = 0
     setbacks: Mapping[str, Setback] = field(default_factory=dict)
-    deadline: float | None = None  # Set once the chain is used up, and only hinted waits remain.
+    deadline: float | None = None  # Set once the chain is used up.
     late_requests: int = 0
+    patient: bool = False  # Under the first rules a step waits only for a hint, and knows no line.
+    untried: bool = False  # It has waited for this model, but its first request and its retries are still to come.
+    rested_at: float = 0
+    failures: int = 0
 
     @property
     def model(self) -> str:
         return self.chain[self.position]
+
+    @property
+    def is_late(self) -> bool:
+        return self.deadline is not None and not self.untried
+
+    @property
+    def manner(self) -> Manner:
+        if not self.patient:
+            return "first"
+        return "retry" if self.retries else "first" if self.deadline is None else "waiting"
 
 
 @dataclass(frozen=True)
@@ -72,19 +89,31 @@ class Correct:
     progress: ChainProgress
 
 
-Move = Send | Shrink | Correct | Stop
+@dataclass(frozen=True)
+class Wait:
+    """In line for each of these models, until it is called to one."""
+
+    progress: ChainProgress
+    why: str
+    not_before: Mapping[str, float]
+    until: float
+
+
+Move = Send | Wait | Shrink | Correct | Stop
 
 
 def request_bound(models: int, policy: Fallback) -> int:
     """The most requests that one step can send, summaries apart. The last 1 is a correction."""
     retries = max(rule.retries for rule in {**RULES, **policy.rules}.values())
-    return models * (1 + retries) + policy.late_requests + 1
+    return models * (1 + retries) + waiting.most_late_requests(policy) + 1
 
 
 def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarly, now: float, jitter: float) -> Move:
     """`jitter` is a random number from 0 to 1."""
-    if progress.deadline is not None and not (isinstance(answer, Failure) and not answer.sent):
-        progress = replace(progress, late_requests=progress.late_requests + 1)
+    if not isinstance(answer, Failure) or answer.sent:
+        late = progress.late_requests + progress.is_late
+        rested_at = now + waiting.rest(progress.policy, late)
+        progress = replace(progress, late_requests=late, rested_at=rested_at, failures=progress.failures + 1)
     match answer:
         case Failure():
             return _after_failure(progress, answer, now, jitter)
@@ -97,13 +126,44 @@ def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarl
             return move_on(_noting(progress, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
 
 
-def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Stop:
-    """Take the next model. With none left, wait for one that said it will be ready soon, or stop."""
+def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Wait | Stop:
+    """Take the next model. With none left, wait for one that time may bring back, or stop."""
     if progress.deadline is None and progress.position + 1 < len(progress.chain):
         return _next_model(progress)
+    return _wait(progress, now) if progress.patient else _wait_for_a_hint(progress, now, jitter)
+
+
+def woken(wait: Wait, called_to: str | None, now: float) -> Send:
+    """If no one has called, it looks at the model that it has not seen for longest."""
+    outlooks = {model: wait.progress.setbacks[model].outlook or Outlook(now) for model in wait.not_before}
+    if called_to is None or called_to not in outlooks:
+        called_to = min(outlooks, key=lambda model: (outlooks[model].ready_at > now, outlooks[model].seen_at))
+    position = wait.progress.chain.index(called_to)
+    return Send(replace(wait.progress, position=position, retries=0, untried=outlooks[called_to].untried), wait.why)
+
+
+def _wait(progress: ChainProgress, now: float) -> Send | Wait | Stop:
+    policy = progress.policy
+    outlooks = {model: setback.outlook for model, setback in progress.setbacks.items() if setback.outlook}
+    may_be_late = progress.late_requests < waiting.most_late_requests(policy)
+    hopes = {m: o for m, o in outlooks.items() if (o.untried or may_be_late) and not o.is_singled_out}
+    deadline = now + policy.deadline_seconds if progress.deadline is None else progress.deadline
+    deadline = max([deadline, *(hope.worth_until for hope in hopes.values())])
+    # At the deadline each gets a last look, since its line may have begun to move.
+    hopes = {model: hope for model, hope in hopes.items() if max(hope.ready_at, hope.seen_at) < deadline}
+    if not hopes:
+        return _exhausted(progress)
+    why = "no model is ready; " + "; ".join(f"{model} {progress.setbacks[model].what}" for model in hopes)
+    not_before = {m: 0 if hope.untried else max(hope.ready_at, progress.rested_at) for m, hope in hopes.items()}
+    wait = Wait(replace(progress, deadline=deadline), why, not_before, deadline)
+    return wait if now < deadline else woken(wait, None, now)
+
+
+def _wait_for_a_hint(progress: ChainProgress, now: float, jitter: float) -> Send | Stop:
     deadline = now + progress.policy.deadline_seconds if progress.deadline is None else progress.deadline
     ready = [(s.ready_at, model) for model, s in progress.setbacks.items() if s.ready_at and s.ready_at < deadline]
-    if not ready or now >= deadline or progress.late_requests >= progress.policy.late_requests:
+    most = _LATE_REQUESTS_WITHOUT_A_LINE if progress.policy.late_requests is None else progress.policy.late_requests
+    if not ready or now >= deadline or progress.late_requests >= most:
         return _exhausted(progress)
     ready_at, model = min(ready)
     delay = max(_spread(ready_at - now, progress.policy, jitter), MIN_LATE_WAIT_SECONDS)
@@ -116,12 +176,20 @@ def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter
         return Send(progress, f"{progress.model} refused the {failure.refused}")
     policy, error_class, hint = progress.policy, failure.error_class, failure.retry_after_s
     rule = policy.rules.get(error_class) or RULES[error_class]
-    ready_at = now + hint if hint is not None and error_class in _FIXED_BY_TIME else None
+    ready_at = now + hint if hint is not None and error_class in FIXED_BY_TIME else None
     code = _STOP_CODES.get(error_class, StopCode.PROVIDERS_EXHAUSTED)
     what = f"{error_class}: {failure.message}"
-    progress = _noting(progress, Setback(code, what, ready_at))
+    before = progress.setbacks.get(progress.model)
+    seen = before.outlook if before else Outlook(now, untried=True)
+    outlook = waiting.outlook(seen, failure, policy, now) if progress.patient else None
+    if outlook and outlook.is_singled_out:
+        what += " (it answers other requests, so the cause may lie in this one)"
+    progress = _noting(progress, Setback(code, what, ready_at, outlook))
+    if failure.line_s is not None and rule.then == "stop" and progress.patient:
+        return _wait(progress, now)
 
-    if failure.sent and progress.deadline is None and progress.retries < rule.retries:
+    may_retry_late = progress.patient and not outlook and progress.late_requests < waiting.most_late_requests(policy)
+    if failure.sent and (may_retry_late or not progress.is_late) and progress.retries < rule.retries:
         again = replace(progress, retries=progress.retries + 1)
         if error_class is ErrorClass.CONTEXT_OVERFLOW:
             return Shrink(again)

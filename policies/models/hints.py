@@ -1,8 +1,9 @@
-"""Reads how long a provider asks us to wait."""
+"""Reads how long a provider asks us to wait, and how much of its rate limit is left."""
 
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -10,6 +11,26 @@ _UNITS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "sec": 1, "second": 1}
 _UNITS |= {"m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _PART = rf"(\d{{1,12}}(?:\.\d{{1,12}})?) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s?(?![a-z])"
 _IN_WORDS = re.compile(rf"(?:(?:again|retry|resets?|available) (?:in|after)|wait|retrydelay\W+) ?((?:{_PART} ?)+)")
+
+
+@dataclass(frozen=True)
+class Bucket:
+    of_tokens: bool
+    limit: float
+    remaining: float
+    reset_s: float
+
+
+def buckets(headers: Mapping[str, str], now: float) -> list[Bucket]:
+    """Those that the headers describe in full."""
+    now, found = _instant(headers.get("date", "")) or now, []
+    for name, value in headers.items():
+        if "remaining" in name and "limit" in name:
+            limit, remaining = _number(headers.get(name.replace("remaining", "limit"), "")), _number(value)
+            reset = _seconds(headers.get(name.replace("remaining", "reset"), ""), now)
+            if limit and reset and remaining is not None and remaining < limit:
+                found.append(Bucket("token" in name, limit, remaining, reset))
+    return found
 
 
 def retry_hint(headers: Mapping[str, str], text: str, now: float) -> float | None:

@@ -10,9 +10,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, files, learning, leases, records, spending, turns
+from headway._store import breakers, files, learning, leases, line, records, spending, turns
 from headway._store.database import Database, Mode
-from headway._store.ledger import approvals, calls, lifecycle, requests
+from headway._store.ledger import approvals, calls, lifecycle, requests, traffic
 from headway._types.stored import Worker
 
 P = ParamSpec("P")
@@ -43,6 +43,13 @@ class Ledger:
     finish_request = _transaction("write", requests.finish_request)
     accept_reply = _transaction("write", requests.accept_reply)
     add_summary = _transaction("write", requests.add_summary)
+
+    note_traffic = _transaction("write", traffic.record)
+    others_of = _transaction("read", traffic.others)
+    stand_in_line = _transaction("write", traffic.stand_in_line)
+    call_from_lines = _transaction("write", traffic.call_from_lines)
+    leave_line = _transaction("write", line.leave)
+    models_waited_for = _transaction("read", line.waited_for)
 
     read_call = _transaction("read", calls.read_call)
     claim_call = _transaction("write", calls.claim_call)
@@ -90,7 +97,7 @@ class Ledger:
     add_diagnosis = _transaction("write", lifecycle.add_diagnosis)
     delete_conversation = _transaction("write", turns.delete)
     forget_patterns = _transaction("write", learning.forget)
-    reset_breakers = _transaction("write", breakers.reset)
+    reset_breakers = _transaction("write", traffic.reset)
 
     def __init__(self, url: str) -> None:
         self._database = Database(url)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import keys, turns
+from headway._store import keys, line, turns
 from headway._store.database import lock
 from headway._store.ledger import calls, fence
 from headway._types.errors import Conflict, StoreBehind
@@ -121,6 +121,8 @@ def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun
 
 def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
     turns.set_view(connection, view, time.time() if touch else None)
+    if view.status is not Status.RUNNING:
+        line.leave(connection, turn.id)
     change = StatusChange(status=view.status, stop=view.stop, waiting=view.waiting)
     fence.log_of(turn).append(connection, {keys.status(view): change})
 

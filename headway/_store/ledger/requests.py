@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from headway._setup.providers import Endpoint
 from headway._store import breakers, keys, leases, records, spending
-from headway._store.ledger import fence
-from headway._types.claims import Claimed, Finished, Lost, StillRunning, ToInterpret
+from headway._store.ledger import fence, traffic
+from headway._types.claims import Booked, Claimed, Cleared, Finished, Lost, StillRunning, ToInterpret
 from headway._types.errors import StoreBehind
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Failed, ModelRequest, ModelResult, Replied
@@ -29,8 +29,7 @@ class Response:
     row: RequestRow
     text: dict[int, str]  # What streamed and has yet to be written, by its number.
     received: Received | None
-    failure: Failure | None
-    sent_at: float | None  # None if it was cut short, and so says nothing about the model.
+    report: traffic.Report | None  # None if it was cut short, and so says nothing about the model.
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ def read_request(
 
 
 def begin_request(
-    connection: Connection, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint, holder: Holder
-) -> Standing:
+    connection: Connection, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint, holder: Holder, size: int | Booked
+) -> Standing | Booked:
     if fence.fenced(connection, turn).phase != "active":
         raise StoreBehind("the turn's message")
     if not isinstance(standing := _standing(connection, turn, ask), Claimed):
@@ -75,11 +74,14 @@ def begin_request(
     for earlier in range(standing.earlier):
         lost = blank_row(turn, ask, earlier).but(error_class=ErrorClass.TRANSIENT, error="its worker went away")
         log.append(connection, {keys.response(lost.id): lost})
-    if not ask.insist and (cooling := breakers.admit(connection, endpoint, time.time())):
-        return Finished(ModelResult(answer=Failed(failure=cooling), spent=Usage(model_requests=standing.earlier)))
+    match verdict := traffic.admit(connection, turn.id, ask, endpoint, size, time.time()):
+        case Failure():
+            return Finished(ModelResult(answer=Failed(failure=verdict), spent=Usage(model_requests=standing.earlier)))
+        case Booked():
+            return verdict
     sent = Sent(id=request_id(turn, ask, standing.earlier), step=ask.step, model=ask.model, holder=holder)
     log.insert(connection, {keys.sent(sent.id): sent})
-    return standing
+    return Cleared(standing.earlier, verdict.tokens, verdict.probes)
 
 
 def add_text(connection: Connection, turn: StoredTurn, request: str, number: int, text: str) -> None:
@@ -102,9 +104,7 @@ def finish_request(
     if earlier := taken.get(keys.response(row.id)):
         return Recorded() if isinstance(earlier, RequestRow) and earlier.asked else None
     log.insert(connection, {key: body for key, body in bodies.items() if key not in taken})
-    changed = response.sent_at and breakers.record(
-        connection, endpoint, response.failure, policy, response.sent_at, now
-    )
+    changed = response.report and traffic.record(connection, turn.id, endpoint, response.report, policy, now)
     if row.asked:
         spending.charge(connection, turn, ask.model, row.asked.spent, now)
     return Recorded(breakers.count_open(connection, now) if changed else None)

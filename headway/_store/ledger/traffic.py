@@ -1,0 +1,184 @@
+"""All workers' requests to a model, taken together: its breaker, its pace and its line.
+
+A healthy model with no limit costs two reads here, and takes no lock.
+"""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from headway._setup.providers import Endpoint
+from headway._store import breakers, line, paces
+from headway._store.database import lock
+from headway._store.ledger import fence
+from headway._types.claims import Booked
+from headway._types.failure import ErrorClass, Failure, Others
+from headway._types.operations import ModelRequest, StandInLine
+from headway._types.settings import Breaker
+from headway._types.stored import StoredTurn
+from headway.policies.models import breaker, pacing
+from headway.policies.models.breaker import Health
+from headway.policies.models.hints import Bucket
+from headway.policies.models.line import Waiter, refusal, to_call
+from headway.policies.models.pacing import Pace, Rates
+
+_LOCK = "breakers"
+
+
+@dataclass(frozen=True)
+class Passed:
+    tokens: int
+    probes: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a request showed of its model."""
+
+    sent_at: float
+    failure: Failure | None = None
+    buckets: Sequence[Bucket] = ()
+    booked_tokens: int = 0
+    used_tokens: int = 0
+    output_tokens: int = 0
+
+
+def admit(
+    connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int | Booked, now: float
+) -> Passed | Booked | Failure:
+    """`size` is the request's input in tokens, or the slot that it was given a moment ago."""
+    passed = Passed(size.tokens if isinstance(size, Booked) else size)
+    if not _is_quiet(connection, endpoint, now):
+        lock(connection, _LOCK)
+        healths = {} if ask.insist else breakers.get(connection, endpoint.keys, now)
+        tripped = {key: health for key, health in healths.items() if health.retry_at}
+        probes: dict[str, Health] = {}
+        for key, health in tripped.items():
+            if isinstance(verdict := breaker.admit(health, turn_id, ask.manner, now), Failure):
+                return verdict
+            probes[key] = verdict
+        slot = size if isinstance(size, Booked) else _book(connection, turn_id, ask, endpoint, size, bool(tripped), now)
+        if isinstance(slot, Failure):  # A line does not move while its model is down.
+            return next((breaker.cooling(health, slot.retry_after_s) for health in tripped.values()), slot)
+        if slot is not size and slot.seconds:
+            line.leave(connection, turn_id)
+            return slot
+        for key, health in probes.items():
+            breakers.put(connection, key, health, now)
+        passed = Passed(slot.tokens, bool(probes))
+    if ask.manner == "waiting":
+        line.leave(connection, turn_id)
+    return passed
+
+
+def record(
+    connection: Connection, turn_id: str, endpoint: Endpoint, report: Report, policy: Breaker, now: float
+) -> bool:
+    """Returns whether a breaker may have changed."""
+    failure = report.failure if report.failure and breaker.concerns_the_model(report.failure) else None
+    if not (failure or any(map(pacing.is_nearly_empty, report.buckets))) and _is_quiet(connection, endpoint, now):
+        return False
+    lock(connection, _LOCK)
+    (account, model), rates = endpoint.keys, _rates(endpoint)
+    healths, found = breakers.get(connection, endpoint.keys, now), paces.get(connection, endpoint.keys, now)
+    learns = not any(rates.values())
+    for key in found:
+        found[key] = pacing.after_use(
+            found[key], rates[key], report.booked_tokens, report.used_tokens, report.output_tokens
+        )
+    pace = found.get(model, Pace())
+    if learns:
+        pace = pacing.after_headers(pace, report.buckets, report.used_tokens, report.sent_at, now)
+    if failure:
+        key = account if failure.whole_key else model
+        after = breaker.after_failure(healths.get(key), endpoint.name, failure, policy, turn_id, report.sent_at, now)
+        breakers.put(connection, key, after, now)
+        pace = pacing.after_failure(pace, failure, learns, turn_id, report.sent_at, now)
+    else:
+        closed = {key: health for key, health in healths.items() if breaker.closed_by(health, report.sent_at)}
+        breakers.close(connection, closed)
+        if _ends_an_outage(list(closed.values()), pace, learns) and line.length(connection, model) > breaker.WITNESSES:
+            pace = pacing.ramping(pace, now)
+        pace = pacing.after_answer(pace, learns, now)
+    for key, changed in (found | {model: pace}).items():
+        paces.put(connection, key, changed, now)
+    return bool(failure or healths)
+
+
+def others(connection: Connection, turn_id: str, endpoint: Endpoint, now: float) -> Others:
+    return pacing.others(paces.get(connection, endpoint.keys, now).get(endpoint.keys[1], Pace()), turn_id, now)
+
+
+def stand_in_line(
+    connection: Connection,
+    turn: StoredTurn,
+    namespace: str,
+    endpoints: Sequence[Endpoint],
+    stand: StandInLine,
+    now: float,
+) -> None:
+    fence.fenced(connection, turn)
+    lock(connection, _LOCK)
+    line.leave(connection, turn.id)
+    for endpoint in endpoints:
+        line.join(connection, turn.id, namespace, endpoint, stand, now)
+
+
+def call_from_lines(connection: Connection, namespace: str, now: float) -> list[Waiter]:
+    lock(connection, _LOCK)
+    line.drop_expired(connection, now)
+    healths: dict[str, Health] = {}
+    found: dict[str, Pace] = {}
+    fronts = []
+    for keys in line.waited_for(connection, namespace):
+        healths |= breakers.get(connection, keys, now)
+        found |= paces.get(connection, keys, now)
+        is_down = any(key in healths and healths[key].retry_at for key in keys)
+        fronts.append(line.front(connection, namespace, keys[1], is_down, now))
+    waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
+    for waiter in (called := to_call(waiters, healths, found, now)):
+        line.note_call(connection, waiter, now)
+    return called
+
+
+def reset(connection: Connection) -> None:
+    breakers.reset(connection)
+    paces.reset(connection)
+
+
+def _book(
+    connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int, probes: bool, now: float
+) -> Booked | Failure:
+    (account, model), rates = endpoint.keys, _rates(endpoint)
+    found = {key: Pace() for key in rates if rates[key]} | paces.get(connection, endpoint.keys, now)
+    at = max([now, *(pace.free_at for pace in found.values())])
+    called = ask.since is None or (ask.manner == "waiting" and line.was_called(connection, turn_id, ask.model))
+    ahead = 0 if called or probes else line.ahead(connection, account if rates[account] else model, ask.since or 0, now)
+    if held_back := refusal(at - now, max((pace.gap for pace in found.values()), default=0), ahead, called):
+        return held_back
+    tokens = size + round(max((pace.usual_output for pace in found.values()), default=0))
+    for key, pace in found.items():
+        paces.put(connection, key, pacing.after_booking(pace, rates[key], tokens, at, called or at > now), now)
+    return Booked(tokens, at - now)
+
+
+def _ends_an_outage(closed: Sequence[Health], pace: Pace, learns: bool) -> bool:
+    """A 429 is no outage where the pace is known already."""
+    knows_the_pace = not learns or pace.ramp or pace.learned
+    return any(h.retry_at and not (knows_the_pace and h.last_error_class is ErrorClass.RATE_LIMIT) for h in closed)
+
+
+def _is_quiet(connection: Connection, endpoint: Endpoint, now: float) -> bool:
+    keys = endpoint.keys
+    return not (
+        any(_rates(endpoint).values()) or breakers.get(connection, keys, now) or paces.get(connection, keys, now)
+    )
+
+
+def _rates(endpoint: Endpoint) -> dict[str, Rates]:
+    return {
+        key: Rates(requests=table.requests_per_minute, tokens=table.tokens_per_minute)
+        for key, table in zip(endpoint.keys, (endpoint.provider, endpoint.model), strict=True)
+    }

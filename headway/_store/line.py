@@ -1,0 +1,70 @@
+"""The turns that wait for a model."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from headway._setup.providers import Endpoint
+from headway._store.database import upsert
+from headway._store.schema import line
+from headway._types.operations import StandInLine
+from headway.policies.models.line import MAX_ON_THEIR_WAY, RECALLS, Waiter
+
+_c = line.c
+_GRACE_SECONDS = 600  # For a turn whose timer fires late.
+
+
+def join(
+    connection: Connection, turn_id: str, namespace: str, endpoint: Endpoint, stand: StandInLine, now: float
+) -> None:
+    account_key, model_key = endpoint.keys
+    who = {"turn_id": turn_id, "model": endpoint.name, "account_key": account_key, "model_key": model_key}
+    when = {"not_before": now + stand.rests[endpoint.name], "expires_at": now + stand.seconds + _GRACE_SECONDS}
+    place = {"namespace": namespace, "since": stand.since, "failures": stand.failures, "calls": 0}
+    upsert(connection, line, who | when | place)
+
+
+def leave(connection: Connection, turn_id: str) -> None:
+    connection.execute(line.delete().where(_c.turn_id == turn_id))
+
+
+def drop_expired(connection: Connection, now: float) -> None:
+    connection.execute(line.delete().where(_c.expires_at <= now))
+
+
+def was_called(connection: Connection, turn_id: str, model: str) -> bool:
+    return bool(connection.scalar(select(_c.calls).where(_c.turn_id == turn_id, _c.model == model)))
+
+
+def ahead(connection: Connection, key: str, since: float, now: float) -> int:
+    """How many came earlier to this model or account, and are ready to be called."""
+    of_key = (_c.model_key == key) | (_c.account_key == key)
+    counted = select(func.count()).where(of_key, _c.since < since, _c.calls == 0, _c.not_before <= now)
+    return connection.execute(counted).scalar_one()
+
+
+def length(connection: Connection, model_key: str) -> int:
+    return connection.execute(select(func.count()).where(_c.model_key == model_key)).scalar_one()
+
+
+def waited_for(connection: Connection, namespace: str) -> list[tuple[str, str]]:
+    rows = connection.execute(select(_c.account_key, _c.model_key).where(_c.namespace == namespace).distinct())
+    return [(account_key, model_key) for account_key, model_key in rows]
+
+
+def front(connection: Connection, namespace: str, model_key: str, for_a_probe: bool, now: float) -> list[Waiter]:
+    """Those on their way, and the first who are ready. A probe is best made by a request that has not failed."""
+    rows = select(line).where(_c.namespace == namespace, _c.model_key == model_key).limit(MAX_ON_THEIR_WAY)
+    order = (_c.calls, _c.failures, _c.since) if for_a_probe else (_c.since,)
+    coming = connection.execute(rows.where(_c.calls == 1, _c.not_before > now)).all()
+    ready = connection.execute(rows.where(_c.not_before <= now).order_by(*order)).all()
+    return [*(_waiter(row, True) for row in coming), *(_waiter(row, False) for row in ready)]
+
+
+def note_call(connection: Connection, waiter: Waiter, now: float) -> None:
+    called = line.update().where(_c.turn_id == waiter.turn_id, _c.model == waiter.model)
+    connection.execute(called.values(calls=waiter.calls + 1, not_before=now + RECALLS.after(waiter.calls)))
+
+
+def _waiter(row: Row[Any], on_its_way: bool) -> Waiter:
+    return Waiter(row.turn_id, row.model, (row.account_key, row.model_key), row.since, row.calls, on_its_way)

@@ -1,0 +1,169 @@
+"""How far apart all workers' requests to a model, or to an account, must be.
+
+The gap is the widest of four: the configured limits, what the headers say, what 429s have taught, and a ramp.
+"""
+
+from collections.abc import Iterable
+
+from headway._types.base import Frozen
+from headway._types.failure import ErrorClass, Failure, Others
+from headway._types.text import digest
+from headway.policies.models.hints import Bucket
+
+REMEMBERED_SECONDS = 600
+_MARGIN = 1.05  # Requests do not arrive as evenly as they leave.
+
+_RAMP_FROM, _RAMP_STEP, _RAMP_TO = 2.0, 0.5, 200.0  # Requests a second. A step for each request doubles it in 1.4 s.
+_RAMP_IDLE_SECONDS = 10
+_SLOWEST = 1 / 60
+
+_WEIGHT = 0.05  # Of the latest request in `accepted`.
+_THROTTLED_BELOW = 0.92  # One 429 among many answers slows no one.
+_FAR_TOO_FAST_BELOW = 0.6
+_CUT_AFTER_RAMP, _CUT, _DEEP_CUT = 0.6, 0.9, 0.7
+_GROWTH, _GROWTH_IF_HINTED = 0.0015, 0.0004  # A hint stops everyone, so a 429 with one costs more.
+
+_HEADERS_HOLD_SECONDS = 60
+_LONGEST_REFILL_SECONDS = 10
+
+
+class Rates(Frozen):
+    """As configured, for a minute."""
+
+    requests: float | None = None
+    tokens: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.requests or self.tokens)
+
+
+class Pace(Frozen):
+    next_request_at: float = 0
+    next_token_at: float = 0
+    gap: float = 0  # The last request's, as a guess at the next one's.
+    usual_output: float = 500
+
+    ramp: float | None = None
+    ramp_until: float = 0
+    learned: float | None = None
+    floor: float = 0  # Some providers refuse a share of requests at any pace, and slowing down for ever cures nothing.
+    changed_at: float = 0  # When the ramp began, or the learned rate was cut.
+    sent_since: int = 0
+    hinted: bool = False
+    told: float | None = None
+    told_until: float = 0
+
+    accepted: float = 1  # The share of recent requests that got no 429.
+    answered_at: float | None = None
+    last_failed: tuple[str, ...] = ()  # Digests of the turns of the last two failures.
+    expires_at: float = 0
+
+    @property
+    def free_at(self) -> float:
+        return max(self.next_request_at, self.next_token_at)
+
+    def as_of(self, now: float) -> "Pace":
+        """Without what has gone stale."""
+        forgotten = now > self.changed_at + REMEMBERED_SECONDS
+        return self.but(
+            ramp=self.ramp if now < self.ramp_until else None,
+            learned=None if forgotten else self.learned,
+            told=self.told if now < self.told_until else None,
+        )
+
+
+def after_booking(pace: Pace, rates: Rates, tokens: int, at: float, held: bool) -> Pace:
+    """A request takes the slot at `at`. If the pace `held` it, the pace is being tested, and may quicken."""
+    per_second = (rates.requests and rates.requests / 60 / _MARGIN, pace.ramp, pace.learned, pace.told)
+    request_gap = max((1 / rate for rate in per_second if rate), default=0)
+    token_gap = _seconds_for(tokens, rates)
+    if not (gap := max(request_gap, token_gap)):
+        return pace.but(gap=0)
+    pace = pace.but(next_request_at=at + request_gap, next_token_at=at + token_gap, gap=gap)
+    return _kept(_quickened(pace, at) if held else pace, pace.free_at)
+
+
+def after_use(pace: Pace, rates: Rates, booked: int, used: int, output: int) -> Pace:
+    """Puts what a request used in place of what it was taken to use."""
+    return pace.but(
+        next_token_at=pace.next_token_at + _seconds_for(used - booked, rates),
+        usual_output=(pace.usual_output + output) / 2 if used else pace.usual_output,
+    )
+
+
+def after_answer(pace: Pace, learns: bool, now: float) -> Pace:
+    if learns and pace.accepted < _THROTTLED_BELOW and not (pace.ramp or pace.learned):
+        pace = ramping(pace, now)
+    return pace.but(accepted=pace.accepted + _WEIGHT * (1 - pace.accepted), answered_at=now)
+
+
+def after_failure(pace: Pace, failure: Failure, learns: bool, turn_id: str, sent_at: float, now: float) -> Pace:
+    pace = _kept(pace.but(last_failed=(*pace.last_failed[-1:], digest(turn_id))), now)
+    if failure.error_class is not ErrorClass.RATE_LIMIT or not learns:
+        return pace
+    pace = pace.but(accepted=pace.accepted * (1 - _WEIGHT), hinted=bool(failure.retry_after_s))
+    # One cut for each round of evidence, and none while nothing at all is answered.
+    is_news = sent_at > pace.changed_at and (pace.answered_at or 0) >= pace.changed_at
+    return _slowed(pace, now) if is_news else pace
+
+
+def after_headers(pace: Pace, buckets: Iterable[Bucket], tokens: int, sent_at: float, now: float) -> Pace:
+    """Once a bucket is nearly empty, requests go as fast as it fills."""
+    if not (low := list(filter(is_nearly_empty, buckets))):
+        return pace
+    rate = min((b.limit - b.remaining) / b.reset_s / (max(tokens, 1) if b.of_tokens else 1) for b in low) / _MARGIN
+    refill = max((min(b.reset_s, _LONGEST_REFILL_SECONDS) for b in low if b.remaining < 1), default=0)
+    return _kept(pace, now).but(
+        told=max(rate, _SLOWEST),
+        told_until=now + _HEADERS_HOLD_SECONDS,
+        next_request_at=max(pace.next_request_at, sent_at + refill),
+    )
+
+
+def is_nearly_empty(bucket: Bucket) -> bool:
+    return bucket.remaining <= bucket.limit / 10
+
+
+def ramping(pace: Pace, now: float) -> Pace:
+    return _kept(pace, now).but(
+        ramp=_RAMP_FROM, ramp_until=now + _RAMP_IDLE_SECONDS, gap=max(pace.gap, 1 / _RAMP_FROM), changed_at=now
+    )
+
+
+def others(pace: Pace, turn_id: str, now: float) -> Others:
+    return Others(
+        answered_s_ago=pace.answered_at and round(now - pace.answered_at, 3),
+        failing_too=pace.last_failed != (digest(turn_id),) * 2,
+    )
+
+
+def _quickened(pace: Pace, now: float) -> Pace:
+    if pace.ramp:
+        ramp = pace.ramp + _RAMP_STEP
+        goes_on = ramp < min(pace.learned or _RAMP_TO, _RAMP_TO)
+        return pace.but(ramp=ramp if goes_on else None, ramp_until=now + _RAMP_IDLE_SECONDS)
+    if not pace.learned or pace.gap > 1 / pace.learned:
+        return pace
+    # Slowly near the rate that was refused, and ever faster once that seems to have been raised.
+    growth = (_GROWTH_IF_HINTED if pace.hinted else _GROWTH) * (1 + pace.sent_since / 10)
+    return pace.but(learned=pace.learned * (1 + growth), sent_since=pace.sent_since + 1)
+
+
+def _slowed(pace: Pace, now: float) -> Pace:
+    if pace.ramp:
+        learned, floor = pace.ramp * _CUT_AFTER_RAMP, 0.0
+    elif not pace.learned:
+        return pace
+    elif pace.accepted < _FAR_TOO_FAST_BELOW:
+        learned, floor = max(pace.learned * _DEEP_CUT, _SLOWEST), 0.0
+    elif (learned := pace.learned * _CUT) < (floor := pace.floor):
+        return pace
+    return pace.but(ramp=None, learned=learned, floor=max(floor, learned / 2), changed_at=now, sent_since=0)
+
+
+def _seconds_for(tokens: int, rates: Rates) -> float:
+    return tokens * 60 * _MARGIN / rates.tokens if rates.tokens else 0
+
+
+def _kept(pace: Pace, since: float) -> Pace:
+    return pace.but(expires_at=max(pace.expires_at, since + REMEMBERED_SECONDS))

@@ -1,0 +1,72 @@
+"""Whether a model is worth a step's waiting for, and for how long."""
+
+import math
+from dataclasses import dataclass, replace
+
+from headway._types.failure import ErrorClass, Failure
+from headway._types.settings import Fallback
+from headway.policies.backoff import Backoff
+
+LONGEST_REST_SECONDS = 60
+_LEAST_IN_LINE_SECONDS = 10
+_MAX_STRIKES = 8  # A failure that no other turn shares counts twice.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a step has seen of a model that time may bring back."""
+
+    seen_at: float
+    untried: bool = False  # Only the pace has kept the step from it.
+    ready_at: float = 0
+    worth_until: float = 0  # Its line moves, and so this wait does not spend the deadline.
+    first_failed_at: float | None = None
+    failed_at: float | None = None
+    strikes: int = 0  # Server errors that it got while others were answered.
+
+    @property
+    def is_singled_out(self) -> bool:
+        return self.strikes >= _MAX_STRIKES
+
+
+def outlook(before: Outlook | None, failure: Failure, policy: Fallback, now: float) -> Outlook | None:
+    if not failure.passes:
+        return None
+    seen = replace(before or Outlook(now), seen_at=now)
+    if failure.line_s is not None:  # In a long line, looking again at every deadline would be a load in itself.
+        return replace(seen, worth_until=now + max(policy.deadline_seconds, failure.line_s / 2, _LEAST_IN_LINE_SECONDS))
+    ago = failure.others.answered_s_ago if failure.others else None
+    answered_at = -math.inf if ago is None else now - ago
+    seen = replace(
+        seen,
+        untried=False,
+        ready_at=now + (failure.retry_after_s or 0),
+        worth_until=max(seen.worth_until, answered_at + policy.deadline_seconds),
+    )
+    if not failure.sent:
+        return seen
+    strikes = seen.strikes + _strikes(seen, failure, answered_at)
+    first_failed_at = now if seen.first_failed_at is None else seen.first_failed_at
+    return replace(seen, first_failed_at=first_failed_at, failed_at=now, strikes=strikes)
+
+
+def rest(policy: Fallback, late_requests: int) -> float:
+    """A step's own pause before its next late request, however ready the model seems."""
+    return Backoff(policy.backoff_seconds, LONGEST_REST_SECONDS, 1.5).after(late_requests)
+
+
+def most_late_requests(policy: Fallback) -> int:
+    """As many as have rests that fill the deadline."""
+    count, left = 0, policy.deadline_seconds
+    while left > 0 and count < 100 and rest(policy, count) < LONGEST_REST_SECONDS:
+        count, left = count + 1, left - rest(policy, count)
+    count += max(0, math.ceil(left / LONGEST_REST_SECONDS))
+    return count if policy.late_requests is None else min(count, policy.late_requests)
+
+
+def _strikes(seen: Outlook, failure: Failure, answered_at: float) -> int:
+    if failure.error_class is not ErrorClass.TRANSIENT or seen.failed_at is None or not failure.others:
+        return 0
+    if failure.others.failing_too:
+        return int(answered_at > seen.failed_at)
+    return 2 * (answered_at > (seen.first_failed_at or 0))
