@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, input_size
+from benchmarks import alone, beside_peers, input_size, outages
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
@@ -19,6 +19,10 @@ MEASUREMENTS: list[Any] = [
     alone.blocked_turns,
     alone.reaction_times,
     alone.start_up,
+    outages.blips,
+    outages.rate_limits,
+    outages.down_for_good,
+    outages.thousand_at_once,
     input_size.input_size,
 ]
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import nullcontext
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic as anthropic_sdk
@@ -99,10 +100,11 @@ async def test_the_kit_refuses_what_providers_refuse(scripted, connect, dialect)
     async with connect(agent(look), a=a) as client:
         await client.run("default", "Go")
     body, said = a.requests[1].body, "input" if dialect == "responses" else "messages"
-    assert _rules.refusal(dialect, body) is None
-    assert "followed by its result" in _rules.refusal(dialect, body | {said: body[said][:-1]})
-    assert "Invalid schema" in _rules.refusal(dialect, body | {"tools": [{"name": "t", "parameters": {"oneOf": []}}]})
-    assert dialect == "openai" or _rules.refusal(dialect, body | {"tools": []})
+    refusal = partial(_rules.refusal, dialect, seals=a._seals)
+    assert refusal(body) is None
+    assert "followed by its result" in refusal(body | {said: body[said][:-1]})
+    assert "Invalid schema" in refusal(body | {"tools": [{"name": "t", "parameters": {"oneOf": []}}]})
+    assert dialect == "openai" or refusal(body | {"tools": []})
 
 
 async def test_a_turn_changes_dialect_in_the_middle_both_ways(scripted, connect):
@@ -500,7 +502,7 @@ async def test_an_output_limit_that_no_one_set_gives_way(scripted, connect, limi
 @pytest.mark.parametrize("flawed", [{"type": "int"}, {"type": "array"}, {"$ref": "#/nowhere"}, None])
 def test_the_kit_refuses_a_schema_until_it_is_adapted(flawed):
     def refusal(schema):
-        return _rules.refusal("openai", {"messages": [], "tools": [{"name": "t", "parameters": schema}]})
+        return _rules.refusal("openai", {"messages": [], "tools": [{"name": "t", "parameters": schema}]}, {})
 
     schema = {"type": "object", "properties": {"x": flawed}}
     assert "Invalid schema" in refusal(schema) and refusal(schemas.for_a_tool(schema)) is None

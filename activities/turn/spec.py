@@ -41,7 +41,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         }
         if specs or agent.manager or consulted:
             specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
-    explains = bool(specs) and (controls == "always" or agent.control_tools == "when_needed")
+    explains = controls == "always" or agent.control_tools == "when_needed"
+    preamble = (wording.PREAMBLE if explains else wording.SHORT_PREAMBLE) if specs else ""
     output = runtime.toolbox.outputs.get(agent.name)
     settings = Settings.model_validate(
         {
@@ -61,7 +62,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
     spec = TurnSpec(
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(_instructions(runtime, agent, explains)),
+        instructions=runtime.redacted(_instructions(runtime, agent, preamble)),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
@@ -76,7 +77,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         origin={"surface": request.surface, **_origin()},
     )
     if family is None:
-        return spec
+        fallback = inheritance.fallback_over(project.config.fallback, settings.fallback)
+        return spec.but(settings=settings.but(fallback=fallback))
     lineage, parent = family
     if parent.agent == agent.name:  # A copy of itself must be no way round the contracts that its parent is held to.
         held = parent.settings.contracts
@@ -124,8 +126,8 @@ def _controls(
     )
 
 
-def _instructions(runtime: Runtime, agent: Agent, explains: bool) -> str:
-    preamble = wording.PREAMBLE if agent.preamble is None and explains else agent.preamble
+def _instructions(runtime: Runtime, agent: Agent, usual_preamble: str) -> str:
+    preamble = usual_preamble if agent.preamble is None else agent.preamble
     parts = [agent.instructions, *runtime.toolbox.instructions(agent.name), preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))

@@ -16,7 +16,7 @@ from headway._setup.encoding import decoded
 from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable, predefined
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, parse, unknown
-from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect
+from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect, Fallback
 from headway.policies.redaction import is_placeholder
 
 FILE_NAME = "headway.toml"
@@ -77,6 +77,7 @@ class Config(Strict):
     tools: dict[str, ToolOverride] = Field(default_factory=dict)
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     escalation: Escalation = Escalation()
+    fallback: Fallback = Fallback()  # For what an agent's own table leaves unset.
     breaker: Breaker = Breaker()
     previews: bool = True
     protect_own_files: bool = True

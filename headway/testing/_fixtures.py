@@ -12,6 +12,8 @@ import pytest
 import headway
 from headway.testing import ScriptedProvider
 
+_SHORT_WAITS = {"fallback": {"deadline_seconds": 5, "backoff_seconds": 0.05}, "breaker": {"probe_seconds": 0.05}}
+
 
 @pytest.fixture
 def scripted() -> Iterator[Callable[..., ScriptedProvider]]:
@@ -40,6 +42,7 @@ def headway_connect(
     """Like `headway.connect`, with a worker, a queue and a store for this test alone.
 
     It takes agents, and scripted providers by name. It reads no `headway.toml` and no Temporal setting.
+    Waits for a provider are short, unless the test sets them.
     """
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         monkeypatch.delenv(name)
@@ -56,6 +59,7 @@ def headway_connect(
         tables["providers"] = dict(tables.get("providers", {}))
         for name, provider in providers.items():
             tables["providers"][name] = {"api_key_env": None, **provider.config, **tables["providers"].get(name, {})}
+        tables |= {name: quick | dict(tables.get(name, {})) for name, quick in _SHORT_WAITS.items()}
         store = store or f"sqlite:///{tmp_path / '.headway' / 'store.db'}"
         return headway.connect(
             agents, config=tables, address=headway_server, store=store, task_queue=queue, worker=True

@@ -81,6 +81,7 @@ class ScriptedProvider:
         self.dialect = dialect
         self._keep = keep
         self._count = 0
+        self._seals: dict[str, set[str]] = {}
         self._lock = threading.Lock()
         self.play(*script)
         self._server = _Server(self)
@@ -116,10 +117,13 @@ class ScriptedProvider:
             self.requests.append(request)
             if self._keep is not None and len(self.requests) > self._keep:
                 del self.requests[0]
-            if self._strict and (why := _rules.refusal(_dialect_of(path), body)):
+            if self._strict and (why := _rules.refusal(_dialect_of(path), body, self._seals)):
                 return request, error(400, why, code="invalid_request_error")
             step = self._script.pop(0) if len(self._script) > 1 else self._script[0]
         response = step(request) if callable(step) else step
+        if isinstance(response, Response) and response.reasoning and _dialect_of(path) == "anthropic":
+            thought = response.reasoning * response.times
+            self._seals.setdefault(thought, set()).add(_rules.seal(body, request.messages, 0))
         return request, reply(response) if isinstance(response, str) else response
 
 
@@ -154,15 +158,16 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if response.body is not None:
                 self._send_whole(response, response.body)
-            elif (dialect := _dialect_of(self.path)) != "openai":
+            elif (dialect := _dialect_of(self.path)) == "anthropic":
+                self._stream(request, response, _wire.anthropic_events(response, request.number, tokens))
+            elif dialect == "responses":
                 seal = _rules.seal(request.body, request.messages, 0) if response.reasoning else ""
-                if dialect == "responses" and not request.body.get("stream"):
+                if request.body.get("stream"):
+                    self._stream(request, response, _wire.responses_events(response, request.number, tokens, seal))
+                else:
                     self._send_whole(
                         response, json.dumps(_wire.responses_whole(response, request.number, tokens, seal))
                     )
-                else:
-                    events = _wire.anthropic_events if dialect == "anthropic" else _wire.responses_events
-                    self._stream(request, response, events(response, request.number, tokens, seal))
             elif request.body.get("stream"):
                 self._stream(request, response, _wire.openai_events(response, request.number, tokens))
             else:

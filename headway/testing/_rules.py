@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -31,9 +32,14 @@ def seal(body: Json, before: list[Json], place: object) -> str:
     return f"sealed-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
 
-def refusal(dialect: str, body: Json) -> str | None:
-    checks = {"openai": _chat, "anthropic": _messages, "responses": _responses}[dialect]
-    return next(_tools(dialect, body), None) or next(checks(body), None)
+def refusal(dialect: str, body: Json, seals: Mapping[str, Container[str]]) -> str | None:
+    """`seals` has those under which each thought has been given out."""
+    checks: dict[str, Callable[[Json], Iterator[str]]] = {
+        "openai": _chat,
+        "anthropic": partial(_messages, seals=seals),
+        "responses": _responses,
+    }
+    return next(_tools(dialect, body), None) or next(checks[dialect](body), None)
 
 
 def _unmarked(value: Any) -> Any:
@@ -107,7 +113,7 @@ def _chat(body: Json) -> Iterator[str]:
     yield from _paired(steps)
 
 
-def _messages(body: Json) -> Iterator[str]:
+def _messages(body: Json, seals: Mapping[str, Container[str]]) -> Iterator[str]:
     messages, steps = body["messages"], []
     blocks = [
         m["content"] if isinstance(m["content"], list) else [{"type": "text", "text": m["content"]}] for m in messages
@@ -128,11 +134,8 @@ def _messages(body: Json) -> Iterator[str]:
         if not content or any(block["type"] == "text" and not block["text"].strip() for block in content):
             yield f"messages.{number}: content must not be empty."
         for place, block in enumerate(content):
-            if (
-                block["type"] == "thinking"
-                and block.get("signature", "").startswith("sealed-")
-                and block["signature"] != seal(body, messages[:number], place)
-            ):
+            given = seals.get(block.get("thinking", "")) if block["type"] == "thinking" else None
+            if given is not None and seal(body, messages[:number], place) not in given:
                 yield f"messages.{number}.content.{place}: Invalid `signature` in `thinking` block"
 
 

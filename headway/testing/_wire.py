@@ -38,12 +38,12 @@ def openai_whole(response: Response, number: int, input_tokens: int) -> str:
     return json.dumps({**head, "choices": [choice], "usage": _openai_usage(response, input_tokens)})
 
 
-def anthropic_events(response: Response, number: int, input_tokens: int, seal: str = "signed") -> Iterator[str]:
+def anthropic_events(response: Response, number: int, input_tokens: int) -> Iterator[str]:
     def event(kind: str, **fields: Any) -> str:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
     yield event("message_start", message={"role": "assistant", "usage": {"input_tokens": input_tokens}})
-    for index, (block, deltas) in enumerate(_blocks(response, number, seal)):
+    for index, (block, deltas) in enumerate(_blocks(response, number)):
         yield event("content_block_start", index=index, content_block=block)
         yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
         yield event("content_block_stop", index=index)
@@ -111,10 +111,10 @@ def responses_whole(response: Response, number: int, input_tokens: int, seal: st
     }
 
 
-def _blocks(response: Response, number: int, seal: str) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+def _blocks(response: Response, number: int) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
     if response.reasoning:
         thoughts = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(response.reasoning, response)]
-        yield {"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": seal}]
+        yield {"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": "signed"}]
     if response.text:
         yield (
             {"type": "text", "text": ""},

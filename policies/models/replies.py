@@ -28,7 +28,7 @@ _FENCE_CLOSES = re.compile(r"\n[^\S\n]*+```")
 
 
 def judge(
-    completion: Completion, output_tokens: int | None, after_results: bool = False, may_grow: bool = False
+    completion: Completion, output_tokens: int | None, after_results: bool = False, may_grow: bool = True
 ) -> Replied | Failed | Degenerated | TruncatedEarly:
     """`may_grow` says whether the next request can have a larger output limit."""
     calls = completion.calls
@@ -58,7 +58,7 @@ def judge(
 
 def judge_summary(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
     """It will stand in for the history, so a part of one will not do."""
-    verdict = judge(replace(completion, calls=()), output_tokens)
+    verdict = judge(replace(completion, calls=()), output_tokens, may_grow=False)
     return TruncatedEarly(tokens=tokens(completion.text)) if isinstance(verdict, Replied) and verdict.cut else verdict
 
 

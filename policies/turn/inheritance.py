@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from headway._types.base import Strict
 from headway._types.errors import parse
-from headway._types.settings import Limits, Settings
+from headway._types.settings import Fallback, Limits, Settings
 from headway.policies.turn import limits
 
 S = TypeVar("S", bound=Strict)
@@ -15,16 +15,19 @@ def inherit(own: Settings, parent: Settings, budget: Mapping[str, float]) -> Set
     """Whatever the child's definition leaves unset comes from the parent. Its own models go first."""
     merged = _over(parent.limits, own.limits)
     depth = min(merged.max_depth, parent.limits.max_depth)
-    fallback = _over(parent.fallback, own.fallback).but(rules={**parent.fallback.rules, **own.fallback.rules})
     return own.but(
         chain=tuple(dict.fromkeys((*own.chain, *parent.chain))),
         limits=merged.but(**limits.within(merged, budget), max_depth=depth),
-        fallback=fallback,
+        fallback=fallback_over(parent.fallback, own.fallback),
         detector=_over(parent.detector, own.detector),
         manager=None,  # A child that stops hands its stop to its parent.
         notify=False,
         on_stuck="fail" if parent.on_stuck == "fail" else own.on_stuck,  # Or its fault would block its parent.
     )
+
+
+def fallback_over(base: Fallback, own: Fallback) -> Fallback:
+    return _over(base, own).but(rules={**base.rules, **own.rules})
 
 
 def amend(settings: Settings, model: str | None, granted: Mapping[str, float | None] | None) -> Settings:
