@@ -58,7 +58,7 @@ def front(connection: Connection, namespace: str, model_key: str, for_a_probe: b
     order = (_c.calls, _c.failures, _c.since) if for_a_probe else (_c.since,)
     coming = connection.execute(rows.where(_c.calls == 1, _c.not_before > now)).all()
     ready = connection.execute(rows.where(_c.not_before <= now).order_by(*order)).all()
-    return [*(_waiter(row, True) for row in coming), *(_waiter(row, False) for row in ready)]
+    return [*(_waiter(row, row.not_before - RECALLS.first) for row in coming), *map(_waiter, ready)]
 
 
 def note_call(connection: Connection, waiter: Waiter, now: float) -> None:
@@ -66,5 +66,5 @@ def note_call(connection: Connection, waiter: Waiter, now: float) -> None:
     connection.execute(called.values(calls=waiter.calls + 1, not_before=now + RECALLS.after(waiter.calls)))
 
 
-def _waiter(row: Row[Any], on_its_way: bool) -> Waiter:
-    return Waiter(row.turn_id, row.model, (row.account_key, row.model_key), row.since, row.calls, on_its_way)
+def _waiter(row: Row[Any], called_at: float | None = None) -> Waiter:
+    return Waiter(row.turn_id, row.model, (row.account_key, row.model_key), row.since, row.calls, called_at)

@@ -23,7 +23,11 @@ class Waiter:
     keys: tuple[str, str]  # Of its account and its model.
     since: float
     calls: int = 0
-    on_its_way: bool = False
+    called_at: float | None = None  # Set while it is on its way.
+
+    @property
+    def on_its_way(self) -> bool:
+        return self.called_at is not None
 
 
 def refusal(delay: float, gap: float, ahead: int, called: bool) -> Failure | None:
@@ -58,7 +62,8 @@ def to_call(
             if any(free_at.get(key, now) > now + _CALL_AHEAD_SECONDS for key in waiter.keys):
                 continue
         coming.append(waiter)
-        free_at |= {key: free_at[key] + paces[key].gap for key in waiter.keys if key in paces}
+        if now - (waiter.called_at or now) < _CALL_AHEAD_SECONDS:  # Busy workers make all late, and no slower.
+            free_at |= {key: free_at[key] + paces[key].gap for key in waiter.keys if key in paces}
     return [waiter for waiter in coming if not waiter.on_its_way]
 
 

@@ -19,9 +19,14 @@ _SLOWEST = 1 / 60
 
 _WEIGHT = 0.05  # Of the latest request in `accepted`.
 _THROTTLED_BELOW = 0.92  # One 429 among many answers slows no one.
-_FAR_TOO_FAST_BELOW = 0.6
-_CUT_AFTER_RAMP, _CUT, _DEEP_CUT = 0.6, 0.9, 0.7
-_GROWTH, _GROWTH_IF_HINTED = 0.0015, 0.0004  # A hint stops everyone, so a 429 with one costs more.
+_FAR_TOO_FAST_BELOW = 0.5
+_CUT_AFTER_RAMP, _DEEP_CUT, _CUT, _FINE_CUT = 0.5, 0.3, 0.14, 0.06
+_FLOOR = 0.45  # Of the highest rate that has been learned.
+_CLOSE_AFTER = 0.3  # A rate that lasted for this part of a cycle was nearly right.
+_CYCLE_SECONDS, _CYCLE_SECONDS_IF_HINTED = 12, 24  # From one 429 to the next. A hint stops everyone, and so costs more.
+_LEAST_RATE_FOR_A_CYCLE = 5
+_DEAF_SECONDS = 120
+_WINDOW_SECONDS = 1  # The shortest over which providers count.
 
 _HEADERS_HOLD_SECONDS = 60
 _LONGEST_REFILL_SECONDS = 10
@@ -46,10 +51,12 @@ class Pace(Frozen):
     ramp: float | None = None
     ramp_until: float = 0
     learned: float | None = None
-    floor: float = 0  # Some providers refuse a share of requests at any pace, and slowing down for ever cures nothing.
+    floor: float = 0  # If 429s go on below this rate, they have another cause.
+    deaf_until: float = 0  # Set when they have.
     changed_at: float = 0  # When the ramp began, or the learned rate was cut.
-    sent_since: int = 0
-    hinted: bool = False
+    cut: float = 0  # The part of the rate that went then.
+    cycle: float = 1  # The requests in which it is regained,
+    regained: float = 0  # and the part of them that has been sent.
     told: float | None = None
     told_until: float = 0
 
@@ -92,7 +99,8 @@ def after_use(pace: Pace, rates: Rates, booked: int, used: int, output: int) -> 
 
 
 def after_answer(pace: Pace, learns: bool, now: float) -> Pace:
-    if learns and pace.accepted < _THROTTLED_BELOW and not (pace.ramp or pace.learned):
+    is_throttled = pace.accepted < (_FAR_TOO_FAST_BELOW if now < pace.deaf_until else _THROTTLED_BELOW)
+    if learns and is_throttled and not (pace.ramp or pace.learned):
         pace = ramping(pace, now)
     return pace.but(accepted=pace.accepted + _WEIGHT * (1 - pace.accepted), answered_at=now)
 
@@ -101,10 +109,10 @@ def after_failure(pace: Pace, failure: Failure, learns: bool, turn_id: str, sent
     pace = _kept(pace.but(last_failed=(*pace.last_failed[-1:], digest(turn_id))), now)
     if failure.error_class is not ErrorClass.RATE_LIMIT or not learns:
         return pace
-    pace = pace.but(accepted=pace.accepted * (1 - _WEIGHT), hinted=bool(failure.retry_after_s))
+    pace = pace.but(accepted=pace.accepted * (1 - _WEIGHT))
     # One cut for each round of evidence, and none while nothing at all is answered.
     is_news = sent_at > pace.changed_at and (pace.answered_at or 0) >= pace.changed_at
-    return _slowed(pace, now) if is_news else pace
+    return _slowed(pace, bool(failure.retry_after_s), now) if is_news else pace
 
 
 def after_headers(pace: Pace, buckets: Iterable[Bucket], tokens: int, sent_at: float, now: float) -> Pace:
@@ -118,6 +126,11 @@ def after_headers(pace: Pace, buckets: Iterable[Bucket], tokens: int, sent_at: f
         told_until=now + _HEADERS_HOLD_SECONDS,
         next_request_at=max(pace.next_request_at, sent_at + refill),
     )
+
+
+def is_settled(pace: Pace, now: float) -> bool:
+    """Has it found what 429s can teach?"""
+    return bool(pace.ramp or pace.learned) or now < pace.deaf_until
 
 
 def is_nearly_empty(bucket: Bucket) -> bool:
@@ -142,23 +155,33 @@ def _quickened(pace: Pace, now: float) -> Pace:
         ramp = pace.ramp + _RAMP_STEP
         goes_on = ramp < min(pace.learned or _RAMP_TO, _RAMP_TO)
         return pace.but(ramp=ramp if goes_on else None, ramp_until=now + _RAMP_IDLE_SECONDS)
-    if not pace.learned or pace.gap > 1 / pace.learned:
+    if not pace.learned or pace.gap > 1 / pace.learned or now < pace.changed_at:
         return pace
-    # Slowly near the rate that was refused, and ever faster once that seems to have been raised.
-    growth = (_GROWTH_IF_HINTED if pace.hinted else _GROWTH) * (1 + pace.sent_since / 10)
-    return pace.but(learned=pace.learned * (1 + growth), sent_since=pace.sent_since + 1)
+    # Slowly at first, and ever faster in case the limit has been raised.
+    growth = pace.cut / pace.cycle * (1 + 2 * pace.regained) / 2
+    return pace.but(learned=pace.learned * (1 + growth), regained=pace.regained + 1 / pace.cycle)
 
 
-def _slowed(pace: Pace, now: float) -> Pace:
+def _slowed(pace: Pace, hinted: bool, now: float) -> Pace:
     if pace.ramp:
-        learned, floor = pace.ramp * _CUT_AFTER_RAMP, 0.0
+        rate, cut, floor = pace.ramp, _CUT_AFTER_RAMP, 0.0
     elif not pace.learned:
         return pace
     elif pace.accepted < _FAR_TOO_FAST_BELOW:
-        learned, floor = max(pace.learned * _DEEP_CUT, _SLOWEST), 0.0
-    elif (learned := pace.learned * _CUT) < (floor := pace.floor):
-        return pace
-    return pace.but(ramp=None, learned=learned, floor=max(floor, learned / 2), changed_at=now, sent_since=0)
+        rate, cut, floor = pace.learned, _DEEP_CUT, 0.0
+    else:
+        rate, cut, floor = pace.learned, _FINE_CUT if hinted and pace.regained > _CLOSE_AFTER else _CUT, pace.floor
+    if (learned := max(rate * (1 - cut), _SLOWEST)) < floor:
+        return pace.but(learned=None, deaf_until=now + _DEAF_SECONDS)
+    return pace.but(
+        ramp=None,
+        learned=learned,
+        floor=max(floor, learned * _FLOOR),
+        changed_at=max(now, pace.next_request_at) + _WINDOW_SECONDS,  # Earlier slots were given out at the old rate.
+        cut=min(cut, _DEEP_CUT),
+        cycle=max(learned, _LEAST_RATE_FOR_A_CYCLE) * (_CYCLE_SECONDS_IF_HINTED if hinted else _CYCLE_SECONDS),
+        regained=0,
+    )
 
 
 def _seconds_for(tokens: int, rates: Rates) -> float:

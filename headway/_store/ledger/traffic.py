@@ -4,7 +4,7 @@ A healthy model with no limit costs two reads here, and takes no lock.
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -99,7 +99,8 @@ def record(
     else:
         closed = {key: health for key, health in healths.items() if breaker.closed_by(health, report.sent_at)}
         breakers.close(connection, closed)
-        if _ends_an_outage(list(closed.values()), pace, learns) and line.length(connection, model) > breaker.WITNESSES:
+        knows_the_pace = not learns or pacing.is_settled(pace, now)
+        if _ends_an_outage(closed.values(), knows_the_pace) and line.length(connection, model) > breaker.WITNESSES:
             pace = pacing.ramping(pace, now)
         pace = pacing.after_answer(pace, learns, now)
     for key, changed in (found | {model: pace}).items():
@@ -164,9 +165,8 @@ def _book(
     return Booked(tokens, at - now)
 
 
-def _ends_an_outage(closed: Sequence[Health], pace: Pace, learns: bool) -> bool:
+def _ends_an_outage(closed: Iterable[Health], knows_the_pace: bool) -> bool:
     """A 429 is no outage where the pace is known already."""
-    knows_the_pace = not learns or pace.ramp or pace.learned
     return any(h.retry_at and not (knows_the_pace and h.last_error_class is ErrorClass.RATE_LIMIT) for h in closed)
 
 
