@@ -84,7 +84,7 @@ class Crowd:
         def life():
             name, since = str(turn), self.now
             progress = fallback.ChainProgress(("a/m",), self.policy, patient=True)
-            while failure := (yield from self._ask(turn, progress.manner, since)):
+            while failure := (yield from self._ask(turn, progress.manner(self.now), since)):
                 failure = failure.but(others=traffic.others(self._store, name, self.endpoint, self.now))
                 move = fallback.after(progress, failure, self.now, self._chance.random())
                 if isinstance(move, Stop):

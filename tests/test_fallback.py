@@ -54,7 +54,7 @@ async def test_falling_back_from_a_content_block_is_opt_in(scripted, connect, ru
 
 async def test_a_used_up_chain_blocks_and_sends_nothing_until_resumed(scripted, connect):
     a, b = scripted(outage()), scripted(bad_key())
-    async with connect(agent(models=TWO), a=a, b=b) as client:
+    async with connect(agent(models=TWO, fallback={"deadline_seconds": 0}), a=a, b=b) as client:
         turn = await client.run("default", "Hi")
     assert turn.stop.code == "PROVIDERS_EXHAUSTED" and re.search("a/m transient.*b/m auth", turn.stop.reason)
     async with connect(agent(models=TWO), a=a, b=b) as client:

@@ -17,7 +17,7 @@ from headway.policies.detector import gate, patterns, progress
 from headway.policies.detector.action_types import action_type
 from headway.policies.detector.fingerprint import attempt_of, outcome_of
 from headway.policies.detector.repetition import Watch, repeating_tail
-from headway.policies.models import fallback, replies
+from headway.policies.models import fallback, replies, waiting
 
 RULES = Thresholds()
 
@@ -27,6 +27,7 @@ failures = st.builds(
     message=st.just("no"),
     retry_after_s=st.none() | st.floats(0, 200),
     sent=st.booleans(),
+    own=st.booleans(),
 )
 setbacks = failures | st.just(Degenerated(where="text", excerpt="x")) | st.just(TruncatedEarly(tokens=1))
 policies = st.builds(
@@ -34,31 +35,35 @@ policies = st.builds(
     rules=st.dictionaries(
         st.sampled_from(sorted(set(ErrorClass) - {"bad_request"})), st.builds(Rule, retries=st.integers(0, 5))
     ),
-    late_requests=st.integers(0, 6),
+    late_requests=st.none() | st.integers(0, 6),
     deadline_seconds=st.floats(0, 300),
 )
 
 
-@given(st.integers(1, 6), policies | st.just(Fallback()), st.lists(setbacks, min_size=1), st.randoms())
-def test_any_chain_under_any_failures_ends_within_the_bound(models, policy, answers, chance):
-    progress, now, sent = fallback.ChainProgress(tuple(f"p/{n}" for n in range(models)), policy), 0.0, 0
+@given(st.integers(1, 6), policies | st.just(Fallback()), st.lists(setbacks, min_size=1), st.booleans(), st.randoms())
+def test_any_chain_under_any_failures_ends_within_the_bound(models, policy, answers, patient, chance):
+    policy = policy if patient or policy.late_requests is not None else policy.but(late_requests=4)
+    progress = fallback.ChainProgress(tuple(f"p/{n}" for n in range(models)), policy, patient=patient)
+    now, sent = 0.0, 0
     for turn in range(1000):
         answer = answers[turn % len(answers)]
         sent += getattr(answer, "sent", True)
         if isinstance(move := fallback.after(progress, answer, now, chance.random()), Stop):
             break
-        now += getattr(move, "delay", 0)
-        assert (
-            move.progress.position >= progress.position
-            if move.progress.deadline is None
-            else now <= move.progress.deadline + 1e-6
-        )
-        progress = move.progress
-    assert isinstance(move, Stop) and sent <= fallback.request_bound(models, policy)
+        if isinstance(move, fallback.Wait):
+            model = chance.choice(list(move.not_before))
+            now = min(max(now + 1, move.not_before[model]), move.until)
+            move = fallback.woken(move, model if now < move.until else None, now)
+        assert progress.deadline in (None, move.progress.deadline)
+        assert move.progress.deadline is not None or move.progress.position >= progress.position
+        now, progress = now + getattr(move, "delay", 0), move.progress
+    late = waiting.most_late_requests(policy)
+    bound = fallback.request_bound(models, policy) + (0 if patient else policy.late_requests - late)
+    assert isinstance(move, Stop) and sent <= bound
 
 
 def test_the_default_bound_is_the_one_in_the_docs():
-    assert [fallback.request_bound(models, Fallback()) for models in (1, 2, 3)] == [8, 11, 14]
+    assert [fallback.request_bound(models, Fallback()) for models in (1, 2, 3)] == [15, 18, 21]
 
 
 def play(steps):

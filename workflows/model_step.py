@@ -178,7 +178,7 @@ class _Chain:
             edition=state.edition,
             window=state.windows.get(progress.model),
             insist=progress.deadline is None and (state.may_probe or (progress.retries > 0 and not progress.patient)),
-            manner=progress.manner,
+            manner=progress.manner(workflow.time()),
             since=asking.since,
             without=tuple(state.refused.get(progress.model, ())),
             may_compact=asking.may_compact,

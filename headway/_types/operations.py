@@ -143,7 +143,7 @@ class Amended(Frozen):
 
 # Asking a model
 
-Manner = Literal["first", "retry", "waiting"]
+Manner = Literal["first", "retry", "waiting", "last"]  # The last is at the deadline.
 
 
 class Compact(Frozen):

@@ -16,6 +16,7 @@ _TRIP_AT_ONCE = (ErrorClass.AUTH, ErrorClass.QUOTA, ErrorClass.MODEL_UNAVAILABLE
 PROBE_SECONDS = 30  # If the probe's worker dies, another turn may probe after this long.
 PROBE_RECHECK_SECONDS = 1
 REMEMBERED_SECONDS = 600
+_OLD_NEWS_SECONDS = 10
 WITNESSES = 3  # Until so many turns have failed, the fault may lie in their requests.
 
 
@@ -93,10 +94,12 @@ def admit(health: Health, turn_id: str, manner: Manner, now: float) -> Health | 
     if health.retry_at is None or (manner == "retry" and health.witnesses == (digest(turn_id),)):
         return health
     is_suspect = health.in_doubt and digest(turn_id) in health.witnesses
-    if manner != "waiting":
+    if manner in ("first", "retry"):
         ready_at = max(health.retry_at, health.probe_at or 0)
     else:
         ready_at = now if health.in_doubt and not is_suspect else health.probe_at or health.retry_at
+    if manner == "last" and health.passes and not health.hinted:  # No turn should stop on old news.
+        ready_at = min(ready_at, health.failed_at + _OLD_NEWS_SECONDS)
     if now < ready_at:
         return cooling(health, max(health.retry_at - now, 0) if health.hinted else None)
     if now < health.probe_until:

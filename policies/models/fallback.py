@@ -65,11 +65,10 @@ class ChainProgress:
     def is_late(self) -> bool:
         return self.deadline is not None and not self.untried
 
-    @property
-    def manner(self) -> Manner:
-        if not self.patient:
+    def manner(self, now: float) -> Manner:
+        if not self.patient or (self.deadline is None and not self.retries):
             return "first"
-        return "retry" if self.retries else "first" if self.deadline is None else "waiting"
+        return "retry" if self.retries else "waiting" if now < (self.deadline or 0) else "last"
 
 
 @dataclass(frozen=True)

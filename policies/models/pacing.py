@@ -15,7 +15,7 @@ _MARGIN = 1.05  # Requests do not arrive as evenly as they leave.
 
 _RAMP_FROM, _RAMP_STEP, _RAMP_TO = 2.0, 0.5, 200.0  # Requests a second. A step for each request doubles it in 1.4 s.
 _RAMP_IDLE_SECONDS = 10
-_SLOWEST = 1 / 60
+_SLOWEST, _FASTEST = 1 / 60, 10_000
 
 _WEIGHT = 0.05  # Of the latest request in `accepted`.
 _THROTTLED_BELOW = 0.92  # One 429 among many answers slows no one.
@@ -111,7 +111,7 @@ def after_failure(pace: Pace, failure: Failure, learns: bool, turn_id: str, sent
         return pace
     pace = pace.but(accepted=pace.accepted * (1 - _WEIGHT))
     # One cut for each round of evidence, and none while nothing at all is answered.
-    is_news = sent_at > pace.changed_at and (pace.answered_at or 0) >= pace.changed_at
+    is_news = sent_at > pace.changed_at and (pace.answered_at or 0) >= pace.changed_at - _WINDOW_SECONDS
     return _slowed(pace, bool(failure.retry_after_s), now) if is_news else pace
 
 
@@ -139,7 +139,10 @@ def is_nearly_empty(bucket: Bucket) -> bool:
 
 def ramping(pace: Pace, now: float) -> Pace:
     return _kept(pace, now).but(
-        ramp=_RAMP_FROM, ramp_until=now + _RAMP_IDLE_SECONDS, gap=max(pace.gap, 1 / _RAMP_FROM), changed_at=now
+        ramp=_RAMP_FROM,
+        ramp_until=now + _RAMP_IDLE_SECONDS,
+        gap=max(pace.gap, 1 / _RAMP_FROM),
+        changed_at=now + _WINDOW_SECONDS,
     )
 
 
@@ -158,8 +161,8 @@ def _quickened(pace: Pace, now: float) -> Pace:
     if not pace.learned or pace.gap > 1 / pace.learned or now < pace.changed_at:
         return pace
     # Slowly at first, and ever faster in case the limit has been raised.
-    growth = pace.cut / pace.cycle * (1 + 2 * pace.regained) / 2
-    return pace.but(learned=pace.learned * (1 + growth), regained=pace.regained + 1 / pace.cycle)
+    growth = pace.cut / pace.cycle * (1 + 3 * pace.regained**2) / 2
+    return pace.but(learned=min(pace.learned * (1 + growth), _FASTEST), regained=pace.regained + 1 / pace.cycle)
 
 
 def _slowed(pace: Pace, hinted: bool, now: float) -> Pace:

@@ -59,7 +59,10 @@ def admit(
             if isinstance(verdict := breaker.admit(health, turn_id, ask.manner, now), Failure):
                 return verdict
             probes[key] = verdict
-        slot = size if isinstance(size, Booked) else _book(connection, turn_id, ask, endpoint, size, bool(tripped), now)
+        called = (
+            ask.since is None or (tripped and ask.manner == "last") or line.was_called(connection, turn_id, ask.model)
+        )
+        slot = size if isinstance(size, Booked) else _book(connection, ask, endpoint, size, bool(called), now)
         if isinstance(slot, Failure):  # A line does not move while its model is down.
             return next((breaker.cooling(health, slot.retry_after_s) for health in tripped.values()), slot)
         if slot is not size and slot.seconds:
@@ -68,7 +71,7 @@ def admit(
         for key, health in probes.items():
             breakers.put(connection, key, health, now)
         passed = Passed(slot.tokens, bool(probes))
-    if ask.manner == "waiting":
+    if ask.manner in ("waiting", "last"):
         line.leave(connection, turn_id)
     return passed
 
@@ -150,13 +153,12 @@ def reset(connection: Connection) -> None:
 
 
 def _book(
-    connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int, probes: bool, now: float
+    connection: Connection, ask: ModelRequest, endpoint: Endpoint, size: int, called: bool, now: float
 ) -> Booked | Failure:
     (account, model), rates = endpoint.keys, _rates(endpoint)
     found = {key: Pace() for key in rates if rates[key]} | paces.get(connection, endpoint.keys, now)
     at = max([now, *(pace.free_at for pace in found.values())])
-    called = ask.since is None or (ask.manner == "waiting" and line.was_called(connection, turn_id, ask.model))
-    ahead = 0 if called or probes else line.ahead(connection, account if rates[account] else model, ask.since or 0, now)
+    ahead = 0 if called else line.ahead(connection, account if rates[account] else model, ask.since or 0, now)
     if held_back := refusal(at - now, max((pace.gap for pace in found.values()), default=0), ahead, called):
         return held_back
     tokens = size + round(max((pace.usual_output for pace in found.values()), default=0))
