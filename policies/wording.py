@@ -9,7 +9,7 @@ PREAMBLE = (
     "A call that repeats without bringing anything new is questioned, then refused. "
     "After a failure, change your approach. If you cannot go on, split the task, mark it blocked, or escalate."
 )
-SHORT_PREAMBLE = "Use the tools where they help, and then answer."  # For a model that more would lead astray.
+SHORT_PREAMBLE = "Use the tools where they help, and then answer."  # For a small model that has no instructions.
 
 REUSED = "Not run again: this call repeats an earlier one, and nothing has changed since. Its result is reused."
 REASON_ACCEPTED = "Noted. You have one more attempt."

@@ -42,7 +42,8 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         if specs or agent.manager or consulted:
             specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
     explains = controls == "always" or agent.control_tools == "when_needed"
-    preamble = (wording.PREAMBLE if explains else wording.SHORT_PREAMBLE) if specs else ""
+    bare = "" if agent.instructions or controls == "never" else wording.SHORT_PREAMBLE
+    preamble = (wording.PREAMBLE if explains else bare) if specs else ""
     output = runtime.toolbox.outputs.get(agent.name)
     settings = Settings.model_validate(
         {
