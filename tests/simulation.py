@@ -21,8 +21,8 @@ from headway._store.ledger import calls, lifecycle, requests
 from headway._types.claims import Claimed, Finished, Lost, ToInterpret
 from headway._types.completion import Completion
 from headway._types.errors import TurnEnded
-from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, ModelRequest, ModelResult, Replied
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import ModelRequest, ModelResult, Replied
 from headway._types.records import Holder, LateResult, Received, Reply, Result, ToolCall, call_id
 from headway._types.settings import Breaker, Contract, Settings, TurnSpec
 from headway._types.stored import Stamp, StoredTurn, Worker

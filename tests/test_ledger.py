@@ -11,7 +11,7 @@ import headway
 from headway._store.database import Database, lock
 from headway._store.ledger import calls, fence, lifecycle
 from headway._types.errors import TurnEnded
-from headway._types.operations import CallPosition
+from headway._types.observation import CallPosition
 from headway._types.records import Holder
 from headway._types.turn import Status
 from headway.testing import call

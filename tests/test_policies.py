@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from headway._types.completion import Completion
 from headway._types.failure import ErrorClass, Failure
-from headway._types.observation import Observation
-from headway._types.operations import CallPosition, Degenerated, TruncatedEarly
+from headway._types.observation import CallPosition, Observation
+from headway._types.operations import Degenerated, TruncatedEarly
 from headway._types.settings import Fallback, Rule, Thresholds
 from headway._types.turn import Stop
 from headway.policies.detector import gate, patterns, progress

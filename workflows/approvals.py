@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from headway._types import operations as ops
-from headway._types.observation import Attempt
+from headway._types.observation import Attempt, CallPosition
 from headway._types.requests import Decision
 from headway._types.text import preview
 from headway._types.turn import Pending, Status, Stop, StopCode
@@ -13,7 +13,7 @@ from headway.workflows.status import StatusBoard
 
 
 async def request(
-    dispatcher: Dispatcher, board: StatusBoard, slot: ops.CallPosition, call: Pending
+    dispatcher: Dispatcher, board: StatusBoard, slot: CallPosition, call: Pending
 ) -> tuple[ops.Decided, Attempt | None] | None:
     """The decision, with the call as it was edited. None if the turn was escalated first."""
     state, decisions, answer = dispatcher.state, dispatcher.state.inbox.decisions, None
@@ -49,7 +49,7 @@ async def _wait_for_news(dispatcher: Dispatcher, own: OwnPending) -> None:
 
 
 async def _take(
-    dispatcher: Dispatcher, slot: ops.CallPosition, own: OwnPending, approved: bool, decision: Decision
+    dispatcher: Dispatcher, slot: CallPosition, own: OwnPending, approved: bool, decision: Decision
 ) -> tuple[ops.Decided, Attempt | None] | None:
     decided = ops.Decided(pending_id=own.call.id, approved=approved, by=decision.by, reason=decision.reason or None)
     if decision.arguments is None:

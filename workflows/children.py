@@ -10,7 +10,8 @@ from temporalio.exceptions import FailureError
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.operations import CallPosition, Lineage
+from headway._types.observation import CallPosition
+from headway._types.operations import Lineage
 from headway._types.text import code_span, digest
 from headway._types.turn import Status, Stop, StopCode, Turn
 from headway.policies.backoff import Backoff

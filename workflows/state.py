@@ -7,8 +7,8 @@ from temporalio import workflow
 
 from headway._types.base import M, recorded
 from headway._types.failure import Feature
-from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, Compact, Lineage, Replied
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import Compact, Lineage, Replied
 from headway._types.requests import Decision, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage

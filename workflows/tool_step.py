@@ -3,8 +3,8 @@
 import asyncio
 
 from headway._types import operations as ops
-from headway._types.observation import Attempt
-from headway._types.operations import AnswerCall, CallPosition, CallResult, Decided, RunTool
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import AnswerCall, CallResult, Decided, RunTool
 from headway._types.turn import Pending, Stop, StopCode, Usage
 from headway.policies import wording
 from headway.policies.detector.driver import Detector
@@ -92,7 +92,8 @@ class Step:
             state.answered = None
 
     def _detector(self) -> Detector:
-        return Detector(self._state.settings.detector, self._state.memory, self._state.patterns)
+        settings = self._state.settings
+        return Detector(settings.detector, self._state.memory.but(version=settings.rules), self._state.patterns)
 
     async def _carry_out(self, position: int) -> CallResult | None:
         """Gives what there is to observe, if anything."""

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 from headway._types.completion import RawCall
 from headway._types.errors import HeadwayError, InvalidInput, problems_in, unknown
 from headway._types.failure import ErrorClass, Failure
-from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, Failed, ModelRequest, Replied, Uninterpreted
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import Failed, ModelRequest, Replied, Uninterpreted
 from headway._types.prompt import Exchange
 from headway._types.records import Received, Reply, Summary, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from headway._setup.file import File
 from headway._types.files import FileRef
@@ -15,6 +16,7 @@ from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results, sizing
+from headway.policies.detector.action_types import what_it_does
 from headway.policies.detector.fingerprint import outcome_of
 
 _HEAVY_CHARS = 10_000  # Past this, digesting a result would hold up other turns.
@@ -48,9 +50,8 @@ async def result_of(
     plain, call = large_results.as_text(text) if failed else text, asked.call
     text = runtime.redacted(plain)
     fields["masked"] = fields.get("masked") or text != plain
-    outcome = (
-        await asyncio.to_thread(outcome_of, text, failed) if len(text) > _HEAVY_CHARS else outcome_of(text, failed)
-    )
+    read = partial(outcome_of, text, failed, failed and what_it_does(call.name, call.arguments) == "searches")
+    outcome = await asyncio.to_thread(read) if len(text) > _HEAVY_CHARS else read()
     if files:  # Their names may be alike, and their digests would pass for noise.
         outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")
     if failed and not asked.turn.spec.settings.previews:

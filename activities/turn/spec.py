@@ -8,7 +8,8 @@ from typing import Literal
 
 from headway._setup.agent import Agent, name_of
 from headway._setup.providers import SMALL_WINDOW, Endpoint
-from headway._types.operations import CallPosition, Lineage
+from headway._types.observation import CallPosition
+from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
 from headway._types.settings import RULES, Contract, Limits, Settings, TurnSpec
 from headway._types.stored import StoredTurn

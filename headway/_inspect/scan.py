@@ -6,7 +6,7 @@ from typing import Any
 
 from headway._inspect.transcripts import RecordedMessage, read
 from headway._types.account import Repeats
-from headway._types.operations import CallPosition
+from headway._types.observation import CallPosition
 from headway._types.settings import Effect, Thresholds
 from headway._types.text import preview
 from headway._types.turn import StopCode
@@ -62,5 +62,5 @@ def _objections(
                     yield seen, None, why
             seen += 1
             if call.result is not None:
-                outcome = outcome_of(call.result, call.failed)
+                outcome = outcome_of(call.result, call.failed, attempt.does == "searches")
                 detector.observe(attempt, outcome, effect, CallPosition(step=step, position=position))

@@ -26,11 +26,11 @@ def observe(
     if action.bookkeeping:
         return
     key = {"agent": agent, "action_type": action.value}
-    entry = {**key, "conversation_id": conversation_id, "at": now, "failed": outcome.failed, "error": ""}
+    entry = {**key, "conversation_id": conversation_id, "at": now, "failed": outcome.went_wrong, "error": ""}
     newest = connection.execute(_INSERT, entry).scalar_one()
     if newest > patterns.LOG_ENTRIES:
         connection.execute(_TRIM, {"oldest": newest - patterns.LOG_ENTRIES})
-    if not outcome.failed and not any(found.action_type is action for found in learned(connection, agent, now)):
+    if not outcome.went_wrong and not any(found.action_type is action for found in learned(connection, agent, now)):
         return
     lock(connection, "patterns")
     latest = [(at, failed) for at, failed in connection.execute(_LATEST, key)]

@@ -6,6 +6,16 @@ from headway._types.base import Frozen
 from headway._types.settings import ActionType
 
 
+class CallPosition(Frozen):
+    """Where a call stands in its turn. Providers send empty and reused ids, so this is the key."""
+
+    step: int
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.position}"
+
+
 class Attempt(Frozen):
     """A call that the model asked for, validated, normalised and signed."""
 
@@ -14,15 +24,27 @@ class Attempt(Frozen):
     preview: str
     action: ActionType = ActionType.TOOL_USE
     shell: Literal["runs", "waits"] | None = None  # Set when the call carries a shell line.
+    does: Literal["changes", "searches", "looks"] | None = None  # As far as its name and arguments show.
+    essence: str = ""  # Its signature without the arguments that only comment on it, if it has any.
+    file: str = ""  # A digest of the file that it reads,
+    in_part: bool = False  # and whether it asks for only some of it.
     valid: bool = True
     reason: str = ""  # The argument of a control tool.
 
 
 class Outcome(Frozen):
     digest: str = ""  # Of the result without its noise.
+    ids: str = ""  # Of the ids and times in that noise. Between different calls, they are content.
     failed: bool = False
+    hollow: bool = False  # It holds no data.
+    cut: bool = False  # It says that there is more.
     error: str = ""
-    says: Literal["much", "little", "nothing_found", "outage"] = "much"
+    says: Literal["much", "little", "nothing_found", "outage", "under_way"] = "much"
+
+    @property
+    def went_wrong(self) -> bool:
+        """A search that fails for want of a match has answered."""
+        return self.failed and self.says != "nothing_found"
 
 
 class Observation(Frozen):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.failure import Failure, Feature
-from headway._types.observation import Attempt, Outcome
+from headway._types.observation import Attempt, CallPosition, Outcome
 from headway._types.requests import Resume
 from headway._types.settings import ActionType, Contract, Settings
 from headway._types.turn import Pending, Stop, Turn, Usage
@@ -41,16 +41,6 @@ def encoded(message: Frozen) -> dict[str, Any]:
 
 
 # Opening and closing a turn
-
-
-class CallPosition(Frozen):
-    """Where a call stands in its turn. Providers send empty and reused ids, so this is the key."""
-
-    step: int
-    position: int
-
-    def __str__(self) -> str:
-        return f"{self.step}.{self.position}"
 
 
 class Lineage(Frozen):

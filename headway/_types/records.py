@@ -10,8 +10,8 @@ from headway._types.base import Frozen
 from headway._types.completion import Completion, Native
 from headway._types.failure import ErrorClass
 from headway._types.files import FileRef
-from headway._types.observation import Attempt
-from headway._types.operations import CallPosition, CallResult, ModelResult, Replied
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import CallResult, ModelResult, Replied
 from headway._types.settings import Effect
 from headway._types.text import digest
 from headway._types.turn import Status, Stop, Waiting

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from headway._types.base import Frozen
-from headway._types.observation import Attempt
-from headway._types.operations import CallPosition
+from headway._types.observation import Attempt, CallPosition
 from headway._types.records import Reply, Result, ToolCall
 from headway._types.settings import Contract, TurnSpec
 from headway._types.turn import Turn

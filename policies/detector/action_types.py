@@ -1,4 +1,4 @@
-"""Names the kind of action that a call takes, so that five failed pushes count together."""
+"""Names the kind of action that a call takes, so that five failed pushes count together, and guesses what it does."""
 
 import re
 from collections.abc import Mapping
@@ -16,11 +16,28 @@ _PROGRAMS = {
 _START = r"(?:^|[;&|(\n]|sh -l?c ['\"])[ \t]*+(?:(?:\w++=\S*+|sudo|env|time|nohup|timeout \S++) ++){0,8}(?:[\w./-]*/)?"
 _PATTERNS = {action: re.compile(rf"{_START}(?:{programs})(?:\s|$)") for action, programs in _PROGRAMS.items()}
 _WAITS = re.compile(rf"{_START}sleep +\d")
+_SEARCH = r"(?:xargs (?:-\S+ ){0,4})?(?:[ezf]?grep|rg|ag|ack|git grep|pgrep|which|command -v|find|fd|lsof)"
+_SEARCHES = re.compile(rf"{_START}{_SEARCH}\s")
+_LOOKERS = "cat|head|tail|less|ls|nl|wc|sed|awk|cut|sort|uniq|tr|echo|pwd|cd|stat|file|du|df|tree|diff|ps"
+_ONLY_LOOKS = re.compile(rf"\s*(?:{_SEARCH}|{_LOOKERS}|git (?:status|log|diff|show))(?:\s|$)")
+_WRITES = re.compile(
+    rf"{_START}(?:(?:sed|perl) (?:-\w+ ){{0,4}}(?:-\w*i|--in-place)"
+    r"|(?:tee|patch|apply_patch|cp|mv|rm|mkdir|touch|chmod|ln)\s)"
+    r"|(?<![\d&=<>-])>>?+ *+(?!/dev/|&)[\w./~$]"
+)
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CHANGING = {
+    *("add", "append", "apply", "create", "delete", "edit", "insert", "move", "patch", "put", "remove", "rename"),
+    *("replace", "save", "send", "set", "update", "upload", "upsert", "write"),
+}
+_NEW_CONTENT = {"content", "contents", "diff", "edits", "file_text", "new_str", "new_string", "new_text", "patch"}
+_WAITING = {"await", "poll", "sleep", "wait"}
 _READ_CHARS = 2000
 
 
 def shell_line(arguments: Mapping[str, Any]) -> str | None:
-    match arguments.get("command"):
+    match arguments.get("command", arguments.get("cmd")):
         case str(line):
             return line[:_READ_CHARS]
         case list(words):
@@ -36,8 +53,32 @@ def action_type(declared: ActionType | None, arguments: Mapping[str, Any]) -> Ac
     return next((action for action, pattern in _PATTERNS.items() if pattern.search(line)), ActionType.COMMAND)
 
 
-def shell_use(arguments: Mapping[str, Any]) -> Literal["runs", "waits"] | None:
-    """A line that sleeps, or an empty one, is how a shell tool waits for something."""
-    if (line := shell_line(arguments)) is None:
-        return None
-    return "waits" if not line.strip() or _WAITS.search(line) else "runs"
+def shell_use(tool: str, arguments: Mapping[str, Any]) -> Literal["runs", "waits"] | None:
+    """A line that sleeps, an empty one, or no keys for a running command, is how a shell tool waits for something."""
+    if (line := shell_line(arguments)) is not None:
+        return "waits" if not line.strip() or _WAITS.search(line) else "runs"
+    words = _words(tool) | _words(str(arguments.get("action", "")))
+    sends_nothing = "stdin" in words and not any(arguments.get(name) for name in ("chars", "input", "text", "data"))
+    reads_a_job = "output" in words and not words.isdisjoint(("bash", "shell", "task", "command", "process"))
+    return "waits" if sends_nothing or reads_a_job or words & _WAITING else None
+
+
+def what_it_does(tool: str, arguments: Mapping[str, Any]) -> Literal["changes", "searches", "looks"] | None:
+    """For a shell, whose declared effect says little, and for other agents' tools, which declare none."""
+    words = _words(tool)
+    if not _NEW_CONTENT.isdisjoint(name for name, value in arguments.items() if value is not None):
+        return "changes"
+    if (line := shell_line(arguments)) is not None:
+        line = _QUOTED.sub("x", line)
+        if _WRITES.search(line):
+            return "changes"
+        if not all(_ONLY_LOOKS.match(part) for part in re.split(r"[;|\n]|&&", line) if part.strip()):
+            return None
+        return "searches" if _SEARCHES.search(line) else "looks"
+    if words & _CHANGING:
+        return "changes"
+    return "searches" if words & {"grep", "glob"} or arguments.keys() & {"pattern", "regex"} else None
+
+
+def _words(name: str) -> set[str]:
+    return {part.lower() for part in _NAME_PARTS.findall(name[:200])}

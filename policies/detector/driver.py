@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from headway._types.observation import Attempt, Observation, Outcome
-from headway._types.operations import CallPosition
-from headway._types.settings import ActionType, Effect, Thresholds
+from headway._types.observation import Attempt, CallPosition, Observation, Outcome
+from headway._types.settings import RULES, ActionType, Effect, Thresholds
 from headway._types.turn import Stop
 from headway.policies.detector import gate, progress
 from headway.policies.detector.progress import DetectorState
@@ -14,7 +13,7 @@ from headway.policies.detector.progress import DetectorState
 @dataclass
 class Detector:
     rules: Thresholds
-    state: DetectorState = field(default_factory=DetectorState)
+    state: DetectorState = field(default_factory=lambda: DetectorState(version=RULES))
     learned: Mapping[ActionType, str] = field(default_factory=dict)
 
     def hear_words(self, words: str) -> None:
@@ -36,7 +35,7 @@ class Detector:
         return None
 
     def observe(self, call: Attempt, outcome: Outcome, effect: Effect | None, position: CallPosition) -> None:
-        seen = Observation(step=position.step, attempt=call, outcome=outcome)
+        seen = Observation(step=position.step, attempt=call, outcome=outcome.but(failed=outcome.went_wrong))
         self.state = progress.observe(self.state, seen, position, effect, self.rules)
 
     def forget_reads(self) -> None:

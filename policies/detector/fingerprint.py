@@ -7,17 +7,19 @@ from typing import Any
 from headway._types.observation import Attempt, Outcome
 from headway._types.settings import ActionType
 from headway._types.text import digest, preview
-from headway.policies.detector.action_types import action_type, shell_use
+from headway.policies.detector.action_types import action_type, shell_use, what_it_does
 
 # What differs between two runs of the same thing. A labelled checksum is content, and stays.
 _NOISE = re.compile(
     r"""\b(?:
-        \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?Z?
+        (?P<clock>
+            (?:\d{1,9}[hm])?\d{1,9}(?:\.\d+)?\ ?(?:[nµum]?s|secs?|(?:milli)?seconds?)
+          | (?:pid|process(?:\ id)?|(?:duration|elapsed|took|latency)\w{0,8})\W{1,4}\d+(?:\.\d+)?
+          | (?:request|trace|correlation|span)[ _-]?id\W{1,4}[\w-]+
+        )
+      | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?Z?
       | \d\d?:\d\d:\d\d(?:[.,]\d+)?
       | 1\d{9}(?:\d{3}|\.\d+)?
-      | (?:\d{1,9}[hm])?\d{1,9}(?:\.\d+)?\ ?(?:[nµum]?s|secs?|(?:milli)?seconds?)
-      | (?:pid|process(?:\ id)?|(?:duration|elapsed|took|latency)\w{0,8})\W{1,4}\d+(?:\.\d+)?
-      | (?:request|trace|correlation|span)[ _-]?id\W{1,4}[\w-]+
       | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
       | 0x[0-9a-f]{6,16}
       | (?<!sha1:)(?<!sha256:)(?=[0-9]{0,31}[a-f])(?=[a-f]{0,31}[0-9])[0-9a-f]{8,32}
@@ -25,12 +27,29 @@ _NOISE = re.compile(
     )\b""",
     re.VERBOSE | re.IGNORECASE,
 )
+# A line that only labels a value. Whatever the program, the value is noise if it or its label looks like an id's.
+_LABELLED = re.compile(
+    r"\W{0,4}(?P<label>[A-Za-z][\w ./()-]{0,48}?)[\"']?[:=# ][ \"'#]{0,3}(?P<value>[\w-]{1,40})\W{0,4}"
+)
+_ID_LABEL = re.compile(r"(?:[ _-](?i:p?[gs]?id)|[a-z]I[dD]|(?i:\b(?:p[gp]?id|nonce|session|port)))$")
+_RANDOM = re.compile(r"(?=.{5})(?:[\w-]*\d[A-Za-z][\w-]*|[\da-f]{6,}(?<=\d)(?<!\d{6}))")
+_MEASURE = re.compile(r"\d+[A-Za-z]{1,5}")
+_FRAME_LINES = 6  # Headers and footers are this near an end.
+_EXIT_STATUS = re.compile(r"(?:exit|return)(?:ed with)?[ _]?(?:code|status)\W{0,3}(\d+)", re.IGNORECASE)
+_SHELL_ERROR = re.compile(r"no such file|not found|permission denied|usage:|error:", re.IGNORECASE)
+_UNDER_WAY = re.compile(r"(?<!not )\b(?:running|in[ _]progress|pending|queued|not yet|still \w+ing)\b", re.IGNORECASE)
+_CUT = re.compile(r"truncated|left out|more lines|lines? omitted|to continue|offset=|\[\.\.\.\]", re.IGNORECASE)
+_HOLLOW = re.compile(r"""(?:[\s\[\]{},]|"\w+"\s*:(?:\s*(?:null|true|false|\d+|"[\w=-]*"(?=\s*[,}])))?)++""")
+_COMMENTS = {"description", "explanation", "justification", "reason", "reasoning", "summary", "thought", "title"}
+_FILE_ARGUMENTS = ("path", "file", "file_path", "filePath", "filename", "target_file")
+_RANGE = re.compile("offset|limit|line|range|start|end|head|tail", re.IGNORECASE)
 _OUTAGE = re.compile(r"\b(?:429|50[234]|529)\b|rate.?limit|too many requests", re.IGNORECASE)
 _NOTHING_FOUND = re.compile(
     r"\b(?:no|0) (?:\w+ )?(?:results?|match|hits|files|items)|not(?:hing)? found", re.IGNORECASE
 )
 _SLICE_CHARS = 2000
 _OVERLAP_CHARS = 200
+_WHOLE_CHARS = 16_000  # A longer result is seldom shown whole.
 _LITTLE_CHARS = 60  # Room for a tool's wrapping of empty output.
 _TARGET_ARGUMENTS = ("path", "file", "file_path", "filename", "url", "target", "id", "command", "query", "pattern")
 
@@ -42,25 +61,44 @@ def attempt_of(
         return preview(repr(value.removeprefix(f"{workspace}/") if workspace and isinstance(value, str) else value), 60)
 
     shown = ", ".join(f"{name}={short(value)}" for name, value in [*arguments.items()][:8] if value is not None)
+    does, file = what_it_does(tool, arguments), next(filter(None, map(arguments.get, _FILE_ARGUMENTS)), None)
+    essential = {name: value for name, value in arguments.items() if name not in _COMMENTS}
+    shell, reads = shell_use(tool, arguments), file is not None and does is None
     return Attempt(
         tool=tool,
         signature=digest(tool, arguments),
         preview=preview(f"{tool}({shown})"),
         action=action_type(declared, arguments),
-        shell=shell_use(arguments),
+        shell=shell,
+        does=does,
+        essence=digest(tool, essential) if 0 < len(essential) < len(arguments) and (shell or does != "changes") else "",
+        file=digest(tool, file, length=8) if reads else "",
+        in_part=reads and any(value and _RANGE.search(name) for name, value in arguments.items()),
     )
 
 
-def outcome_of(result: str, failed: bool) -> Outcome:
-    quiet = "".join(_without_noise(result))
+def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
+    """`searched` says that the call was a search, for which no match is an answer."""
+    ids: list[str] = []
+    quiet = "".join(_without_noise(_without_id_lines(result, ids), ids))
+    if failed and searched and _is_no_match(quiet):
+        return Outcome(digest=digest("no match"), failed=True, says="nothing_found")
     outcome = Outcome(digest=digest(quiet, failed), failed=failed)
     if failed:
         return outcome.but(
             error=_gist(result.removeprefix("Error: ")), says="outage" if _OUTAGE.search(quiet[:200]) else "much"
         )
+    short = quiet[: 4 * _LITTLE_CHARS]
+    outcome = outcome.but(
+        ids=digest(ids, length=8) if ids else "",
+        hollow=short == quiet and "[]" in short and _HOLLOW.fullmatch(short) is not None,
+        cut=len(result) > _WHOLE_CHARS or _CUT.search(result[-300:]) is not None,
+    )
     if len(quiet) > _LITTLE_CHARS:
         return outcome
-    return outcome.but(says="nothing_found" if quiet == "[]" or _NOTHING_FOUND.search(quiet) else "little")
+    if quiet == "[]" or _NOTHING_FOUND.search(quiet):
+        return outcome.but(says="nothing_found")
+    return outcome.but(says="under_way" if _UNDER_WAY.search(quiet) else "little")
 
 
 def target_of(tool: str, arguments: Mapping[str, Any]) -> str:
@@ -69,7 +107,31 @@ def target_of(tool: str, arguments: Mapping[str, Any]) -> str:
     return digest(tool, next(named, next(iter(arguments.values()), None)))
 
 
-def _without_noise(text: str) -> Iterator[str]:
+def _is_no_match(result: str) -> bool:
+    status = _EXIT_STATUS.search(result[:2000])
+    said = result.removeprefix("Error: ")
+    return (status[1] == "1" if status else not said.strip()) and not _SHELL_ERROR.search(said[:2000])
+
+
+def _without_id_lines(text: str, ids: list[str]) -> str:
+    """An id is a header only above or below something else. By itself it is the answer."""
+    first = text.split("\n", _FRAME_LINES)
+    lines, plain = [*first[:-1], *first[-1].rstrip().rsplit("\n", _FRAME_LINES)], []
+    for line in lines:
+        found = _LABELLED.fullmatch(line) if len(line) < 100 else None
+        is_id = found and (
+            _ID_LABEL.search(found["label"])
+            or (_RANDOM.fullmatch(found["value"]) and not _MEASURE.fullmatch(found["value"]))
+        )
+        plain.append(f"{found['label']} #" if found and is_id else line)
+    masked = [line for line, after in zip(lines, plain, strict=True) if line != after]
+    if not masked or len(masked) == sum(map(bool, lines)):
+        return text
+    ids += masked
+    return "\n".join(plain)
+
+
+def _without_noise(text: str, ids: list[str]) -> Iterator[str]:
     """A slice at a time, because the interpreter runs nothing else during a search."""
     at = 0
     while at < len(text):
@@ -80,6 +142,7 @@ def _without_noise(text: str) -> Iterator[str]:
             at = end
         elif found := _NOISE.match(text, near.start()):  # Again, since the slice's end may have cut it short.
             yield f"{text[at : found.start()]}#"
+            ids += () if found["clock"] else [found[0]]
             at = found.end()
         else:
             yield text[at : near.start() + 1]

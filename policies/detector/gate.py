@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from headway._types.observation import Attempt, Observation
-from headway._types.operations import CallPosition
+from headway._types.observation import Attempt, CallPosition, Observation
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway._types.turn import Stop, StopCode
 from headway.policies.detector import patterns
-from headway.policies.detector.progress import OUTAGE_RETRIES, DetectorState, waits
+from headway.policies.detector.progress import OUTAGE_RETRIES, DetectorState, is_same_call, is_tried, stale_count, waits
+
+_HUNCH_AFTER = 3
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ def judge(
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
     watching = memory.watching.get(call.signature)
-    if waits(call, effect) and not _failed_last_time(memory, call):
+    if (waits(call, effect) or (watching and effect is None)) and not _failed_last_time(memory, call):
         if watching and watching.waited + watching.pace > rules.poll_seconds:
             return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in {watching.waited:.0f} s")
         if watching or not _stale(memory, rules):
             return Allow(delay=watching.pace if watching and effect == "poll" else 0)
 
-    if why := _repeating(memory, call, rules) or _stuck(memory, call, rules):
+    if why := _repeating(memory, call, effect, rules) or _stuck(memory, call, rules):
         return Deny(why)
     if doubt := _stale(memory, rules) or _failing(memory, call, rules):
         if memory.credit:
@@ -62,7 +63,7 @@ def judge(
     if call.signature in memory.reusable:
         return Reuse(memory.reusable[call.signature])
     outage = watching and watching.same < OUTAGE_RETRIES + rules.same_runs
-    return Allow(_warning(memory, call, rules, learned), delay=watching.pace if watching and outage else 0)
+    return Allow(_warning(memory, call, effect, rules, learned), delay=watching.pace if watching and outage else 0)
 
 
 def after(memory: DetectorState, verdict: Verdict, step: int) -> DetectorState:
@@ -95,17 +96,17 @@ def give_up(memory: DetectorState, why: str, sees_from: int, rules: Thresholds) 
     return Stop(code=StopCode.LOOP_DETECTED, reason=why, evidence=tuple(evidence))
 
 
-def _repeating(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
-    runs = _same_runs(memory, call)
+def _repeating(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
+    runs = _same_runs(memory, call, effect)
     if len(runs) >= rules.same_runs:
         return _times(runs[-1], len(runs) + _outage_retries(memory, call))
-    if len(memory.stale) > rules.repeated_calls and call.signature in memory.tried:
+    if stale_count(memory) > rules.repeated_calls and is_tried(memory, call):
         return f"{call.preview} would go round again: {_going_nowhere(memory)}"
     return None
 
 
 def _stale(memory: DetectorState, rules: Thresholds) -> str | None:
-    return _going_nowhere(memory) if len(memory.stale) > rules.stale_calls else None
+    return _going_nowhere(memory) if stale_count(memory) > rules.stale_calls else None
 
 
 def _stuck(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
@@ -125,20 +126,36 @@ def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | N
     return _failed_running(memory, call) if recent >= rules.failures else None
 
 
-def _warning(memory: DetectorState, call: Attempt, rules: Thresholds, learned: Mapping[ActionType, str]) -> str:
-    if len(runs := _same_runs(memory, call)) >= 2:
+def _warning(
+    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
+) -> str:
+    if len(runs := _same_runs(memory, call, effect)) >= 2:
         return f"{_times(runs[-1], len(runs))} before this. Do something else."
     if call.action.bookkeeping:
         return ""
     alike = [seen for seen in memory.recent[-rules.recent :] if seen.attempt.action == call.action]
+    if memory.version:
+        if hunch := _hunch(memory, call):
+            return hunch
+        alike = list({(seen.step, seen.outcome.failed): seen for seen in alike}.values())
     failures = sum(seen.outcome.failed for seen in alike)
     if confidence := patterns.confidence(failures, len(alike)):
         return f"{failures} of the last {len(alike)} {call.action} calls failed (confidence {confidence:.1f})."
     return patterns.without_quotation(learned.get(call.action, "")) if failures or not alike else ""
 
 
-def _same_runs(memory: DetectorState, call: Attempt) -> list[Observation]:
-    runs = [seen for seen in memory.stale if seen.attempt.signature == call.signature]
+def _hunch(memory: DetectorState, call: Attempt) -> str:
+    """Good runs do these things too, so they never stop one."""
+    if call.in_part and (parts := memory.rereads.get(call.file, 0)) >= _HUNCH_AFTER:
+        return f"You have read this file whole, and {parts} parts of it since. Use what you have."
+    own = {seen.step: seen for seen in memory.recent if seen.attempt.tool == call.tool}
+    if len(last := [*own.values()][-_HUNCH_AFTER:]) == _HUNCH_AFTER and all(seen.outcome.hollow for seen in last):
+        return f"The last {_HUNCH_AFTER} results of {call.tool} were empty. There may be no more to find."
+    return ""
+
+
+def _same_runs(memory: DetectorState, call: Attempt, effect: Effect | None) -> list[Observation]:
+    runs = [seen for seen in memory.stale if is_same_call(memory, seen, call, effect)]
     return [seen for seen in runs if seen.outcome.digest == runs[-1].outcome.digest]
 
 

@@ -6,14 +6,14 @@ from typing import TypeVar
 from pydantic import Field
 
 from headway._types.base import Frozen
-from headway._types.observation import Attempt, Observation
-from headway._types.operations import CallPosition
+from headway._types.observation import Attempt, CallPosition, Observation
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway.policies.backoff import Backoff
 
 REMEMBERED = 200  # The bound on each collection below.
 POLLING = Backoff(1, 60)
 OUTAGE_RETRIES = 2
+_SHORT_CYCLE = 5
 
 V = TypeVar("V")
 
@@ -39,6 +39,7 @@ class Watching(Frozen):
 
 
 class DetectorState(Frozen):
+    version: int = 0  # Of the rules. A turn keeps those that it opened with.
     count: int = 0
     recent: tuple[Observation, ...] = ()
     known: tuple[str, ...] = ()  # What the model has been told.
@@ -48,6 +49,7 @@ class DetectorState(Frozen):
     changes: int = 0  # Successful changes that were news.
     changed_at: int = 0  # The last successful change.
     watching: dict[str, Watching] = Field(default_factory=dict)
+    rereads: dict[str, int] = Field(default_factory=dict)  # Of parts of each file that was read whole.
     reusable: dict[str, CallPosition] = Field(default_factory=dict)
     refusals: tuple[int, ...] = ()  # The steps in which the gate refused a call, since the last news.
     reasons: tuple[str, ...] = ()
@@ -74,15 +76,37 @@ def observe(
     elif seen.attempt.signature in memory.watching:
         memory = memory.but(watching={k: v for k, v in memory.watching.items() if k != seen.attempt.signature})
     memory = memory.but(count=memory.count + 1, recent=(*memory.recent, seen)[-max(rules.recent, rules.window) :])
-    return _count_failures(_count_news(memory, seen, effect), seen, effect, rules)
+    memory = _count_rereads(_count_news(memory, seen, effect), seen, effect)
+    return _count_failures(memory, seen, effect, rules)
 
 
 def waits(attempt: Attempt, effect: Effect | None) -> bool:
     return effect == "poll" or attempt.shell == "waits"
 
 
+def is_same_call(memory: DetectorState, seen: Observation, call: Attempt, effect: Effect | None) -> bool:
+    """A new comment does not make a new call. In a write that is no shell line, though, it may be the content."""
+    if seen.attempt.signature == call.signature:
+        return True
+    only_comments = call.shell or (effect in (None, "read") and seen.outcome.says == "much")
+    essences = {each.essence or each.signature for each in (seen.attempt, call)}
+    return bool(memory.version and only_comments) and len(essences) == 1
+
+
+def stale_count(memory: DetectorState) -> int:
+    """The last news and the calls since. Those of one step count once, as the model had seen none of their results."""
+    return len({seen.step for seen in memory.stale}) if memory.version else len(memory.stale)
+
+
+def is_tried(memory: DetectorState, call: Attempt) -> bool:
+    """Since the last change."""
+    return _confirmation(memory, call) in memory.known if memory.version else call.signature in memory.tried
+
+
 def _is_waiting(seen: Observation, effect: Effect | None) -> bool:
-    return seen.outcome.says == "outage" if seen.outcome.failed else waits(seen.attempt, effect)
+    if seen.outcome.failed:
+        return seen.outcome.says == "outage"
+    return waits(seen.attempt, effect) or (effect is None and seen.outcome.says == "under_way")
 
 
 def _reusable(
@@ -96,29 +120,89 @@ def _reusable(
 
 
 def _count_news(memory: DetectorState, seen: Observation, effect: Effect | None) -> DetectorState:
+    learn = _learn if memory.version else _learn_by_the_first_rules
+    memory, news = learn(memory, seen, effect)
+    if news:
+        return memory.but(stale=(seen,), refusals=(), asked=False)
+    return memory.but(stale=(*memory.stale, seen)[-REMEMBERED:])
+
+
+def _learn(memory: DetectorState, seen: Observation, effect: Effect | None) -> tuple[DetectorState, bool]:
+    """Noise is what differs between two results of one call. Between two calls, an id or a time is content."""
+    call, outcome, name = seen.attempt, seen.outcome, _name(seen.attempt)
+    own, general = f"{name}:{outcome.digest}", outcome.digest + outcome.ids
+    if _call_is_the_news(seen, effect):
+        own = own if call.shell else f"{call.signature}:{outcome.digest}"
+        news = own not in memory.known
+    else:
+        news = own not in memory.known and general not in memory.known
+    # Going back to a much earlier version is a change too, the first time.
+    lately = {_name(each.attempt) for each in memory.recent[-_SHORT_CYCLE - 1 : -1]}
+    goes_back = not news and _writes(call, effect) and name not in lately and f"{name}~" not in memory.known
+    changed = (news or goes_back) and _is_a_change(memory, seen, effect)
+    # That a thing is still as it was is news too, once after each change.
+    confirms = name in memory.tried and _confirmation(memory, call) not in memory.known
+    memory = memory.but(changes=memory.changes + changed, tried=_with(memory.tried, name))
+    learned = (own, general, _confirmation(memory, call), *([f"{name}~"] if goes_back else ()))
+    known = (*(item for item in memory.known if item not in learned), *learned)[-3 * REMEMBERED :]
+    return memory.but(known=known), news or confirms or (not outcome.failed and waits(call, effect))
+
+
+def _learn_by_the_first_rules(
+    memory: DetectorState, seen: Observation, effect: Effect | None
+) -> tuple[DetectorState, bool]:
     signature, succeeded = seen.attempt.signature, not seen.outcome.failed
     information = seen.outcome.digest + (signature if _call_is_the_news(seen, effect) else "")
     news = information not in memory.known or (succeeded and waits(seen.attempt, effect))
     known = _with(memory.known, information)
     if effect == "read" and succeeded:
-        # That a thing is still as it was is news too, once after each real change.
         confirmation = f"{signature}@{memory.changes}"
         news = news or (signature in memory.tried and confirmation not in known)
         known = _with(known, confirmation)
-    memory = memory.but(known=known, tried=_with(memory.tried, signature))
-    if not news:
-        return memory.but(stale=(*memory.stale, seen)[-REMEMBERED:])
-    changed = succeeded and effect in ("write", "idempotent")
-    return memory.but(stale=(seen,), refusals=(), asked=False, changes=memory.changes + changed)
+    changed = news and succeeded and effect in ("write", "idempotent")
+    return memory.but(known=known, tried=_with(memory.tried, signature), changes=memory.changes + changed), news
+
+
+def _name(call: Attempt) -> str:
+    return call.essence or call.signature
+
+
+def _confirmation(memory: DetectorState, call: Attempt) -> str:
+    return f"{_name(call)}@{memory.changes}"
+
+
+def _writes(call: Attempt, effect: Effect | None) -> bool:
+    if effect in ("read", "poll"):
+        return False
+    return call.does == "changes" or (effect is not None and not call.shell)
+
+
+def _is_a_change(memory: DetectorState, seen: Observation, effect: Effect | None) -> bool:
+    """A new command may do anything, unless it plainly only looks."""
+    call = seen.attempt
+    may_write = call.shell == "runs" and call.does is None and effect != "read" and _name(call) not in memory.tried
+    return not seen.outcome.failed and (_writes(call, effect) or may_write)
 
 
 def _call_is_the_news(seen: Observation, effect: Effect | None) -> bool:
     """An "ok" says nothing by itself. What counts is which call it answers."""
     if seen.outcome.failed:
         return False
-    if effect in ("write", "idempotent") and not seen.attempt.shell:
-        return True
-    return seen.outcome.says == "little"
+    no_match = seen.outcome.says == "nothing_found" and seen.attempt.does == "searches"
+    return _writes(seen.attempt, effect) or no_match or seen.outcome.says in ("little", "under_way")
+
+
+def _count_rereads(memory: DetectorState, seen: Observation, effect: Effect | None) -> DetectorState:
+    call = seen.attempt
+    if seen.outcome.failed or not (call.file or memory.rereads):
+        return memory
+    if not call.file or effect not in (None, "read"):
+        return memory if call.does in ("searches", "looks") or effect == "read" else memory.but(rereads={})
+    if call.in_part and call.file in memory.rereads:
+        return memory.but(rereads={**memory.rereads, call.file: memory.rereads[call.file] + 1})
+    return (
+        memory if call.in_part or seen.outcome.cut else memory.but(rereads=_bounded({call.file: 0, **memory.rereads}))
+    )
 
 
 def _count_failures(
@@ -132,6 +216,8 @@ def _count_failures(
         changed = effect not in ("read", "poll")
         return memory.but(streaks=others, changed_at=memory.count if changed else memory.changed_at)
     streak = memory.streaks.get(action)
+    if streak and memory.version and streak.last.step == seen.step:  # The model had not seen the other failure.
+        return memory
     if not streak or (memory.changed_at > streak.at[-1] and streak.last.outcome.digest != seen.outcome.digest):
         streak = Streak(last=seen)
     at = tuple(place for place in (*streak.at, memory.count) if place > memory.count - rules.window)

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from headway._types.base import Frozen
-from headway._types.observation import Attempt
-from headway._types.operations import AnswerCall, CallPosition, Decided, Replied
+from headway._types.observation import Attempt, CallPosition
+from headway._types.operations import AnswerCall, Decided, Replied
 from headway._types.settings import Contract, Settings
 from headway._types.turn import Pending, Stop
 from headway.policies import control_tools, wording

@@ -9,8 +9,8 @@ from headway._store import keys, learning, leases, records, turns
 from headway._store.ledger import fence
 from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
 from headway._types.errors import StoreBehind
-from headway._types.observation import Outcome
-from headway._types.operations import CallPosition, CallResult
+from headway._types.observation import CallPosition, Outcome
+from headway._types.operations import CallResult
 from headway._types.records import Body, FullResult, Holder, LateResult, Reply, Result, Started, call_id
 from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
