@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Conflict,
         HeadwayError,
         InvalidInput,
+        LoopDetected,
         NotFound,
         OutcomeUnknown,
         Refused,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     )
     from headway._types.settings import Limits
     from headway._types.turn import Event, Status, StopCode, Turn
+    from headway.guards._detector import Detector
     from headway.policies.detector.normalizers import normalize_pytest_ids
     from headway.workers.plugin import Plugin
 
@@ -31,11 +33,13 @@ __all__ = [
     "Call",
     "Client",
     "Conflict",
+    "Detector",
     "Event",
     "File",
     "HeadwayError",
     "InvalidInput",
     "Limits",
+    "LoopDetected",
     "NotFound",
     "OutcomeUnknown",
     "Plugin",
@@ -64,6 +68,7 @@ _MODULES = {
         "Conflict",
         "HeadwayError",
         "InvalidInput",
+        "LoopDetected",
         "NotFound",
         "OutcomeUnknown",
         "Refused",
@@ -71,6 +76,7 @@ _MODULES = {
     ],
     "_types.settings": ["Limits"],
     "_types.turn": ["Event", "Status", "StopCode", "Turn"],
+    "guards._detector": ["Detector"],
     "policies.detector.normalizers": ["normalize_pytest_ids"],
     "workers.plugin": ["Plugin"],
 }

@@ -61,6 +61,10 @@ def deny(why: str, has_controls: bool = True) -> str:
     )
 
 
+def question_for_another_agent(why: str) -> str:
+    return f"Not run: {why}. Think about why, and change your approach before you call again."
+
+
 def denied_by_person(reason: str | None) -> str:
     return f"A person denied this call, and it did not run.{_their(reason)}"
 

@@ -54,4 +54,4 @@ def test_noise_is_found_alike_wherever_the_slices_fall(parts, size):
     text = "".join(parts)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fingerprint, "_SLICE_CHARS", size)
-        assert "".join(fingerprint._without_noise(text)) == fingerprint._NOISE.sub("#", text)
+        assert "".join(fingerprint._without_noise(text, [])) == fingerprint._NOISE.sub("#", text)

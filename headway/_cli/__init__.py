@@ -1,10 +1,19 @@
 """The `headway` command."""
 
 import gc
+import sys
+
+from headway._hooks import PROGRAMS
 
 
 def main() -> None:
     gc.disable()  # Until the command begins. Imports make no garbage, and collecting takes a third of their time.
-    from headway._cli.commands import app
+    match sys.argv[1:]:
+        case ["hook", program, *flags] if program in PROGRAMS and flags in ([], ["--shadow"]):
+            from headway._hooks.events import answer_one  # An agent waits for this at every call.
 
-    app(prog_name="headway")
+            answer_one(program, bool(flags))
+        case _:
+            from headway._cli.commands import app
+
+            app(prog_name="headway")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
+from headway._hooks import PROGRAMS
+
 if TYPE_CHECKING:
     from headway._setup.project import Project
 
@@ -320,7 +322,8 @@ def diagnose(
 @app.command()
 def scan(
     files: Annotated[
-        list[str], Argument(metavar="FILE...", help="JSON or JSON Lines, gzipped or not; - is standard input.")
+        list[str],
+        Argument(metavar="FILE...", help="JSON or JSON Lines, gzipped or not, or a folder; - is standard input."),
     ],
     polls: Annotated[list[str] | None, Option("--poll", metavar="TOOL", help="A tool that waits for a change.")] = None,
     agent: Annotated[str | None, Option(metavar="A", help="Use this agent's thresholds.")] = None,
@@ -331,6 +334,18 @@ def scan(
     from headway._cli import scan
 
     _execute(config, lambda project: scan.scan(project, files, polls, agent, as_json))
+
+
+@app.command()
+def hook(
+    program: Annotated[str, Argument(help=", ".join(PROGRAMS))],
+    shadow: Annotated[bool, Option("--shadow", help="Only record what it would have done.")] = False,
+    install: Annotated[bool, Option("--install", help="Add it to the settings of the project in this folder.")] = False,
+) -> None:
+    """Guard a coding agent against loops. It reads one hook event, and prints the answer."""
+    from headway._cli import hooks
+
+    raise typer.Exit(hooks.hook(program, shadow, install))
 
 
 @app.command()

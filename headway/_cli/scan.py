@@ -1,126 +1,86 @@
-"""`scan`: reads recorded runs one at a time, and prints what the detector makes of each."""
+"""`scan`: prints what the detector makes of each recorded run."""
 
-import gzip
-import itertools
-import json
-import sys
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import IO, Any
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
+from headway._cli import run_files
 from headway._cli.output import Exit, note, say, say_json
 from headway._cli.timeline import say_repeats
 from headway._inspect import scan as detector
-from headway._setup.encoding import decoded
+from headway._inspect.scan import Finding
 from headway._setup.project import Project
 from headway._types.account import Repeats
 from headway._types.settings import Thresholds
 from headway._types.text import preview
 
-MAX_RUN_CHARS = 256 << 20
-
 
 def scan(project: Project, files: list[str], polls: list[str] | None, agent: str | None, as_json: bool) -> int:
     rules = Thresholds.model_validate(project.agent(agent).detector) if agent else Thresholds()
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    runs = stopped = 0
-    unreadable = False
-    for name in files:
+    tools: dict[str, Counter[str]] = defaultdict(Counter)
+    totals: Counter[str] = Counter()
+    read_already: set[Path] = set()
+    for name in (file for given in files for file in run_files.files_in(given)):
+        if name not in files and Path(name).resolve() in read_already:
+            continue
         try:
-            for place, run in _runs(name):
-                try:
-                    run_id, messages = _id_and_messages(run, place)
-                    found = detector.scan(messages, rules, polls or ())
-                except (ValueError, RecursionError) as error:
-                    note(f"{place}: skipped: {error}")
-                    continue
-                runs, stopped = runs + 1, stopped + (found.code is not None)
+            for run_id, found in _findings(name, name in files, read_already, rules, polls or ()):
+                totals.update(runs=1, stopped=found.code is not None, estimated=found.estimated)
+                totals.update(tokens=found.tokens, repeat_tokens=found.repeat_tokens)
                 for tool, counts in found.tools.items():
-                    totals[tool].update(dict(counts))
+                    tools[tool].update(dict(counts))
                 _print(run_id, found, as_json)
         except BrokenPipeError:
             raise
         except (OSError, EOFError, zlib.error) as error:
             note(f"headway: cannot read {name}: {getattr(error, 'strerror', None) or error}")
-            unreadable = True
-    if totals and not as_json:
-        say()
-        say_repeats({tool: Repeats(**counts) for tool, counts in sorted(totals.items(), key=lambda t: -t[1]["calls"])})
+            totals.update(unreadable=1)
     if not as_json:
-        say(f"\n{stopped} of {runs} runs would have been stopped.")
-    if not runs and not unreadable:
+        _sum_up(tools, totals)
+    if not totals["runs"] and not totals["unreadable"]:
         note("headway: found no run to scan")
-    return Exit.USAGE if unreadable or not runs else Exit.COMPLETED
+    return Exit.USAGE if totals["unreadable"] or not totals["runs"] else Exit.COMPLETED
 
 
-def _print(run_id: object, found: detector.Finding, as_json: bool) -> None:
+def _findings(
+    name: str, was_named: bool, read_already: set[Path], rules: Thresholds, polls: Collection[str]
+) -> Iterator[tuple[object, Finding]]:
+    """A folder holds other JSON too, so only the first trouble in each of its files is named."""
+    skipped = 0
+    for place, run in run_files.runs_in(name, read_already):
+        try:
+            if isinstance(run, ValueError):
+                raise run
+            found = detector.scan(run.messages, rules, polls)
+        except (ValueError, RecursionError) as error:
+            if was_named or not skipped:
+                note(f"{place}: skipped: {error}")
+            skipped += 1
+        else:
+            yield run.id, found
+
+
+def _print(run_id: object, found: Finding, as_json: bool) -> None:
     if as_json:
-        say_json(
-            {"id": run_id, **{name: getattr(found, name) for name in ("warn_after", "stop_after", "code", "reason")}}
-        )
+        names = [
+            "warn_after",
+            "stop_after",
+            "code",
+            "reason",
+            *(() if found.estimated else ("tokens", "repeat_tokens")),
+        ]
+        say_json({"id": run_id, **{name: getattr(found, name) for name in names}})
     elif found.stop_after is not None:
         say(f"{preview(str(run_id))}: stopped after {found.stop_after + 1} of {found.calls} calls: {found.reason}")
 
 
-def _id_and_messages(run: Any, place: str) -> tuple[object, list[Any]]:
-    if isinstance(run, ValueError):
-        raise run
-    if isinstance(run, list):
-        return place, run
-    fields = {key.lower(): value for key, value in run.items()} if isinstance(run, dict) else {}
-    if not isinstance(fields.get("messages"), list):
-        raise ValueError('a run is an object with a list of "messages"')
-    return fields.get("id", place), fields["messages"]
-
-
-def _runs(name: str) -> Iterator[tuple[str, Any]]:
-    """Each run with its place in the file, or in its stead the error that reading it gave."""
-    with ExitStack() as stack:
-        binary: Any = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
-        if binary.peek(2).startswith(b"\x1f\x8b"):
-            binary = stack.enter_context(gzip.open(binary))
-        lines = _lines(decoded(binary, errors="replace"))
-        head = list(itertools.islice(lines, 2))
-        if head and isinstance(_parsed(head[0][1]), ValueError) and not _is_run(_parsed(head[-1][1])):
-            head, lines = _as_one_document(head, lines)
-        for number, text in itertools.chain(head, lines):
-            value = _parsed(text)
-            if isinstance(value, list) and any(map(_is_run, value)):
-                yield from ((f"{name}:{number}[{index}]", run) for index, run in enumerate(value))
-            else:
-                yield f"{name}:{number}", value
-
-
-def _as_one_document(
-    head: list[tuple[int, str]], rest: Iterator[tuple[int, str]]
-) -> tuple[list[tuple[int, str]], Iterator[tuple[int, str]]]:
-    """JSON that spans lines. If it proves not to be, its lines are read one by one after all."""
-    size = 0
-    for line in rest:
-        head.append(line)
-        if (size := size + len(line[1])) > MAX_RUN_CHARS:
-            return head, rest
-    whole = "".join(text for _, text in head)
-    lines_after_all = isinstance(_parsed(whole), ValueError) and any(_is_run(_parsed(text)) for _, text in head)
-    return (head if lines_after_all else [(head[0][0], whole)]), rest
-
-
-def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_RUN_CHARS), ""), 1):
-        if (line := line.lstrip("\ufeff")).strip():  # Files that were joined have marks in the middle.
-            yield number, line
-
-
-def _parsed(text: str) -> Any:
-    if len(text) >= MAX_RUN_CHARS:
-        return ValueError(f"it is over the limit of {MAX_RUN_CHARS >> 20} MiB for one run")
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        return ValueError(f"not valid JSON: {error}")
-
-
-def _is_run(value: Any) -> bool:
-    return isinstance(value, dict) and any(key.lower() == "messages" for key in value)
+def _sum_up(tools: dict[str, Counter[str]], totals: Counter[str]) -> None:
+    if tools:
+        say()
+        say_repeats({tool: Repeats(**counts) for tool, counts in sorted(tools.items(), key=lambda t: -t[1]["calls"])})
+    say(f"\n{totals['stopped']} of {totals['runs']} runs would have been stopped. That counts a run's first denial.")
+    if tokens := totals["tokens"]:
+        spent, guessed = totals["repeat_tokens"], totals["estimated"]
+        caveat = f" They are estimated for the {guessed} of {totals['runs']} runs that record none." if guessed else ""
+        say(f"Repeats cost {spent:,} of {tokens:,} tokens ({spent / tokens:.1%}).{caveat}")

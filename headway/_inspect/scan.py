@@ -1,18 +1,20 @@
 """Runs the detector over another agent's recorded messages."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headway._inspect.transcripts import RecordedMessage, read
+from headway._inspect.transcripts import RecordedCall, RecordedMessage, read
 from headway._types.account import Repeats
 from headway._types.observation import CallPosition
 from headway._types.settings import Effect, Thresholds
 from headway._types.text import preview
 from headway._types.turn import StopCode
+from headway.policies.context.sizing import CHARS_PER_TOKEN
 from headway.policies.detector import gate
 from headway.policies.detector.driver import Detector
 from headway.policies.detector.fingerprint import attempt_of, outcome_of
+from headway.policies.detector.progress import is_tried
 from headway.policies.detector.repeats import tally
 from headway.policies.detector.repetition import Watch
 
@@ -25,42 +27,62 @@ class Finding:
     stop_after: int | None = None
     code: StopCode | None = None
     reason: str | None = None
+    tokens: int = 0
+    repeat_tokens: int = 0  # Of the steps that made a call again, and learned nothing by it.
+    estimated: bool = False
 
 
 def scan(messages: Sequence[Any], rules: Thresholds, polls: Collection[str] = ()) -> Finding:
     recorded = read(messages)
     calls = [call for message in recorded for call in message.calls]
     finding = Finding(len(calls), tally((call.tool, call.arguments, True) for call in calls))
-    for seen, code, reason in _objections(recorded, rules, polls):
-        if finding.warn_after is None:
-            finding.warn_after = max(0, seen - 1)
-        if code:
-            finding.stop_after, finding.code, finding.reason = max(0, seen - 1), code, reason
-            break
+    finding.estimated = not any(message.tokens for message in recorded)
+    reading = _Reading(finding, rules, polls)
+    for step, message in enumerate(recorded):
+        reading.take(message, step)
     return finding
 
 
-def _objections(
-    recorded: list[RecordedMessage], rules: Thresholds, polls: Collection[str]
-) -> Iterator[tuple[int, StopCode | None, str]]:
-    """Each warning (with no code) and stop, with the number of calls seen before it."""
-    detector, seen = Detector(rules), 0
-    for step, message in enumerate(recorded):
+class _Reading:
+    def __init__(self, finding: Finding, rules: Thresholds, polls: Collection[str]) -> None:
+        self._finding, self._rules, self._polls = finding, rules, polls
+        self._detector = Detector(rules)
+        self._calls_seen = self._chars_seen = 0
+
+    def take(self, message: RecordedMessage, step: int) -> None:
+        finding = self._finding
+        self._chars_seen += sum(map(len, message.texts)) + sum(len(str(call.arguments)) for call in message.calls)
         if message.role == "user":
-            detector = Detector(rules)
-            continue
+            self._detector = Detector(self._rules)
+            return
         for text in message.texts:
-            if passage := Watch(rules.repeated_chars).feed(text):
-                yield seen, StopCode.DEGENERATE_OUTPUT, f"the message repeats {preview(passage, 80)!r}"
-        for position, call in enumerate(message.calls):
-            effect: Effect | None = "poll" if call.tool in polls else None
-            attempt = attempt_of(call.tool, call.arguments)
-            match detector.check(attempt, effect, step):
-                case gate.Deny(why):
-                    yield seen, StopCode.LOOP_DETECTED, why
-                case gate.Question(why) | gate.Allow(why) if why:
-                    yield seen, None, why
-            seen += 1
-            if call.result is not None:
-                outcome = outcome_of(call.result, call.failed, attempt.does == "searches")
-                detector.observe(attempt, outcome, effect, CallPosition(step=step, position=position))
+            if passage := Watch(self._rules.repeated_chars).feed(text):
+                self._object(StopCode.DEGENERATE_OUTPUT, f"the message repeats {preview(passage, 80)!r}")
+        tokens = self._chars_seen // CHARS_PER_TOKEN if finding.estimated else message.tokens or 0
+        repeats = sum(self._repeats(call, CallPosition(step=step, position=n)) for n, call in enumerate(message.calls))
+        finding.tokens += tokens
+        finding.repeat_tokens += repeats and tokens * repeats // len(message.calls)
+
+    def _repeats(self, call: RecordedCall, position: CallPosition) -> bool:
+        effect: Effect | None = "poll" if call.tool in self._polls else None
+        attempt, before = attempt_of(call.tool, call.arguments), self._detector.state
+        match self._detector.check(attempt, effect, position.step):
+            case gate.Deny(why):
+                self._object(StopCode.LOOP_DETECTED, why)
+            case gate.Question(why) | gate.Allow(why) if why:
+                self._object(None, why)
+        self._calls_seen += 1
+        if call.result is None:
+            return False
+        self._chars_seen += len(call.result)
+        outcome = outcome_of(call.result, call.failed, attempt.does == "searches")
+        self._detector.observe(attempt, outcome, effect, position)
+        after = self._detector.state
+        return is_tried(before, attempt) and after.count > before.count and len(after.stale) > 1
+
+    def _object(self, code: StopCode | None, reason: str) -> None:
+        finding, last = self._finding, max(0, self._calls_seen - 1)
+        if finding.warn_after is None:
+            finding.warn_after = last
+        if code and not finding.code:
+            finding.stop_after, finding.code, finding.reason = last, code, reason

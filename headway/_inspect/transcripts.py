@@ -6,8 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headway._types.errors import unknown
+from headway.policies.detector.fingerprint import arguments_in
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_TOKEN_COUNTS = (
+    *("input_tokens", "output_tokens", "prompt_tokens", "completion_tokens"),
+    *("cache_read_input_tokens", "cache_creation_input_tokens"),
+)
 
 
 @dataclass
@@ -23,6 +28,7 @@ class RecordedMessage:
     role: str
     texts: list[str] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
+    tokens: int | None = None  # Of the request and the reply, if they were recorded.
 
 
 def read(messages: Sequence[Any]) -> list[RecordedMessage]:
@@ -48,11 +54,12 @@ def read(messages: Sequence[Any]) -> list[RecordedMessage]:
         if role == "tool":
             answer(message.get("tool_call_id"), message)
         elif role == "user" and not results:
-            recorded.append(RecordedMessage(role))
+            recorded.append(RecordedMessage(role, [_text(content)]))
         elif role == "assistant":
             thoughts = [message.get("reasoning_content"), message.get("reasoning")]
             thoughts += [block.get("thinking") for block in blocks]
             reply = RecordedMessage(role, [_text(content), *(text for text in thoughts if isinstance(text, str))])
+            reply.tokens = tokens_in(message.get("usage"))
             fresh: dict[str, list[RecordedCall]] = {}
             for call_id, call in _calls(message, blocks, number):
                 reply.calls.append(call)
@@ -60,6 +67,12 @@ def read(messages: Sequence[Any]) -> list[RecordedMessage]:
             open_calls.update(fresh)
             recorded.append(reply)
     return recorded
+
+
+def tokens_in(usage: Any) -> int | None:
+    """Anthropic's input leaves out what was cached. Everyone else's has it."""
+    counts = [usage.get(name) for name in _TOKEN_COUNTS] if isinstance(usage, dict) else []
+    return sum(count for count in counts if isinstance(count, int)) or None
 
 
 def _calls(message: Mapping[str, Any], blocks: list[Any], number: int) -> Iterator[tuple[str, RecordedCall]]:
@@ -71,16 +84,7 @@ def _calls(message: Mapping[str, Any], blocks: list[Any], number: int) -> Iterat
     asked = [(call.get("id"), call["function"].get("name"), call["function"].get("arguments")) for call in listed]
     asked += [(b.get("id"), b.get("name"), b.get("input")) for b in blocks if b.get("type") == "tool_use"]
     for call_id, name, arguments in asked:
-        yield str(call_id or ""), RecordedCall(str(name), _arguments(arguments))
-
-
-def _arguments(value: Any) -> dict[str, Any]:
-    if isinstance(value, str):
-        try:
-            value = json.loads(value or "{}")
-        except ValueError:
-            return {"unparsed": value}
-    return value if isinstance(value, dict) else {"unparsed": value}
+        yield str(call_id or ""), RecordedCall(str(name), arguments_in(arguments))
 
 
 def _text(content: Any) -> str:

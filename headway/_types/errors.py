@@ -77,6 +77,10 @@ class Blocked(Exception):
     """Raise this in a tool when no further attempt can help. The turn stops with TOOL_BLOCKED."""
 
 
+class LoopDetected(HeadwayError):
+    """A guard has stopped another framework's agent. The message names the call that it kept making."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     problem = f"unknown {what} {preview(name)!r}"

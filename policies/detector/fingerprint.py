@@ -1,5 +1,6 @@
 """Reduces a call and its result to the little that the detector compares."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -52,6 +53,16 @@ _OVERLAP_CHARS = 200
 _WHOLE_CHARS = 16_000  # A longer result is seldom shown whole.
 _LITTLE_CHARS = 60  # Room for a tool's wrapping of empty output.
 _TARGET_ARGUMENTS = ("path", "file", "file_path", "filename", "url", "target", "id", "command", "query", "pattern")
+
+
+def arguments_in(recorded: object) -> dict[str, Any]:
+    """As another agent gives them: an object, JSON text, or whatever its model wrote."""
+    if isinstance(recorded, str):
+        try:
+            recorded = json.loads(recorded or "{}")
+        except (ValueError, RecursionError):
+            return {"unparsed": recorded}
+    return recorded if isinstance(recorded, dict) else {} if recorded is None else {"unparsed": recorded}
 
 
 def attempt_of(

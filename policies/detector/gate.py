@@ -48,7 +48,7 @@ def judge(
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
     watching = memory.watching.get(call.signature)
-    if (waits(call, effect) or (watching and effect is None)) and not _failed_last_time(memory, call):
+    if (waits(call, effect) or (watching and effect is None and call.shell)) and not _failed_last_time(memory, call):
         if watching and watching.waited + watching.pace > rules.poll_seconds:
             return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in {watching.waited:.0f} s")
         if watching or not _stale(memory, rules):

@@ -106,7 +106,9 @@ def is_tried(memory: DetectorState, call: Attempt) -> bool:
 def _is_waiting(seen: Observation, effect: Effect | None) -> bool:
     if seen.outcome.failed:
         return seen.outcome.says == "outage"
-    return waits(seen.attempt, effect) or (effect is None and seen.outcome.says == "under_way")
+    return waits(seen.attempt, effect) or (
+        effect is None and bool(seen.attempt.shell) and seen.outcome.says == "under_way"
+    )
 
 
 def _reusable(

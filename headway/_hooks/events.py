@@ -1,0 +1,168 @@
+"""Answers one event."""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from headway._hooks import files, programs
+from headway._hooks.programs import Json, Program
+from headway._types.settings import ActionType
+from headway._types.text import digest, preview
+from headway.guards._detector import Detector, Verdict
+from headway.policies.detector import patterns
+
+_PATIENCE_SECONDS = 5
+_MAX_EVENT_BYTES = 64 << 20
+_REMEMBERED_CALLS = 256
+_FAILED = re.compile(
+    r"\A(?:<tool_use_error>|Exit code [1-9])|^(?:Exit [Cc]ode:|Process exited with code) [1-9]", re.MULTILINE
+)
+
+
+class Session(BaseModel):
+    prompt: str = ""
+    detector: Json | None = None
+    batches: int = 0  # If the program tells of them, they are its steps.
+    unanswered: list[tuple[str, str]] = Field(default_factory=list)  # Each call that was let through, and its warning.
+    settled: list[str] = Field(default_factory=list)
+
+
+class Log(BaseModel):
+    """What the project's index is learned from: when each kind of action was last taken, and whether it failed."""
+
+    latest: dict[ActionType, list[tuple[float, bool]]] = Field(default_factory=dict)
+
+
+def answer_one(name: str, shadow: bool) -> None:
+    """Whatever goes wrong here, the agent goes on as if it had no hook."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"no answer in {_PATIENCE_SECONDS} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_PATIENCE_SECONDS)
+    try:
+        event = json.loads(sys.stdin.buffer.read(_MAX_EVENT_BYTES))
+        if (answer := _answer(programs.BY_NAME[name], event, shadow)) and not shadow:
+            print(json.dumps(answer))
+    except Exception as error:
+        print(f"headway hook: let this event pass: {type(error).__name__}: {preview(str(error))}", file=sys.stderr)
+    finally:
+        signal.alarm(0)
+
+
+def _answer(program: Program, event: Json, shadow: bool) -> Json:
+    if event["hook_event_name"] not in program.events:
+        return {}
+    named = os.environ.get(program.folder_variable)
+    kept = files.Files(Path(named) if named else files.project_of(Path(event.get("cwd") or ".")))
+    with kept.locked():
+        path = kept.session(event["session_id"], event.get("agent_id"))
+        session, log = files.load(Session, path), files.load(Log, kept.patterns)
+        prompt = str(event.get("prompt_id") or event.get("turn_id") or session.prompt)
+        if prompt != session.prompt or program.events[event["hook_event_name"]] == "afresh":
+            session = Session(prompt=prompt, batches=session.batches)
+        handler = _Handler(program, event, session, log, shadow)
+        answer = handler.answer()
+        files.replace(path, session.model_dump_json())
+        files.replace(kept.patterns, log.model_dump_json())
+        for verdict in handler.objections:
+            who = {"at": round(time.time()), "session_id": event["session_id"], "shadow": shadow}
+            kept.note(who | {"verdict": verdict.kind, "message": verdict.message})
+    return answer
+
+
+class _Handler:
+    def __init__(self, program: Program, event: Json, session: Session, log: Log, shadow: bool) -> None:
+        self._program, self._event, self._name = program, event, event["hook_event_name"]
+        self._session, self._log, self._shadow = session, log, shadow
+        self._detector = Detector(state=session.detector)
+        found = (patterns.learn("", action, latest) for action, latest in log.latest.items())
+        self._detector._learned = {p.action_type: p.rule for p in found if p and patterns.faded(p, time.time())}
+        self.objections: list[Verdict] = []
+
+    def answer(self) -> Json:
+        moment, answer = self._program.events[self._name], {}
+        if moment == "before":
+            answer = self._before(self._event)
+        elif moment == "batch":
+            answer = self._after_a_batch(self._event["tool_calls"])
+        elif moment != "afresh":
+            warning = self._observe(
+                self._event, self._event.get("error" if moment == "failed" else "tool_response"), moment == "failed"
+            )
+            answer = {} if self._program.warns_before else programs.context(self._name, warning)
+        self._session.detector = self._detector.state
+        del self._session.unanswered[:-_REMEMBERED_CALLS], self._session.settled[:-_REMEMBERED_CALLS]
+        return answer
+
+    def _before(self, call: Json) -> Json:
+        verdict = self._check(call)
+        if not (verdict.runs or self._shadow):
+            self._session.settled.append(_id_of(call))  # A batch will list it, with our own words as its result.
+            return self._program.refusal(self._name, verdict)
+        self._session.unanswered.append((_id_of(call), verdict.message))
+        return programs.context(self._name, verdict.message) if self._program.warns_before else {}
+
+    def _after_a_batch(self, calls: list[Json]) -> Json:
+        """Only here are the calls seen that never got as far as running, such as an edit whose old text is missing."""
+        verdicts = [Verdict("allow")]
+        for call in calls:
+            if _id_of(call) not in self._session.settled:
+                if _id_of(call) not in dict(self._session.unanswered):
+                    verdicts.append(self._check(call))
+                self._observe(call, call.get("tool_response"), False)
+        self._session.batches, self._session.settled = self._session.batches + 1, []
+        last = next((verdict for verdict in verdicts if verdict.kind == "stop"), verdicts[-1])
+        return programs.stop(last) or programs.context(self._name, last.message)
+
+    def _check(self, call: Json) -> Verdict:
+        verdict = self._detector._check_unexplained(call["tool_name"], call.get("tool_input"), None, self._step)
+        self.objections += [verdict] if verdict.message else []
+        return verdict
+
+    def _observe(self, call: Json, response: object, failed: bool) -> str:
+        """Gives the warning that the call had."""
+        session, text = self._session, _text(response)
+        failed = failed or (isinstance(response, dict) and bool(response.get("error")))
+        if (
+            self._program.events[self._name] != "after" or not self._program.warns_before
+        ):  # No event tells failures apart.
+            failed = failed or _FAILED.search(f"{text[:300]}\n{text[-300:]}") is not None
+        attempt, outcome = self._detector._observe(
+            call["tool_name"], call.get("tool_input"), text, failed, None, self._step
+        )
+        latest = [(time.time(), outcome.went_wrong), *self._log.latest.get(attempt.action, ())]
+        self._log.latest[attempt.action] = latest[: patterns.LEARNED_FROM]
+        warning = dict(session.unanswered).get(_id_of(call), "")
+        session.unanswered = [each for each in session.unanswered if each[0] != _id_of(call)]
+        session.settled.append(_id_of(call))
+        return warning
+
+    @property
+    def _step(self) -> int | None:
+        return self._session.batches or None
+
+
+def _id_of(call: Json) -> str:
+    return str(call.get("tool_use_id") or digest(call["tool_name"], call.get("tool_input")))
+
+
+def _text(response: Any) -> str:
+    match response:
+        case str():
+            return response
+        case {"stdout": str(out), "stderr": str(err)} if out or err:
+            return f"{out}\n{err}".strip()
+        case {"stdout": "", "stderr": "", **rest} if not rest.get("backgroundTaskId"):
+            return ""
+        case {"llmContent": content}:
+            return _text(content)
+    return json.dumps(response, sort_keys=True)

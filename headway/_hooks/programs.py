@@ -1,0 +1,71 @@
+"""What each program calls its events, and what it must be told. No answer ever grants a permission."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from headway.guards._detector import Verdict
+
+Moment = Literal["before", "after", "failed", "batch", "afresh"]
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    settings: str  # In the project's folder.
+    events: Mapping[str, Moment]
+    refusal: Callable[[str, Verdict], Json]
+    timeout: int  # In its own unit.
+    warns_before: bool = False
+    folder_variable: str = ""
+    next_step: str = ""
+
+
+def _deny(event: str, verdict: Verdict) -> Json:
+    decision = {"hookEventName": event, "permissionDecision": "deny", "permissionDecisionReason": verdict.message}
+    return {"hookSpecificOutput": decision}
+
+
+def stop(verdict: Verdict) -> Json:
+    return (
+        {"continue": False, "stopReason": f"headway stopped a loop: {verdict.message}"}
+        if verdict.kind == "stop"
+        else {}
+    )
+
+
+def context(event: str, text: str) -> Json:
+    return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}} if text else {}
+
+
+BY_NAME = {
+    "claude-code": Program(
+        ".claude/settings.json",
+        {
+            "PreToolUse": "before",
+            "PostToolUse": "after",
+            "PostToolUseFailure": "failed",
+            "PostToolBatch": "batch",
+            "UserPromptSubmit": "afresh",
+            "PreCompact": "afresh",  # It must read again what it is about to forget.
+        },
+        lambda event, verdict: _deny(event, verdict) | stop(verdict),  # A stop alone would still run the tool.
+        timeout=10,
+        warns_before=True,
+        folder_variable="CLAUDE_PROJECT_DIR",
+    ),
+    "codex": Program(
+        ".codex/hooks.json",
+        {"PreToolUse": "before", "PostToolUse": "after"},
+        _deny,  # A stop is invalid there, and would void the denial.
+        timeout=10,
+        next_step="Codex runs a new hook once you have approved it in /hooks.",
+    ),
+    "gemini-cli": Program(
+        ".gemini/settings.json",
+        {"BeforeTool": "before", "AfterTool": "after", "BeforeAgent": "afresh"},
+        lambda _, verdict: {"decision": "deny", "reason": verdict.message} | stop(verdict),
+        timeout=10_000,
+        folder_variable="GEMINI_PROJECT_DIR",
+    ),
+}

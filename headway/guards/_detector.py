@@ -1,0 +1,145 @@
+"""The workflow's detector, with no Temporal and no store."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from pydantic import Field, ValidationError
+from pydantic_core import to_json, to_jsonable_python
+
+from headway._types.base import Frozen, recorded
+from headway._types.errors import InvalidInput, parse, problems_in, unknown
+from headway._types.observation import Attempt, CallPosition, Outcome
+from headway._types.settings import RULES, ActionType, Effect, Thresholds
+from headway._types.text import digest, well_formed
+from headway.policies import wording
+from headway.policies.detector import driver, gate
+from headway.policies.detector.fingerprint import arguments_in, attempt_of, outcome_of
+from headway.policies.detector.progress import DetectorState, is_tried
+from headway.policies.redaction import without_credentials
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Literal["allow", "warn", "ask", "deny", "stop"]
+    message: str = ""
+    """For the model."""
+
+    @property
+    def runs(self) -> bool:
+        return self.kind in ("allow", "warn")
+
+
+class _Run(Frozen):
+    memory: DetectorState = DetectorState(version=RULES)
+    effects: dict[str, Effect] = Field(default_factory=dict)
+    step: int = 0
+    step_name: str = ""
+    unobserved: int = 0  # Calls of this step that were allowed.
+    is_over: bool = True  # A result or a refusal has been given, so a further call is the next step's.
+
+
+class Detector:
+    """Watches one run of any agent: `check` each call before it runs, and `observe` its result.
+
+    It takes the thresholds of `[agents.NAME.detector]`, and the `state` of an earlier detector to go on from.
+    """
+
+    def __init__(self, *, state: Mapping[str, Any] | None = None, **thresholds: float) -> None:
+        try:
+            self._run = _Run() if state is None else recorded(_Run, state)
+        except ValidationError as error:
+            raise InvalidInput(f"state is not a detector's: {problems_in(error)}") from None
+        self._rules = parse(Thresholds, thresholds, "detector")
+        self._learned: Mapping[ActionType, str] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Plain JSON, of a bounded size."""
+        return self._run.model_dump(mode="json")
+
+    def check(
+        self,
+        tool: str,
+        arguments: object = None,
+        effect: Effect | None = None,
+        *,
+        reason: str = "",
+        step: object = None,
+    ) -> Verdict:
+        """`reason` is what the model said in answer to an ask. `step` names the reply that the call came in."""
+        call = _attempt(tool, arguments)
+        with self._lock:
+            run = _at(self._run, step, self._run.is_over, tool, effect)
+            detector = driver.Detector(self._rules, run.memory, self._learned)
+            detector.forget_reads()  # It has no result to give in a call's place.
+            detector.hear_words(reason and digest(reason.lower().split(), length=8))
+            verdict = detector.check(call, run.effects.get(tool), run.step)
+            refused = isinstance(verdict, gate.Question | gate.Deny)
+            self._run = run.but(memory=detector.state, is_over=refused, unobserved=run.unobserved + (not refused))
+        if stop := detector.stop_after(verdict):
+            return Verdict("stop", stop.reason)
+        match verdict:
+            case gate.Question(why):
+                return Verdict("ask", wording.question_for_another_agent(why))
+            case gate.Deny(why):
+                return Verdict("deny", wording.deny(why, has_controls=False))
+            case gate.Allow(warning) if warning:
+                return Verdict("warn", warning)
+        return Verdict("allow")
+
+    def observe(
+        self,
+        tool: str,
+        arguments: object,
+        result: object,
+        failed: bool = False,
+        effect: Effect | None = None,
+        *,
+        step: object = None,
+    ) -> None:
+        """For a call that ran. A refusal is no result."""
+        self._observe(tool, arguments, result, failed, effect, step)
+
+    def _check_unexplained(self, tool: str, arguments: object, effect: Effect | None, step: object) -> Verdict:
+        """For an agent that has no way to answer an ask: a call that it has not tried is taken as its answer."""
+        call = _attempt(tool, arguments)
+        reason = "" if is_tried(self._run.memory, call) else call.signature
+        return self.check(tool, arguments, effect, reason=reason, step=step)
+
+    def _observe(
+        self, tool: str, arguments: object, result: object, failed: bool, effect: Effect | None, step: object
+    ) -> tuple[Attempt, Outcome]:
+        call = _attempt(tool, arguments)
+        text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
+        outcome = outcome_of(well_formed(text), bool(failed), call.does == "searches")
+        outcome = outcome.but(error=without_credentials(outcome.error))
+        with self._lock:
+            run = _at(self._run, step, not self._run.unobserved, tool, effect)
+            detector = driver.Detector(self._rules, run.memory)
+            detector.observe(call, outcome, run.effects.get(tool), CallPosition(step=run.step, position=0))
+            self._run = run.but(memory=detector.state, is_over=True, unobserved=max(run.unobserved - 1, 0))
+        return call, outcome
+
+
+def check_effect(effect: object) -> None:
+    if effect is not None and effect not in get_args(Effect):
+        raise InvalidInput(unknown("effect", str(effect), get_args(Effect)))
+
+
+def _attempt(tool: str, arguments: object) -> Attempt:
+    plain = (
+        arguments if isinstance(arguments, str) else to_jsonable_python(arguments, fallback=str, bytes_mode="base64")
+    )
+    call = attempt_of(tool, arguments_in(plain))
+    return call.but(preview=without_credentials(call.preview))
+
+
+def _at(run: _Run, step: object, seems_new: bool, tool: str, effect: Effect | None) -> _Run:
+    check_effect(effect)
+    name = "" if step is None else str(step)
+    if seems_new if step is None else name != run.step_name:
+        run = run.but(step=run.step + 1, step_name=name, unobserved=0)
+    return run.but(effects=run.effects | {tool: effect}) if effect else run

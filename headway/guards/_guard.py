@@ -1,0 +1,35 @@
+"""What every guard does with a call, whatever its framework."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from headway._types.errors import LoopDetected
+from headway._types.settings import Effect
+from headway.guards._detector import Detector, Verdict, check_effect
+
+
+class Guard:
+    """For one run."""
+
+    def __init__(self, effects: Mapping[str, Effect] | None, thresholds: Mapping[str, Any]) -> None:
+        self._effects = dict(effects or {})
+        self._thresholds = thresholds
+        self._detector = Detector(**thresholds)
+        for effect in self._effects.values():
+            check_effect(effect)
+
+    def anew(self) -> "Guard":
+        return Guard(self._effects, self._thresholds)
+
+    def before(self, tool: str, arguments: object, step: object) -> Verdict:
+        verdict = self._detector._check_unexplained(tool, arguments, self._effects.get(tool), step)
+        if verdict.kind == "stop":
+            raise LoopDetected(verdict.message)
+        return verdict
+
+    def after(self, tool: str, arguments: object, result: object, failed: bool, step: object) -> None:
+        self._detector.observe(tool, arguments, result, failed, step=step)
+
+
+def warned(result: str, verdict: Verdict) -> str:
+    return f"{result}\n\nWarning: {verdict.message}" if verdict.message else result

@@ -1,0 +1,104 @@
+"""Guards a LangChain agent: `create_agent(model, tools, middleware=[LoopGuard()])`."""
+
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware import AgentMiddleware, AgentState
+from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
+
+from headway._types.settings import Effect
+from headway.guards._guard import Guard, warned
+
+__all__ = ["LoopGuard"]
+
+_Result = ToolMessage | Command[Any]
+_MOST_RUNS = 2000  # One that ends in an error never says so.
+
+
+class _State(AgentState[Any]):
+    headway_run: NotRequired[Annotated[str, PrivateStateAttr]]
+
+
+class LoopGuard(AgentMiddleware[_State, Any]):
+    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll"."""
+
+    state_schema = _State
+
+    def __init__(self, *, effects: Mapping[str, Effect] | None = None, **thresholds: float) -> None:
+        super().__init__()
+        self._blank = Guard(effects, thresholds)
+        self._runs: OrderedDict[str, Guard] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def before_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
+        return {"headway_run": uuid.uuid4().hex}
+
+    def after_agent(self, state: _State, runtime: Any) -> None:
+        with self._lock:
+            self._runs.pop(state.get("headway_run", ""), None)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
+        with (call := _Call(self._guard_of(request), request)).noting_errors():
+            return call.refusal or call.answered(handler(request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
+    ) -> _Result:
+        with (call := _Call(self._guard_of(request), request)).noting_errors():
+            return call.refusal or call.answered(await handler(request))
+
+    def _guard_of(self, request: ToolCallRequest) -> Guard:
+        run = request.state.get("headway_run") or uuid.uuid4().hex
+        with self._lock:
+            self._runs[run] = guard = self._runs.pop(run, None) or self._blank.anew()
+            if len(self._runs) > _MOST_RUNS:
+                self._runs.popitem(last=False)
+        return guard
+
+
+class _Call:
+    def __init__(self, guard: Guard, request: ToolCallRequest) -> None:
+        call, messages = request.tool_call, request.state["messages"]
+        self._guard, self._tool, self._arguments = guard, call["name"], call["args"]
+        self._step = next(message.id for message in reversed(messages) if message.type == "ai"), len(messages)
+        self._verdict = guard.before(self._tool, self._arguments, self._step)
+        refusal = ToolMessage(self._verdict.message, tool_call_id=call["id"], name=self._tool, status="error")
+        self.refusal = None if self._verdict.runs else refusal
+
+    def answered(self, result: _Result) -> _Result:
+        if not isinstance(result, ToolMessage):
+            self._observe(_without_ids(result), False)
+            return result
+        self._observe(result.content, result.status == "error")
+        if not self._verdict.message:
+            return result
+        if isinstance(result.content, str):
+            return result.model_copy(update={"content": warned(result.content, self._verdict)})
+        warning = {"type": "text", "text": warned("", self._verdict).strip()}
+        return result.model_copy(update={"content": [*result.content, warning]})
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            self._observe(f"{type(error).__name__}: {error}", True)
+            raise
+
+    def _observe(self, result: object, failed: bool) -> None:
+        self._guard.after(self._tool, self._arguments, result, failed, self._step)
+
+
+def _without_ids(command: Command[Any]) -> object:
+    """Its messages name the call, which would make every result new."""
+    update = command.update if isinstance(command.update, dict) else {}
+    return update | {"messages": [getattr(message, "content", message) for message in update.get("messages", ())]}

@@ -1,0 +1,110 @@
+"""Guards an agent of the OpenAI Agents SDK: `guard(agent)`."""
+
+import weakref
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from agents import (
+    Agent,
+    AgentsException,
+    FunctionTool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+    ToolOutputGuardrail,
+    ToolOutputGuardrailData,
+)
+from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+
+from headway._types.errors import LoopDetected
+from headway._types.settings import Effect
+from headway.guards._detector import Verdict
+from headway.guards._guard import Guard, warned
+
+__all__ = ["guard"]
+
+A = TypeVar("A", bound=Agent[Any])
+_NAME = "headway"
+
+
+def guard(agent: A, *, effects: Mapping[str, Effect] | None = None, **thresholds: float) -> A:
+    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll".
+
+    It changes the agent, its MCP servers and the agents that it hands off to, and returns it.
+    """
+    rails, seen, left = _Rails(Guard(effects, thresholds)), set[int](), list[Agent[Any]]([agent])
+    while left:
+        if id(each := left.pop()) not in seen:
+            seen.add(id(each))
+            each.tools = [rails.round_a_copy(tool) if isinstance(tool, FunctionTool) else tool for tool in each.tools]
+            for server in each.mcp_servers:
+                rails.add_to(server)
+            left += filter(None, map(_agent_of, each.handoffs))
+    return agent
+
+
+class _Stopped(LoopDetected, AgentsException):
+    """The SDK wraps any exception that is not its own."""
+
+
+@dataclass
+class _Run:
+    guard: Guard
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # By call.
+    errors: dict[str, str] = field(default_factory=dict)
+
+
+class _Rails:
+    def __init__(self, blank: Guard) -> None:
+        self._blank = blank
+        self._runs: dict[int, _Run] = {}
+
+    def add_to(self, owner: Any) -> None:
+        """It goes last, so that it sees what the user's own guardrails let through."""
+        before = [rail for rail in owner.tool_input_guardrails or () if rail.name != _NAME]
+        after = [rail for rail in owner.tool_output_guardrails or () if rail.name != _NAME]
+        owner.tool_input_guardrails = [*before, ToolInputGuardrail(self._before, _NAME)]
+        owner.tool_output_guardrails = [*after, ToolOutputGuardrail(self._after, _NAME)]
+
+    def round_a_copy(self, tool: FunctionTool) -> FunctionTool:
+        async def note_error(context: Any, error: Exception) -> Any:
+            """The model is told the same sentence for every error, and so they would look alike."""
+            self._run_of(context).errors[context.tool_call_id] = f"{type(error).__name__}: {error}"
+            return await maybe_invoke_function_tool_failure_error_function(
+                function_tool=tool, context=context, error=error
+            )
+
+        self.add_to(guarded := set_function_tool_failure_error_function(copy(tool), note_error))
+        return guarded
+
+    def _before(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        call, run = data.context, self._run_of(data.context)
+        try:
+            verdict = run.guard.before(call.tool_name, call.tool_arguments, call.usage.requests)
+        except LoopDetected as stop:
+            raise _Stopped(str(stop)) from None
+        if not verdict.runs:
+            return ToolGuardrailFunctionOutput.reject_content(verdict.message)
+        run.verdicts[call.tool_call_id] = verdict
+        return ToolGuardrailFunctionOutput.allow()
+
+    def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+        call, run = data.context, self._run_of(data.context)
+        error, verdict = run.errors.pop(call.tool_call_id, None), run.verdicts.pop(call.tool_call_id, None)
+        run.guard.after(call.tool_name, call.tool_arguments, error or data.output, bool(error), call.usage.requests)
+        if verdict and verdict.message and isinstance(data.output, str):
+            return ToolGuardrailFunctionOutput.reject_content(warned(data.output, verdict))
+        return ToolGuardrailFunctionOutput.allow()
+
+    def _run_of(self, context: Any) -> _Run:
+        """Each call has a context of its own, but all of a run's share one `usage`."""
+        if (key := id(context.usage)) not in self._runs:
+            self._runs[key] = _Run(self._blank.anew())
+            weakref.finalize(context.usage, self._runs.pop, key)
+        return self._runs[key]
+
+
+def _agent_of(handoff: Any) -> Agent[Any] | None:
+    return handoff if isinstance(handoff, Agent) else handoff._agent_ref() if handoff._agent_ref else None

@@ -1,0 +1,68 @@
+"""Guards a pydantic-ai agent: `Agent(model, capabilities=[LoopGuard()])`."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import RunContext, ToolCallPart, ToolDefinition, ToolReturn
+from pydantic_ai.capabilities import AbstractCapability, WrapToolExecuteHandler
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, ToolFailedError, ToolRetryError
+
+from headway._types.settings import Effect
+from headway.guards._guard import Guard, warned
+
+__all__ = ["LoopGuard"]
+
+
+class LoopGuard(AbstractCapability[Any]):
+    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll"."""
+
+    def __init__(self, *, effects: Mapping[str, Effect] | None = None, **thresholds: float) -> None:
+        self._guard = Guard(effects, thresholds)
+
+    async def for_run(self, ctx: RunContext[Any]) -> "LoopGuard":
+        own = copy(self)
+        own._guard = self._guard.anew()
+        return own
+
+    async def on_tool_validate_error(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
+    ) -> Any:
+        if self._guard.before(call.tool_name, call.args, ctx.run_step).runs:
+            self._guard.after(call.tool_name, call.args, str(error), True, ctx.run_step)
+        raise error
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        if not (verdict := self._guard.before(call.tool_name, call.args, ctx.run_step)).runs:
+            raise ToolFailed(verdict.message)  # ModelRetry would spend the tool's own retries.
+        try:
+            result = await handler(args)
+        except (ApprovalRequired, CallDeferred):
+            raise
+        except Exception as error:
+            self._guard.after(call.tool_name, call.args, str(error), True, ctx.run_step)
+            part = (
+                error.tool_retry
+                if isinstance(error, ToolRetryError)
+                else error.tool_failed
+                if isinstance(error, ToolFailedError)
+                else None
+            )
+            if part and isinstance(part.content, str):
+                part.content = warned(part.content, verdict)
+            raise
+        self._guard.after(call.tool_name, call.args, result, False, ctx.run_step)
+        if not verdict.message or isinstance(result, str):
+            return warned(result, verdict)
+        whole = result if isinstance(result, ToolReturn) else ToolReturn(result)
+        beside = [whole.content] if isinstance(whole.content, str) else whole.content or []
+        return replace(whole, content=[*beside, warned("", verdict).strip()])
