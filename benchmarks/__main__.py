@@ -19,6 +19,7 @@ MEASUREMENTS: list[Any] = [
     alone.blocked_turns,
     alone.reaction_times,
     alone.start_up,
+    alone.hook_time,
     outages.blips,
     outages.rate_limits,
     outages.down_for_good,

@@ -1,7 +1,11 @@
 """What headway is measured against itself on: length, idleness, start-up and reaction times."""
 
 import asyncio
+import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -119,3 +123,19 @@ async def _idle_cpu(worker: Any) -> float:
 
 def _megabytes(worker: Any) -> int:
     return round(worker.memory_info().rss / 1e6)
+
+
+def hook_time(folder: Path) -> Iterator[str]:
+    def seconds(*arguments: str, given: str = "") -> float:
+        began, environment = time.perf_counter(), {**os.environ, "HEADWAY_HOME": str(folder)}
+        subprocess.run([sys.executable, *arguments], input=given, text=True, env=environment, check=True)
+        return time.perf_counter() - began
+
+    events, floors = [], []
+    for n in range(100):
+        call = {"tool_name": "Bash", "tool_input": {"command": f"cat {n}"}, "tool_response": f"line {n}\n" * 500}
+        event = {"hook_event_name": ("PreToolUse", "PostToolUse")[n % 2], "session_id": "s", "cwd": str(folder), **call}
+        events.append(seconds("-m", "headway", "hook", "claude-code", given=json.dumps(event)))
+        floors.append(seconds("-c", "from pydantic import BaseModel\nclass A(BaseModel): a: int"))
+    event_s, floor_s = statistics.median(events), statistics.median(floors)
+    yield f"an event: {event_s:.3f} s, the slowest {max(events):.3f} s; {event_s / floor_s:.2f} times loading pydantic"

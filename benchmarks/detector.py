@@ -40,7 +40,7 @@ def main(folder: str) -> None:
     scores = {path.name.split(".")[0]: score(path) for path in sorted(Path(folder).glob("*.jsonl.gz"))}
     if not scores:
         sys.exit(f"{folder} holds no *.jsonl.gz file")
-    print("| Source | Solved runs stopped | Solved runs warned | Unsolved runs stopped | Their calls saved |")
+    print("| Source | Solved runs denied | Solved runs warned | Unsolved runs denied | Their calls saved |")
     print("|---|--:|--:|--:|--:|")
     for name, tally in [*scores.items(), ("all", sum(scores.values(), Counter[str]()))]:
         print(row(name, tally))

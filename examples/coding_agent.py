@@ -31,7 +31,7 @@ async def main(models: list[str], config: dict[str, Any], workspace: Path) -> No
         models=models,
         subagents=[finder, fixer],
         workspace=workspace,
-        limits={"max_steps": 20},  # For all three together.
+        limits={"max_steps": 200},  # For all three together. Real coding work often takes over the default, 50.
     )
     async with headway.connect(agents=[lead], config=config) as client:
         result = await client.run(lead, "total(2, 2) gives 0. Fix it.")

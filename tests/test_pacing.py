@@ -109,6 +109,11 @@ def test_requests_that_alone_get_server_errors_stop_and_hold_up_no_one(poisoned,
     assert all(at - turn * apart < (1 if len(poisoned) == 1 else 5) for turn, at in crowd.answered.items())
 
 
+def test_turns_that_come_after_the_failing_ones_have_stopped_soon_probe():
+    crowd = Crowd(lambda turn, _: DOWN if turn < 5 else None).run([0, 0, 0, 0, 0, 126, 126])
+    assert set(crowd.answered) == {5, 6} and crowd.seconds < 140
+
+
 @pytest.mark.parametrize(
     ("headers", "gap"),
     [

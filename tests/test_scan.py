@@ -12,7 +12,7 @@ from headway._cli.scan import scan
 from headway._setup import project
 from tests.rig import ROOT, SHARED
 
-TRACES = SHARED / "traces" / "dev"
+TRACES = SHARED / "traces"
 
 
 def openai_run(name, results):
@@ -109,11 +109,50 @@ def test_people_get_the_repeat_table_and_a_poll_can_be_named(scanned):
     assert "job: stopped after 3 of 9 calls" in told and "deploy 9 9 8 8" in " ".join(told.split())
 
 
+def atif(count, **fields):
+    step = {
+        "source": "agent",
+        "tool_calls": [{"tool_call_id": "c", "function_name": "deploy", "arguments": {"env": "prod"}}],
+        "observation": {"results": [{"content": "no", "extra": {"tool_result_is_error": True}}]},
+        "metrics": {"prompt_tokens": 90, "completion_tokens": 10},
+    }
+    copied = [{"source": "user", "is_copied_context": True}, step | {"is_copied_context": True}]
+    return {"schema_version": "ATIF-v1.6", "steps": [*copied, *[step] * count], **fields}
+
+
+def test_a_folder_is_read_with_each_trajectorys_continuation_and_sub_agents(tmp_path, capsys):
+    first = atif(2, session_id="top", continued_trajectory_ref="run.cont-1.json", subagent_trajectories=[atif(1)])
+    (tmp_path / "runs" / "deep").mkdir(parents=True)
+    for name, saved in {"run.json": first, "run.cont-1.json": atif(3), "config.json": {"model": "m"}}.items():
+        (tmp_path / "runs" / "deep" / name).write_text(json.dumps(saved, indent=1))
+    assert scan(project.load(), ["runs"], None, None, True) == 0
+    top, below = map(json.loads, capsys.readouterr().out.splitlines())
+    assert top == {"id": "top", **STOPPED, "tokens": 500, "repeat_tokens": 400} and below["repeat_tokens"] == 0
+    scan(project.load(), ["runs"], None, None, False)
+    assert "Repeats cost 400 of 600 tokens (66.7%)." in capsys.readouterr().out
+
+
+def test_a_session_log_that_is_cut_short_or_odd_keeps_its_findings(scanned):
+    lines = [{"type": "summary", "leafUuid": "x"}, {"type": "user", "uuid": "odd", "message": 7}]
+    lines += [
+        {"type": message["role"], "uuid": number, "message": message}
+        for number, message in enumerate(anthropic_run("", ["no"] * 6)["messages"])
+    ]
+    _, found, err = scanned("\n".join(map(json.dumps, lines)).encode()[:-9])
+    assert found == [{"id": "runs", **STOPPED}] and [line.split(": ")[0] for line in err.splitlines()] == [
+        "runs:2",
+        "runs:15",
+    ]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not TRACES.exists(), reason="the recorded runs are kept outside the project")
-def test_on_real_runs_it_saves_twelve_percent_and_stops_no_solved_one():
-    table = subprocess.run(
-        [sys.executable, ROOT / "benchmarks/detector.py", TRACES], capture_output=True, text=True
-    ).stdout
-    _, stopped, _, _, saved = (cell.strip() for cell in table.splitlines()[-1].strip("|").split("|"))
-    assert stopped.startswith("0 of") and float(saved.rstrip("%")) >= 12
+def test_on_real_runs_it_saves_thirteen_percent_and_spares_solved_ones():
+    def score(folder):
+        command = [sys.executable, ROOT / "benchmarks/detector.py", TRACES / folder]
+        last = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1]
+        _, denied, _, _, saved = (cell.strip() for cell in last.strip("|").split("|"))
+        return int(denied.split()[0]), float(saved.rstrip("%"))
+
+    denied, saved = score("dev")
+    assert denied == 0 and saved >= 13 and score("recent")[0] <= 1

@@ -130,6 +130,30 @@ def test_a_batch_that_is_interrupted_and_run_again_does_nothing_twice(site, scri
     }
 
 
+def test_a_batch_retries_what_failed_only_when_asked_and_then_remembers(site, scripted):
+    a = scripted(lambda request: "Done." if request.last_message == "Good" else error(400, "No."))
+    site.configure(a, 'on_stuck = "fail"')
+    site.worker()
+    jobs(site, "Good", "Bad")
+    for flags, requests in (((), 2), ((), 2), (("--retry",), 3)):
+        done = site.run("batch", "jobs.jsonl", *flags)
+        assert (done.returncode, len(a.requests)) == (1, requests) and "add --retry" in done.stderr
+    a.play("Done.")
+    for flags in (("--retry",), (), ("--retry",)):
+        assert (site.run("batch", "jobs.jsonl", *flags).returncode, len(a.requests)) == (0, 4)
+
+
+async def test_a_sub_agent_that_finds_the_budget_spent_goes_on_with_its_parent(scripted, connect):
+    a = scripted(call("helper", task="Look"), "Seen.", "Done.")
+    async with connect(agent(subagents=[headway.Agent(name="helper")]), a=a) as client:
+        await client.set_budget("night", max_total_tokens=1)
+        handle = await client.start("default", "Go", budget="night")
+        assert "night is spent" in (await handle.wait()).stop.reason
+        await client.set_budget("night", max_total_tokens=None)
+        await handle.resume()
+        assert (await handle.wait()).output == "Done." and a.requests[-1].results == ["Seen."]
+
+
 def test_the_morning_after(site, scripted):
     mended = threading.Event()
     a = scripted(

@@ -164,3 +164,20 @@ async def test_a_probes_long_reply_does_not_keep_the_others_waiting(scripted, co
         assert [(await next(finished)).output for _ in range(5)] == ["ok"] * 5
         await asyncio.gather(*(handle.cancel() for handle in handles))
         await next(finished)
+
+
+async def test_a_parent_says_what_its_sub_agent_waits_for(scripted, connect):
+    a, b = scripted(call("helper", task="Look"), "Done."), scripted(outage())
+    helper = headway.Agent(name="helper", models=["b/m"])
+    async with connect(agent(subagents=[helper], fallback=LONG), a=a, b=b) as client:
+        a.play(call("helper", task="Look"), bad_key())
+        handle = await client.start("default", "Hi")
+
+        async def said():
+            return (await handle.status()).waiting
+
+        assert "its sub-agent helper waits: no model is ready; b/m" in (await eventually(said)).reason
+        await client._connection.store.reset_breakers()
+        a.play("Done."), b.play("Seen.")
+        turn = await handle.wait()
+    assert (turn.output, turn.waiting) == ("Done.", None)

@@ -85,7 +85,7 @@ def hear_child(state: State, report: ChildReport) -> None:
         return
     problems = {call.id: call.problem for call in report.pending}
     _settle(state, [call.id for call in before.pending if problems.get(call.id) not in ("", call.problem)])
-    before.pending, before.stop = report.pending, report.stop
+    before.pending, before.stop, before.waiting = report.pending, report.stop, report.waiting
 
 
 def report_of(state: State, child_id: str) -> ChildReport | None:

@@ -155,7 +155,7 @@ class _Chain:
         )
         state.inbox.called_to = None
         await dispatcher.local(ops.STAND_IN_LINE, stand, f"stand in line for {', '.join(rests)}")
-        await self._board.pause(wait.until, wait.why, lambda: state.inbox.called_to, longest)
+        await self._board.pause_in_line(wait.until, wait.why, longest)
         self.make(fallback.woken(wait, state.inbox.called_to, workflow.time()))
         self._asking.waited = workflow.time() - began
         return limits.check(Usage(), dispatcher.seconds_worked(), state.settings.limits)

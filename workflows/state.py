@@ -11,7 +11,7 @@ from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Compact, Lineage, Replied
 from headway._types.requests import Decision, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
-from headway._types.turn import Pending, Status, Stop, Turn, Usage
+from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
 from headway.policies.detector.progress import DetectorState
 from headway.policies.models.fallback import ChainProgress, Wait
 from headway.policies.turn.call_plans import Plan
@@ -88,11 +88,12 @@ class OwnPending(BaseModel):
 
 
 class ChildReport(BaseModel):
-    """What a sub-agent needs of a person."""
+    """What a sub-agent needs of a person, or which model it waits for."""
 
     turn_id: str
     pending: tuple[Pending, ...] = ()
     stop: Stop | None = None
+    waiting: Waiting | None = None
 
 
 class Child(BaseModel):
@@ -134,6 +135,7 @@ class State(BaseModel):
     own_pending: list[OwnPending] = Field(default_factory=list)
     children: dict[str, Child] = Field(default_factory=dict)
     reports: list[ChildReport] = Field(default_factory=list)
+    waiting_below: Waiting | None = None  # As last shown.
 
     memory: DetectorState = DetectorState()
     ran: tuple[str, ...] = ()  # Calls that need approval to run again.

@@ -1,7 +1,6 @@
 """Moves a turn from one status to the next, and tells the store, the Temporal UI, its parent and the webhook."""
 
 import asyncio
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from temporalio.exceptions import FailureError
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
+from headway._types.text import preview
 from headway._types.turn import Pending, Status, Stop, StopCode, Turn, Waiting
 from headway.policies.turn import transitions
 from headway.workflows.dispatch import Dispatcher, Fault
@@ -67,19 +67,28 @@ class StatusBoard:
         elif self._state.admitted:
             display(self._state)
 
-    async def pause(
-        self, until: float, why: str, over: Callable[[], object] = lambda: False, longest: float = math.inf
-    ) -> None:
+    async def pause(self, until: float, why: str) -> None:
         """A durable timer, with the status saying why and until when."""
-        dispatcher, seconds = self._dispatcher, min(until - workflow.time(), longest)
-        shown = datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds")
-        await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=shown))
-        await dispatcher.wait(lambda: dispatcher.interrupted() or over(), seconds, f"wait {seconds:.1f} s: {why}")
+        seconds = until - workflow.time()
+        await self.move_to(Status.RUNNING, waiting=_waiting(why, until))
+        await self._sleep(seconds, why, lambda: False)
+
+    async def pause_in_line(self, until: float, why: str, longest: float) -> None:
+        """This may take hours, so its parent shows it too."""
+        await self.move_to(Status.RUNNING, waiting=_waiting(why, until))
+        await self.report_to_parent()
+        await self._sleep(min(until - workflow.time(), longest), why, lambda: self._state.inbox.called_to)
+        await self.report_to_parent()
+
+    async def _sleep(self, seconds: float, why: str, woken: Callable[[], object]) -> None:
+        dispatcher = self._dispatcher
+        await dispatcher.wait(lambda: dispatcher.interrupted() or woken(), seconds, f"wait {seconds:.1f} s: {why}")
         self._state.turn = self._state.turn.but(waiting=None)
         display(self._state)
 
     def out_of_date(self) -> bool:
-        return self._needs() != (self._state.turn.pending, self._state.turn.stop)
+        state = self._state
+        return self._needs() != (state.turn.pending, state.turn.stop) or self._below() != state.waiting_below
 
     async def announce(self) -> None:
         """Shows what this turn and its descendants need of a person."""
@@ -87,14 +96,22 @@ class StatusBoard:
             if self.out_of_date():
                 pending, stop = self._needs()
                 status = Status.BLOCKED if stop else Status.AWAITING_APPROVAL if pending else Status.RUNNING
-                await self.move_to(status, stop, pending=pending)
+                self._state.waiting_below = waiting = self._below()
+                await self.move_to(status, stop, None if status.needs_person else waiting, pending)
                 await self.report_to_parent()
 
     async def report_to_parent(self) -> None:
         turn = self._state.turn
         if lineage := self._state.lineage:
-            report = ChildReport(turn_id=turn.turn_id, pending=turn.pending, stop=turn.stop)
+            waiting = turn.waiting if turn.waiting and turn.waiting.until else None
+            waiting = waiting and waiting.but(
+                reason=preview(f"its sub-agent {turn.agent} waits: {waiting.reason}", 900)
+            )
+            report = ChildReport(turn_id=turn.turn_id, pending=turn.pending, stop=turn.stop, waiting=waiting)
             await tell(lineage.parent_id, names.CHILD_PENDING, report.model_dump(mode="json"))
+
+    def _below(self) -> Waiting | None:
+        return next((report.waiting for report in self._state.reports if report.waiting), None)
 
     def _needs(self) -> tuple[tuple[Pending, ...], Stop | None]:
         state = self._state
@@ -132,6 +149,10 @@ async def tell(turn_id: str, signal: str, payload: object) -> bool:
         await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
         return True
     return False
+
+
+def _waiting(why: str, until: float) -> Waiting:
+    return Waiting(reason=why, until=datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds"))
 
 
 def _as_it_ended(stored: Turn, own: Turn) -> Turn:

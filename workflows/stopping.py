@@ -4,7 +4,7 @@ from temporalio import workflow
 
 from headway._types.requests import Resume
 from headway._types.turn import STOPPED, Status, Stop, StopCode, Waiting
-from headway.policies.turn import escalation
+from headway.policies.turn import budgets, escalation
 from headway.policies.turn.escalation import Route
 from headway.workflows.amending import amend
 from headway.workflows.children import ChildTurn, child_id
@@ -27,7 +27,8 @@ class Help:
             raise Ended(Status.CANCELLED, state.inbox.superseded or stopped.stop)
         while not self._outcomes_are_known():
             if stopped.resume is None:
-                if state.lineage and (stopped is not state.fault or self._dispatcher.interruption()):
+                needs_a_person = stopped is state.fault or budgets.is_its_stop(stopped.stop)
+                if state.lineage and (not needs_a_person or self._dispatcher.interruption()):
                     raise Ended(Status.FAILED, stopped.stop)  # A stuck child must not hang its parent.
                 if guidance := await self._call_for_help():
                     return await self._go_on(guidance)

@@ -13,6 +13,7 @@ def main() -> None:
             from headway._hooks.events import answer_one  # An agent waits for this at every call.
 
             answer_one(program, bool(flags))
+            gc.freeze()  # Or leaving would take a tenth of the time.
         case _:
             from headway._cli.commands import app
 

@@ -1,10 +1,12 @@
 """Runs a file of messages, so many at a time. Each has a message id of its own, so running it again is safe."""
 
 import asyncio
+import shutil
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,26 +14,41 @@ from headway._cli.batch_file import Job, read_jobs
 from headway._cli.output import Exit, note, say_json
 from headway._client.client import Client
 from headway._client.connect import open_connection
+from headway._client.handle import TurnHandle
 from headway._setup.file import File
 from headway._setup.project import Project
-from headway._types.turn import Status, Turn, Usage
+from headway._types.errors import HeadwayError, NotFound
+from headway._types.requests import turn_id_of
+from headway._types.text import preview
+from headway._types.turn import STOPPED, Status, Turn, Usage
+
+_MAX_ATTEMPTS = 100
+_GIVEN_UP = (Status.FAILED, Status.CANCELLED)
 
 
-async def batch(project: Project, path: Path, agent: str, budget: str | None, concurrency: int) -> int:
+async def batch(project: Project, path: Path, agent: str, budget: str | None, concurrency: int, retry: bool) -> int:
     jobs = read_jobs(path)
     progress = _Progress(len(jobs))
 
+    async def run(client: Client, job: Job, attempt: int) -> Turn:
+        handle = await client.start(
+            agent,
+            job.request.message,
+            message_id=job.message_id(attempt),
+            context=job.request.context,
+            labels=job.request.labels,
+            files=[File.from_path(each) for each in job.files],
+            budget=budget,
+        )
+        return await progress.watch(handle)
+
     async def work_through(client: Client, left: Iterator[Job]) -> None:
         for job in left:
-            turn = await client.run(
-                agent,
-                job.request.message,
-                message_id=job.message_id,
-                context=job.request.context,
-                labels=job.request.labels,
-                files=[File.from_path(each) for each in job.files],
-                budget=budget,
-            )
+            for attempt in range(1, _MAX_ATTEMPTS + 1):
+                is_old = retry and await _was_made(client, agent, job, attempt)
+                turn = await run(client, job, attempt)
+                if turn.status not in _GIVEN_UP or not (is_old or await _was_made(client, agent, job, attempt + 1)):
+                    break
             progress.add(turn)
             say_json({"id": job.id, **turn.model_dump(mode="json")})
 
@@ -44,13 +61,20 @@ async def batch(project: Project, path: Path, agent: str, budget: str | None, co
         try:
             await asyncio.gather(*lanes)
         except asyncio.CancelledError:
-            note("Nothing is lost. Run the same command to go on.")
+            note(f"{progress.line()}\nNothing is lost. Run the same command to go on.")
             raise
         finally:
             for task in (*lanes, showing):
                 task.cancel()
-            note(progress.line())
+    note("\n".join([progress.line(), *progress.next_steps()]))
     return progress.exit_status()
+
+
+async def _was_made(client: Client, agent: str, job: Job, attempt: int) -> bool:
+    ids = job.request.but(agent=agent, message_id=job.message_id(attempt)).identified("")
+    with suppress(NotFound):
+        return bool(await client.turn(turn_id_of(*ids)).status())
+    return False
 
 
 class _Progress:
@@ -59,8 +83,18 @@ class _Progress:
         self._statuses: Counter[Status] = Counter()
         self._spent = Usage()
         self._times = [time.monotonic()]
+        self._open: list[TurnHandle] = []
+        self._stops: Counter[str] = Counter()
+
+    async def watch(self, handle: TurnHandle) -> Turn:
+        self._open.append(handle)
+        try:
+            return await handle.wait()
+        finally:
+            self._open.remove(handle)
 
     def add(self, turn: Turn) -> None:
+        self._stops.update([turn.stop.code] if turn.stop and turn.status in STOPPED else [])
         self._statuses[turn.status] += 1
         self._spent += turn.usage + turn.subagent_usage
         self._times.append(time.monotonic())
@@ -78,11 +112,25 @@ class _Progress:
             parts.append(f"about {timedelta(seconds=round(seconds))} left")
         return ", ".join(parts)
 
+    def next_steps(self) -> Iterator[str]:
+        for code, count in self._stops.items():
+            yield f"{count:,} stopped with {code}. Once the cause is gone: headway resume --all --code {code}"
+        if given_up := sum(self._statuses[status] for status in _GIVEN_UP):
+            yield f"To run the {given_up:,} that failed or were cancelled afresh, add --retry."
+
+    async def _why_it_waits(self) -> str:
+        with suppress(HeadwayError):
+            if self._open and (waiting := (await self._open[0].status()).waiting):
+                return f"; waiting{f' until {waiting.until}' if waiting.until else ''}: {preview(waiting.reason, 90)}"
+        return ""
+
     async def keep_showing(self) -> None:
         live = sys.stderr.isatty()
         while True:
             await asyncio.sleep(0.5 if live else 10)
-            note(self.line(), end="" if live else "\n")
+            why = await self._why_it_waits() if time.monotonic() - self._times[-1] > 2 else ""
+            line = self.line() + why
+            note(line[: shutil.get_terminal_size().columns - 1] if live else line, end="" if live else "\n")
             if live:
                 print("\x1b[K", end="\r", file=sys.stderr, flush=True)
 

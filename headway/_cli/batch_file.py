@@ -32,9 +32,12 @@ class _Line(Strict):
 @dataclass(frozen=True)
 class Job:
     id: str | int
-    message_id: str  # It covers the content, so that an edited line is new work, and so is another file's line 1.
+    name: str  # It covers the content, so that an edited line is new work, and so is another file's line 1.
     request: TurnRequest
     files: tuple[Path, ...]
+
+    def message_id(self, attempt: int) -> str:
+        return self.name if attempt == 1 else f"{self.name}-{attempt}"
 
 
 def read_jobs(path: Path) -> list[Job]:
@@ -85,5 +88,5 @@ def _job(text: str, folder: Path) -> Job:
     content = {"message": line.message, "context": line.context, "labels": line.labels or {}}
     refs = [{"media_type": file.media_type, "digest": file._ref.digest} for file in files]
     request = parse(TurnRequest, content | {"files": refs}, "bad line")
-    message_id = f"batch-{digest(str(line.id), request.fingerprint, request.context, request.labels, length=24)}"
-    return Job(line.id, message_id, request, paths)
+    name = f"batch-{digest(str(line.id), request.fingerprint, request.context, request.labels, length=24)}"
+    return Job(line.id, name, request, paths)

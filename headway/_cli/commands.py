@@ -228,13 +228,14 @@ def batch(
     agent: AgentName = "default",
     budget: BudgetName = None,
     concurrency: Annotated[int, Option(min=1, max=1000, metavar="N", help="Turns at once.")] = 20,
+    retry: Annotated[bool, Option("--retry", help="Run the lines that failed or were cancelled afresh.")] = False,
     _: Annotated[bool, Option("--json", hidden=True)] = False,
     config: Config = None,
 ) -> None:
     """Run a file of messages, and print each turn as JSON. Running it again does no finished work twice."""
     from headway._cli import batch
 
-    _execute(config, lambda project: batch.batch(project, file, agent, budget, concurrency))
+    _execute(config, lambda project: batch.batch(project, file, agent, budget, concurrency, retry))
 
 
 @app.command("budget")

@@ -11,6 +11,7 @@ from headway._inspect import report as reports
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput
 from headway._types.text import preview
+from headway._types.turn import Turn
 
 
 async def list_turns(
@@ -29,16 +30,19 @@ async def list_turns(
     if as_json:
         say_json([turn.model_dump(mode="json") for turn in found[:limit]])
     elif found:
-        rows = (
-            (t.turn_id, t.status, t.agent, t.conversation_id, t.stop and f"{t.stop.code}: {preview(t.stop.reason, 70)}")
-            for t in found[:limit]
-        )
+        rows = ((t.turn_id, t.status, t.agent, t.conversation_id, _why(t)) for t in found[:limit])
         say_table(("turn", "status", "agent", "conversation", "stop"), rows)
     else:
         note("No turns.")
     if len(found) > limit:
         note(f"There are more: pass --page {page + 1}.")
     return Exit.COMPLETED
+
+
+def _why(turn: Turn) -> str | None:
+    if turn.stop:
+        return f"{turn.stop.code}: {preview(turn.stop.reason, 70)}"
+    return f"waiting: {preview(turn.waiting.reason, 70)}" if turn.waiting else None
 
 
 async def show(project: Project, turn_id: str, as_json: bool) -> int:

@@ -89,7 +89,13 @@ async def follow(project: Project, turn_id: str, signal: Signal | None, as_json:
 
 def resuming(guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool) -> Signal:
     granted = limits_of(limits) or None
-    return lambda turn: turn.resume(guidance, model=model, limits=granted, refresh=refresh)
+
+    async def resume(handle: TurnHandle) -> None:
+        if (turn := await handle.status()).status is Status.RUNNING and turn.waiting and turn.waiting.until:
+            note(f"That changes nothing while it waits. Stop it first: headway escalate {turn.turn_id}")
+        await handle.resume(guidance, model=model, limits=granted, refresh=refresh)
+
+    return resume
 
 
 def cancelling(reason: str | None) -> Signal:

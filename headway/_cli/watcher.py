@@ -124,5 +124,6 @@ def _line(event: Event, fragment: bool) -> str | None:
         case "summary":
             return f"  the context was compacted ({data['how']})"
         case "status" if data["waiting"]:
-            return f"  waiting: {preview(data['waiting']['reason'], 160)}"
+            until = data["waiting"].get("until")
+            return f"  waiting: {preview(data['waiting']['reason'], 160)}{f' (until {until})' if until else ''}"
     return None

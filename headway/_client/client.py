@@ -20,9 +20,9 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
 from headway._types import temporal_names as names
 from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
-from headway._types.requests import TurnRequest, another_context, context_digest
+from headway._types.requests import TurnRequest, another_context, context_digest, turn_id_of
 from headway._types.spending import Budget, BudgetLimits, UsageRow
-from headway._types.text import code_span, digest
+from headway._types.text import code_span
 from headway._types.turn import Status, StopCode, Turn, Usage
 from headway.activities.turn import executions
 from headway.activities.turn.executions import plain_errors, view_of
@@ -156,7 +156,7 @@ class Client:
         conversation_id, message_id = request.identified(f"msg-{uuid.uuid4().hex[:20]}")
         sent = request.but(message_id=message_id, message=without_keys(request.message, config.secrets()))
         turn = Turn(
-            turn_id=f"turn-{digest(conversation_id, message_id, length=20)}",
+            turn_id=turn_id_of(conversation_id, message_id),
             conversation_id=conversation_id,
             message_id=message_id,
             agent=request.agent,

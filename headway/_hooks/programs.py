@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from headway.guards._detector import Verdict
+from headway.policies import wording
 
 Moment = Literal["before", "after", "failed", "batch", "afresh"]
 Json = dict[str, Any]
@@ -21,8 +22,12 @@ class Program:
     next_step: str = ""
 
 
+def _why(verdict: Verdict) -> str:
+    return wording.deny(verdict.message, has_controls=False) if verdict.kind == "stop" else verdict.message
+
+
 def _deny(event: str, verdict: Verdict) -> Json:
-    decision = {"hookEventName": event, "permissionDecision": "deny", "permissionDecisionReason": verdict.message}
+    decision = {"hookEventName": event, "permissionDecision": "deny", "permissionDecisionReason": _why(verdict)}
     return {"hookSpecificOutput": decision}
 
 
@@ -64,7 +69,7 @@ BY_NAME = {
     "gemini-cli": Program(
         ".gemini/settings.json",
         {"BeforeTool": "before", "AfterTool": "after", "BeforeAgent": "afresh"},
-        lambda _, verdict: {"decision": "deny", "reason": verdict.message} | stop(verdict),
+        lambda _, verdict: {"decision": "deny", "reason": _why(verdict)} | stop(verdict),
         timeout=10_000,
         folder_variable="GEMINI_PROJECT_DIR",
     ),

@@ -47,6 +47,10 @@ def length(connection: Connection, model_key: str) -> int:
     return connection.execute(select(func.count()).where(_c.model_key == model_key)).scalar_one()
 
 
+def has_failed_turns(connection: Connection, model_key: str) -> bool:
+    return connection.scalar(select(_c.turn_id).where(_c.model_key == model_key, _c.failures > 0).limit(1)) is not None
+
+
 def waited_for(connection: Connection, namespace: str) -> list[tuple[str, str]]:
     rows = connection.execute(select(_c.account_key, _c.model_key).where(_c.namespace == namespace).distinct())
     return [(account_key, model_key) for account_key, model_key in rows]

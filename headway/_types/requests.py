@@ -124,3 +124,7 @@ class Decision(Strict):
     reason: Text | None = None
     by: Id | None = None
     arguments: dict[str, Any] | None = None
+
+
+def turn_id_of(conversation_id: str, message_id: str) -> str:
+    return f"turn-{digest(conversation_id, message_id, length=20)}"

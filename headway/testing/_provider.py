@@ -42,7 +42,7 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
+        return [tool.get("function", tool).get("name") or tool["type"] for tool in self.body.get("tools", ())]
 
     @property
     def results(self) -> list[str]:

@@ -107,6 +107,13 @@ def admit(health: Health, turn_id: str, manner: Manner, now: float) -> Health | 
     return health if is_suspect and manner == "waiting" else health.but(probe_until=now + PROBE_SECONDS)
 
 
+def with_its_witnesses_gone(health: Health) -> Health:
+    """No turn that it failed is still waiting, so those that are should not inherit the long pause."""
+    if not (health.passes and health.probe_at) or health.hinted:
+        return health
+    return health.but(probe_at=min(health.probe_at, health.failed_at + _OLD_NEWS_SECONDS))
+
+
 def closed_by(health: Health, sent_at: float) -> bool:
     """Does an answer close this entry? Not if its request left before the breaker opened."""
     return health.retry_at is None or sent_at >= (

@@ -151,7 +151,11 @@ def _wait(progress: ChainProgress, now: float) -> Send | Wait | Stop:
     # At the deadline each gets a last look, since its line may have begun to move.
     hopes = {model: hope for model, hope in hopes.items() if max(hope.ready_at, hope.seen_at) < deadline}
     if not hopes:
-        return _exhausted(progress)
+        stop, hints = _exhausted(progress), [o.ready_at - now for o in outlooks.values() if o.ready_at > now]
+        if now < deadline and hints and len(hints) == len(outlooks) and now + min(hints) >= deadline:
+            return stop.adding(f"it was asked to wait {min(hints):.0f} s, which is past deadline_seconds")
+        waited = now >= deadline and policy.deadline_seconds
+        return stop.adding(f"it waited for its deadline_seconds, {policy.deadline_seconds:g}") if waited else stop
     why = "no model is ready; " + "; ".join(f"{model} {progress.setbacks[model].what}" for model in hopes)
     not_before = {m: 0 if hope.untried else max(hope.ready_at, progress.rested_at) for m, hope in hopes.items()}
     wait = Wait(replace(progress, deadline=deadline), why, not_before, deadline)
@@ -181,7 +185,9 @@ def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter
     before = progress.setbacks.get(progress.model)
     seen = before.outlook if before else Outlook(now, untried=True)
     outlook = waiting.outlook(seen, failure, policy, now) if progress.patient else None
-    if outlook and outlook.is_singled_out:
+    if outlook and before and outlook.failed_at is not None and not failure.sent and failure.line_s is None:
+        what = before.what  # The provider's own words say more than the breaker's.
+    elif outlook and outlook.strikes:
         what += " (it answers other requests, so the cause may lie in this one)"
     progress = _noting(progress, Setback(code, what, ready_at, outlook))
     if failure.line_s is not None and rule.then == "stop" and progress.patient:

@@ -34,12 +34,13 @@ def refusal(delay: float, gap: float, ahead: int, called: bool) -> Failure | Non
     """A moment is waited out in the activity. For any longer, the turn takes its next model or joins the line."""
     if delay <= (_CALLED_HOLD_SECONDS if called else min(_HOLD_SECONDS, _HOLD_GAPS * gap)) and (called or not ahead):
         return None
+    seconds = delay + ahead * gap
     return Failure(
         error_class=ErrorClass.RATE_LIMIT,
-        message=f"its requests are being paced, and {ahead} {'is' if ahead == 1 else 'are'} ahead in line",
+        message=f"in line under its limit of requests or tokens, with {ahead} ahead and about {seconds:.0f} s to go",
         sent=False,
         retry_after_s=round(delay, 3),
-        line_s=round(delay + ahead * gap, 3),
+        line_s=round(seconds, 3),
     )
 
 

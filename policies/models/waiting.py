@@ -41,7 +41,7 @@ def outlook(before: Outlook | None, failure: Failure, policy: Fallback, now: flo
         seen,
         untried=False,
         ready_at=now + (failure.retry_after_s or 0),
-        worth_until=max(seen.worth_until, answered_at + policy.deadline_seconds),
+        worth_until=max(seen.worth_until, 0 if seen.strikes else answered_at + policy.deadline_seconds),
     )
     if not failure.sent:
         return seen

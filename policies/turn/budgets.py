@@ -15,6 +15,10 @@ def charged(budget: Budget, model: str, spent: Usage) -> Budget:
     )
 
 
+def is_its_stop(stop: Stop) -> bool:
+    return stop.code is StopCode.LIMIT_REACHED and stop.evidence[:1] == (EVIDENCE,)
+
+
 def check(budget: Budget, model: str, has_price: bool) -> Stop | None:
     """A model with no listed price gets one try, since its provider may report the cost."""
     for name in ("cost_usd", "total_tokens"):

@@ -61,7 +61,7 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
     if turn.stop is None or turn.status not in STOPPED:
         return None
     match turn.stop.code:
-        case StopCode.LIMIT_REACHED if turn.stop.evidence[0] == budgets.EVIDENCE:
+        case StopCode.LIMIT_REACHED if budgets.is_its_stop(turn.stop):
             return "resume", {}
         case StopCode.LIMIT_REACHED:
             spent = turn.usage + turn.subagent_usage

@@ -140,6 +140,9 @@ def call_from_lines(connection: Connection, namespace: str, now: float) -> list[
         healths |= breakers.get(connection, keys, now)
         found |= paces.get(connection, keys, now)
         is_down = any(key in healths and healths[key].retry_at for key in keys)
+        if is_down and (health := healths.get(keys[1])) and not line.has_failed_turns(connection, keys[1]):
+            healths[keys[1]] = breaker.with_its_witnesses_gone(health)
+            breakers.put(connection, keys[1], healths[keys[1]], now)
         fronts.append(line.front(connection, namespace, keys[1], is_down, now))
     waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
     for waiter in (called := to_call(waiters, healths, found, now)):
