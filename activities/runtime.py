@@ -12,6 +12,7 @@ from headway._types.errors import StoreBehind, WrongWorker
 from headway._types.records import Record
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
+from headway.activities.deps import Deps
 from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
@@ -52,6 +53,7 @@ class Runtime:
         self.secrets = project.config.secrets()
         self.secret_variables = project.config.secret_variables()
         self.toolbox = Toolbox(project)
+        self.deps = Deps(project)
         self.providers = Providers(self.secrets)
         self.ledger = Ledger(project.store_url)
         self.own_files = OwnFiles(project, self.ledger.file)
@@ -68,6 +70,7 @@ class Runtime:
         await self.in_flight.close(self.project.environment.grace_seconds)
         await self.lease.release()
         await self.toolbox.close()
+        await self.deps.close()
         await self.providers.close()
         await self.ledger.close()
 

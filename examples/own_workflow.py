@@ -2,7 +2,6 @@
 
 import asyncio
 import uuid
-from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
@@ -18,14 +17,8 @@ with workflow.unsafe.imports_passed_through():
 class Triage:
     @workflow.run
     async def run(self, ticket: str) -> str:
-        turn = await workflow.execute_child_workflow(
-            "AgentTurn",
-            {"agent": "titler", "message": ticket},
-            id=f"{workflow.info().workflow_id}-title",
-            task_timeout=timedelta(seconds=5),
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-        )
-        return f"Filed as: {turn['output']}"
+        turn = await headway.execute_turn("titler", ticket, on_stuck="fail")
+        return f"Filed as: {turn.output or 'Untitled'}"
 
 
 async def main(models: list[str], config: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
     from headway._setup.file import File
-    from headway._setup.tool import Call, Tool, tool
+    from headway._setup.tool import Call, Run, Tool, tool
     from headway._types.errors import (
         Blocked,
         Conflict,
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headway.guards._detector import Detector
     from headway.policies.detector.normalizers import normalize_pytest_ids
     from headway.workers.plugin import Plugin
+    from headway.workflows.execute import execute_turn
 
 __all__ = [
     "Agent",
@@ -44,6 +45,7 @@ __all__ = [
     "OutcomeUnknown",
     "Plugin",
     "Refused",
+    "Run",
     "Status",
     "StopCode",
     "Tool",
@@ -51,6 +53,7 @@ __all__ = [
     "TurnHandle",
     "Unavailable",
     "connect",
+    "execute_turn",
     "normalize_pytest_ids",
     "tool",
 ]
@@ -62,7 +65,7 @@ _MODULES = {
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
     "_setup.file": ["File"],
-    "_setup.tool": ["Call", "Tool", "tool"],
+    "_setup.tool": ["Call", "Run", "Tool", "tool"],
     "_types.errors": [
         "Blocked",
         "Conflict",
@@ -79,6 +82,7 @@ _MODULES = {
     "guards._detector": ["Detector"],
     "policies.detector.normalizers": ["normalize_pytest_ids"],
     "workers.plugin": ["Plugin"],
+    "workflows.execute": ["execute_turn"],
 }
 
 if not TYPE_CHECKING:

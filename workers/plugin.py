@@ -31,8 +31,15 @@ class Plugin(SimplePlugin):
     It leaves your data converter, payload codec and interceptors as they are.
     """
 
-    def __init__(self, agents: Iterable[Agent] = (), *, config: ConfigSource = None, store: str | None = None) -> None:
-        self._set_up(Runtime(project.load(config, agents, store=store)))
+    def __init__(
+        self,
+        agents: Iterable[Agent] = (),
+        *,
+        config: ConfigSource = None,
+        store: str | None = None,
+        deps: object = None,
+    ) -> None:
+        self._set_up(Runtime(project.load(config, agents, deps, store=store)))
 
     def _set_up(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -58,6 +65,7 @@ class Plugin(SimplePlugin):
         # Not awaited here: a worker that is shut down before it has begun to run never returns.
         self._runtime.search_attributes.probe(worker.client)
         self._runtime.lease.hold(worker.task_queue)
+        self._runtime.deps.open()
         self._runtime.usher.serve(worker.client)
         try:
             await next(worker)

@@ -30,6 +30,8 @@ class Workers:
 
     async def serve(self, client: Client, queue: str) -> None:
         store_id = await self.runtime.ledger.id()
+        if not self._running:
+            await self.runtime.deps.ready()
         if queue in self._running:
             return
         self.runtime.lease.hold(queue)

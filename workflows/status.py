@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
@@ -12,7 +12,7 @@ from temporalio.exceptions import FailureError
 
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.text import preview
+from headway._types.text import instant, preview
 from headway._types.turn import Pending, Status, Stop, StopCode, Turn, Waiting
 from headway.policies.turn import transitions
 from headway.workflows.dispatch import Dispatcher, Fault
@@ -44,6 +44,8 @@ class StatusBoard:
         state.turn = before.but(
             status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
         )
+        if status.ended:
+            state.turn = state.turn.but(ended_at=instant(workflow.time()))
         self._before_ending = before if status.ended else None
         try:
             return await self._publish(notify=changed)
@@ -70,12 +72,12 @@ class StatusBoard:
     async def pause(self, until: float, why: str) -> None:
         """A durable timer, with the status saying why and until when."""
         seconds = until - workflow.time()
-        await self.move_to(Status.RUNNING, waiting=_waiting(why, until))
+        await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self._sleep(seconds, why, lambda: False)
 
     async def pause_in_line(self, until: float, why: str, longest: float) -> None:
         """This may take hours, so its parent shows it too."""
-        await self.move_to(Status.RUNNING, waiting=_waiting(why, until))
+        await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self.report_to_parent()
         await self._sleep(min(until - workflow.time(), longest), why, lambda: self._state.inbox.called_to)
         await self.report_to_parent()
@@ -149,10 +151,6 @@ async def tell(turn_id: str, signal: str, payload: object) -> bool:
         await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
         return True
     return False
-
-
-def _waiting(why: str, until: float) -> Waiting:
-    return Waiting(reason=why, until=datetime.fromtimestamp(until, UTC).isoformat(timespec="milliseconds"))
 
 
 def _as_it_ended(stored: Turn, own: Turn) -> Turn:

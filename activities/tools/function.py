@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_type_hints
 
@@ -10,7 +10,7 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic_core import to_jsonable_python
 
-from headway._setup.tool import Call, Tool
+from headway._setup.tool import Call, Tool, as_written
 from headway._types.errors import InvalidInput, ToolFailed, parse
 from headway._types.settings import ToolSpec
 from headway.activities.threads import in_thread
@@ -24,13 +24,14 @@ class FunctionTool:
         self.function = definition._function
         self.contract = definition._contract
         self.action_type = definition._action_type
-        self.in_thread = not inspect.iscoroutinefunction(self.function)
+        self._as_written = as_written(self.function)
+        self.in_thread = not inspect.iscoroutinefunction(self._as_written)
         self._normalize = definition._normalize
-        if inspect.isasyncgenfunction(inspect.unwrap(self.function)):
+        if inspect.isasyncgenfunction(inspect.unwrap(self._as_written)):
             raise InvalidInput(f"the tool {self.name} is an async generator, which would never run; return its result")
         try:
             self.spec = self._describe()
-        except (NameError, TypeError, PydanticUserError) as error:
+        except (NameError, TypeError, ValueError, PydanticUserError) as error:
             raise InvalidInput(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
@@ -61,14 +62,20 @@ class FunctionTool:
         return plain
 
     @cached_property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        """What a `partial` has fixed is not the model's to choose."""
+        fixed = self.function.keywords if isinstance(self.function, partial) else {}
+        return {name: each for name, each in inspect.signature(self.function).parameters.items() if name not in fixed}
+
+    @cached_property
     def _hints(self) -> dict[str, Any]:
-        hints = get_type_hints(self.function, include_extras=True)
-        return {name: hints.get(name, Any) for name in inspect.signature(self.function).parameters}
+        hints = get_type_hints(self._as_written, include_extras=True)
+        return {name: hints.get(name, Any) for name in self._parameters}
 
     @cached_property
     def _model(self) -> type[BaseModel]:
         fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
+        for name, parameter in self._parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{parameter} cannot be passed by name")
             if (hint := self._hints[name]) is not Call:
@@ -81,7 +88,11 @@ class FunctionTool:
         return create_model(self.name, __config__=config, **fields)
 
     def _describe(self) -> ToolSpec:
-        documented = docstring_parser.parse(inspect.getdoc(self.function) or "")
+        written = self._as_written
+        is_bare_call = getattr(written, "__name__", "") == "__call__" and not written.__doc__
+        documented = docstring_parser.parse(
+            inspect.getdoc(getattr(written, "__self__", None) if is_bare_call else written) or ""
+        )
         schema = self._model.model_json_schema()
         schema.pop("title")
         notes = {parameter.arg_name: parameter.description for parameter in documented.params}

@@ -18,6 +18,7 @@ from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import span
 from headway.activities.threads import Exited
+from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
@@ -56,7 +57,8 @@ class _Cancellation(threading.Event):
 
 
 class Invocation:
-    def __init__(self, runtime: Runtime, asked: StoredCall, approved_by: str | None) -> None:
+    def __init__(self, runtime: Runtime, asked: StoredCall, approved_by: str | None, start: int) -> None:
+        self.progress = ProgressWriter(runtime, asked, start)
         self._approved_by = approved_by
         self._runtime = runtime
         self._asked = asked
@@ -109,7 +111,10 @@ class Invocation:
         if (bound := await self._runtime.toolbox.find(turn.spec.agent, asked.name)) is None:
             raise ToolFailed(f"the tool {asked.name} is no longer available")
         call = replace(
-            call_for(self._runtime, self._asked), cancelled=self._cancellation, approved_by=self._approved_by
+            call_for(self._runtime, self._asked),
+            cancelled=self._cancellation,
+            approved_by=self._approved_by,
+            _progress=self.progress.add,
         )
         attributes = {
             "gen_ai.operation.name": "execute_tool",
@@ -138,6 +143,7 @@ def call_for(runtime: Runtime, asked: StoredCall) -> Call:
         conversation_id=turn.view.conversation_id,
         workspace=Path(turn.spec.workspace),
         context=turn.spec.context,
+        deps=runtime.deps.value,
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,
         _secret_variables=runtime.secret_variables,

@@ -67,6 +67,7 @@ async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pe
     if name in CONTROL_TOOLS:
         return Cleared(asked)
     await runtime.require(spec, abilities.tool(spec.agent, name))
+    await runtime.deps.ready()
     try:
         if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
             raise HeadwayError(f"the tool {name} is no longer available")

@@ -24,6 +24,7 @@ from headway.activities.telemetry import log
 from headway.activities.tools import results
 from headway.activities.tools.answer import redacted
 from headway.activities.tools.invoke import Invocation, Returned, Unknown
+from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import reconcile, reconciler
 from headway.activities.tools.review import Cleared, Rejected, ask_a_person, review
 from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
@@ -83,6 +84,7 @@ class _Attempts:
     starts: int = 0
     undone: int = 0  # Starts that `reconcile` has found to have had no effect.
     straggler: Invocation | None = None
+    progress: ProgressWriter | None = None
 
     async def until_answered(self) -> CallResult | Repeated:
         try:
@@ -141,7 +143,8 @@ class _Attempts:
         return standing
 
     async def _invoke(self) -> Returned | Unknown:
-        invocation = self.straggler = Invocation(self.runtime, self.asked, self.approved_by)
+        invocation = self.straggler = Invocation(self.runtime, self.asked, self.approved_by, self.starts)
+        self.progress = invocation.progress
         task, timeout = invocation.task, self.asked.contract.timeout
         try:
             in_time, _ = await asyncio.wait([task], timeout=timeout)
@@ -171,6 +174,9 @@ class _Attempts:
         return await patiently(lambda: results.answer(runtime, asked, text, ran, True, note=self.note))
 
     async def _finish(self, returned: Returned) -> CallResult:
+        if self.progress:
+            with suppress(asyncio.CancelledError):  # The result must be kept, whatever happens now.
+                await self.progress.flush()
         runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
         files = await patiently(lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files))
         result, whole = await results.result_of(

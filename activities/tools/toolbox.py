@@ -1,8 +1,6 @@
 """Finds the tools, and the answer's type, that each agent names."""
 
-import importlib
 import inspect
-import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
-from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, tool
+from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, as_tool
 from headway._types.errors import HeadwayError, InvalidInput, UsageError, unknown
 from headway._types.settings import ActionType, Contract, ToolSpec, TurnSpec
 from headway._types.text import as_tool_name, digest
@@ -69,6 +67,7 @@ class Toolbox:
         self._connections: dict[str, McpConnection] = {}
         self._functions: dict[str, dict[str, BoundTool]] = {}
         self.outputs: dict[str, TypeAdapter[Any]] = {}
+        self.instructions_from: dict[str, Any] = {}
         self._listed: dict[str, dict[str, BoundTool]] = {}  # With MCP tools, as they were last listed.
         overrides = [
             *project.config.tools.values(),
@@ -170,8 +169,12 @@ class Toolbox:
         for name, times in Counter([*_reserved(agent), *tools]).items():
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
+        if agent.instructions_from:
+            if not (function := self._function(agent.instructions_from)):
+                raise InvalidInput("instructions_from must name a function, as module:function")
+            self.instructions_from[agent.name] = function
         if agent.output is not None:
-            output = self._import(agent.output) if isinstance(agent.output, str) else agent.output
+            output = self._project.imported(agent.output) if isinstance(agent.output, str) else agent.output
             try:
                 self.outputs[agent.name] = TypeAdapter(output)
                 self.outputs[agent.name].json_schema()
@@ -190,25 +193,15 @@ class Toolbox:
     def _definition(self, reference: object) -> Tool[..., Any]:
         if isinstance(reference, str) and ":" not in reference and reference not in BUILTIN:
             raise InvalidInput(unknown("tool", reference, BUILTIN) + " (write your own as module:function)")
-        found = (BUILTIN.get(reference) or self._import(reference)) if isinstance(reference, str) else reference
+        found = (
+            (BUILTIN.get(reference) or self._project.imported(reference)) if isinstance(reference, str) else reference
+        )
         if not callable(found):
             raise InvalidInput(f"the tool {reference} is not a function")
-        return found if isinstance(found, Tool) else tool(found)
-
-    def _import(self, reference: str) -> Any:
-        module_name, _, name = reference.partition(":")
-        if str(self._project.folder) not in sys.path:
-            sys.path.insert(0, str(self._project.folder))
-        try:
-            module = importlib.import_module(module_name)
-        except (Exception, SystemExit) as error:
-            raise InvalidInput(f"cannot import {reference}: {type(error).__name__}: {error}") from None
-        if not hasattr(module, name):
-            raise InvalidInput(f"in {module_name}, {unknown('name', name, (n for n in vars(module) if n[0] != '_'))}")
-        return getattr(module, name)
+        return as_tool(found)
 
     def _function(self, reference: object) -> Callable[..., Any] | None:
-        found = self._import(reference) if isinstance(reference, str) and ":" in reference else reference
+        found = self._project.imported(reference) if isinstance(reference, str) and ":" in reference else reference
         if found is not reference and not callable(found):
             raise InvalidInput(f"{reference} is not a function")
         return found if callable(found) else None

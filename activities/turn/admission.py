@@ -11,7 +11,7 @@ from headway._types.operations import Admitted, Duplicate, Open, Opened, Place, 
 from headway._types.requests import TurnRequest
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.text import preview
+from headway._types.text import instant, preview
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities import faults
 from headway.activities.runtime import Runtime
@@ -23,7 +23,7 @@ from headway.policies.turn import abilities
 
 
 async def open_turn(runtime: Runtime, given: Open) -> Opened:
-    view, asked = Turn(turn_id=str(activity.info().workflow_id)), ""
+    view, asked = Turn(turn_id=str(activity.info().workflow_id), started_at=instant(given.started_at)), ""
     store = await runtime.ledger.id()  # First, since a store that cannot be opened is no fault of the input.
     outcome: Admitted | Refused | Duplicate
     try:
@@ -48,7 +48,7 @@ async def _admit(
     await runtime.prefer_another_with(abilities.agent(request.agent), *map(abilities.provider, request.models))
     if request.budget:
         await runtime.ledger.budget(request.budget)  # It must exist.
-    spec = await _spec_or_stop(runtime, given, request, parent)
+    spec = await _spec_or_stop(runtime, given, request, view, parent)
     files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
     context = parent.spec.context if parent else request.context
     placeholder = TurnSpec(agent=request.agent, settings=Settings(), context=context)
@@ -86,10 +86,12 @@ async def _admit(
 
 
 async def _spec_or_stop(
-    runtime: Runtime, given: Open, request: TurnRequest, parent: StoredTurn | None
+    runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
 ) -> TurnSpec | Stop:
     try:
-        return await spec_for(runtime, request, (given.lineage, parent.spec) if given.lineage and parent else None)
+        return await spec_for(
+            runtime, request, view, (given.lineage, parent.spec) if given.lineage and parent else None
+        )
     except (UsageError, Unavailable):
         raise
     except HeadwayError as error:  # An MCP server is unreachable.

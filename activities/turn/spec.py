@@ -2,24 +2,31 @@
 
 import json
 import platform
-from functools import cache
+from copy import deepcopy
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Literal
 
 from headway._setup.agent import Agent, name_of
 from headway._setup.providers import SMALL_WINDOW, Endpoint
+from headway._setup.tool import Run
+from headway._types.errors import HeadwayError
 from headway._types.observation import CallPosition
 from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
 from headway._types.settings import RULES, Contract, Limits, Settings, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.turn import Stop, StopCode
+from headway._types.text import well_formed
+from headway._types.turn import Stop, StopCode, Turn
 from headway.activities.runtime import Runtime
+from headway.activities.threads import call_users_code
 from headway.policies import control_tools, wording
 from headway.policies.turn import approval, inheritance, limits
 
 
-async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage, TurnSpec] | None) -> TurnSpec:
+async def spec_for(
+    runtime: Runtime, request: TurnRequest, view: Turn, family: tuple[Lineage, TurnSpec] | None
+) -> TurnSpec:
     project = runtime.project
     agent = project.agent(request.agent)
     chain = tuple(agent.models) if family else project.chain(agent, request.models)
@@ -43,15 +50,16 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         if specs or agent.manager or consulted:
             specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
     explains = controls == "always" or agent.control_tools == "when_needed"
-    bare = "" if agent.instructions or controls == "never" else wording.SHORT_PREAMBLE
+    bare = "" if agent.instructions or agent.instructions_from or controls == "never" else wording.SHORT_PREAMBLE
     preamble = (wording.PREAMBLE if explains else bare) if specs else ""
+    own_words = await _own_instructions(runtime, agent, view, family[1].context if family else request.context)
     output = runtime.toolbox.outputs.get(agent.name)
     settings = Settings.model_validate(
         {
             "rules": RULES,
             "chain": chain,
             "has_controls": controls != "never",
-            "limits": agent.limits,
+            "limits": limits.tightened(Limits.model_validate(agent.limits), request.limits),
             "fallback": agent.fallback,
             "detector": agent.detector,
             "contracts": contracts,
@@ -64,7 +72,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
     spec = TurnSpec(
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(_instructions(runtime, agent, preamble)),
+        instructions=runtime.redacted(_instructions(runtime, agent, own_words, preamble)),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
@@ -74,6 +82,7 @@ async def spec_for(runtime: Runtime, request: TurnRequest, family: tuple[Lineage
         protects_own_files=project.config.protect_own_files,
         chosen_models=request.models,
         chosen_on_stuck=request.on_stuck,
+        chosen_limits=request.limits,
         budget=request.budget,
         context=request.context,
         origin={"surface": request.surface, **_origin()},
@@ -107,9 +116,14 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
             (await runtime.stored_turn(turn.parent_id)).spec,
         )
     request = TurnRequest.model_construct(
-        agent=old.agent, models=chosen, context=old.context, on_stuck=old.chosen_on_stuck, budget=old.budget
+        agent=old.agent,
+        models=chosen,
+        context=old.context,
+        on_stuck=old.chosen_on_stuck,
+        budget=old.budget,
+        limits=old.chosen_limits,
     )
-    new = await spec_for(runtime, request, family)
+    new = await spec_for(runtime, request, turn.view, family)
     return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files)
 
 
@@ -128,9 +142,31 @@ def _controls(
     )
 
 
-def _instructions(runtime: Runtime, agent: Agent, usual_preamble: str) -> str:
+async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context: object) -> list[str]:
+    texts = []
+    for source in (agent.instructions, runtime.toolbox.instructions_from.get(agent.name, "")):
+        if callable(source):
+            run = Run(
+                view.turn_id,
+                view.conversation_id,
+                agent.name,
+                deepcopy(context),
+                dict(view.labels),
+                await runtime.deps.ready(),
+            )
+            try:
+                source = await call_users_code(f"the instructions of {agent.name}", partial(source, run))
+            except HeadwayError as error:  # Or it would read as a fault in the turn's input.
+                raise RuntimeError(str(error)) from error
+        if not isinstance(source, str):
+            raise TypeError(f"the instructions of {agent.name} must be a text, and are a {type(source).__name__}")
+        texts.append(well_formed(source))
+    return texts
+
+
+def _instructions(runtime: Runtime, agent: Agent, own_words: list[str], usual_preamble: str) -> str:
     preamble = usual_preamble if agent.preamble is None else agent.preamble
-    parts = [agent.instructions, *runtime.toolbox.instructions(agent.name), preamble]
+    parts = [*own_words, *runtime.toolbox.instructions(agent.name), preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))
     return "\n\n".join(filter(None, parts))

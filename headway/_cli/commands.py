@@ -81,6 +81,7 @@ def run(
     files: Files = None,
     labels: Labels = None,
     budget: BudgetName = None,
+    limits: Limits = None,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
@@ -88,7 +89,9 @@ def run(
     """Start a turn, and wait until it ends or needs a person."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or (), labels, budget)
+    sent = turns.Message(
+        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits
+    )
     _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
 
@@ -103,13 +106,16 @@ def start(
     files: Files = None,
     labels: Labels = None,
     budget: BudgetName = None,
+    limits: Limits = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Start a turn without waiting."""
     from headway._cli import turns
 
-    sent = turns.Message(message, agent, models or (), conversation, message_id, context, files or (), labels, budget)
+    sent = turns.Message(
+        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits
+    )
     _execute(config, lambda project: turns.start(project, sent, as_json))
 
 
@@ -347,6 +353,14 @@ def hook(
     from headway._cli import hooks
 
     raise typer.Exit(hooks.hook(program, shadow, install))
+
+
+@app.command()
+def history(conversation: str, as_json: Json = False, config: Config = None) -> None:
+    """Show a conversation's messages, oldest first."""
+    from headway._cli import inspection
+
+    _execute(config, lambda project: inspection.history(project, conversation, as_json))
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """The commands that look at turns."""
 
+from typing import Any
+
 from headway._cli import timeline
 from headway._cli.output import Exit, note, note_diff, say, say_json, say_table
 from headway._client.client import Client
@@ -36,6 +38,21 @@ async def list_turns(
         note("No turns.")
     if len(found) > limit:
         note(f"There are more: pass --page {page + 1}.")
+    return Exit.COMPLETED
+
+
+async def history(project: Project, conversation: str, as_json: bool) -> int:
+    found: list[dict[str, Any]] = []
+    async with open_connection(project, "cli", False) as connection:
+        while page := await Client(connection).messages(conversation, limit=500, offset=len(found)):
+            found += page
+    if as_json:
+        say_json(found)
+    for message in () if as_json else found:
+        content = message["content"] or ""
+        parts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
+        parts += [f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls", ())]
+        say(f"{message['role']}: {' '.join(filter(None, parts))}")
     return Exit.COMPLETED
 
 

@@ -29,7 +29,7 @@ def execute(
     gc.freeze()
     gc.enable()
     try:
-        project = projects.load(config, (), **environment)
+        project = projects.load(config, (), None, **environment)
         _set_up_logging(project.environment, project.config.secrets(), serving)
         work = command(project)
         status = work if isinstance(work, int) else asyncio.run(_terminable(work))

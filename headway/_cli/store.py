@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from headway._cli.output import Exit, note, say, say_json, say_table
+from headway._client import history
 from headway._client.connect import client_settings, open_connection
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
 from headway._types.errors import InvalidInput
 from headway._types.text import preview
-from headway.activities.turn import executions
 from headway.policies.models.breaker import Health
 
 _PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at")
@@ -56,7 +56,9 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
             still_open = [turn.id for name in conversations for turn in await store.open_turns_of(name)]
         else:
             still_open = await store.open_since_before(since)
-        await _close_abandoned(project, store, still_open)
+        if still_open:
+            async with open_connection(project, "cli", False) as connection:
+                await history.close_abandoned(connection, still_open)
         idle = [] if conversations else await store.idle_conversations(since)
         counts = {name: await store.delete_conversation(name) for name in conversations or idle}
     for name, count in counts.items():
@@ -65,17 +67,6 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
     deleted = [name for name, count in counts.items() if count]
     say_json({"deleted": deleted}) if as_json else say(f"Deleted {len(deleted)} conversation(s).")
     return Exit.COMPLETED if len(deleted) == len(counts) else Exit.FAILED
-
-
-async def _close_abandoned(project: Project, store: Ledger, turn_ids: list[str]) -> None:
-    """The store does not hear of a termination."""
-    if not turn_ids:
-        return
-    async with open_connection(project, "cli", False) as connection:
-        # An embedded server knows nothing of a store that other workers share, so its silence proves nothing.
-        theirs = connection.server is None or project.environment.store is None
-        for turn_id in turn_ids:
-            await executions.close_if_abandoned(connection.temporal, store, turn_id, forgotten_too=theirs)
 
 
 async def _provider_rows(store: Ledger, project: Project, now: float) -> list[tuple[str | None, ...]]:

@@ -37,6 +37,7 @@ class Message:
     files: Sequence[Path]
     labels: list[str] | None
     budget: str | None
+    limits: list[str] | None
 
     def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
@@ -45,6 +46,7 @@ class Message:
         )
         context, files = _json("--context", self.context), [File.from_path(path) for path in self.files]
         labels = labels_of(self.labels)
+        limits = {name: limit for name, limit in limits_of(self.limits).items() if limit is not None}
         return lambda client: client.start(
             self.agent,
             text,
@@ -55,6 +57,7 @@ class Message:
             files=files,
             labels=labels,
             budget=self.budget,
+            limits=limits,
         )
 
 

@@ -112,6 +112,9 @@ def _line(event: Event, fragment: bool) -> str | None:
             return f"  {data['error_class'] or data['outcome']}: {data['error'] or data['finish_reason']}{discarded}"
         case "call":
             return f"  → {data['preview']}"
+        case "progress":
+            last_line = data["text"].rstrip().rpartition("\n")[2]
+            return f"  … {preview(last_line, 100)}"
         case "result":
             mark = "✗" if data["failed"] else "↺" if data["same_as"] else "←"
             return f"  {mark} {data['tool']}: {preview(data['text'], 100)}"

@@ -13,12 +13,15 @@ from temporalio import client as temporal
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from headway._client import history
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
+from headway._client.inspection import inspect
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
 from headway._types import temporal_names as names
+from headway._types.account import Account
 from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
 from headway._types.requests import TurnRequest, another_context, context_digest, turn_id_of
 from headway._types.spending import Budget, BudgetLimits, UsageRow
@@ -60,6 +63,7 @@ class Client:
         files: Sequence[File] = (),
         labels: Mapping[str, str] | None = None,
         budget: str | None = None,
+        limits: Mapping[str, float] | None = None,
     ) -> Turn:
         """Start a turn, and wait until it ends or needs a person."""
         turn = await self.start(
@@ -72,6 +76,7 @@ class Client:
             files=files,
             labels=labels,
             budget=budget,
+            limits=limits,
         )
         return await turn.wait()
 
@@ -87,6 +92,7 @@ class Client:
         files: Sequence[File] = (),
         labels: Mapping[str, str] | None = None,
         budget: str | None = None,
+        limits: Mapping[str, float] | None = None,
     ) -> TurnHandle:
         """Start a turn. The same message id gives the same turn, however often it is sent.
 
@@ -96,8 +102,10 @@ class Client:
             files: Pictures and PDFs.
             labels: For `usage` to group by. Sub-agents inherit them.
             budget: The name of one that `set_budget` has made.
+            limits: For this turn. One that is looser than the agent's changes nothing.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
+        fields["limits"] = dict(limits or {})
         return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
@@ -123,6 +131,24 @@ class Client:
         """Open turns first, then ended ones, the newest first. Their `output` is left out."""
         with plain_errors():
             return (await list_turns(self._connection, status, agent, conversation, offset + limit))[offset:]
+
+    async def messages(self, conversation: str, *, limit: int = 100, offset: int = 0) -> list[dict[str, Any]]:
+        """A page of a conversation, as OpenAI chat messages, oldest first. Each has its `turn_id`."""
+        return await history.messages(self._connection, conversation, limit, offset)
+
+    async def import_messages(
+        self, agent: Agent | str, conversation: str, messages: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """Begin a conversation with OpenAI chat messages from elsewhere. System messages are left out."""
+        await history.import_messages(self._connection, name_of(agent), conversation, messages)
+
+    async def show(self, turn_id: str) -> Account:
+        """All that a turn did. `model_dump(mode="json")` gives what `headway show --json` prints."""
+        return (await inspect(self._connection, turn_id)).account
+
+    async def delete(self, conversation: str) -> None:
+        """Delete a conversation from the store, with its sub-agents' and its files. Its turns must have ended."""
+        await history.delete(self._connection, conversation)
 
     async def set_budget(self, name: str, **limits: float | None) -> Budget:
         """Make a budget, or change its `max_cost_usd` or `max_total_tokens`. None lifts one. What was spent stays."""

@@ -45,6 +45,7 @@ async def connect(
     task_queue: str | None = None,
     worker: bool | None = None,
     data_converter: DataConverter | None = None,
+    deps: object = None,
 ) -> AsyncIterator[Client]:
     """Connect to Temporal. With no address set, start the embedded server, or share the one that is up.
 
@@ -57,8 +58,9 @@ async def connect(
         task_queue: In place of `HEADWAY_TASK_QUEUE`.
         worker: Whether to run a worker meanwhile. By default, only on the embedded server.
         data_converter: Your own, such as one with a payload codec.
+        deps: For tools and other functions of yours. An `asynccontextmanager` is open for as long as the worker runs.
     """
-    project = projects.load(config, agents, home=home, store=store, task_queue=task_queue)
+    project = projects.load(config, agents, deps, home=home, store=store, task_queue=task_queue)
     async with open_connection(project, "python", worker, address=address, data_converter=data_converter) as connection:
         await connection.serve(connection.queue)
         yield Client(connection)

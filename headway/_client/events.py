@@ -10,7 +10,19 @@ from headway._types.errors import StoreUnreachable
 from headway._types.records import Message, Record, Result
 from headway._types.turn import Event
 
-KINDS = ("status", "request", "text", "response", "call", "result", "late_result", "summary", "decision", "message")
+KINDS = (
+    "status",
+    "request",
+    "text",
+    "response",
+    "call",
+    "result",
+    "late_result",
+    "summary",
+    "decision",
+    "message",
+    "progress",
+)
 _PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "upto", "pinned", "clip", "files_upto"}
 _PAGE = 500
 _EVERY_SECONDS = 0.05

@@ -1,12 +1,12 @@
 """An agent's definition. It takes the same fields in Python as in `headway.toml`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from headway._setup.tool import NAME
+from headway._setup.tool import NAME, Run
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, problems_in
 from headway._types.settings import Fallback, Limits, OnStuck, Thresholds
@@ -16,7 +16,10 @@ class Agent(Strict):
     """Instructions, a chain of models, and tools."""
 
     name: str = Field(default="default", pattern=f"^{NAME.pattern}$")
-    instructions: str = ""
+    instructions: str | Callable[[Run], str | Awaitable[str]] = ""
+    """A text, or a function that gives one for each turn."""
+    instructions_from: str | None = None
+    """Such a function's `module:name`. What it gives follows `instructions`."""
     description: str = ""
     """What other agents are told of it, when it is their sub-agent."""
     models: Sequence[str] = ()

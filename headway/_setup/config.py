@@ -79,6 +79,7 @@ class Config(Strict):
     escalation: Escalation = Escalation()
     fallback: Fallback = Fallback()  # For what an agent's own table leaves unset.
     breaker: Breaker = Breaker()
+    deps: str | None = None
     previews: bool = True
     protect_own_files: bool = True
 

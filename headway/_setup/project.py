@@ -1,9 +1,12 @@
 """All that a user has defined, with the names that refer to each other checked."""
 
+import importlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -22,6 +25,7 @@ class Project:
     defines_agents: bool  # If not, there is one called "default", which takes its model from each turn.
     environment: environment.Environment
     config_file: Path | None = None
+    deps: object = None  # As given in Python, in place of the configuration's.
 
     @property
     def home(self) -> Path:
@@ -45,6 +49,21 @@ class Project:
             raise InvalidInput(f"the agent {agent.name} has no model; give it `models`, or pass --model PROVIDER/MODEL")
         return chain
 
+    def imported(self, reference: str) -> Any:
+        """What `module:name` names, looking first beside the configuration."""
+        module_name, _, name = reference.partition(":")
+        if str(self.folder) not in sys.path:
+            sys.path.insert(0, str(self.folder))
+        try:
+            found = importlib.import_module(module_name)
+        except (Exception, SystemExit) as error:
+            raise InvalidInput(f"cannot import {reference}: {type(error).__name__}: {error}") from None
+        for part in name.split("."):
+            if not hasattr(found, part):
+                raise InvalidInput(f"in {module_name}, {unknown('name', part, (n for n in dir(found) if n[0] != '_'))}")
+            found = getattr(found, part)
+        return found
+
     def fingerprint(self) -> str:
         """Differs between projects whose workers must not take each other's turns."""
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
@@ -63,7 +82,9 @@ class Project:
             )
 
 
-def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **overrides: object) -> Project:
+def load(
+    source: config.ConfigSource = None, agents: Iterable[Agent] = (), deps: object = None, **overrides: object
+) -> Project:
     """Agents given here replace those of the same name in the configuration."""
     settings, folder = config.load(source)
     given: dict[str, Agent] = {}
@@ -73,7 +94,7 @@ def load(source: config.ConfigSource = None, agents: Iterable[Agent] = (), **ove
     everyone = {agent.name: agent for agent in _with_relatives([*settings.agents.values()])} | given
     file = Path(source).expanduser().resolve() if isinstance(source, str | os.PathLike) else folder / config.FILE_NAME
     defined = everyone or {"default": Agent()}
-    project = Project(settings, folder, defined, bool(everyone), environment.read(**overrides), file)
+    project = Project(settings, folder, defined, bool(everyone), environment.read(**overrides), file, deps)
     for name in settings.models:
         settings.endpoint(name)
     for agent in everyone.values():
@@ -97,8 +118,8 @@ def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
 
 def _definition(agent: Agent) -> tuple[object, ...]:
     return (
-        agent.model_dump(exclude={"tools", "subagents", "manager", "output"}),
-        [_origin(item) for item in (*agent.tools, agent.output)],
+        agent.model_dump(exclude={"tools", "subagents", "manager", "output", "instructions"}),
+        [_origin(item) for item in (*agent.tools, agent.output, agent.instructions)],
         [name_of(other) for other in (*agent.subagents, agent.manager or "")],
     )
 

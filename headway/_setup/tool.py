@@ -1,11 +1,12 @@
 """Turns a typed function into a tool."""
 
+import inspect
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
 
@@ -37,10 +38,29 @@ class Call:
     """Set on cancellation or time-out. A thread cannot be stopped from outside, so a slow sync tool should watch it."""
     approved_by: str | None = None
     """Whom the approval named. headway records it, and does not check it."""
+    deps: Any = None
+    """What the worker was given as `deps`."""
+    _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)
     _own_files: Any = field(default=None, repr=False)
     _secret_variables: frozenset[str] = field(default=frozenset(), repr=False)
     _timeout: float = field(default=DEFAULT_TIMEOUT, repr=False)
+
+    def progress(self, text: str) -> None:
+        """Tell whoever follows the turn's events. It never waits, and the model does not see it."""
+        self._progress(str(text))
+
+
+@dataclass(frozen=True)
+class Run:
+    """The turn that a function of yours is called for."""
+
+    turn_id: str
+    conversation_id: str
+    agent: str
+    context: Any = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    deps: Any = None
 
 
 class Tool(Generic[P, R]):
@@ -57,7 +77,7 @@ class Tool(Generic[P, R]):
         _reconcile: Reconcile | None = None,
     ) -> None:
         update_wrapper(self, function)
-        self.name = name or getattr(function, "__name__", "")
+        self.name = name or _name_of(function)
         self._function = function
         self._contract = contract
         self._normalize = normalize
@@ -69,6 +89,53 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """As a method, it is bound like any other. So are its companions that take `self`."""
+        if instance is None or not hasattr(self._function, "__get__"):
+            return self
+
+        def bound(function: Any) -> Any:
+            takes_self = inspect.isfunction(function) and [*inspect.signature(function).parameters][:1] == ["self"]
+            return function.__get__(instance, owner) if takes_self else function
+
+        normalize, needs_approval, reconcile = map(bound, (self._normalize, self._needs_approval, self._reconcile))
+        method = self._function.__get__(instance, owner)
+        return Tool(method, self._contract, self.name, normalize, self._action_type, needs_approval, reconcile)
+
+
+def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that has the hints and the docstring, behind a `partial` or a callable object."""
+    while isinstance(function, partial | Tool):
+        function = function.func if isinstance(function, partial) else function._function
+    is_an_object = not (inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"))
+    return function.__call__ if is_an_object else function  # type: ignore[operator]
+
+
+def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
+    """A `partial` of a tool keeps that tool's effect and its need for approval."""
+    if isinstance(function, partial) and isinstance(whole := function.func, Tool):
+        fixed = inspect.signature(whole._function).bind_partial(*function.args, **function.keywords).arguments
+        needs, reconcile = whole._needs_approval, whole._reconcile
+        if reconcile:
+            known = inspect.signature(reconcile).parameters
+            reconcile = partial(reconcile, **{name: value for name, value in fixed.items() if name in known})
+        return Tool(
+            partial(whole._function, *function.args, **function.keywords),
+            whole._contract,
+            whole.name,
+            whole._normalize,
+            whole._action_type,
+            needs and (lambda call, arguments: needs(call, fixed | arguments)),
+            reconcile,
+        )
+    return function if isinstance(function, Tool) else tool(function)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial) and not hasattr(function, "__name__"):
+        return _name_of(function.func)
+    return getattr(function, "__name__", "") or re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", type(function).__name__).lower()
 
 
 @overload

@@ -50,6 +50,10 @@ def started(call_id: str, start: int) -> str:
     return f"started/{call_id}/{start}"
 
 
+def progress(call_id: str, start: int, number: int) -> str:
+    return f"progress/{call_id}/{start}/{number}"
+
+
 def shown(pending_id: str) -> str:
     return f"pending/{pending_id}"
 

@@ -93,6 +93,13 @@ def of_turn(
     return _read(connection, query.order_by(_c.id).limit(limit))
 
 
+def said_in(connection: Connection, conversation_id: str, limit: int, offset: int) -> list[Record]:
+    """Messages, replies and results, whatever has been compacted, without headway's own notes."""
+    is_a_note = (_c.kind == "message") & _c.body.contains('"source":"headway"')
+    query = _ALL.where(_c.conversation_id == conversation_id, _c.kind.in_(("message", "reply", "result")), ~is_a_note)
+    return _read(connection, query.order_by(_c.id).limit(limit).offset(offset))
+
+
 def of_turns(connection: Connection, turn_ids: Collection[str], kinds: Collection[str]) -> list[Record]:
     return _read(connection, _ALL.where(_c.turn_id.in_(turn_ids), _c.kind.in_(kinds)).order_by(_c.id))
 

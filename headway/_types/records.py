@@ -121,6 +121,15 @@ class Started(Frozen):
     arguments: dict[str, Any] | None = None  # Set when they are not the model's.
 
 
+class Progress(Frozen):
+    """What a running call says of itself. No model sees it."""
+
+    kind: Literal["progress"] = "progress"
+    call_id: str
+    tool: str
+    text: str
+
+
 class Shown(Frozen):
     """A call as a person is asked to approve it, or as one has edited it. Other arguments have another id."""
 
@@ -235,6 +244,7 @@ Body = Annotated[
     | Summary
     | FullResult
     | Started
+    | Progress
     | Shown
     | Decision
     | Sent

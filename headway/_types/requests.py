@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from headway._types.base import Strict
-from headway._types.errors import Conflict, InvalidInput
+from headway._types.errors import Conflict, InvalidInput, parse
 from headway._types.files import MAX_FILES
-from headway._types.settings import OnStuck
+from headway._types.settings import Limits, OnStuck
 from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
@@ -36,6 +36,11 @@ def _small(labels: dict[str, str]) -> dict[str, str]:
 
 
 Labels = Annotated[dict[Id, Id], AfterValidator(_small)]
+
+
+def _usable_limits(limits: dict[str, float]) -> dict[str, float]:
+    parse(Limits, limits, "they cannot be used")
+    return limits
 
 
 class GivenFile(Strict):
@@ -69,6 +74,7 @@ class TurnRequest(Strict):
     models: tuple[str, ...] = ()
     labels: Labels = Field(default_factory=dict)
     budget: Id | None = None
+    limits: Annotated[dict[str, float], AfterValidator(_usable_limits)] = Field(default_factory=dict)
     on_stuck: OnStuck | None = None
     action: Literal["compact", "clear"] | None = None
     surface: Id = "temporal"

@@ -155,6 +155,7 @@ class TurnSpec(Frozen):
     protects_own_files: bool = True
     chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
     chosen_on_stuck: OnStuck | None = None
+    chosen_limits: dict[str, float] = Field(default_factory=dict)
     budget: str | None = None
     workspace: str = "."
     context: Any = None

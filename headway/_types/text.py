@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import re
+from datetime import UTC, datetime
 
 # Control codes other than tab and newline, and the marks that reorder what a person sees.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -51,6 +52,10 @@ def code_span(text: str, length: int = 120) -> str:
 def as_tool_name(text: str) -> str:
     """The characters and the length that providers accept in a tool's name."""
     return _NOT_IN_A_NAME.sub("_", text)[:64]
+
+
+def instant(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
 def digest(*parts: object, length: int = 12) -> str:

@@ -114,6 +114,8 @@ class Turn(Frozen):
     waiting: Waiting | None = None
     usage: Usage = Usage()
     subagent_usage: Usage = Usage()
+    started_at: str | None = None
+    ended_at: str | None = None
 
 
 class Event(Frozen):

@@ -53,6 +53,7 @@ def headway_connect(
         *agents: "headway.Agent",
         config: Mapping[str, Any] | None = None,
         store: str | None = None,
+        deps: object = None,
         **providers: ScriptedProvider,
     ) -> AbstractAsyncContextManager["headway.Client"]:
         tables = dict(config or {})
@@ -62,7 +63,7 @@ def headway_connect(
         tables |= {name: quick | dict(tables.get(name, {})) for name, quick in _SHORT_WAITS.items()}
         store = store or f"sqlite:///{tmp_path / '.headway' / 'store.db'}"
         return headway.connect(
-            agents, config=tables, address=headway_server, store=store, task_queue=queue, worker=True
+            agents, config=tables, address=headway_server, store=store, task_queue=queue, worker=True, deps=deps
         )
 
     return connect

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from headway._types.errors import parse
 from headway._types.settings import Limits
 from headway._types.turn import Stop, StopCode, Usage
 
@@ -24,6 +25,13 @@ def check(spent: Usage, seconds: float, limits: Limits) -> Stop | None:
             reason = f"{name} reached: used {used:.10g} of {limit:.10g}"
             return Stop(code=StopCode.LIMIT_REACHED, reason=reason, evidence=(name,))
     return None
+
+
+def tightened(limits: Limits, wanted: Mapping[str, float]) -> Limits:
+    """Whoever starts a turn may lower its agent's limits, and never raise them."""
+    own = {name: getattr(limits, name) for name in limits.model_fields_set}
+    lower = {name: n for name, n in wanted.items() if (now := getattr(limits, name)) is None or n < now}
+    return parse(Limits, own | lower, "limits") if lower else limits
 
 
 def share(spent: Usage, seconds: float, limits: Limits, children: int) -> dict[str, float]:

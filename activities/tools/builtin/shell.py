@@ -1,6 +1,7 @@
 """The shell tool. It is no sandbox: a command can do whatever the worker's user can."""
 
 import asyncio
+import itertools
 import os
 import signal
 from contextlib import suppress
@@ -8,9 +9,11 @@ from contextlib import suppress
 from headway._setup.tool import Call, tool
 from headway._types.errors import ToolFailed
 from headway.policies import wording
+from headway.policies.backoff import Backoff
 from headway.policies.context.large_results import as_text
 
 MAX_OUTPUT_BYTES = 8 << 20
+_SHOWING = Backoff(0.25, 10, 1.04)  # So that the bound on progress lasts for a long command.
 
 
 @tool(approval="always", timeout=120)
@@ -26,10 +29,12 @@ async def shell(call: Call, command: str) -> str:
         stderr=asyncio.subprocess.STDOUT,
         start_new_session=True,
     )
+    showing = asyncio.create_task(_show_output(call, process))
     try:
         # Just ahead of the tool's own time-out, which would have to call the outcome unknown.
         in_time, _ = await asyncio.wait([process.exited], timeout=call._timeout * 0.95)
     finally:
+        showing.cancel()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(transport.get_pid(), signal.SIGKILL)
         await asyncio.wait([process.drained], timeout=min(1, call._timeout * 0.03))
@@ -45,6 +50,16 @@ async def shell(call: Call, command: str) -> str:
         killed = f", killed by a signal. {wording.PARTLY_DONE}" if status < 0 else ""
         raise ToolFailed(f"exit status {status}{killed}\n{output}")
     return output
+
+
+async def _show_output(call: Call, process: "_Process") -> None:
+    """Whole lines only, so that a key is never cut in two and missed by the mask."""
+    shown = 0
+    for pauses in itertools.count():
+        await asyncio.sleep(_SHOWING.after(pauses))
+        if (end := process.output.rfind(b"\n") + 1) > shown:
+            call.progress(process.output[shown:end].decode(errors="replace"))
+            shown = end
 
 
 class _Process(asyncio.SubprocessProtocol):

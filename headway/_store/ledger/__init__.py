@@ -30,6 +30,7 @@ def _transaction(
 
 class Ledger:
     open_turn = _transaction("write", lifecycle.open_turn)
+    import_turn = _transaction("write", lifecycle.import_turn)
     take_place = _transaction("write", lifecycle.take_place)
     add_note = _transaction("write", lifecycle.add_note)
     publish = _transaction("write", lifecycle.publish)
@@ -54,6 +55,7 @@ class Ledger:
     read_call = _transaction("read", calls.read_call)
     claim_call = _transaction("write", calls.claim_call)
     claim_write = _transaction("synced", calls.claim_call)  # A power cut must not take back its start.
+    add_progress = _transaction("write", calls.add_progress)
     answer_call = _transaction("write", calls.answer_call)
     finish_call = _transaction("write", calls.finish_call)
     unknown_calls = _transaction("read", calls.unknown_calls)
@@ -88,6 +90,7 @@ class Ledger:
     open_since_before = _transaction("read", turns.open_since_before)
     idle_conversations = _transaction("read", turns.idle_conversations)
     transcript = _transaction("read", records.transcript)
+    said_in = _transaction("read", records.said_in)
     records_of = _transaction("read", records.of_turn)
     last_record = _transaction("read", records.last_id)
     patterns = _transaction("read", learning.learned)

@@ -1,6 +1,7 @@
 """A tool call: claimed before it runs, answered once, and its real result kept whenever that comes."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -11,7 +12,7 @@ from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunnin
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
 from headway._types.operations import CallResult
-from headway._types.records import Body, FullResult, Holder, LateResult, Reply, Result, Started, call_id
+from headway._types.records import Body, FullResult, Holder, LateResult, Progress, Reply, Result, Started, call_id
 from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
 from headway.policies.turn import effects
@@ -97,6 +98,14 @@ def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], 
     contracts = turn.spec.settings.contracts
     writes = [start for start in starts if (start.effect or contracts.get(start.tool, Contract()).effect) == "write"]
     return [w for w in writes if failed.get(w.call_id) is False], [w for w in writes if w.call_id not in failed]
+
+
+def add_progress(connection: Connection, asked: StoredCall, start: int, texts: Mapping[int, str]) -> None:
+    """None is taken once the call has been answered."""
+    if fence.locked(connection, asked.turn).phase != "ended" and not _earlier(connection, asked):
+        for number, text in texts.items():
+            said = Progress(call_id=asked.call.id, tool=asked.call.name, text=text)
+            fence.log_of(asked.turn).append(connection, {keys.progress(asked.call.id, start, number): said})
 
 
 def answer_call(connection: Connection, asked: StoredCall, result: Result, whole: str | None = None) -> CallResult:

@@ -1,17 +1,18 @@
 """A turn's opening, its place in line, its views and its end."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import keys, line, turns
+from headway._store import files, keys, line, turns
 from headway._store.database import lock
 from headway._store.ledger import calls, fence
 from headway._types.errors import Conflict, StoreBehind
 from headway._types.observation import Outcome
 from headway._types.operations import CallResult, Published
-from headway._types.records import Diagnosis, Message, Redelivery, Reply, Result, StatusChange
+from headway._types.records import Diagnosis, Entry, Message, Redelivery, Reply, Result, StatusChange
 from headway._types.requests import another_context, context_digest
 from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
@@ -46,6 +47,28 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
     if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
         fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
     return earlier
+
+
+def import_turn(
+    connection: Connection, turn: StoredTurn, entries: Sequence[Entry], contents: Mapping[str, bytes]
+) -> None:
+    """One that has ended, and holds messages from elsewhere. The same import may be repeated."""
+    lock(connection, conversation_id := turn.view.conversation_id)
+    if (earlier := turns.get(connection, turn.id)) and earlier.fingerprint == turn.fingerprint:
+        return
+    if turns.latest_of(connection, conversation_id):
+        raise Conflict(f"the conversation {conversation_id} has begun, and only an empty one takes an import")
+    turns.add(connection, turn)
+    files.add(connection, conversation_id, contents)
+    if entries:
+        fence.log_of(turn).insert(connection, {_key_of(entry, number): entry for number, entry in enumerate(entries)})
+    _set_view(connection, turn, turn.view)
+
+
+def _key_of(entry: Entry, number: int) -> str:
+    if isinstance(entry, Message):
+        return keys.note(f"imported-{number}")
+    return keys.reply(entry.step) if isinstance(entry, Reply) else keys.result(entry.call_id)
 
 
 def take_place(connection: Connection, turn: StoredTurn) -> str | None:

@@ -1,0 +1,101 @@
+"""Reads, imports and deletes conversations. All of it needs the workers' store."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headway._client.chat_messages import Import, as_chat, files_in
+from headway._client.connection import Connection
+from headway._types.errors import Conflict, InvalidInput, NotFound, parse
+from headway._types.records import Reply
+from headway._types.requests import TurnRequest, turn_id_of
+from headway._types.settings import Settings, TurnSpec
+from headway._types.stored import StoredTurn
+from headway._types.text import digest, instant, preview, printable
+from headway._types.turn import Status, Turn, Usage
+from headway.activities.turn import executions
+from headway.policies.redaction import without_keys
+
+MAX_PAGE = 1000
+MAX_IMPORTED = 10_000
+MAX_IMPORTED_CHARS = 64 << 20
+_IMPORT = "headway-import"
+
+
+async def messages(connection: Connection, conversation: str, limit: int, offset: int) -> list[dict[str, Any]]:
+    if not (0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
+        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")
+    store, conversation = await connection.workers_store(), printable(conversation)
+    page = await store.said_in(conversation, limit, offset)
+    if not (page or await store.latest_turn(conversation)):
+        raise _no_such(conversation)
+    digests = {file.digest for record in page for file in files_in(record)}
+    contents = await store.read_files(conversation, digests) if digests else {}
+    return await asyncio.to_thread(lambda: [as_chat(record, contents) for record in page])
+
+
+async def import_messages(
+    connection: Connection, agent: str, conversation: str, given: Sequence[Mapping[str, Any]]
+) -> None:
+    parse(TurnRequest, {"agent": agent, "conversation_id": conversation, "message": _IMPORT}, "cannot import")
+    if connection.project.defines_agents:
+        connection.project.agent(agent)
+    turn_id, now = turn_id_of(conversation, _IMPORT), time.time()
+    text = await asyncio.to_thread(_as_text, given, connection.project.config.secrets())
+    read = await asyncio.to_thread(lambda: Import(turn_id, json.loads(text)))
+    view = Turn(
+        turn_id=turn_id,
+        conversation_id=conversation,
+        message_id=_IMPORT,
+        agent=agent,
+        status=Status.COMPLETED,
+        usage=Usage(steps=sum(isinstance(entry, Reply) for entry in read.entries)),
+        started_at=instant(now),
+        ended_at=instant(now),
+    )
+    turn = StoredTurn(
+        view=view,
+        message="",
+        spec=TurnSpec(agent=agent, settings=Settings()),
+        fingerprint=digest(agent, text, length=20),
+        root_conversation_id=conversation,
+        parent_id=None,
+        started_at=now,
+    )
+    contents = {file._ref.digest: file.data for file in read.files}
+    await (await connection.workers_store()).import_turn(turn, read.entries, contents)
+
+
+async def delete(connection: Connection, conversation: str) -> None:
+    store, conversation = await connection.workers_store(), printable(conversation)
+    await close_abandoned(connection, [turn.id for turn in await store.open_turns_of(conversation)])
+    if (count := await store.delete_conversation(conversation)) is None:
+        raise Conflict(f"a turn of {preview(conversation)} is still open; cancel it, or wait for it")
+    if not count:
+        raise _no_such(conversation)
+
+
+async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> None:
+    """The store does not hear of a termination."""
+    # An embedded server knows nothing of a store that other workers share, so its silence proves nothing.
+    theirs = connection.server is None or connection.project.environment.store is None
+    for turn_id in turn_ids:
+        await executions.close_if_abandoned(connection.temporal, connection.store, turn_id, forgotten_too=theirs)
+
+
+def _as_text(given: object, secrets: Sequence[str]) -> str:
+    if not isinstance(given, list | tuple) or len(given) > MAX_IMPORTED:
+        raise InvalidInput(f"messages must be a list of at most {MAX_IMPORTED:,}")
+    try:
+        text = json.dumps(given, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"messages must be plain JSON: {error}") from None
+    if len(text) > MAX_IMPORTED_CHARS:
+        raise InvalidInput(f"the messages are over the limit of {MAX_IMPORTED_CHARS >> 20} MiB")
+    return without_keys(text, secrets)
+
+
+def _no_such(conversation: str) -> NotFound:
+    return NotFound(f"there is no conversation {preview(conversation)!r}")

@@ -1,0 +1,64 @@
+"""Runs a turn from a user's own workflow. It imports little, since the SDK's sandbox may load it afresh."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal
+
+from temporalio import workflow
+from temporalio.exceptions import ChildWorkflowError
+
+with workflow.unsafe.imports_passed_through():
+    from headway._types import temporal_names as names
+    from headway._types.turn import Turn
+
+if TYPE_CHECKING:
+    from headway._setup.agent import Agent
+
+
+async def execute_turn(
+    agent: "Agent | str",
+    message: str,
+    *,
+    conversation: str | None = None,
+    message_id: str | None = None,
+    context: Any = None,
+    models: Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
+    budget: str | None = None,
+    limits: Mapping[str, float] | None = None,
+    on_stuck: Literal["block", "escalate", "fail"] | None = None,
+    task_queue: str | None = None,
+) -> Turn:
+    """Run a turn as a child workflow, until it ends. One that failed or was cancelled is a result, not an exception.
+
+    Args:
+        on_stuck: With "fail", a stopped turn ends, and this does not wait for a person.
+        task_queue: That of headway's workers, if it is not this workflow's.
+    """
+    request = {
+        "agent": agent if isinstance(agent, str) else agent.name,
+        "message": message,
+        "conversation_id": conversation,
+        "message_id": message_id,
+        "context": context,
+        "models": list(models),
+        "labels": dict(labels or {}),
+        "budget": budget,
+        "limits": dict(limits or {}),
+        "on_stuck": on_stuck,
+    }
+    try:
+        ended = await workflow.execute_child_workflow(
+            names.WORKFLOW,
+            request,
+            id=f"turn-{workflow.uuid4().hex[:20]}",
+            task_queue=task_queue,
+            task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        )
+    except ChildWorkflowError as error:
+        details = getattr(error.cause, "details", None)
+        if not details or workflow.cancellation_reason() is not None:  # It was terminated, or its caller is cancelled.
+            raise
+        ended = details[0]
+    return Turn.model_validate(ended)
