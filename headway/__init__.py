@@ -1,6 +1,5 @@
 """LLM agents on Temporal that survive crashes and outages, and stop when they get nowhere."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -90,7 +89,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(f"headway.{module}"), name)
+                # Unlike importlib, this goes through the workflow sandbox's own importer.
+                return getattr(__import__(f"headway.{module}", fromlist=[name]), name)
         raise AttributeError(f"module 'headway' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
