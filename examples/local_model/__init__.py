@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def _llama_server(cache: Path) -> Path:
     prefix = cache / "llama.cpp"
     if not (prefix / "installed").exists():
         print("Installing llama.cpp from conda-forge, once (about 200 MB).", file=sys.stderr)
-        asyncio.run(_install(prefix))
+        with ThreadPoolExecutor() as elsewhere:  # The caller may be in an event loop of its own.
+            elsewhere.submit(asyncio.run, _install(prefix)).result()
         (prefix / "installed").touch()
     return prefix / "bin" / "llama-server"
 
