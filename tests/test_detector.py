@@ -57,9 +57,15 @@ SPARED = {
     ],
     **{
         f"no match: {said}": [sh(f"cd src && {program} word{n} . | {program} -v test", said) for n in range(12)]
-        for program, said in (("grep -rn", "!exit status 1\n"), ("rg", "![exit_code=1]"), ("git grep", "!"))
+        for program, said in (
+            ("grep -rn", "!exit status 1\n"),
+            ("rg", "![exit_code=1]"),
+            ("git grep", "!"),
+            ("LC_ALL=C timeout 5 grep", "!"),
+        )
     },
     "a search tool with no match": [("Grep", {"pattern": n}, "No matches found", "read") for n in range(12)],
+    "a wordy search with no match": [("grep", {"for": n}, f"No matches found. {CLEAN}", "read") for n in range(12)],
     "edits with one acknowledgement": [
         ("Edit", {"file_path": "a", "new_string": n}, CLEAN, "write") for n in range(12)
     ],
@@ -78,6 +84,13 @@ SPARED = {
         for line in ("Rows done: {}", "Size: {}kB", "Next file: part{}", "{} passed")
     },
     "an id that is the answer": [("next_job", {}, f"Job ID: {n}", "write") for n in range(12)],
+    "books that differ in their title": [
+        ("get_book", {"lang": "en", "title": n}, f"{CLEAN} {hexes(32)}", "read") for n in range(12)
+    ],
+    "jobs that differ in their number": [("next", {}, f"job_id: {1000 + n}\n{CLEAN}", "write") for n in range(12)],
+    "files that are not there": [sh(f"test -f conf{n}", "!exit status 1") for n in range(12)],
+    "checks that fail while they are pending": [sh("sleep 60; gh pr checks", "!exit status 8\nlint pending")] * 12,
+    "posts with one acknowledgement": [("post_message", {"to": n}, CLEAN, "write") for n in range(12)],
     "paging a file": [("read", {"path": "a", "offset": 1 + 50 * n}, f"{n} {CLEAN}", "read") for n in range(12)],
     "paging a file that was cut": [
         ("read", {"path": "a", "offset": 50 * n}, f"{n} {CLEAN}\n[900 more lines]", "read") for n in range(12)
@@ -101,6 +114,8 @@ STOPPED = {
         for header, make in {
             "Chunk ID: {}": lambda: hexes(6),
             "Process Group PGID: {}": lambda: chance.randrange(9999),
+            "Randomized with seed {}": lambda: chance.randrange(99999),
+            '{{"id": "dep_{}x", "error": "no"}}': lambda: hexes(8) + "7",
             "[worker=w{}x]": lambda: hexes(5) + "7",
             "Process running with session ID {}": lambda: chance.randrange(99999),
         }.items()

@@ -106,6 +106,7 @@ def test_people_get_the_repeat_table_and_a_poll_can_be_named(scanned):
     waiting = json.dumps(openai_run("job", ["still running"] * 9)).encode()
     assert scanned(waiting, polls=["deploy"])[1][0]["stop_after"] is None
     told = scanned(waiting, as_json=False)[1]
+    assert "1 of 1 runs" in told
     assert "job: stopped after 3 of 9 calls" in told and "deploy 9 9 8 8" in " ".join(told.split())
 
 

@@ -50,7 +50,7 @@ async def result_of(
     plain, call = large_results.as_text(text) if failed else text, asked.call
     text = runtime.redacted(plain)
     fields["masked"] = fields.get("masked") or text != plain
-    read = partial(outcome_of, text, failed, failed and what_it_does(call.name, call.arguments) == "searches")
+    read = partial(outcome_of, text, failed, what_it_does(call.name, call.arguments) == "searches")
     outcome = await asyncio.to_thread(read) if len(text) > _HEAVY_CHARS else read()
     if files:  # Their names may be alike, and their digests would pass for noise.
         outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")

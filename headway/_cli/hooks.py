@@ -19,7 +19,8 @@ def hook(program: str, shadow: bool, installing: bool) -> int:
     except InvalidInput as error:
         note(f"headway: {error}")
         return Exit.USAGE
-    say(f"Its warnings and refusals go to {files.Files(Path.cwd()).log}")
+    project = Path.cwd() if programs.BY_NAME[program].folder_variable else files.project_of(Path.cwd())
+    say(f"Its warnings and refusals go to {files.Files(project).log}")
     if next_step := programs.BY_NAME[program].next_step:
         say(next_step)
     return Exit.COMPLETED

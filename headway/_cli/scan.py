@@ -26,7 +26,7 @@ def scan(project: Project, files: list[str], polls: list[str] | None, agent: str
             continue
         try:
             for run_id, found in _findings(name, name in files, read_already, rules, polls or ()):
-                totals.update(runs=1, stopped=found.code is not None, estimated=found.estimated)
+                totals.update(runs=1, stopped=int(found.code is not None), estimated=int(found.estimated))
                 totals.update(tokens=found.tokens, repeat_tokens=found.repeat_tokens)
                 for tool, counts in found.tools.items():
                     tools[tool].update(dict(counts))

@@ -21,6 +21,7 @@ from headway.policies.detector import patterns
 _PATIENCE_SECONDS = 5
 _MAX_EVENT_BYTES = 64 << 20
 _REMEMBERED_CALLS = 256
+_MOST_IN_A_FIRST_STEP = 16
 _FAILED = re.compile(
     r"\A(?:<tool_use_error>|Exit code [1-9])|^(?:Exit [Cc]ode:|Process exited with code) [1-9]", re.MULTILINE
 )
@@ -29,7 +30,10 @@ _FAILED = re.compile(
 class Session(BaseModel):
     prompt: str = ""
     detector: Json | None = None
+    learned: dict[ActionType, str] | None = None  # The project's index, as it was when the prompt came.
     batches: int = 0  # If the program tells of them, they are its steps.
+    refusals: int = 0
+    is_first_step: bool = False  # Known only if we saw it begin.
     unanswered: list[tuple[str, str]] = Field(default_factory=list)  # Each call that was let through, and its warning.
     settled: list[str] = Field(default_factory=list)
 
@@ -67,8 +71,10 @@ def _answer(program: Program, event: Json, shadow: bool) -> Json:
         path = kept.session(event["session_id"], event.get("agent_id"))
         session, log = files.load(Session, path), files.load(Log, kept.patterns)
         prompt = str(event.get("prompt_id") or event.get("turn_id") or session.prompt)
-        if prompt != session.prompt or program.events[event["hook_event_name"]] == "afresh":
-            session = Session(prompt=prompt, batches=session.batches)
+        if (afresh := program.events[event["hook_event_name"]] == "afresh") or prompt != session.prompt:
+            seen_to_begin = afresh or session.is_first_step or bool(event.get("agent_id"))
+            is_first_step = seen_to_begin and "batch" in program.events.values()
+            session = Session(prompt=prompt, batches=session.batches, is_first_step=is_first_step)
         handler = _Handler(program, event, session, log, shadow)
         answer = handler.answer()
         files.replace(path, session.model_dump_json())
@@ -85,7 +91,9 @@ class _Handler:
         self._session, self._log, self._shadow = session, log, shadow
         self._detector = Detector(state=session.detector)
         found = (patterns.learn("", action, latest) for action, latest in log.latest.items())
-        self._detector._learned = {p.action_type: p.rule for p in found if p and patterns.faded(p, time.time())}
+        if session.learned is None:
+            session.learned = {p.action_type: p.rule for p in found if p and patterns.faded(p, time.time())}
+        self._detector._learned = session.learned
         self.objections: list[Verdict] = []
 
     def answer(self) -> Json:
@@ -107,6 +115,7 @@ class _Handler:
         verdict = self._check(call)
         if not (verdict.runs or self._shadow):
             self._session.settled.append(_id_of(call))  # A batch will list it, with our own words as its result.
+            self._session.refusals += 1
             return self._program.refusal(self._name, verdict)
         self._session.unanswered.append((_id_of(call), verdict.message))
         return programs.context(self._name, verdict.message) if self._program.warns_before else {}
@@ -147,8 +156,11 @@ class _Handler:
         return warning
 
     @property
-    def _step(self) -> int | None:
-        return self._session.batches or None
+    def _step(self) -> object:
+        """Until a batch has come, the hook may not be installed for them, and so one step is taken to be short."""
+        session = self._session
+        in_first = session.is_first_step and len(session.settled) < _MOST_IN_A_FIRST_STEP
+        return session.batches or (f"first, {session.refusals}" if in_first else None)
 
 
 def _id_of(call: Json) -> str:

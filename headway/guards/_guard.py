@@ -14,6 +14,7 @@ class Guard:
     def __init__(self, effects: Mapping[str, Effect] | None, thresholds: Mapping[str, Any]) -> None:
         self._effects = dict(effects or {})
         self._thresholds = thresholds
+        self._stop = ""
         self._detector = Detector(**thresholds)
         for effect in self._effects.values():
             check_effect(effect)
@@ -23,9 +24,13 @@ class Guard:
 
     def before(self, tool: str, arguments: object, step: object) -> Verdict:
         verdict = self._detector._check_unexplained(tool, arguments, self._effects.get(tool), step)
-        if verdict.kind == "stop":
-            raise LoopDetected(verdict.message)
+        self._stop = verdict.message if verdict.kind == "stop" else self._stop
+        self.raise_if_stopped()
         return verdict
+
+    def raise_if_stopped(self) -> None:
+        if self._stop:
+            raise LoopDetected(self._stop)
 
     def after(self, tool: str, arguments: object, result: object, failed: bool, step: object) -> None:
         self._detector.observe(tool, arguments, result, failed, step=step)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -54,7 +54,15 @@ class LoopGuard(AgentMiddleware[_State, Any]):
         with (call := _Call(self._guard_of(request), request)).noting_errors():
             return call.refusal or call.answered(await handler(request))
 
-    def _guard_of(self, request: ToolCallRequest) -> Guard:
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        self._guard_of(request).raise_if_stopped()  # Other middleware may have made a tool's result of it.
+        return handler(request)
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        self._guard_of(request).raise_if_stopped()
+        return await handler(request)
+
+    def _guard_of(self, request: Any) -> Guard:
         run = request.state.get("headway_run") or uuid.uuid4().hex
         with self._lock:
             self._runs[run] = guard = self._runs.pop(run, None) or self._blank.anew()
@@ -99,6 +107,6 @@ class _Call:
 
 
 def _without_ids(command: Command[Any]) -> object:
-    """Its messages name the call, which would make every result new."""
+    """What the model is shown of it. Its messages also name the call, which would make every result new."""
     update = command.update if isinstance(command.update, dict) else {}
-    return update | {"messages": [getattr(message, "content", message) for message in update.get("messages", ())]}
+    return [message.content for message in convert_to_messages(update.get("messages", ()))] or update

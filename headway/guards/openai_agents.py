@@ -18,7 +18,7 @@ from agents import (
 )
 from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
 
-from headway._types.errors import LoopDetected
+from headway._types import errors
 from headway._types.settings import Effect
 from headway.guards._detector import Verdict
 from headway.guards._guard import Guard, warned
@@ -45,13 +45,14 @@ def guard(agent: A, *, effects: Mapping[str, Effect] | None = None, **thresholds
     return agent
 
 
-class _Stopped(LoopDetected, AgentsException):
+class LoopDetected(errors.LoopDetected, AgentsException):
     """The SDK wraps any exception that is not its own."""
 
 
 @dataclass
 class _Run:
     guard: Guard
+    approvals: object  # Kept, so that its id stays its own.
     verdicts: dict[str, Verdict] = field(default_factory=dict)  # By call.
     errors: dict[str, str] = field(default_factory=dict)
 
@@ -59,7 +60,7 @@ class _Run:
 class _Rails:
     def __init__(self, blank: Guard) -> None:
         self._blank = blank
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, dict[int, _Run]] = {}
 
     def add_to(self, owner: Any) -> None:
         """It goes last, so that it sees what the user's own guardrails let through."""
@@ -83,8 +84,8 @@ class _Rails:
         call, run = data.context, self._run_of(data.context)
         try:
             verdict = run.guard.before(call.tool_name, call.tool_arguments, call.usage.requests)
-        except LoopDetected as stop:
-            raise _Stopped(str(stop)) from None
+        except errors.LoopDetected as stop:
+            raise LoopDetected(str(stop)) from None
         if not verdict.runs:
             return ToolGuardrailFunctionOutput.reject_content(verdict.message)
         run.verdicts[call.tool_call_id] = verdict
@@ -94,16 +95,22 @@ class _Rails:
         call, run = data.context, self._run_of(data.context)
         error, verdict = run.errors.pop(call.tool_call_id, None), run.verdicts.pop(call.tool_call_id, None)
         run.guard.after(call.tool_name, call.tool_arguments, error or data.output, bool(error), call.usage.requests)
-        if verdict and verdict.message and isinstance(data.output, str):
-            return ToolGuardrailFunctionOutput.reject_content(warned(data.output, verdict))
+        if verdict and verdict.message and _is_sent_as_text(data.output):
+            return ToolGuardrailFunctionOutput.reject_content(warned(str(data.output), verdict))
         return ToolGuardrailFunctionOutput.allow()
 
     def _run_of(self, context: Any) -> _Run:
-        """Each call has a context of its own, but all of a run's share one `usage`."""
-        if (key := id(context.usage)) not in self._runs:
-            self._runs[key] = _Run(self._blank.anew())
-            weakref.finalize(context.usage, self._runs.pop, key)
-        return self._runs[key]
+        """Each call has its own context. `usage` is shared with agents used as tools, and approvals are one run's."""
+        if (family := id(context.usage)) not in self._runs:
+            self._runs[family] = {}
+            weakref.finalize(context.usage, self._runs.pop, family)
+        runs, approvals = self._runs[family], context._approvals
+        return runs.get(id(approvals)) or runs.setdefault(id(approvals), _Run(self._blank.anew(), approvals))
+
+
+def _is_sent_as_text(output: object) -> bool:
+    parts = output if isinstance(output, list | tuple) else [output]
+    return all(isinstance(p, str | int | float | None) or (isinstance(p, dict) and "type" not in p) for p in parts)
 
 
 def _agent_of(handoff: Any) -> Agent[Any] | None:

@@ -60,7 +60,8 @@ class LoopGuard(AbstractCapability[Any]):
             if part and isinstance(part.content, str):
                 part.content = warned(part.content, verdict)
             raise
-        self._guard.after(call.tool_name, call.args, result, False, ctx.run_step)
+        shown = (result.return_value, result.content) if isinstance(result, ToolReturn) else result
+        self._guard.after(call.tool_name, call.args, shown, False, ctx.run_step)
         if not verdict.message or isinstance(result, str):
             return warned(result, verdict)
         whole = result if isinstance(result, ToolReturn) else ToolReturn(result)

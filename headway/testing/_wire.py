@@ -42,7 +42,9 @@ def anthropic_events(response: Response, number: int, input_tokens: int) -> Iter
     def event(kind: str, **fields: Any) -> str:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
-    yield event("message_start", message={"role": "assistant", "usage": {"input_tokens": input_tokens}})
+    yield event(
+        "message_start", message={"id": f"msg_{number}", "role": "assistant", "usage": {"input_tokens": input_tokens}}
+    )
     for index, (block, deltas) in enumerate(_blocks(response, number)):
         yield event("content_block_start", index=index, content_block=block)
         yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)

@@ -13,24 +13,27 @@ _PROGRAMS = {
     ActionType.CODE_CHANGE: r"sed -i\S*|patch|apply_patch",
 }
 # The start of a command, past assignments, wrappers and the program's folder.
-_START = r"(?:^|[;&|(\n]|sh -l?c ['\"])[ \t]*+(?:(?:\w++=\S*+|sudo|env|time|nohup|timeout \S++) ++){0,8}(?:[\w./-]*/)?"
+_WRAPPERS = r"[ \t]*+(?:(?:\w++=\S*+|sudo|env|time|nohup|timeout \S++) ++){0,8}(?:[\w./-]*/)?"
+_START = rf"(?:^|[;&|(\n]|sh -l?c ['\"]){_WRAPPERS}"
 _PATTERNS = {action: re.compile(rf"{_START}(?:{programs})(?:\s|$)") for action, programs in _PROGRAMS.items()}
 _WAITS = re.compile(rf"{_START}sleep +\d")
-_SEARCH = r"(?:xargs (?:-\S+ ){0,4})?(?:[ezf]?grep|rg|ag|ack|git grep|pgrep|which|command -v|find|fd|lsof)"
+_SEARCH = r"(?:xargs (?:-\S+ ){0,4})?(?:[ezf]?grep|rg|ag|ack|git grep|pgrep|which|command -v|find|fd|lsof|test|\[)"
 _SEARCHES = re.compile(rf"{_START}{_SEARCH}\s")
 _LOOKERS = "cat|head|tail|less|ls|nl|wc|sed|awk|cut|sort|uniq|tr|echo|pwd|cd|stat|file|du|df|tree|diff|ps"
-_ONLY_LOOKS = re.compile(rf"\s*(?:{_SEARCH}|{_LOOKERS}|git (?:status|log|diff|show))(?:\s|$)")
+_ONLY_LOOKS = re.compile(rf"{_WRAPPERS}(?:{_SEARCH}|{_LOOKERS}|git (?:status|log|diff|show))(?:\s|$)")
 _WRITES = re.compile(
     rf"{_START}(?:(?:sed|perl) (?:-\w+ ){{0,4}}(?:-\w*i|--in-place)"
     r"|(?:tee|patch|apply_patch|cp|mv|rm|mkdir|touch|chmod|ln)\s)"
-    r"|(?<![\d&=<>-])>>?+ *+(?!/dev/|&)[\w./~$]"
+    r"|\s-(?:delete|exec rm)\b|(?<![\d&=<>-])>>?+ *+(?!/dev/|&)[\w./~$]"
 )
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CHANGING = {
     *("add", "append", "apply", "create", "delete", "edit", "insert", "move", "patch", "put", "remove", "rename"),
     *("replace", "save", "send", "set", "update", "upload", "upsert", "write"),
+    *("archive", "assign", "book", "cancel", "close", "mark", "post", "publish", "submit", "tag", "transfer"),
 }
+_LOOKING = {"fetch", "find", "get", "list", "read", "search", "show"}  # As in get_post.
 _NEW_CONTENT = {"content", "contents", "diff", "edits", "file_text", "new_str", "new_string", "new_text", "patch"}
 _WAITING = {"await", "poll", "sleep", "wait"}
 _READ_CHARS = 2000
@@ -75,9 +78,10 @@ def what_it_does(tool: str, arguments: Mapping[str, Any]) -> Literal["changes", 
         if not all(_ONLY_LOOKS.match(part) for part in re.split(r"[;|\n]|&&", line) if part.strip()):
             return None
         return "searches" if _SEARCHES.search(line) else "looks"
-    if words & _CHANGING:
+    if words & _CHANGING and words.isdisjoint(_LOOKING):
         return "changes"
-    return "searches" if words & {"grep", "glob"} or arguments.keys() & {"pattern", "regex"} else None
+    in_files = "search" in words and not words.isdisjoint(("code", "file", "files"))
+    return "searches" if in_files or words & {"grep", "glob"} or arguments.keys() & {"pattern", "regex"} else None
 
 
 def _words(name: str) -> set[str]:

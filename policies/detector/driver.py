@@ -35,7 +35,9 @@ class Detector:
         return None
 
     def observe(self, call: Attempt, outcome: Outcome, effect: Effect | None, position: CallPosition) -> None:
-        seen = Observation(step=position.step, attempt=call, outcome=outcome.but(failed=outcome.went_wrong))
+        is_pending = call.shell == "waits" and outcome.says == "under_way"  # Some commands say so by failing.
+        outcome = outcome.but(failed=outcome.went_wrong and not is_pending)
+        seen = Observation(step=position.step, attempt=call, outcome=outcome)
         self.state = progress.observe(self.state, seen, position, effect, self.rules)
 
     def forget_reads(self) -> None:

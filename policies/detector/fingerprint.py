@@ -8,7 +8,7 @@ from typing import Any
 from headway._types.observation import Attempt, Outcome
 from headway._types.settings import ActionType
 from headway._types.text import digest, preview
-from headway.policies.detector.action_types import action_type, shell_use, what_it_does
+from headway.policies.detector.action_types import action_type, shell_line, shell_use, what_it_does
 
 # What differs between two runs of the same thing. A labelled checksum is content, and stays.
 _NOISE = re.compile(
@@ -18,13 +18,15 @@ _NOISE = re.compile(
           | (?:pid|process(?:\ id)?|(?:duration|elapsed|took|latency)\w{0,8})\W{1,4}\d+(?:\.\d+)?
           | (?:request|trace|correlation|span)[ _-]?id\W{1,4}[\w-]+
         )
-      | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?Z?
+      | \d{4}-\d\d-\d\d[T\ ]\d\d[:_]\d\d(?:[:_]\d\d(?:[.,_]\d+)?)?Z?
       | \d\d?:\d\d:\d\d(?:[.,]\d+)?
       | 1\d{9}(?:\d{3}|\.\d+)?
       | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
       | 0x[0-9a-f]{6,16}
       | (?<!sha1:)(?<!sha256:)(?=[0-9]{0,31}[a-f])(?=[a-f]{0,31}[0-9])[0-9a-f]{8,32}
-      | req_\w{6,64} | tmp/tmp\w{6,10}
+      | (?=[0-9a-f]{0,5}\d[a-f])[0-9a-f]{6,7}
+      | [a-z]{2,8}_(?=[a-z0-9]{0,24}\d[a-z])[a-z0-9]{8,40}
+      | req_\w{6,64} | tmp/tmp\.?\w{6,10} | pytest-\d{1,9} | seed\W{1,3}\d{1,12}
     )\b""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -32,16 +34,21 @@ _NOISE = re.compile(
 _LABELLED = re.compile(
     r"\W{0,4}(?P<label>[A-Za-z][\w ./()-]{0,48}?)[\"']?[:=# ][ \"'#]{0,3}(?P<value>[\w-]{1,40})\W{0,4}"
 )
-_ID_LABEL = re.compile(r"(?:[ _-](?i:p?[gs]?id)|[a-z]I[dD]|(?i:\b(?:p[gp]?id|nonce|session|port)))$")
+_ID_LABEL = re.compile(r"(?:[ -](?i:p?[gs]?id)|[a-z]I[dD]|(?i:\b(?:p[gp]?id|nonce|session|port)))$")
 _RANDOM = re.compile(r"(?=.{5})(?:[\w-]*\d[A-Za-z][\w-]*|[\da-f]{6,}(?<=\d)(?<!\d{6}))")
 _MEASURE = re.compile(r"\d+[A-Za-z]{1,5}")
 _FRAME_LINES = 6  # Headers and footers are this near an end.
 _EXIT_STATUS = re.compile(r"(?:exit|return)(?:ed with)?[ _]?(?:code|status)\W{0,3}(\d+)", re.IGNORECASE)
 _SHELL_ERROR = re.compile(r"no such file|not found|permission denied|usage:|error:", re.IGNORECASE)
-_UNDER_WAY = re.compile(r"(?<!not )\b(?:running|in[ _]progress|pending|queued|not yet|still \w+ing)\b", re.IGNORECASE)
+_UNDER_WAY = re.compile(
+    r"(?<!not )\b(?:running(?! out)|in[ _]progress|pending|queued|not yet|still \w+ing)\b", re.IGNORECASE
+)
 _CUT = re.compile(r"truncated|left out|more lines|lines? omitted|to continue|offset=|\[\.\.\.\]", re.IGNORECASE)
-_HOLLOW = re.compile(r"""(?:[\s\[\]{},]|"\w+"\s*:(?:\s*(?:null|true|false|\d+|"[\w=-]*"(?=\s*[,}])))?)++""")
-_COMMENTS = {"description", "explanation", "justification", "reason", "reasoning", "summary", "thought", "title"}
+_HOLLOW = re.compile(
+    r"""(?:[\s\[\]{},]|"\w+"\s*:(?:\s*(?:null|true|false|\d+|"(?:https?://[^"]*|[\w=-]*)"(?=\s*[,}])))?)++"""
+)
+_COMMENTS = {"explanation", "justification", "reasoning", "thought"}
+_COMMENTS_ON_A_COMMAND = {*_COMMENTS, "description", "reason", "summary", "title"}  # Elsewhere these are content.
 _FILE_ARGUMENTS = ("path", "file", "file_path", "filePath", "filename", "target_file")
 _RANGE = re.compile("offset|limit|line|range|start|end|head|tail", re.IGNORECASE)
 _OUTAGE = re.compile(r"\b(?:429|50[234]|529)\b|rate.?limit|too many requests", re.IGNORECASE)
@@ -73,7 +80,8 @@ def attempt_of(
 
     shown = ", ".join(f"{name}={short(value)}" for name, value in [*arguments.items()][:8] if value is not None)
     does, file = what_it_does(tool, arguments), next(filter(None, map(arguments.get, _FILE_ARGUMENTS)), None)
-    essential = {name: value for name, value in arguments.items() if name not in _COMMENTS}
+    comments = _COMMENTS if shell_line(arguments) is None else _COMMENTS_ON_A_COMMAND
+    essential = {name: value for name, value in arguments.items() if name not in comments}
     shell, reads = shell_use(tool, arguments), file is not None and does is None
     return Attempt(
         tool=tool,
@@ -96,17 +104,19 @@ def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
         return Outcome(digest=digest("no match"), failed=True, says="nothing_found")
     outcome = Outcome(digest=digest(quiet, failed), failed=failed)
     if failed:
-        return outcome.but(
-            error=_gist(result.removeprefix("Error: ")), says="outage" if _OUTAGE.search(quiet[:200]) else "much"
-        )
+        outcome = outcome.but(error=_gist(result.removeprefix("Error: ")))
+        if _OUTAGE.search(quiet[:200]):
+            return outcome.but(says="outage")
+        return outcome.but(says="under_way") if _UNDER_WAY.search(quiet[:200]) else outcome
     short = quiet[: 4 * _LITTLE_CHARS]
     outcome = outcome.but(
         ids=digest(ids, length=8) if ids else "",
-        hollow=short == quiet and "[]" in short and _HOLLOW.fullmatch(short) is not None,
+        hollow=short == quiet and ("[]" in short or short == "{}") and _HOLLOW.fullmatch(short) is not None,
         cut=len(result) > _WHOLE_CHARS or _CUT.search(result[-300:]) is not None,
     )
     if len(quiet) > _LITTLE_CHARS:
-        return outcome
+        is_wordy_no_match = searched and short == quiet and _NOTHING_FOUND.search(short)
+        return outcome.but(says="nothing_found") if is_wordy_no_match else outcome
     if quiet == "[]" or _NOTHING_FOUND.search(quiet):
         return outcome.but(says="nothing_found")
     return outcome.but(says="under_way" if _UNDER_WAY.search(quiet) else "little")

@@ -88,7 +88,7 @@ def is_same_call(memory: DetectorState, seen: Observation, call: Attempt, effect
     """A new comment does not make a new call. In a write that is no shell line, though, it may be the content."""
     if seen.attempt.signature == call.signature:
         return True
-    only_comments = call.shell or (effect in (None, "read") and seen.outcome.says == "much")
+    only_comments = call.shell or effect in (None, "read")
     essences = {each.essence or each.signature for each in (seen.attempt, call)}
     return bool(memory.version and only_comments) and len(essences) == 1
 
@@ -134,7 +134,7 @@ def _learn(memory: DetectorState, seen: Observation, effect: Effect | None) -> t
     call, outcome, name = seen.attempt, seen.outcome, _name(seen.attempt)
     own, general = f"{name}:{outcome.digest}", outcome.digest + outcome.ids
     if _call_is_the_news(seen, effect):
-        own = own if call.shell else f"{call.signature}:{outcome.digest}"
+        own = own if call.shell or not _writes(call, effect) else f"{call.signature}:{outcome.digest}"
         news = own not in memory.known
     else:
         news = own not in memory.known and general not in memory.known

@@ -11,6 +11,7 @@ import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.load import dumps
 from langchain_core.messages import messages_to_dict
 from langchain_core.tools import ToolException, tool
@@ -96,9 +97,7 @@ async def test_a_loop_is_warned_refused_and_stopped(scripted, framework, result)
         await framework(a, lookup).run("Go")
     assert len(lookup.runs) == 3 and len(a.requests) == 6 and a.requests[-1].results[-1].count("Denied") == 1
     assert result or "secret not found" in str(stopped.value)
-    assert "Do something else" in str(a.requests[3].messages) or (
-        framework is OpenAiAgents and isinstance(result, dict)
-    )
+    assert "Do something else" in str(a.requests[3].messages)
 
 
 @EACH
@@ -146,6 +145,34 @@ async def test_agents_that_are_handed_to_are_guarded_and_a_shared_tool_is_not(sc
     with pytest.raises(headway.LoopDetected):
         await agents.Runner.run(openai_agents.guard(openai_agents.guard(first)), "Go", max_turns=20)
     assert len(lookup.runs) == 3 and not shared.tool_input_guardrails
+
+
+async def test_each_run_of_an_agent_that_is_used_as_a_tool_starts_afresh(scripted):
+    inner = OpenAiAgents(
+        scripted(lambda request: request.results[0] if request.results else call("lookup", n=1)),
+        looking_up(lambda _: "the policy"),
+    )
+    a = scripted(*(call("ask", input=f"Ticket {n}") for n in range(8)), "Done.")
+    outer = agents.Agent(
+        "outer", model=OpenAiAgents(a, looking_up(str)).model, tools=[inner.agent.as_tool("ask", "Ask.")]
+    )
+    await agents.Runner.run(openai_agents.guard(outer), "Go")
+    assert a.requests[-1].results == ["the policy"] * 8
+
+
+def test_other_middleware_cannot_swallow_a_stop(scripted):
+    model = ChatOpenAI(model="m", base_url=scripted(call("lookup", n=1)).url, api_key="none")
+    middleware = [ToolRetryMiddleware(max_retries=0), langchain.LoopGuard()]
+    with pytest.raises(headway.LoopDetected):
+        create_agent(model, [looking_up(str)], middleware=middleware).invoke(
+            {"messages": ["Go"]}, {"recursion_limit": 40}
+        )
+
+
+async def test_what_the_model_never_sees_hides_no_loop(scripted):
+    lookup = looking_up(lambda _: pydantic_ai.ToolReturn("the same", metadata=len(lookup.runs)))
+    with pytest.raises(headway.LoopDetected):
+        await PydanticAi(scripted(call("lookup", n=1)), lookup).run("Go")
 
 
 async def test_scan_reads_what_the_frameworks_save(scripted, scan, tmp_path):

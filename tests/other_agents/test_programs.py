@@ -99,6 +99,14 @@ def test_claude_code_is_left_alone_in_healthy_work(scripted, place):
     assert claude(place, a)["result"] == "Done." and place.runs == 1 and not place.verdicts
 
 
+def test_one_slip_in_claude_codes_first_calls_counts_once_in_the_hook_and_in_scan(scripted, place, scan):
+    place.install("claude-code")
+    script = [calls(*(call("Bash", command=f"touch {folder}/f{n}") for n in range(8))) for folder in ("wrong", ".")]
+    a = scripted(lambda request: script.pop(0) if request.tools and script else "Done.", strict=False)
+    assert claude(place, a)["result"] == "Done." and len([*place.project.glob("f?")]) == 8 and not place.verdicts
+    assert scan(place.home / ".claude" / "projects")[0]["warn_after"] is None
+
+
 def test_the_hook_grants_claude_code_nothing(scripted, place):
     place.install("claude-code")
     assert (
