@@ -1,5 +1,6 @@
 """LLM agents on Temporal that survive crashes and outages, and stop when they get nowhere."""
 
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -86,11 +87,18 @@ _MODULES = {
 
 if not TYPE_CHECKING:
 
+    def _load(module: str, name: str) -> object:
+        """First use may be in a user's workflow. Unlike importlib, `__import__` goes through its sandbox's importer."""
+        workflow = sys.modules.get("temporalio.workflow")
+        if not (hasattr(workflow, "unsafe") and workflow.unsafe.in_sandbox()):
+            return __import__(module, fromlist=[name])
+        with workflow.unsafe.sandbox_unrestricted(), workflow.unsafe.imports_passed_through():
+            return __import__(module, fromlist=[name])
+
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():
             if name in names:
-                # Unlike importlib, this goes through the workflow sandbox's own importer.
-                return getattr(__import__(f"headway.{module}", fromlist=[name]), name)
+                return getattr(_load(f"headway.{module}", name), name)
         raise AttributeError(f"module 'headway' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

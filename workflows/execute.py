@@ -1,4 +1,4 @@
-"""Runs a turn from a user's own workflow. It imports little, since the SDK's sandbox may load it afresh."""
+"""Runs a turn from a user's own workflow."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from temporalio import workflow
 from temporalio.exceptions import ChildWorkflowError
 
-with workflow.unsafe.imports_passed_through():
-    from headway._types import temporal_names as names
-    from headway._types.turn import Turn
+from headway._types import temporal_names as names
+from headway._types.turn import Turn
 
 if TYPE_CHECKING:
     from headway._setup.agent import Agent
