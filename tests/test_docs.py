@@ -21,8 +21,10 @@ from tests.rig import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language):
-    found = ((page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in PAGES)
+def blocks(language, but=None):
+    found = (
+        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in PAGES if page.stem != but
+    )
     return [pytest.param(text, id=f"{page.stem}-{n}") for page, texts in found for n, text in enumerate(texts)]
 
 
@@ -32,7 +34,7 @@ def test_each_configuration_loads(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", blocks("python"))
+@pytest.mark.parametrize("text", blocks("python", but="other-agents"))  # tests/other_agents runs that page's.
 def test_each_python_example_runs(text, scripted, laptop):
     a = scripted(lambda r: call("refund", order="A-19") if "refund" in r.tools and not r.results else "It is done.")
     laptop.write(
