@@ -16,7 +16,7 @@ from headway._types.prompt import Exchange
 from headway._types.records import Received, Reply, Summary, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.text import digest, preview
+from headway._types.text import preview
 from headway.activities import faults
 from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime, Session
@@ -24,7 +24,7 @@ from headway.activities.threads import Exited, call_users_code
 from headway.activities.tools.toolbox import schema_digest
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context, context_of
-from headway.policies.detector.fingerprint import attempt_of
+from headway.policies.detector.fingerprint import attempt_of, words_digest
 from headway.policies.models import repair, replies, slips
 from headway.policies.redaction import without_credentials
 from headway.policies.turn import abilities
@@ -120,10 +120,6 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
 def signed(spec: TurnSpec, call: ToolCall, declared: ActionType | None) -> Attempt:
     attempt = attempt_of(call.name, call.arguments, declared, spec.workspace).but(valid=not call.problem)
     return attempt if spec.settings.previews else attempt.but(preview=f"{call.name}(…)")
-
-
-def words_digest(text: str) -> str:
-    return digest(text.lower().split(), length=8) if text.strip() else ""
 
 
 async def _repaired_if_need_be(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:

@@ -12,10 +12,10 @@ from headway._types.base import Frozen, recorded
 from headway._types.errors import InvalidInput, parse, problems_in, unknown
 from headway._types.observation import Attempt, CallPosition, Outcome
 from headway._types.settings import RULES, ActionType, Effect, Thresholds
-from headway._types.text import digest, well_formed
+from headway._types.text import well_formed
 from headway.policies import wording
 from headway.policies.detector import driver, gate
-from headway.policies.detector.fingerprint import arguments_in, attempt_of, outcome_of
+from headway.policies.detector.fingerprint import arguments_in, attempt_of, outcome_of, words_digest
 from headway.policies.detector.progress import DetectorState, is_tried
 from headway.policies.redaction import without_credentials
 
@@ -70,13 +70,15 @@ class Detector:
         step: object = None,
     ) -> Verdict:
         """`reason` is what the model said in answer to an ask. `step` names the reply that the call came in."""
-        call = _attempt(tool, arguments)
+        return self._check(_attempt(tool, arguments), effect, reason, step)
+
+    def _check(self, call: Attempt, effect: Effect | None, reason: str, step: object) -> Verdict:
         with self._lock:
-            run = _at(self._run, step, self._run.is_over, tool, effect)
+            run = _at(self._run, step, self._run.is_over, call.tool, effect)
             detector = driver.Detector(self._rules, run.memory, self._learned)
             detector.forget_reads()  # It has no result to give in a call's place.
-            detector.hear_words(reason and digest(reason.lower().split(), length=8))
-            verdict = detector.check(call, run.effects.get(tool), run.step)
+            detector.hear_words(words_digest(reason))
+            verdict = detector.check(call, run.effects.get(call.tool), run.step)
             refused = isinstance(verdict, gate.Question | gate.Deny)
             self._run = run.but(memory=detector.state, is_over=refused, unobserved=run.unobserved + (not refused))
         if stop := detector.stop_after(verdict):
@@ -107,7 +109,7 @@ class Detector:
         """For an agent that has no way to answer an ask: a call that it has not tried is taken as its answer."""
         call = _attempt(tool, arguments)
         reason = "" if is_tried(self._run.memory, call) else call.signature
-        return self.check(tool, arguments, effect, reason=reason, step=step)
+        return self._check(call, effect, reason, step)
 
     def _observe(
         self, tool: str, arguments: object, result: object, failed: bool, effect: Effect | None, step: object

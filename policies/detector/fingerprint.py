@@ -122,6 +122,10 @@ def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
     return outcome.but(says="under_way" if _UNDER_WAY.search(quiet) else "little")
 
 
+def words_digest(text: str) -> str:
+    return digest(text.lower().split(), length=8) if text.strip() else ""
+
+
 def target_of(tool: str, arguments: Mapping[str, Any]) -> str:
     """What a call is aimed at, whatever its other options."""
     named = (arguments[name] for name in _TARGET_ARGUMENTS if name in arguments)

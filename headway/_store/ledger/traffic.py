@@ -59,10 +59,7 @@ def admit(
             if isinstance(verdict := breaker.admit(health, turn_id, ask.manner, now), Failure):
                 return verdict
             probes[key] = verdict
-        called = (
-            ask.since is None or (tripped and ask.manner == "last") or line.was_called(connection, turn_id, ask.model)
-        )
-        slot = size if isinstance(size, Booked) else _book(connection, ask, endpoint, size, bool(called), now)
+        slot = size if isinstance(size, Booked) else _book(connection, turn_id, ask, endpoint, size, bool(tripped), now)
         if isinstance(slot, Failure):  # A line does not move while its model is down.
             return next((breaker.cooling(health, slot.retry_after_s) for health in tripped.values()), slot)
         if slot is not size and slot.seconds:
@@ -142,7 +139,8 @@ def call_from_lines(connection: Connection, namespace: str, now: float) -> list[
         is_down = any(key in healths and healths[key].retry_at for key in keys)
         if is_down and (health := healths.get(keys[1])) and not line.has_failed_turns(connection, keys[1]):
             healths[keys[1]] = breaker.with_its_witnesses_gone(health)
-            breakers.put(connection, keys[1], healths[keys[1]], now)
+            if healths[keys[1]] != health:
+                breakers.put(connection, keys[1], healths[keys[1]], now)
         fronts.append(line.front(connection, namespace, keys[1], is_down, now))
     waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
     for waiter in (called := to_call(waiters, healths, found, now)):
@@ -156,11 +154,12 @@ def reset(connection: Connection) -> None:
 
 
 def _book(
-    connection: Connection, ask: ModelRequest, endpoint: Endpoint, size: int, called: bool, now: float
+    connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int, is_down: bool, now: float
 ) -> Booked | Failure:
     (account, model), rates = endpoint.keys, _rates(endpoint)
     found = {key: Pace() for key in rates if rates[key]} | paces.get(connection, endpoint.keys, now)
     at = max([now, *(pace.free_at for pace in found.values())])
+    called = ask.since is None or (is_down and ask.manner == "last") or line.was_called(connection, turn_id, ask.model)
     ahead = 0 if called else line.ahead(connection, account if rates[account] else model, ask.since or 0, now)
     if held_back := refusal(at - now, max((pace.gap for pace in found.values()), default=0), ahead, called):
         return held_back
