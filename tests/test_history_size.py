@@ -6,6 +6,7 @@ import threading
 import uuid
 
 import pytest
+from temporalio.service import RPCError
 
 import headway
 from headway.testing import call, calls, throttled
@@ -36,8 +37,16 @@ async def history_bytes(client, turn_id):
 
 
 async def flood(client, turn_id, signals=400):
+    async def taken():
+        try:
+            await client.temporal.get_workflow_handle(turn_id).signal("_child_pending", {"pending": [1]})
+        except RPCError as error:  # A sender can outrun the worker, and fill a run before it has rolled over.
+            assert "limit for signal events" in error.message
+            return False
+        return True
+
     for _ in range(signals):
-        await client.temporal.get_workflow_handle(turn_id).signal("_child_pending", {"pending": [1]})
+        await eventually(taken)
     assert len(await histories(client, turn_id)) > 1
 
 
