@@ -2,6 +2,7 @@
 
 from headway._types.errors import StoreBehind, place_of
 from headway._types.text import preview
+from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.policies import wording
@@ -13,6 +14,6 @@ def reported(runtime: Runtime, error: BaseException) -> str:
     log.error("a turn met a fault", exc_info=error)
     if isinstance(error, StoreBehind):
         return str(error)
-    error = error.__cause__ or error
+    where, error = f"{error} failed: " if isinstance(error, HookFailed) else "", error.__cause__ or error
     said = without_secrets(runtime.redacted(str(error)[:4000])) if runtime.project.config.previews else wording.HIDDEN
-    return preview(f"{type(error).__name__}: {preview(said, 600)} ({place_of(error)})", 1000)
+    return preview(f"{where}{type(error).__name__}: {preview(said, 600)} ({place_of(error)})", 1000)

@@ -18,7 +18,7 @@ from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.tools import answer, review, run
-from headway.activities.turn import admission, lifecycle, order, webhook
+from headway.activities.turn import admission, incoming, lifecycle, order, sequel, webhook
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -69,10 +69,15 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.PLAN_COMPACTION, compact.plan_compaction),
         bound(ops.DROP_RESULTS, compact.drop_results),
         bound(ops.SHOW_CALL, review.show_call),
+        bound(ops.SCREEN_CALL, review.screen_call),
         bound(ops.EDIT_CALL, review.edit_call),
         bound(ops.READ_PENDING, answer.read_pending),
         bound(ops.RUN_TOOL, run.run_tool),
         bound(ops.ANSWER_CALL, answer.answer_call),
+        bound(ops.TAKE_MESSAGE, incoming.take_message),
+        bound(ops.READ_QUESTION, incoming.read_question),
+        bound(ops.TAKE_ANSWER, incoming.take_answer),
+        bound(ops.START_SEQUEL, sequel.start_sequel),
     ]
 
 

@@ -1,23 +1,32 @@
 """What one worker's activities share."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
 import structlog
 from temporalio import activity
 
 from headway._setup.project import Project
+from headway._setup.providers import Endpoint
+from headway._setup.tool import Run
 from headway._store.ledger import Ledger
-from headway._types.errors import StoreBehind, WrongWorker
+from headway._types.errors import StoreBehind, UsageError, WrongWorker
 from headway._types.records import Record
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
+from headway._types.turn import Turn
+from headway.activities import turn_keys
 from headway.activities.deps import Deps
+from headway.activities.hooks import Hookbox, TurnHooks
 from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
 from headway.activities.model.usher import Usher
 from headway.activities.search_attributes import SearchAttributes
+from headway.activities.threads import call_users_code
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
 from headway.activities.turn import executions
@@ -36,6 +45,7 @@ class Session:
     turn: StoredTurn
     edition: int
     records: list[Record] = field(default_factory=list)
+    keys: turn_keys.TurnKeys = field(default_factory=turn_keys.TurnKeys)
     plans: dict[tuple[int, int], compaction.Plan] = field(default_factory=dict)
 
     @property
@@ -50,11 +60,15 @@ class Session:
 class Runtime:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.secrets = project.config.secrets()
+        self._configured_secrets = project.config.secrets()
         self.secret_variables = project.config.secret_variables()
         self.toolbox = Toolbox(project)
         self.deps = Deps(project)
-        self.providers = Providers(self.secrets)
+        self.hookbox = Hookbox(project)
+        self._key_functions = {
+            name: project.function(provider.api_key_from) for name, provider in project.config.providers.items()
+        }
+        self.providers = Providers(lambda: self.secrets)
         self.ledger = Ledger(project.store_url)
         self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
@@ -73,6 +87,42 @@ class Runtime:
         await self.deps.close()
         await self.providers.close()
         await self.ledger.close()
+
+    @property
+    def secrets(self) -> list[str]:
+        return turn_keys.beside(self._configured_secrets)
+
+    async def run_of(self, view: Turn, context: object) -> Run:
+        deps = await self.deps.ready()
+        return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), dict(view.labels), deps)
+
+    def hooks(self, view: Turn, spec: TurnSpec) -> TurnHooks:
+        return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted)
+
+    async def endpoint(self, model: str, view: Turn, context: object) -> Endpoint:
+        """With the key that this turn has there now."""
+        endpoint = self.project.config.endpoint(model)
+        if (key_for := self._key_functions[provider := endpoint.provider_name]) is None:
+            return endpoint
+        run, what = await self.run_of(view, context), f"api_key_from of {provider}"
+        try:
+            key = await call_users_code(what, lambda: key_for(run))
+        except UsageError as error:  # Or it would read as a fault in the configuration.
+            raise RuntimeError(str(error)) from error
+        if not isinstance(key, str | None):
+            raise TypeError(f"{what} must give a text, and gave a {type(key).__name__}")
+        key, known = (key or "").strip(), turn_keys.current.get() or turn_keys.TurnKeys()
+        known.add(provider, key)
+        turn_keys.current.set(known)
+        return replace(endpoint, turns_key=key)
+
+    async def learn_keys(self, chain: Iterable[str], view: Turn, context: object) -> None:
+        """So that they are masked before the first request too, and on a worker that has sent none."""
+        for model in chain:
+            provider, known = model.partition("/")[0], turn_keys.current.get()
+            if self._key_functions.get(provider) and not (known and provider in known.providers):
+                with suppress(Exception):  # A request meets the same trouble, and says what it is.
+                    await self.endpoint(model, view, context)
 
     def redacted(self, text: str) -> str:
         return without_keys(text, self.secrets)
@@ -94,6 +144,8 @@ class Runtime:
         self._sessions.move_to_end(key)
         if len(self._sessions) > _CACHED_TURNS:
             self._sessions.popitem(last=False)
+        turn_keys.current.set(session.keys)
+        await self.learn_keys(session.turn.spec.settings.chain, session.turn.view, session.turn.spec.context)
         return session
 
     async def stored_turn(self, turn_id: str) -> StoredTurn:
@@ -105,7 +157,7 @@ class Runtime:
         raise self.wrong_store(f"the turn {turn_id}")
 
     def remember(self, turn: StoredTurn) -> None:
-        self._sessions[_session_key()] = Session(turn, edition=0)
+        self._sessions[_session_key()] = Session(turn, edition=0, keys=turn_keys.current.get() or turn_keys.TurnKeys())
 
     def forget(self) -> None:
         self._sessions.pop(_session_key(), None)
@@ -120,7 +172,7 @@ class Runtime:
         """Leaves the work to another worker, if this one must, or if another would do it better."""
         if lacking := abilities.essential_to(spec) - self.abilities:
             raise WrongWorker(f"it needs a worker that has {min(lacking)}")
-        await self.prefer_another_with(abilities.agent(spec.agent), *wanted)
+        await self.prefer_another_with(abilities.agent(spec.agent), *map(abilities.hooks, spec.hooked), *wanted)
 
     async def prefer_another_with(self, *wanted: str) -> None:
         if not self.abilities.issuperset(wanted):
@@ -134,7 +186,8 @@ class Runtime:
         agents = self.project.agents
         tools = (abilities.tool(agent, name) for agent in agents for name in self.toolbox.function_names(agent))
         providers = map(abilities.provider, self.project.config.providers)
-        return frozenset([*map(abilities.rules, range(RULES + 1)), *map(abilities.agent, agents), *tools, *providers])
+        own = [*map(abilities.agent, agents), *map(abilities.hooks, self.hookbox.by_agent), *tools]
+        return frozenset([*map(abilities.rules, range(RULES + 1)), *own, *providers])
 
     async def _has_ended(self, turn_id: str) -> bool:
         turn = await self.ledger.turn(turn_id)

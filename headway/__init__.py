@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
     from headway._setup.file import File
+    from headway._setup.hooks import Hooks
     from headway._setup.tool import Call, Run, Tool, tool
     from headway._types.errors import (
         Blocked,
@@ -38,6 +39,7 @@ __all__ = [
     "Event",
     "File",
     "HeadwayError",
+    "Hooks",
     "InvalidInput",
     "Limits",
     "LoopDetected",
@@ -65,6 +67,7 @@ _MODULES = {
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
     "_setup.file": ["File"],
+    "_setup.hooks": ["Hooks"],
     "_setup.tool": ["Call", "Run", "Tool", "tool"],
     "_types.errors": [
         "Blocked",

@@ -16,6 +16,7 @@ REASON_ACCEPTED = "Noted. You have one more attempt."
 REASON_NOT_NEEDED = "Noted. That buys no attempt: a reason counts only when it is asked for, and is new."
 STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
+STEERED = "Not run: the user has sent a new message. Read it, and call again only if that is still right."
 MASK_IN_ARGUMENTS = (
     "Error: not run, because the arguments hold [redacted], which only stands in for a secret that you were not shown. "
     "Writing it would destroy the real value. Leave that part alone, for example by editing around it."
@@ -24,6 +25,8 @@ PARTLY_DONE = "It may have had some or all of its effects. Check before you run 
 NEVER_BEGUN = "Error: the call never began, and had no effect."
 INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
 MAY_HAVE_HAPPENED = "The outcome is unknown: this call may have happened. Check before you repeat it."
+REFUSED_BY_HOOK = "The application refused this."
+EMPTIED = "(empty)"
 HIDDEN = "(previews are off)"
 RESUMED = "A person has resumed this task. Go on."
 STOP_REPEATING = (
@@ -79,6 +82,14 @@ def edited_by_person(arguments: str, reason: str | None) -> str:
 
 def did_not_happen(times: int, why: str) -> str:
     return f"Error: the call was tried {times} times, and a check found that it never took effect. Cause: {why}."
+
+
+def passed_down(message: str) -> str:
+    return f"Meanwhile the user has written this. Heed whatever bears on your task:\n{message}"
+
+
+def withheld(failed: bool) -> str:
+    return f"The call {'failed' if failed else 'did happen'}, but its result could not be checked, and is withheld."
 
 
 def file_named(file: FileRef) -> str:

@@ -177,7 +177,7 @@ class World:
 
     def _wait_in_line(self, turn):
         yield
-        return self.do(lifecycle.take_place, turn) is None or None
+        return self.do(lifecycle.take_place, turn).behind is None or None
 
     def _publish(self, turn, view, stamp, _):
         yield

@@ -166,15 +166,63 @@ async def test_show_tells_a_repeated_send_and_a_repeated_input(scripted, connect
     assert [each.kind for each in shown.repeated] == ["tool_calls", "outward_send", "input_dispatched_again"]
 
 
-async def test_spans_follow_the_genai_conventions(scripted, connect):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
+@pytest.fixture(scope="session")
+def tracing():
+    """A process can set its provider only once."""
+    trace.set_tracer_provider(provider := TracerProvider())
+    return provider
+
+
+@pytest.fixture
+def spans(tracing):
+    tracing.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+    yield exporter.get_finished_spans
+    exporter.shutdown()
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
+async def test_a_turn_is_one_trace_with_its_sub_agents_whichever_worker_ends_it(scripted, connect, spans, dialect):
+    a = scripted(
+        call("helper", task="Look"),
+        call("list_files"),
+        "Found.",
+        call("mark_blocked", reason="?"),
+        "ok",
+        dialect=dialect,
+    )
+    top = agent(subagents=[headway.Agent(name="helper", tools=["list_files"])], models=["mistral/m"])
+    async with connect(top, mistral=a) as client:
+        with trace.get_tracer("app").start_as_current_span("request"):
+            turn_id = (await client.run("default", "Go")).turn_id
+    async with connect(top, mistral=a) as client:
+        await client.turn(turn_id).resume()
+        await client.turn(turn_id).wait()
+        first = spans()
+        await client.run("default", "Another")
+    names = {span.context.span_id: span.name for span in first}
+    assert [(span.name, span.parent and names[span.parent.span_id]) for span in first] == [
+        ("chat m", "invoke_agent default"),
+        ("chat m", "invoke_agent helper"),
+        ("execute_tool list_files", "invoke_agent helper"),
+        ("chat m", "invoke_agent helper"),
+        ("invoke_agent helper", "invoke_agent default"),
+        ("chat m", "invoke_agent default"),
+        ("request", None),
+        ("chat m", "invoke_agent default"),
+        ("invoke_agent default", "request"),
+    ]
+    assert len({span.context.trace_id for span in first}) == 1 and len({s.context.trace_id for s in spans()}) == 2
+    assert first[-1].start_time <= first[0].start_time and spans()[-1].parent is None
+    chat = first[0].attributes
+    assert chat["gen_ai.provider.name"] == "mistral_ai" and chat["gen_ai.response.id"]
+    assert dialect == "anthropic" or chat["gen_ai.response.model"]  # The scripted provider names none there.
+
+
+async def test_spans_follow_the_genai_conventions(scripted, connect, spans):
     async with connect(agent("list_files"), a=scripted(call("list_files"), reply("ok", input_tokens=9))) as client:
         turn = await client.run("default", "Go")
-    provider.shutdown()
-    _, tool, chat = spans = exporter.get_finished_spans()
-    assert [span.name for span in spans] == ["chat m", "execute_tool list_files", "chat m"]
+    _, tool, chat, _ = spans()
+    assert [span.name for span in spans()] == ["chat m", "execute_tool list_files", "chat m", "invoke_agent default"]
     assert (chat.attributes["gen_ai.usage.input_tokens"], tool.attributes["gen_ai.tool.name"]) == (9, "list_files")
     assert chat.attributes["gen_ai.conversation.id"] == turn.conversation_id
 

@@ -43,7 +43,8 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
 
 def check_keys(project: Project, chain: Sequence[str], required: bool) -> None:
     """A missing key is only a warning while the chain has another model."""
-    problems = [f"{name}: {found}" for name in chain if (found := project.config.endpoint(name).key_problem)]
+    endpoints = map(project.config.endpoint, chain)
+    problems = [f"{e.name}: {e.key_problem}" for e in endpoints if e.key_problem and not e.provider.api_key_from]
     if problems and len(problems) == len(chain) and required:
         raise InvalidInput(f"no model can be used. {'; '.join(problems)}")
     for problem in problems:

@@ -17,7 +17,7 @@ from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
 from headway.policies.turn import effects, limits
-from headway.workflows import children
+from headway.workflows import children, steering
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
 from headway.workflows.display import display, index
 from headway.workflows.metrics import count
@@ -51,6 +51,7 @@ class AgentTurn(Updates):
     @workflow.run
     async def run(self, *arguments: Any) -> Any:
         life, watch = asyncio.create_task(self._live()), asyncio.create_task(self._watch_the_history())
+        self._passing_on = asyncio.create_task(steering.pass_on_what_is_left(self.state))
         while not life.done():
             try:
                 await workflow.wait([life])
@@ -61,7 +62,7 @@ class AgentTurn(Updates):
             return await self._close()
         state, info = self.state, workflow.info()
         return workflow.continue_as_new(
-            args=[None if state.admitted else as_utf8(self._request), state.model_dump(mode="json")],
+            args=[None if state.started else as_utf8(self._request), state.model_dump(mode="json")],
             memo={name: RawValue(value) for name, value in info.raw_memo.items()},  # By default, the first run's.
         )
 
@@ -88,7 +89,11 @@ class AgentTurn(Updates):
         if state.asking is None:
             if dispatcher.unwinding or workflow.info().get_current_history_length() >= MAX_HISTORY_EVENTS:
                 raise Rollover
-            await self._pass_on_guidance()
+            if stop := await self._pass_on_guidance() or await steering.take_messages(dispatcher):
+                return self._stop(stop)
+            if state.has_answered and not state.inbox.steering:  # The message was none after all.
+                state.ending = Ending(status=Status.COMPLETED)
+                return None
             if stop := dispatcher.interruption() or limits.check(
                 state.spent, dispatcher.seconds_worked(), state.settings.limits
             ):
@@ -103,7 +108,8 @@ class AgentTurn(Updates):
         state.spend(Usage(steps=1, tool_calls=len(reply.attempts)))
         state.may_probe = False
         if reply.is_answer:
-            state.ending = Ending(status=Status.COMPLETED)
+            state.has_answered = bool(state.inbox.steering)
+            state.ending = None if state.has_answered else Ending(status=Status.COMPLETED)
             return
         known = state.settings.contracts | reply.contracts
         if reply.slip == "pause":  # The model goes on from its own reply, with no word from us.
@@ -127,10 +133,15 @@ class AgentTurn(Updates):
         if stop := effects.gravest(step.stops):
             self._stop(stop, tuple(step.unknown))
 
-    async def _pass_on_guidance(self) -> None:
-        while self.state.guidance:
-            await self.dispatcher.add_note(self.state.guidance[0], "add the guidance", source="person")
-            del self.state.guidance[0]
+    async def _pass_on_guidance(self) -> Stop | None:
+        state = self.state
+        while state.guidance:
+            stop = await self.dispatcher.add_note(state.guidance[0], "add the guidance", source="person")
+            del state.guidance[0]
+            if stop:
+                return stop
+            state.has_answered = False
+        return None
 
     def _stop(self, stop: Stop, unknown: tuple[str, ...] = ()) -> None:
         count("stops", code=stop.code.value)
@@ -174,15 +185,25 @@ class AgentTurn(Updates):
         state, place = self.state, None
         if not state.admitted and (place := await self._open()) is None:
             return
-        if stop := await wait_in_line(self.dispatcher, self.board, place):
-            self._stop(stop)
+        if isinstance(reached := await wait_in_line(self.dispatcher, self.board, place), Stop):
+            self._stop(reached)
+        elif reached.joined:  # Opened again, it is a duplicate of the turn that took its message.
+            state.admitted, state.looks = False, 0
         else:
             state.started = True
+            if newer := state.inbox.interrupted_by:
+                self._yield_to(newer)
             await self.board.move_to(Status.RUNNING)
 
     async def _open(self) -> ops.Place | None:
         state = self.state
-        given = ops.Open(request=self._request, started_at=state.sent_at, lineage=state.lineage, after=sent_after())
+        given = ops.Open(
+            request=self._request,
+            started_at=state.sent_at,
+            lineage=state.lineage,
+            after=sent_after(),
+            traceparent=_callers_span(),
+        )
         opened = await self.dispatcher.local(ops.OPEN, given, "open the turn")
         state.turn = opened.turn.but(revision=state.turn.revision)
         state.asked, state.searchable = opened.asked, opened.searchable
@@ -200,6 +221,8 @@ class AgentTurn(Updates):
             case Refused():
                 raise Ended(Status.FAILED, admission.stop)
             case Duplicate():
+                if admission.joined:
+                    workflow.upsert_memo({names.MEMO_JOINED: admission.original})
                 state.turn = await follow(self.dispatcher, self.board, admission.original)
                 self.dispatcher.closing = True
                 display(state)
@@ -249,16 +272,30 @@ class AgentTurn(Updates):
     async def _close(self) -> Any:
         """Makes Temporal's own status agree with the turn's."""
         turn: Turn = self.state.turn
+        # Only a workflow whose cancellation was requested can close as Canceled.
+        if turn.status is Status.CANCELLED and workflow.cancellation_reason() is None:
+            with suppress(asyncio.CancelledError, TimeoutError, Fault, Rollover):
+                await self.dispatcher.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
+                await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
+        inbox = self.state.inbox
+        while inbox.steering or inbox.left_over:
+            steering.give_up(self.state)
+            with suppress(asyncio.CancelledError):
+                await workflow.wait_condition(lambda: not inbox.left_over)
         if turn.status is Status.FAILED and turn.stop:
             benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError(
                 turn.stop.reason, self.status(), type=turn.stop.code, non_retryable=True, category=benign
             )
         if turn.status is Status.CANCELLED:
-            # Only a workflow whose cancellation was requested can close as Canceled.
-            if workflow.cancellation_reason() is None:
-                with suppress(asyncio.CancelledError, TimeoutError, Fault, Rollover):
-                    await self.dispatcher.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
-                    await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
             raise CancelledError("cancelled", self.status())
         return self.status()
+
+
+def _callers_span() -> str | None:
+    """headway's client puts it in the memo, and Temporal's tracing interceptor in a header."""
+    with suppress(Exception):
+        header = workflow.info().headers.get("_tracer-data")
+        carrier = workflow.payload_converter().from_payload(header) if header else {}
+        return str(workflow.memo_value(names.MEMO_TRACE, None) or carrier["traceparent"])[:100]
+    return None

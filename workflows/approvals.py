@@ -15,7 +15,7 @@ from headway.workflows.status import StatusBoard
 async def request(
     dispatcher: Dispatcher, board: StatusBoard, slot: CallPosition, call: Pending
 ) -> tuple[ops.Decided, Attempt | None] | None:
-    """The decision, with the call as it was edited. None if the turn was escalated first."""
+    """The decision, with the call as it was edited. None if the turn was escalated or steered first."""
     state, decisions, answer = dispatcher.state, dispatcher.state.inbox.decisions, None
     if (own := next((each for each in state.own_pending if each.call.id == call.id), None)) is None:
         state.own_pending.append(
@@ -27,7 +27,7 @@ async def request(
         if call.id in decisions:
             answer = await _take(dispatcher, slot, own, *decisions[call.id])
             del decisions[call.id]
-        elif dispatcher.interrupted():
+        elif dispatcher.diverted():
             break
     state.own_pending.remove(own)
     return answer
@@ -40,7 +40,7 @@ async def _wait_for_news(dispatcher: Dispatcher, own: OwnPending) -> None:
         unshown = (
             own.call.problem and own.call not in state.turn.pending and any(c.id == call.id for c in state.turn.pending)
         )
-        return call.id in state.inbox.decisions or dispatcher.interrupted() or bool(unshown)
+        return call.id in state.inbox.decisions or dispatcher.diverted() or bool(unshown)
 
     if not await dispatcher.wait(has_news, own.deadline - workflow.time(), f"approval of {call.tool}"):
         seconds = state.settings.limits.max_wait_seconds
@@ -86,6 +86,7 @@ def hear_child(state: State, report: ChildReport) -> None:
     problems = {call.id: call.problem for call in report.pending}
     _settle(state, [call.id for call in before.pending if problems.get(call.id) not in ("", call.problem)])
     before.pending, before.stop, before.waiting = report.pending, report.stop, report.waiting
+    before.question = report.question
 
 
 def report_of(state: State, child_id: str) -> ChildReport | None:

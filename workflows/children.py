@@ -91,7 +91,7 @@ class ChildTurn:
 
         def has_work() -> bool:
             return (
-                bool(self._due() or approvals.decided_for(state, self._id) or self._is_answered())
+                bool(self._due() or approvals.decided_for(state, self._id) or self._is_answered() or self._messages())
                 or board.out_of_date()
             )
 
@@ -106,14 +106,39 @@ class ChildTurn:
                 if state.settings.rules >= 1:  # First, so that whoever sent it does not see the old state.
                     await board.announce()
                 await self._tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
-            decided = approvals.hand_over(state, self._id)
+            decided, messages = approvals.hand_over(state, self._id), self._hand_over_messages()
             try:
+                for question_id, message in messages:  # First, so that it holds back a call that was approved after it.
+                    await self._tell(
+                        self._id, names.PASS_DOWN, {"question_id": question_id, "message": ops.encoded(message)}
+                    )
                 await board.announce()
             finally:
                 for approved, decision in decided:
                     await self._tell(
                         self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True)
                     )
+
+    def _messages(self) -> list[tuple[str | None, ops.Incoming]]:
+        """The answer to its question, and the steering messages that it has yet to see. A manager sees none."""
+        inbox, report = self._state.inbox, approvals.report_of(self._state, self._id)
+        question_id = report.question.id if report and report.question else ""
+        answers = [(question_id, inbox.answers[question_id])] if question_id in inbox.answers else []
+        seen = self._state.children[self._id].messages
+        unseen = [] if isinstance(self._task, Stop) else [m for m in inbox.steering if m.message_id not in seen]
+        return [*answers, *((None, message.but(passed_down=True)) for message in unseen)]
+
+    def _hand_over_messages(self) -> list[tuple[str | None, ops.Incoming]]:
+        """What each will settle is shown no longer, so that its sender does not see the old state."""
+        state, messages, report = self._state, self._messages(), approvals.report_of(self._state, self._id)
+        for question_id, message in messages:
+            if question_id is None:
+                state.children[self._id].messages.append(message.message_id)
+            else:
+                del state.inbox.answers[question_id]
+            if report:
+                report.question, report.pending = None, report.pending if question_id else ()
+        return messages
 
     async def _tell(self, turn_id: str, signal: str, payload: object) -> None:
         if not await tell(turn_id, signal, payload) and turn_id in self._state.children:
@@ -127,7 +152,8 @@ class ChildTurn:
         report = approvals.report_of(self._state, self._id)
         is_advising = isinstance(self._task, Stop) and not (report and report.stop)
         escalated = self._dispatcher.interrupted() and not is_advising
-        wanted = "cancel" if self._dispatcher.cancelled() else "escalate" if escalated else None
+        cancel = names.INTERRUPT if self._state.inbox.gently else "cancel"
+        wanted = cancel if self._dispatcher.cancelled() else "escalate" if escalated else None
         return None if wanted in self._state.children[self._id].passed_down else wanted
 
     def _is_answered(self) -> bool:

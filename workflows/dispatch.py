@@ -73,6 +73,10 @@ class Dispatcher:
     def interrupted(self) -> bool:
         return self.cancelled() or self.state.inbox.escalate is not None
 
+    def diverted(self) -> bool:
+        """No further call may begin until the model has been asked again."""
+        return self.interrupted() or bool(self.state.inbox.steering)
+
     def interruption(self) -> Stop | None:
         """Ends a cancelled turn. For one that a person has escalated, gives the stop."""
         if self.cancelled():
@@ -129,9 +133,11 @@ class Dispatcher:
             lambda: self.unwinding and workflow.info().is_continue_as_new_suggested(),
         )
 
-    async def add_note(self, text: str, summary: str, source: Literal["person", "headway"] = "headway") -> None:
-        await self.local(ops.ADD_NOTE, ops.Note(key=str(self.state.serial + 1), text=text, source=source), summary)
+    async def add_note(self, text: str, summary: str, source: Literal["person", "headway"] = "headway") -> Stop | None:
+        note = ops.Note(key=str(self.state.serial + 1), text=text, source=source)
+        noted = await self.local(ops.ADD_NOTE, note, summary)
         self.state.next_serial()  # Only now, so that a note that is tried again has the same key.
+        return noted.stop
 
     def _start_remote(
         self, operation: Operation[In, Out], given: In, summary: str, timeout: timedelta

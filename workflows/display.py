@@ -17,6 +17,7 @@ def display(state: State) -> None:
     details = [f"**{state.turn.status}**"]
     details += [f"{name.title()}: {code_span(line, 1100)}" for name, line in _lines(state).items() if line]
     details += [f"Awaiting approval: {code_span(f'{call.tool}({call.arguments})', 500)}" for call in state.turn.pending]
+    details += [f"Question: {code_span(state.turn.question, 500)}"] if state.turn.question else []
     details += [f"Not approved: {code_span(call.problem, 400)}" for call in state.turn.pending if call.problem]
     workflow.set_current_details("\n\n".join(details))
 

@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ChildWorkflowError
 
 from headway._types import temporal_names as names
+from headway._types.settings import IfBusy
 from headway._types.turn import Turn
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ async def execute_turn(
     budget: str | None = None,
     limits: Mapping[str, float] | None = None,
     on_stuck: Literal["block", "escalate", "fail"] | None = None,
+    if_busy: IfBusy = "queue",
     task_queue: str | None = None,
 ) -> Turn:
     """Run a turn as a child workflow, until it ends. One that failed or was cancelled is a result, not an exception.
@@ -45,6 +47,7 @@ async def execute_turn(
         "budget": budget,
         "limits": dict(limits or {}),
         "on_stuck": on_stuck,
+        "if_busy": if_busy,
     }
     try:
         ended = await workflow.execute_child_workflow(

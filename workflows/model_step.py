@@ -10,9 +10,9 @@ from headway._types.operations import (
     Compact,
     Degenerated,
     Failed,
+    Halted,
     ModelRequest,
     NeedsCompaction,
-    OverBudget,
     Replied,
     TruncatedEarly,
     Uninterpreted,
@@ -123,7 +123,7 @@ class _Chain:
                 return stop
             if isinstance(answer, NeedsCompaction):
                 return answer
-            if isinstance(answer, OverBudget):
+            if isinstance(answer, Halted):
                 return answer.stop
             if isinstance(move := self._move_after(answer), Shrink | Correct):
                 return move
@@ -168,7 +168,7 @@ class _Chain:
             self._dispatcher.state.refused.setdefault(progress.model, []).append(setback.refused)
         return fallback.after(progress, setback, workflow.time(), workflow.random().random())
 
-    async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | OverBudget:
+    async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Halted:
         dispatcher, state, asking, progress = self._dispatcher, self._dispatcher.state, self._asking, self._asking.chain
         asking.number = asking.number or state.next_serial()
         ask = ModelRequest(

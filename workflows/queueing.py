@@ -6,7 +6,9 @@ from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.turn import Status, Stop, StopCode, Turn, Waiting
 from headway.policies.backoff import Backoff
+from headway.workflows import steering
 from headway.workflows.dispatch import Dispatcher, Ended
+from headway.workflows.state import State
 from headway.workflows.status import StatusBoard, tell
 
 _LOOKS_IN_LINE = Backoff(5, 3600)  # A turn that ends wakes the next. Looking matters only when one could not.
@@ -19,7 +21,7 @@ def sent_after() -> str | None:
     return named if isinstance(named, str) else None
 
 
-async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> Stop | None:
+async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> ops.Place | Stop:
     """`place` is given when the turn has just opened."""
     state, inbox = dispatcher.state, dispatcher.state.inbox
     if place and place.behind:
@@ -29,29 +31,40 @@ async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Pl
             inbox.woken, state.looks = False, state.looks + 1
             place = await dispatcher.local(ops.CHECK_QUEUE, ops.CheckQueue(after=sent_after()), "see who is next")
         if place.behind is None:
-            return None
+            return place
+        await _offer(state, place)
         waiting = Waiting(reason=f"behind {place.behind} in its conversation", turn_id=place.behind)
         if state.turn.waiting != waiting:
             await board.move_to(Status.QUEUED, waiting=waiting)
-        await dispatcher.wait(
-            lambda: inbox.woken or dispatcher.interrupted(), _LOOKS_IN_LINE.after(state.looks), waiting.reason
-        )
+        looks = _LOOKS_AT_THE_ORIGINAL if place.undecided else _LOOKS_IN_LINE
+        await dispatcher.wait(lambda: inbox.woken or dispatcher.interrupted(), looks.after(state.looks), waiting.reason)
         if stop := dispatcher.interruption():
             return stop
         place = None
     raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason="it stayed queued too long"))
 
 
+async def _offer(state: State, place: ops.Place) -> None:
+    turn = state.turn
+    offer = ops.Offer(turn_id=turn.turn_id, message_id=turn.message_id, sent_at=state.sent_at, if_busy=place.if_busy)
+    for turn_id in place.offer_to:
+        await tell(turn_id, names.OFFER, ops.encoded(offer.but(fits=place.fits and turn_id == place.behind)))
+
+
 async def follow(dispatcher: Dispatcher, board: StatusBoard, original: str) -> Turn:
     """A message that came again under another workflow id gets the first one's result."""
     state = dispatcher.state
     while state.looks < _MAX_LOOKS:
+        await steering.forward(state, original)
+        state.inbox.woken = False
         turn = await dispatcher.local(ops.LOOK_UP, ops.Lookup(turn_id=original), f"look at {original}")
         if turn.status.ended:
             return turn
         waiting = Waiting(reason=f"this message is being answered by {original}", turn_id=original)
         if state.turn.waiting != waiting:
             await board.move_to(Status.QUEUED, waiting=waiting)
-        await dispatcher.wait(lambda: False, _LOOKS_AT_THE_ORIGINAL.after(state.looks), waiting.reason)
+        await dispatcher.wait(
+            lambda: state.inbox.woken or state.inbox.steering, _LOOKS_AT_THE_ORIGINAL.after(state.looks), waiting.reason
+        )
         state.looks += 1
     raise Ended(Status.FAILED, Stop(code=StopCode.LIMIT_REACHED, reason=f"{original} did not end in time"))

@@ -10,9 +10,11 @@ from temporalio import workflow
 from headway._types import temporal_names as names
 from headway._types.base import recorded
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
-from headway._types.requests import Decision, Resume
+from headway._types.operations import Incoming, Offer
+from headway._types.requests import Answer, Decision, Resume, Steer
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
+from headway.policies.turn import escalation, joining
 from headway.policies.turn.approval import MAX_SHOWN_BYTES
 from headway.workflows import approvals
 from headway.workflows.dispatch import Dispatcher
@@ -27,6 +29,8 @@ DESCRIPTIONS = {
     "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}, "refresh": true}',
     "approve": 'Let a pending call run: {"call_id": "…"}. Optional: "by", "reason", and edited "arguments"',
     "deny": 'Refuse a pending call: {"call_id": "…", "reason": "…"}',
+    "steer": 'Add a message of the user: {"message": "…"}. Optional: "message_id", which makes it safe to repeat',
+    "answer": 'Answer its question: {"text": "…"}. Optional: "question_id", which makes it safe to repeat',
 }
 _REMEMBERED = 200
 
@@ -39,6 +43,7 @@ class Signals:
     @workflow.signal(description=DESCRIPTIONS["cancel"])
     def cancel(self, *payloads: Any) -> None:
         self.state.inbox.cancel = self.state.inbox.cancel or _reason(payloads, "a person cancelled it")
+        self.state.inbox.gently = False
 
     @workflow.signal(description=DESCRIPTIONS["escalate"])
     def escalate(self, *payloads: Any) -> None:
@@ -64,6 +69,38 @@ class Signals:
     @workflow.signal(description=DESCRIPTIONS["deny"])
     def deny(self, *payloads: Any) -> None:
         self._decide(False, payloads)
+
+    @workflow.signal(description=DESCRIPTIONS["steer"])
+    def steer(self, *payloads: Any) -> None:
+        with suppress(InvalidInput):
+            given = self._checked_steer(payloads)
+            self._steer_with(Incoming(message_id=given.message_id or self._new_message_id(), text=given.message))
+
+    @workflow.signal(description=DESCRIPTIONS["answer"])
+    def answer(self, *payloads: Any) -> None:
+        with suppress(InvalidInput, Conflict):
+            question_id, text = self._checked_answer(payloads)
+            self.state.inbox.answers[question_id] = Incoming(message_id=self._new_message_id(), text=text)
+
+    @workflow.signal(name=names.OFFER, description="Internal.")
+    def offer(self, *payloads: Any) -> None:
+        with suppress(ValidationError):
+            self._consider(recorded(Offer, as_object(payloads, "turn_id")))
+
+    @workflow.signal(name=names.PASS_DOWN, description="Internal.")
+    def pass_down(self, *payloads: Any) -> None:
+        given = as_object(payloads, "message")
+        with suppress(ValidationError):
+            message = recorded(Incoming, given.get("message"))
+            if (question_id := given.get("question_id")) is None:
+                self._steer_with(message)
+            elif question_id == self._open_question():
+                self.state.inbox.answers[question_id] = message
+
+    @workflow.signal(name=names.INTERRUPT, description="Internal.")
+    def interrupt(self, *_: Any) -> None:
+        if self.state.inbox.cancel is None:
+            self.state.inbox.cancel, self.state.inbox.gently = "a newer message came", True
 
     @workflow.signal(name=names.WAKE, description="Internal.")
     def wake(self, *payloads: Any) -> None:
@@ -99,6 +136,58 @@ class Signals:
     def called(self, *payloads: Any) -> None:
         inbox = self.state.inbox
         inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)
+
+    def _consider(self, offer: Offer) -> None:
+        state, message = self.state, Incoming(message_id=offer.message_id, turn_id=offer.turn_id)
+        if offer.message_id in state.inbox.heard:
+            return
+        question_id = self._open_question()
+        if offer.fits and question_id and (offer.sent_at is None or offer.sent_at >= state.asked_at):
+            state.inbox.answers[question_id] = message
+            self._remember(message)
+        elif offer.fits and offer.if_busy == "steer":
+            self._steer_with(message)
+        elif offer.if_busy == "interrupt":
+            self._yield_to(offer.turn_id)
+
+    def _yield_to(self, newer: str) -> None:
+        state = self.state
+        state.inbox.interrupted_by = newer
+        if state.started and not state.action and state.inbox.cancel is None:
+            self.interrupt()
+            state.inbox.superseded = escalation.superseded(newer)
+
+    def _steer_with(self, message: Incoming) -> None:
+        inbox = self.state.inbox
+        if message.message_id in inbox.heard:
+            return
+        if joining.has_room(inbox.steering, message):
+            inbox.steering.append(message)
+        elif message.turn_id or message.passed_down:  # It is held elsewhere, and will be offered again.
+            return
+        else:
+            inbox.left_over.append(message)
+            return
+        self._remember(message)
+
+    def _remember(self, message: Incoming) -> None:
+        self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-_REMEMBERED:]
+
+    def _new_message_id(self) -> str:
+        return f"msg-{workflow.uuid4().hex[:20]}"
+
+    def _open_question(self) -> str | None:
+        question_id = self.state.turn.question_id
+        return None if question_id in self.state.inbox.answers else question_id
+
+    def _checked_steer(self, payloads: Payloads) -> Steer:
+        return parse(Steer, as_object(payloads, "message"), "it was refused")
+
+    def _checked_answer(self, payloads: Payloads) -> tuple[str, str]:
+        given = parse(Answer, as_object(payloads, "text"), "it was refused")
+        if (question_id := self._open_question()) is None or given.question_id not in (None, question_id):
+            raise Conflict("the turn does not await that answer")
+        return question_id, given.text
 
     def _checked_resume(self, payloads: Payloads) -> Resume:
         turn = self.state.turn

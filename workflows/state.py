@@ -8,7 +8,7 @@ from temporalio import workflow
 from headway._types.base import M, recorded
 from headway._types.failure import Feature
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import Compact, Lineage, Replied
+from headway._types.operations import Compact, Incoming, Lineage, Question, Replied
 from headway._types.requests import Decision, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
@@ -32,6 +32,12 @@ class Inbox(BaseModel):
     decisions: dict[str, tuple[bool, Decision]] = Field(default_factory=dict)
     forwarded: list[str] = Field(default_factory=list)  # Edits that a sub-agent has yet to take or refuse.
     decided: list[str] = Field(default_factory=list)  # The latest, so that a second reviewer can be told.
+    gently: bool = False  # It is a newer message that cancels it, so a running write may finish.
+    interrupted_by: str | None = None  # That waits until its own message is in the transcript.
+    steering: list[Incoming] = Field(default_factory=list)
+    answers: dict[str, Incoming] = Field(default_factory=dict)  # By question.
+    heard: list[str] = Field(default_factory=list)  # The latest messages' ids.
+    left_over: list[Incoming] = Field(default_factory=list)  # Each is to be started as a turn of its own.
     woken: bool = False
     called_to: str | None = None  # The model whose line it has reached the front of.
     late_results: list[str] = Field(default_factory=list)
@@ -75,6 +81,7 @@ class StepProgress(BaseModel):
     contracts: dict[str, Contract]
     edited: dict[int, Attempt] = Field(default_factory=dict)  # The calls that a person has changed, by position.
     batch: int = 0
+    screened: list[int] = Field(default_factory=list)
     plans: dict[int, Plan] = Field(default_factory=dict)  # For the batch that is under way, by position.
     children: int = 0
     stops: list[Stop] = Field(default_factory=list)
@@ -87,17 +94,24 @@ class OwnPending(BaseModel):
     refusals: int = 0
 
 
+class OwnQuestion(BaseModel):
+    question: Question
+    deadline: float
+
+
 class ChildReport(BaseModel):
     """What a sub-agent needs of a person, or which model it waits for."""
 
     turn_id: str
     pending: tuple[Pending, ...] = ()
+    question: Question | None = None
     stop: Stop | None = None
     waiting: Waiting | None = None
 
 
 class Child(BaseModel):
     passed_down: list[str] = Field(default_factory=list)
+    messages: list[str] = Field(default_factory=list)  # The ids of the steering ones that it has been sent.
     detached: bool = False  # An earlier run started it.
     ended: bool = False
     looks: int = 0
@@ -133,6 +147,8 @@ class State(BaseModel):
     asking: Asking | None = None
 
     own_pending: list[OwnPending] = Field(default_factory=list)
+    own_question: OwnQuestion | None = None
+    asked_at: float = 0
     children: dict[str, Child] = Field(default_factory=dict)
     reports: list[ChildReport] = Field(default_factory=list)
     waiting_below: Waiting | None = None  # As last shown.
@@ -143,6 +159,7 @@ class State(BaseModel):
     slow_reads: list[str] = Field(default_factory=list)
     windows: dict[str, int] = Field(default_factory=dict)
     refused: dict[str, list[Feature]] = Field(default_factory=dict)  # By model.
+    has_answered: bool = False  # It would have ended, but for a steering message.
     may_probe: bool = False
     guidance: list[str] = Field(default_factory=list)  # Yet to join the transcript.
 

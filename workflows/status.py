@@ -35,15 +35,20 @@ class StatusBoard:
         stop: Stop | None = None,
         waiting: Waiting | None = None,
         pending: tuple[Pending, ...] = (),
+        question: ops.Question | None = None,
     ) -> ops.Published:
         state, before = self._state, self._state.turn
         transitions.check(before.status, status)
-        changed = status is not before.status or pending != before.pending
+        question_id = question.id if question else None
+        changed = (status, pending, question_id) != (before.status, before.pending, before.question_id)
+        if question_id != before.question_id:
+            state.asked_at = workflow.time()
         if status is not before.status:
             state.seconds_worked, state.status_since = self._dispatcher.seconds_worked(), workflow.time()
         state.turn = before.but(
             status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
         )
+        state.turn = state.turn.but(question=question and question.text, question_id=question_id)
         if status.ended:
             state.turn = state.turn.but(ended_at=instant(workflow.time()))
         self._before_ending = before if status.ended else None
@@ -90,16 +95,17 @@ class StatusBoard:
 
     def out_of_date(self) -> bool:
         state = self._state
-        return self._needs() != (state.turn.pending, state.turn.stop) or self._below() != state.waiting_below
+        needs = (state.turn.pending, state.turn.stop, self._shown_question())
+        return self._needs() != needs or self._below() != state.waiting_below
 
     async def announce(self) -> None:
         """Shows what this turn and its descendants need of a person."""
         async with self._announcing:
             if self.out_of_date():
-                pending, stop = self._needs()
-                status = Status.BLOCKED if stop else Status.AWAITING_APPROVAL if pending else Status.RUNNING
+                pending, stop, question = self._needs()
+                status = transitions.awaiting(stop is not None, bool(pending), question is not None)
                 self._state.waiting_below = waiting = self._below()
-                await self.move_to(status, stop, None if status.needs_person else waiting, pending)
+                await self.move_to(status, stop, None if status.needs_person else waiting, pending, question)
                 await self.report_to_parent()
 
     async def report_to_parent(self) -> None:
@@ -109,19 +115,32 @@ class StatusBoard:
             waiting = waiting and waiting.but(
                 reason=preview(f"its sub-agent {turn.agent} waits: {waiting.reason}", 900)
             )
-            report = ChildReport(turn_id=turn.turn_id, pending=turn.pending, stop=turn.stop, waiting=waiting)
+            report = ChildReport(
+                turn_id=turn.turn_id,
+                pending=turn.pending,
+                stop=turn.stop,
+                waiting=waiting,
+                question=self._shown_question(),
+            )
             await tell(lineage.parent_id, names.CHILD_PENDING, report.model_dump(mode="json"))
 
     def _below(self) -> Waiting | None:
         return next((report.waiting for report in self._state.reports if report.waiting), None)
 
-    def _needs(self) -> tuple[tuple[Pending, ...], Stop | None]:
+    def _shown_question(self) -> ops.Question | None:
+        turn = self._state.turn
+        return ops.Question(id=turn.question_id, text=turn.question) if turn.question_id and turn.question else None
+
+    def _needs(self) -> tuple[tuple[Pending, ...], Stop | None, ops.Question | None]:
         state = self._state
         calls = (
             *(own.call for own in state.own_pending),
             *(call for report in state.reports for call in report.pending),
         )
-        return calls[:MAX_SHOWN], next((report.stop for report in state.reports if report.stop), None)
+        asked = [each.question for each in (state.own_question, *state.reports) if each and each.question]
+        shown = self._shown_question()  # One at a time, and it stays until it is answered.
+        stop = next((report.stop for report in state.reports if report.stop), None)
+        return calls[:MAX_SHOWN], stop, shown if shown in asked else next(iter(asked), None)
 
     async def _publish(self, notify: bool) -> ops.Published:
         state, turn, published = self._state, self._state.turn, ops.Published()
@@ -140,7 +159,7 @@ class StatusBoard:
             )
         display(state)
         index(state)
-        if notify and turn.status.needs_person and state.settings.notify:
+        if notify and turn.status.needs_person and turn.status is not Status.AWAITING_INPUT and state.settings.notify:
             _notify(ops.encoded(turn))
         return published
 

@@ -10,10 +10,10 @@ from headway.policies import wording
 from headway.policies.detector.driver import Detector
 from headway.policies.turn import approval, call_plans
 from headway.policies.turn.batches import batches
-from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Running
-from headway.workflows import approvals
+from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Questioning, Running
+from headway.workflows import approvals, questions
 from headway.workflows.children import ChildTurn, child_id
-from headway.workflows.dispatch import Dispatcher, Ended, Lost, Rollover
+from headway.workflows.dispatch import Dispatcher, Ended, Fault, Lost, Rollover
 from headway.workflows.metrics import count
 from headway.workflows.state import StepProgress
 from headway.workflows.status import StatusBoard
@@ -33,11 +33,11 @@ class Step:
         every_batch = batches(progress.reply.attempts, progress.contracts, settings.limits.max_fan_out)
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
-            if progress.plans or not (self._dispatcher.interruption() or progress.stops):
+            if progress.plans or not (self._dispatcher.interruption() or progress.stops or self._dispatcher.diverted()):
                 await self._run_batch(calls)
             else:
                 for call in calls:
-                    await self._answer(call_plans.not_run(call))
+                    await self._answer(self._not_run(call))
             progress.batch += 1
 
     def _call_at(self, position: int) -> PlannedCall:
@@ -103,6 +103,14 @@ class Step:
                 match plan := self._progress.plans[position]:
                     case Answering():
                         return await self._answer(plan)
+                    case _ if self._progress.reply.screened and position not in self._progress.screened:
+                        if refused := await self._screen(call):
+                            return refused
+                        self._progress.screened.append(position)
+                        if self._state.inbox.steering:
+                            self._then(call, self._not_run(call))
+                    case Questioning():
+                        await self._ask_the_user(call)
                     case Delegating():
                         await self._delegate(call, plan)
                     case Running(stage="planned"):
@@ -110,7 +118,10 @@ class Step:
                     case Running(stage="approved"):
                         await self._wait_for_its_moment(call, plan)
                     case Running():
-                        if (ran := await self._run(call, plan)).pending is None:
+                        if (ran := await self._run(call, plan)).fault:
+                            self._then(call, plan.but(seal=ran.seal))
+                            raise Fault(ran.fault)
+                        if ran.pending is None:
                             return ran
                         self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
         except Exception as error:
@@ -121,11 +132,32 @@ class Step:
     def _then(self, call: PlannedCall, plan: Plan) -> None:
         self._progress.plans[call.slot.position] = plan
 
+    def _not_run(self, call: PlannedCall) -> Answering:
+        return call_plans.not_run(call, steered=bool(self._state.inbox.steering))
+
+    async def _ask_the_user(self, call: PlannedCall) -> None:
+        answered = await questions.ask(self._dispatcher, self._board, call.slot)
+        self._forget_reads()
+        # Answering a call that has its result gives that result.
+        self._then(call, call_plans.answering(call, "answered", observed=True) if answered else self._not_run(call))
+        await self._board.announce()
+
+    def _forget_reads(self) -> None:
+        """The world may have changed while a person was waited for."""
+        (detector := self._detector()).forget_reads()
+        self._state.memory = detector.state
+
+    async def _screen(self, call: PlannedCall) -> CallResult | None:
+        wanted = ops.ShowCall(slot=call.slot, edition=self._state.edition)
+        return (await self._dispatcher.local(ops.SCREEN_CALL, wanted, f"screen {call.attempt.preview}")).refused
+
     async def _delegate(self, call: PlannedCall, plan: Delegating) -> None:
         child = ChildTurn(self._dispatcher, self._board, child_id(self._state, call.slot), call.slot)
         ended = await child.run(plan.agent, plan.siblings, call.attempt.preview)
         why = ended.stop.reason if ended.stop else ""
         answer = AnswerCall(slot=call.slot, child_id=ended.turn_id, text=why, warning=plan.warning)
+        if ended.stop and ended.stop.code is StopCode.HOOK_BLOCKED:
+            answer = answer.but(stop=ended.stop)
         self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
 
     async def _seek_approval(self, call: PlannedCall, plan: Running) -> None:
@@ -139,9 +171,8 @@ class Step:
             return
         self._then(call, plan.but(pending=pending))
         answer = await approvals.request(self._dispatcher, self._board, call.slot, pending)
-        (detector := self._detector()).forget_reads()
-        state.memory = detector.state
-        self._then(call, self._after_decision(call, plan, *answer) if answer else call_plans.not_run(call))
+        self._forget_reads()
+        self._then(call, self._after_decision(call, plan, *answer) if answer else self._not_run(call))
         await self._board.announce()
 
     def _after_decision(self, call: PlannedCall, plan: Running, decided: Decided, edited: Attempt | None) -> Plan:
@@ -162,25 +193,30 @@ class Step:
         dispatcher, state = self._dispatcher, self._state
         if plan.delay:
             why = f"wait {plan.delay:g} s: {call.attempt.preview} is unchanged"
-            await dispatcher.wait(dispatcher.interrupted, plan.delay, why)
-        if dispatcher.interruption():
-            self._then(call, call_plans.recording(call_plans.not_run(call), plan.decision))
+            await dispatcher.wait(dispatcher.diverted, plan.delay, why)
+        if dispatcher.interruption() or dispatcher.diverted():
+            self._then(call, call_plans.recording(self._not_run(call), plan.decision))
         else:
             state.ran = approval.remember(call.contract.approval, call.attempt.signature, state.ran)
             self._then(call, plan.but(stage="dispatched"))
 
     async def _run(self, call: PlannedCall, plan: Running) -> CallResult:
         dispatcher, tool = self._dispatcher, call.attempt.tool
-        run = RunTool(slot=call.slot, warning=plan.warning, edition=self._state.edition, decision=plan.decision)
+        run = RunTool(
+            slot=call.slot, warning=plan.warning, edition=self._state.edition, decision=plan.decision, seal=plan.seal
+        )
+        run, inbox = run.but(steered=bool(self._state.inbox.steering)), self._state.inbox
         dispatcher.interruption()
         if call.contract.effect == "read" and tool not in self._state.slow_reads:
             ran = await dispatcher.local(ops.RUN_TOOL, run.but(quick=True), call.attempt.preview)
             if not ran.unfinished:
                 return ran
             self._state.slow_reads = sorted({*self._state.slow_reads, tool})
-        return await dispatcher.remote(
-            ops.RUN_TOOL, run, call.attempt.preview, call.contract.timeout, dispatcher.cancelled
-        )
+
+        def give_up() -> bool:
+            return dispatcher.cancelled() and not (inbox.gently and call.contract.effect == "write")
+
+        return await dispatcher.remote(ops.RUN_TOOL, run, call.attempt.preview, call.contract.timeout, give_up)
 
     async def _answer(self, plan: Answering) -> CallResult | None:
         ran = await self._dispatcher.local(ops.ANSWER_CALL, plan.answer, plan.summary)

@@ -89,6 +89,28 @@ class Updates(Signals):
         with self._refusing():
             self._checked_decision(payloads)
 
+    @workflow.update(name="steer", description=DESCRIPTIONS["steer"])
+    def steer_update(self, *payloads: Any) -> bool:
+        is_new = self._checked_steer(payloads).message_id not in self.state.inbox.heard
+        self.steer(*payloads)
+        return is_new
+
+    @steer_update.validator
+    def can_steer(self, *payloads: Any) -> None:
+        with self._refusing():
+            self._checked_steer(payloads)
+
+    @workflow.update(name="answer", description=DESCRIPTIONS["answer"])
+    def answer_update(self, *payloads: Any) -> bool:
+        before = len(self.state.inbox.answers)
+        self.answer(*payloads)
+        return len(self.state.inbox.answers) > before
+
+    @answer_update.validator
+    def can_answer(self, *payloads: Any) -> None:
+        with self._refusing():
+            self._checked_answer(payloads)
+
     @contextmanager
     def _refusing(self) -> Iterator[None]:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from temporalio import activity
 
@@ -9,13 +10,34 @@ from headway._setup.providers import Endpoint
 from headway._types.completion import Tokens
 from headway._types.operations import Answer, Degenerated, Failed
 from headway._types.records import RequestRow
-from headway._types.turn import Turn, Usage
+from headway._types.stored import StoredTurn
+from headway._types.turn import Usage
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.transport import Response
-from headway.activities.telemetry import span
+from headway.activities.tracing import span
 from headway.policies.context import sizing
 
 _REASONING_SETTINGS = ("reasoning_effort", "reasoning", "thinking")
+# The GenAI conventions' names for providers, by the end of their hosts.
+_PROVIDERS = {
+    "api.openai.com": "openai",
+    "api.anthropic.com": "anthropic",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    "azure.com": "azure.ai.openai",
+    "api.aws": "aws.bedrock",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral_ai",
+    "api.deepseek.com": "deepseek",
+    "api.x.ai": "x_ai",
+}
+_PREDEFINED = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 
 
 def account(
@@ -62,19 +84,24 @@ def account(
 
 
 @contextmanager
-def request_span(endpoint: Endpoint, view: Turn) -> Iterator[Callable[[RequestRow], None]]:
+def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[RequestRow, Response], None]]:
+    address, own_name = urlsplit(endpoint.base_url), _PREDEFINED.get(endpoint.provider_name, endpoint.provider_name)
+    host = address.hostname or ""
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": endpoint.provider_name,
+        "gen_ai.provider.name": next((name for end, name in _PROVIDERS.items() if host.endswith(end)), own_name),
         "gen_ai.request.model": endpoint.model_name,
-        "gen_ai.agent.name": view.agent,
-        "gen_ai.conversation.id": view.conversation_id,
+        "server.address": host,
+        "server.port": address.port or (443 if address.scheme == "https" else 80),
     }
-    with span(f"chat {endpoint.model_name}", attributes) as add:
-        yield lambda row: add(
+    with span(turn, f"chat {endpoint.model_name}", attributes) as add:
+        yield lambda row, response: add(
             {
                 "gen_ai.usage.input_tokens": row.input_tokens,
                 "gen_ai.usage.output_tokens": row.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": row.cached_tokens,
+                "gen_ai.response.id": response.labels.get("id"),
+                "gen_ai.response.model": response.labels.get("model"),
                 "gen_ai.response.finish_reasons": row.finish_reason and [row.finish_reason],
                 "error.type": row.error_class and row.error_class.value,
             }

@@ -16,8 +16,9 @@ from headway._types.prompt import Exchange
 from headway._types.records import Received, Reply, Summary, ToolCall, call_id
 from headway._types.settings import ActionType, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.text import preview
+from headway._types.text import clip, preview
 from headway.activities import faults
+from headway.activities.hooks import TurnHooks
 from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime, Session
 from headway.activities.threads import Exited, call_users_code
@@ -39,15 +40,21 @@ async def interpret(
     kept: Reply | Summary
     called = {call.name for call in received.completion.calls if abilities.is_own_tool(turn.spec, call.name)}
     await runtime.require(turn.spec, *(abilities.tool(turn.spec.agent, name) for name in called))
+    hooks, shown = runtime.hooks(turn.view, turn.spec), ""
     try:
         if ask.compaction:
             kept = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
+            kept = kept.but(unchecked=bool(hooks.at("on_answer")))
         else:
-            kept = await _reply(runtime, turn, ask, received, context_of(session.records))
+            kept = await _reply(runtime, turn, ask, received, context := context_of(session.records))
+            kept = kept.but(answer=kept.answer.but(screened=bool(kept.calls and hooks.at("before_call"))))
+            if hooks.at("on_answer"):
+                kept = await _checked(runtime, hooks, kept, _answer_with(kept, turn, context))
+                shown = "" if kept.unchecked else kept.text
     except Exception as error:
         return Uninterpreted(cause=faults.reported(runtime, error))
     outdated = Failure(error_class=ErrorClass.TRANSIENT, message="the transcript changed while the model replied")
-    return await runtime.ledger.accept_reply(turn, ask, kept) or Failed(failure=outdated)
+    return await runtime.ledger.accept_reply(turn, ask, kept, shown) or Failed(failure=outdated)
 
 
 async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, context: Context) -> Reply:
@@ -79,8 +86,7 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     if completion.thoughts.strip() and not reply.text.strip():
         return reply.but(native=None, answer=reply.answer.but(slip="only_thought", invalid="it only thought"))
     if output := runtime.toolbox.outputs.get(spec.agent):
-        own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
-        text = replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), reply])
+        text = _answer_with(reply, turn, context)
         checked: Reply = await call_users_code("the answer's validator", partial(_typed, reply, output, text))
         if not (reply := checked).answer.invalid:
             return reply
@@ -89,6 +95,27 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     if slips.is_echo(reply.text, context.notices):
         return reply.but(answer=reply.answer.but(slip="echo", invalid="it only repeated headway's own words"))
     return reply
+
+
+def _answer_with(last: Reply, turn: StoredTurn, context: Context) -> str:
+    own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
+    return replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), last])
+
+
+async def _checked(runtime: Runtime, hooks: TurnHooks, reply: Reply, text: str) -> Reply:
+    if not reply.answer.is_answer:
+        return reply.but(unchecked="text" if reply.calls else "all")
+    if not (verdict := await hooks.on_answer(text)).passed:
+        refusal = reply.answer.but(slip="refused", invalid=clip(verdict.text, 2000), stop=verdict.stop)
+        return reply.but(answer=refusal, value=None, unchecked="all")
+    if verdict.text != reply.text:
+        reply = reply.but(text=verdict.text, native=None)
+    if (output := runtime.toolbox.outputs.get(hooks.spec.agent)) is None:
+        return reply.but(value=verdict.text)
+    typed: Reply = await call_users_code("the answer's validator", partial(_typed, reply, output, verdict.text))
+    if typed.answer.invalid:
+        raise TypeError(f"on_answer gave an answer that does not fit its type: {typed.answer.invalid}")
+    return typed
 
 
 async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:

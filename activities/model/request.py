@@ -19,17 +19,18 @@ from headway._types.operations import (
     Answer,
     Degenerated,
     Failed,
+    Halted,
     ModelRequest,
     ModelResult,
     NeedsCompaction,
     Nothing,
-    OverBudget,
     Replied,
     StandInLine,
 )
 from headway._types.prompt import Exchange, Prompt
 from headway._types.records import Received
 from headway._types.stored import StoredTurn
+from headway._types.text import digest, preview
 from headway._types.turn import Usage
 from headway.activities.in_flight import Flight
 from headway.activities.model import accounting
@@ -61,9 +62,8 @@ async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
     assert result
     if isinstance(answer := result.answer, Failed) and answer.failure.passes and ask.since is not None:
         with suppress(UsageError):
-            others = await runtime.ledger.others_of(
-                session.turn.id, runtime.project.config.endpoint(ask.model), time.time()
-            )
+            endpoint = await runtime.endpoint(ask.model, session.turn.view, session.turn.spec.context)
+            others = await runtime.ledger.others_of(session.turn.id, endpoint, time.time())
             return result.but(answer=Failed(failure=answer.failure.but(others=others)))
     return result
 
@@ -71,7 +71,8 @@ async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
 async def stand_in_line(runtime: Runtime, stand: StandInLine) -> Nothing:
     turn, config = (await runtime.session()).turn, runtime.project.config
     await runtime.require(turn.spec, *map(abilities.provider, stand.rests))
-    endpoints = [config.endpoint(model) for model in stand.rests if model.partition("/")[0] in config.providers]
+    models = [model for model in stand.rests if model.partition("/")[0] in config.providers]
+    endpoints = [await runtime.endpoint(model, turn.view, turn.spec.context) for model in models]
     await runtime.ledger.stand_in_line(turn, activity.info().namespace, endpoints, stand, time.time())
     runtime.usher.nudge()
     return Nothing()
@@ -98,12 +99,14 @@ async def _see_through(runtime: Runtime, session: Session, ask: ModelRequest, fl
 async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight: Flight) -> requests.Standing:
     turn = session.turn
     try:
-        endpoint = runtime.project.config.endpoint(ask.model)
+        endpoint = await runtime.endpoint(ask.model, turn.view, turn.spec.context)
     except UsageError as error:
         return _held_back(ErrorClass.MODEL_UNAVAILABLE, str(error))
     if problem := endpoint.key_problem:
         return _held_back(ErrorClass.AUTH, problem)
     if refusal := await _over_budget(runtime, turn, ask, endpoint):  # Or it would compact with no summary to be had.
+        return refusal
+    if refusal := await _forbidden_by_a_hook(runtime, turn, ask):
         return refusal
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
@@ -131,6 +134,20 @@ def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
     )
 
 
+async def _forbidden_by_a_hook(runtime: Runtime, turn: StoredTurn, ask: ModelRequest) -> Finished[ModelResult] | None:
+    """A pass holds for the step's retries. Any other verdict is in history, and `resume` asks afresh."""
+    hooks, subject = runtime.hooks(turn.view, turn.spec), f"step {ask.step} {digest(ask.model)}"
+    if not hooks.at("before_request") or await runtime.ledger.verdict_on(turn, subject):
+        return None
+    if (verdict := await hooks.before_request(ask.model)).stop:
+        return Finished(ModelResult(answer=Halted(stop=verdict.stop)))
+    if verdict.refused:
+        why = preview(verdict.text, 300) if turn.spec.settings.previews else wording.HIDDEN
+        return _held_back(ErrorClass.MODEL_UNAVAILABLE, f"a hook refused it: {why}")
+    await runtime.ledger.keep_verdict(turn, subject, verdict)
+    return None
+
+
 async def _over_budget(
     runtime: Runtime, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint
 ) -> Finished[ModelResult] | None:
@@ -138,7 +155,7 @@ async def _over_budget(
         return None
     has_price = cost_usd(endpoint, Tokens(1, 1)) is not None
     stop = budgets.check(await runtime.ledger.budget(turn.spec.budget), ask.model, has_price)
-    return Finished(ModelResult(answer=OverBudget(stop=stop))) if stop else None
+    return Finished(ModelResult(answer=Halted(stop=stop))) if stop else None
 
 
 @dataclass
@@ -176,16 +193,16 @@ class _Request:
         earlier = cleared.earlier
         row = requests.blank_row(self.turn, self.ask, earlier)
         sent_at, live = time.time(), LiveText(self.runtime, self.turn, row.id)
-        with accounting.request_span(self.endpoint, self.turn.view) as note_on_span:
+        with accounting.request_span(self.endpoint, self.turn) as note_on_span:
             response, interrupted = await self._send(prompt, live, sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
-            note_on_span(row)
+            note_on_span(row, response)
         result = ModelResult(answer=self._for_history(answer), spent=spent + Usage(model_requests=earlier))
         row = row.but(seconds=round(time.time() - sent_at, 3), asked=result)
         row = row.but(outcome="lost", error_class=None) if interrupted else row
-        received = self._received(response, answer)
+        received = self._received(row.id, response, answer)
         report = Report(
             sent_at,
             answer.failure if isinstance(answer, Failed) else None,
@@ -210,7 +227,7 @@ class _Request:
         response, self.flight.repeatable = Response(), True
         lookout = asyncio.create_task(self._tell_once_it_flows(response, probing_since)) if probing_since else None
         try:
-            on_text = None if self.ask.compaction else live.add
+            on_text = None if self.ask.compaction or self._is_checked else live.add
             repeated_chars = self.turn.spec.settings.detector.repeated_chars
             await self.runtime.providers.send(self.endpoint, prompt, repeated_chars, response, on_text)
         except BaseException as error:
@@ -245,15 +262,21 @@ class _Request:
                 )
                 return Failed(failure=result.but(refused=refused, own=True) if refused else result)
             case Degenerated():
-                return result
+                return result.but(excerpt="…") if self._is_checked else result
             case Completion() if prompt.is_summary:
                 return replies.judge_summary(result, response.tokens.output)
             case Completion():
                 limits, tokens, last = self.turn.spec.settings.limits, response.tokens.output, prompt.items[-1]
                 may_grow = output_limit.may_grow(prompt, limits, self.ask.model, self.endpoint.model.settings, tokens)
-                return replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
+                judged = replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
+                return judged.but(excerpt="…") if self._is_checked and isinstance(judged, Degenerated) else judged
 
-    def _received(self, response: Response, answer: Answer) -> Received | None:
+    @property
+    def _is_checked(self) -> bool:
+        """None of the model's words may be shown before `on_answer` has passed them."""
+        return bool(self.runtime.hooks(self.turn.view, self.turn.spec).at("on_answer"))
+
+    def _received(self, request_id: str, response: Response, answer: Answer) -> Received | None:
         if not (isinstance(answer, Replied) and isinstance(response.result, Completion)):
             return None
         return Received(
@@ -263,6 +286,7 @@ class _Request:
             size=self.measured.size.total,
             input_tokens=response.tokens.input,
             prefix=response.prefix,
+            request=request_id,
         )
 
     def _for_history(self, answer: Answer) -> Answer:

@@ -51,11 +51,12 @@ class Response:
     chars: int = 0
     prefix: str = ""
     begun: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
     buckets: Sequence[Bucket] = ()
 
 
 class Providers:
-    def __init__(self, secrets: Sequence[str]) -> None:
+    def __init__(self, secrets: Callable[[], Sequence[str]]) -> None:
         self._secrets = secrets
         self._connections = Connections()
         self._slots: dict[str, asyncio.Semaphore] = {}
@@ -83,7 +84,7 @@ class Providers:
             broken = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(cause), 300))
             result = reader.completion() if whole else broken
         finally:
-            response.tokens = reader.tokens
+            response.tokens, response.labels = reader.tokens, reader.labels
             response.finish_reason = reader.finish_reason and preview(reader.finish_reason)
         response.result = self._without_keys(result)
 
@@ -116,7 +117,7 @@ class Providers:
                             min(deadline, loop.time() + _patience(listener.reader, provider.idle_seconds))
                         )
             except StreamError as error:
-                text = without_keys(str(error), self._secrets)
+                text = without_keys(str(error), self._secrets())
                 failure = classify(http.status_code, dict(http.headers), text, time.time())
                 return failure.but(message=without_secrets(failure.message))
             finally:
@@ -124,10 +125,10 @@ class Providers:
         return listener.reader.completion()
 
     def _redacted(self, text: str) -> str:
-        return without_secrets(without_keys(text, self._secrets))
+        return without_secrets(without_keys(text, self._secrets()))
 
     def _without_keys(self, result: Completion | Failure | Degenerated) -> Completion | Failure | Degenerated:
-        keys = self._secrets
+        keys = self._secrets()
         if isinstance(result, Degenerated):
             return result.but(excerpt=preview(self._redacted(result.excerpt), 80))
         if isinstance(result, Failure):
@@ -196,8 +197,8 @@ def _encoded(prompt: Prompt, endpoint: Endpoint) -> tuple[bytes, str]:
 def _request(client: httpx.AsyncClient, endpoint: Endpoint, content: bytes) -> httpx.Request:
     provider = endpoint.provider
     dialect = dialect_of(endpoint)
-    own_header = {provider.api_key_header: provider.key} if provider.api_key_header else {}
-    headers = httpx.Headers(dialect.headers("" if own_header else provider.key) | own_header)
+    own_header = {provider.api_key_header: endpoint.api_key} if provider.api_key_header else {}
+    headers = httpx.Headers(dialect.headers("" if own_header else endpoint.api_key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
     base, mark, query = endpoint.base_url.partition("?")
     url = base.rstrip("/") + dialect.PATH + mark + query

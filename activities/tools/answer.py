@@ -7,9 +7,11 @@ from headway._types.operations import AnswerCall, CallResult, Decided
 from headway._types.records import Reply, Result
 from headway._types.stored import StoredCall
 from headway._types.text import clip
-from headway._types.turn import Status, Turn
+from headway._types.turn import Status, StopCode, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
+from headway.activities.tools.invoke import Returned
+from headway.activities.tools.screening import screened
 from headway.policies import wording
 from headway.policies.context import large_results
 from headway.policies.models import slips
@@ -50,9 +52,8 @@ async def answer_call(runtime: Runtime, given: AnswerCall) -> CallResult:
 async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerCall) -> CallResult:
     child = await runtime.ledger.turn(str(given.child_id))
     if child is None or not child.spec.settings.chain:
-        return await results.answer(
-            runtime, asked, f"Error: the sub-agent did not start: {given.text}", CallResult(), True
-        )
+        text = f"Error: the sub-agent did not start: {given.text}"
+        return await results.answer(runtime, asked, text, CallResult(stop=given.stop), True)
     view, stop = child.view, effects.stop_for_parent(child.view, asked.attempt.preview)
     ran = CallResult(runs=1, subagent_usage=view.usage + view.subagent_usage)
     bodies = [record.body for record in await runtime.ledger.records_of(child.id, ("reply", "result"))]
@@ -60,9 +61,10 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
     if view.status is Status.COMPLETED:
         text = large_results.as_text(view.output)
         text = text if child.spec.typed else "\n\n".join([*slips.findings(said, text), text])
-        return await results.answer(runtime, asked, text, ran, False, note=given.warning, child_id=child.id)
-    if stop:
-        ran = ran.but(stop=stop, unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
+        return await _report(runtime, asked, Returned(text), ran, given.warning, child.id)
+    ran = ran.but(stop=stop)
+    if stop and stop.code is StopCode.OUTCOME_UNKNOWN:
+        ran = ran.but(unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
     shown = stop or view.stop
     facts = {"status": view.status if view.status.ended else Status.FAILED, "stop": shown and shown.model_dump()}
     made, _ = await runtime.ledger.writes_of(child)  # Lest the task be handed out again, and these be made twice.
@@ -73,5 +75,15 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
         "last_results": [f"{result.tool}: {clip(result.text, _FINDING_CHARS)}" for result in found[-_FINDINGS:]],
     }
     report = json.dumps(facts | {name: lines for name, lines in more.items() if lines}, ensure_ascii=False)
-    note = wording.MAY_HAVE_HAPPENED if stop else given.warning
-    return await results.answer(runtime, asked, report, ran, True, note=note, child_id=child.id)
+    note = wording.MAY_HAVE_HAPPENED if ran.unknown else given.warning
+    return await _report(runtime, asked, Returned(report, True), ran, note, child.id)
+
+
+async def _report(
+    runtime: Runtime, asked: StoredCall, returned: Returned, ran: CallResult, note: str, child_id: str
+) -> CallResult:
+    if asked.turn.spec.hooked:
+        await runtime.require(asked.turn.spec)
+    returned = await screened(runtime, asked, returned)
+    ran = ran.but(stop=ran.stop or returned.stop)
+    return await results.answer(runtime, asked, returned.text, ran, returned.failed, note=note, child_id=child_id)

@@ -16,10 +16,10 @@ from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
 from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import span
 from headway.activities.threads import Exited
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
+from headway.activities.tracing import span
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials
@@ -35,6 +35,7 @@ class Returned:
     stop: Stop | None = None
     masked: bool = False
     files: tuple[File, ...] = ()
+    withheld: bool = False  # The text stands in for the result, whose files must not be shown either.
 
 
 @dataclass(frozen=True)
@@ -91,18 +92,12 @@ class Invocation:
             case OutcomeUnknown():
                 return Unknown(said or "the tool lost track of it")
             case Blocked():
-                return Returned(f"Blocked: {said}", True, self._stop(said), masked)
+                return Returned(f"Blocked: {said}", True, blocked_by_tool(self._runtime, self._asked, said), masked)
             case ToolFailed() | Exited():
                 return Returned(f"Error: {said}", True, masked=masked)
             case _ if self._asked.contract.effect == "write" and lost_answers.may_have_left(error):
                 return Unknown(f"its answer was lost ({preview(named, 300)})")
         return Returned(f"Error: {named}", True, masked=masked)
-
-    def _stop(self, why: str) -> Stop:
-        reason = (
-            preview(self._runtime.redacted(why), 500) if self._asked.turn.spec.settings.previews else wording.HIDDEN
-        )
-        return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{self._asked.attempt.preview}: {reason}")
 
     async def _returned(self) -> Returned:
         turn, asked = self._asked.turn, self._asked.call
@@ -110,11 +105,12 @@ class Invocation:
             return Returned(await self._read_result())
         if (bound := await self._runtime.toolbox.find(turn.spec.agent, asked.name)) is None:
             raise ToolFailed(f"the tool {asked.name} is no longer available")
+        shows_output = bound.builtin is None or not self._runtime.hooks(turn.view, turn.spec).at("after_call")
         call = replace(
             call_for(self._runtime, self._asked),
             cancelled=self._cancellation,
             approved_by=self._approved_by,
-            _progress=self.progress.add,
+            _progress=self.progress.add if shows_output else lambda _: None,
         )
         attributes = {
             "gen_ai.operation.name": "execute_tool",
@@ -122,7 +118,7 @@ class Invocation:
             "gen_ai.tool.call.id": asked.id,
         }
         self._in_thread = bound.tool.in_thread
-        with span(f"execute_tool {asked.name}", attributes):
+        with span(turn, f"execute_tool {asked.name}", attributes):
             value = await bound.tool.run(asked.arguments, call)
         return Returned(as_text(value)) if isinstance(value, str | None) else await asyncio.to_thread(returned, value)
 
@@ -133,6 +129,11 @@ class Invocation:
         if text is None or offset > len(text):
             raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
         return large_results.window(text, result_id, offset, window_chars(self._runtime, self._asked))
+
+
+def blocked_by_tool(runtime: Runtime, asked: StoredCall, why: str) -> Stop:
+    reason = preview(runtime.redacted(why), 500) if asked.turn.spec.settings.previews else wording.HIDDEN
+    return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{asked.attempt.preview}: {reason}")
 
 
 def call_for(runtime: Runtime, asked: StoredCall) -> Call:

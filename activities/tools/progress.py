@@ -8,6 +8,7 @@ from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.stored import StoredCall
 from headway._types.text import clip, well_formed
 from headway.activities.runtime import Runtime
+from headway.policies.redaction import without_keys
 
 MAX_EVENTS = 200
 MAX_EVENT_CHARS = 2000
@@ -23,6 +24,7 @@ class ProgressWriter:
         self._runtime, self._asked, self._start = runtime, asked, start
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
         self._unwritten: dict[int, str] = {}
+        self._secrets = runtime.secrets  # A tool's own threads do not know their turn.
         self._count = 0
         self._hurry = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
@@ -31,7 +33,7 @@ class ProgressWriter:
         """From any thread."""
         if self._count > MAX_EVENTS:
             return
-        text = clip(well_formed(self._runtime.redacted(text)), MAX_EVENT_CHARS)
+        text = clip(well_formed(without_keys(text, self._secrets)), MAX_EVENT_CHARS)
         with self._lock:
             self._count += 1
             self._unwritten[self._count] = text if self._count <= MAX_EVENTS else _NO_MORE

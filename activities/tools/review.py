@@ -9,19 +9,20 @@ from pathlib import Path
 
 from headway._types.completion import RawCall
 from headway._types.errors import HeadwayError
-from headway._types.operations import EditCall, Edited, Review, ShowCall
+from headway._types.operations import CallResult, EditCall, Edited, Review, Screened, ShowCall
 from headway._types.records import Shown
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
-from headway._types.turn import Pending
+from headway._types.turn import Pending, Stop
 from headway.activities.model.interpret import prepare, signed
 from headway.activities.runtime import Runtime
 from headway.activities.threads import call_users_code
+from headway.activities.tools import results
 from headway.activities.tools.builtin.files import diff_of
 from headway.activities.tools.invoke import call_for
 from headway.activities.tools.toolbox import BoundTool, schema_digest
 from headway.policies import redaction, wording
-from headway.policies.control_tools import CONTROL_TOOLS
+from headway.policies.control_tools import CONTROL_TOOLS, READ_RESULT
 from headway.policies.turn import abilities, approval, previews
 
 _WRITES_FILES = ("write_file", "edit_file")
@@ -37,6 +38,7 @@ class Cleared:
 @dataclass(frozen=True)
 class Rejected:
     text: str
+    stop: Stop | None = None
 
 
 async def show_call(runtime: Runtime, given: ShowCall) -> Review:
@@ -44,6 +46,19 @@ async def show_call(runtime: Runtime, given: ShowCall) -> Review:
     if not asked.result and isinstance(verdict := await review(runtime, asked), Pending):  # A reset may bring it back.
         return Review(**dict(verdict))
     return Review(id=asked.call.id, tool=asked.call.name, arguments={}, needed=False)
+
+
+async def screen_call(runtime: Runtime, given: ShowCall) -> Screened:
+    """Ahead of the call, so that a message which comes while the hooks are at work still holds it back."""
+    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    await runtime.require(asked.turn.spec)
+    if asked.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, asked)):
+        return Screened(refused=await reject(runtime, asked, refusal))
+    return Screened()
+
+
+async def reject(runtime: Runtime, asked: StoredCall, rejected: Rejected) -> CallResult:
+    return await results.answer(runtime, asked, rejected.text, CallResult(stop=rejected.stop), True)
 
 
 async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
@@ -79,6 +94,8 @@ async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pe
         return Cleared(asked)
     if await _would_write_a_mask(runtime, today):
         return Rejected(wording.MASK_IN_ARGUMENTS)
+    if refusal := await _refused_by_a_hook(runtime, today):
+        return refusal
     if today.approved and today.diff and await _diff(runtime, today) != today.diff:  # The file has changed since.
         return await ask_a_person(runtime, today)
     if today.approved or not (asked.approved or await _needs_approval(runtime, today, bound)):
@@ -97,6 +114,18 @@ async def ask_a_person(runtime: Runtime, asked: StoredCall) -> Rejected | Pendin
     pending_id = call.id if is_as_first_shown else f"{call.id}-{digest(call.arguments, diff, length=6)}"
     await runtime.ledger.show_call(asked, Shown(id=pending_id, call=call, attempt=asked.attempt, diff=diff))
     return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments))
+
+
+async def _refused_by_a_hook(runtime: Runtime, asked: StoredCall) -> Rejected | None:
+    """Other arguments, such as a reviewer's, are another call."""
+    turn, call = asked.turn, asked.call
+    if not (hooks := runtime.hooks(turn.view, turn.spec)).at("before_call"):
+        return None
+    subject = f"call {call.id} {digest(call.arguments)}"
+    verdict = await runtime.ledger.verdict_on(turn, subject) or await runtime.ledger.keep_verdict(
+        turn, subject, await hooks.before_call(call.name, call.arguments)
+    )
+    return None if verdict.passed else Rejected(verdict.text, verdict.stop)
 
 
 async def _diff(runtime: Runtime, asked: StoredCall) -> str:

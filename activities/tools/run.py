@@ -13,20 +13,23 @@ from headway._store.ledger.calls import Late
 from headway._types import temporal_names as names
 from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
 from headway._types.errors import HeadwayError, StoreBehind
+from headway._types.files import FileRef
 from headway._types.operations import CallResult, RunTool
-from headway._types.records import Holder
+from headway._types.records import Holder, Withheld
 from headway._types.stored import StoredCall, StoredTurn
+from headway.activities import faults
+from headway.activities.hooks import HookFailed
 from headway.activities.in_flight import Flight
 from headway.activities.lease import SURE_SECONDS
 from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
-from headway.activities.tools import results
+from headway.activities.tools import results, screening
 from headway.activities.tools.answer import redacted
 from headway.activities.tools.invoke import Invocation, Returned, Unknown
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import reconcile, reconciler
-from headway.activities.tools.review import Cleared, Rejected, ask_a_person, review
+from headway.activities.tools.review import Cleared, Rejected, ask_a_person, reject, review
 from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
 from headway.policies import wording
 from headway.policies.turn import effects
@@ -57,7 +60,7 @@ async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight:
             notes.insert(
                 0, wording.edited_by_person(json.dumps(asked.call.arguments, ensure_ascii=False), decision.reason)
             )
-    verdict = await review(runtime, asked)
+    verdict = Rejected(wording.STEERED) if run.steered and not asked.starts else await review(runtime, asked)
     if isinstance(verdict, Cleared):
         asked, flight.precious = verdict.asked, verdict.asked.contract.effect == "write"
         if run.quick and flight.precious:  # A deploy has made it a write, which must not run in a local activity.
@@ -66,11 +69,13 @@ async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight:
             attempts = _Attempts(
                 runtime, asked, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
             )
+            if asked.withheld:
+                return await attempts.release(asked.withheld, run.seal)
             if not isinstance(result := await attempts.until_answered(), Repeated):
                 return result
         verdict = await ask_a_person(runtime, asked)
     if isinstance(verdict, Rejected):
-        return await results.answer(runtime, asked, verdict.text, CallResult(), True)
+        return await reject(runtime, asked, verdict)
     return CallResult(pending=verdict)
 
 
@@ -104,6 +109,12 @@ class _Attempts:
         finally:
             if self.straggler:
                 self.runtime.in_flight.follow_up(self._keep_late_result(self.straggler))
+
+    async def release(self, held: Withheld, seal: str) -> CallResult:
+        """Gives a withheld result to the hooks again."""
+        self.starts = self.asked.starts
+        returned = screening.unsealed(self.runtime, self.asked, held, seal)
+        return await self._keep(await screening.screened(self.runtime, self.asked, returned), held.files)
 
     async def _next(self) -> Returned | Unknown | CallResult | Repeated:
         """Runs the call, or waits for the worker that runs it."""
@@ -166,6 +177,11 @@ class _Attempts:
 
     async def _lost_track(self, why: str) -> CallResult:
         runtime, asked = self.runtime, self.asked
+        try:
+            why = (await screening.screened(runtime, asked, Returned(why, True))).text  # It may quote the tool.
+        except HookFailed as error:
+            faults.reported(runtime, error)
+            why = "its answer was lost"
         text, ran = effects.lost_track(
             asked.call.id, asked.attempt.preview, asked.contract.effect, runtime.redacted(why), self.starts
         )
@@ -177,8 +193,25 @@ class _Attempts:
         if self.progress:
             with suppress(asyncio.CancelledError):  # The result must be kept, whatever happens now.
                 await self.progress.flush()
-        runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
+        runtime, asked = self.runtime, self.asked
         files = await patiently(lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files))
+        try:
+            returned = await screening.screened(runtime, asked, returned)
+        except HookFailed as error:
+            return await self._withhold(returned, files, faults.reported(runtime, error))
+        except asyncio.CancelledError:  # That it happened must be kept, even so.
+            returned = Returned(wording.withheld(returned.failed), returned.failed, withheld=True)
+        return await self._keep(returned, files)
+
+    async def _withhold(self, returned: Returned, files: tuple[FileRef, ...], cause: str) -> CallResult:
+        held, seal = screening.sealed(self.runtime, self.asked, returned, files)
+        if await patiently(lambda: self.runtime.ledger.withhold_result(self.asked, held)):
+            return CallResult(fault=cause, seal=seal)
+        return await self._keep(Returned(wording.withheld(returned.failed), returned.failed), ())
+
+    async def _keep(self, returned: Returned, files: tuple[FileRef, ...]) -> CallResult:
+        runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
+        files = () if returned.withheld else files
         result, whole = await results.result_of(
             runtime, asked, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
         )

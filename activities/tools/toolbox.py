@@ -74,7 +74,7 @@ class Toolbox:
             *(o for s in project.config.mcp.values() for o in s.tools.values()),
         ]
         for reference in (each for override in overrides for each in (override.approval, override.reconcile)):
-            self._function(reference)
+            self._project.function(reference)
         self.reconciles = any(override.reconcile for override in overrides)
         for agent in project.agents.values():
             try:
@@ -170,7 +170,7 @@ class Toolbox:
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
         if agent.instructions_from:
-            if not (function := self._function(agent.instructions_from)):
+            if not (function := self._project.function(agent.instructions_from)):
                 raise InvalidInput("instructions_from must name a function, as module:function")
             self.instructions_from[agent.name] = function
         if agent.output is not None:
@@ -200,12 +200,6 @@ class Toolbox:
             raise InvalidInput(f"the tool {reference} is not a function")
         return as_tool(found)
 
-    def _function(self, reference: object) -> Callable[..., Any] | None:
-        found = self._project.imported(reference) if isinstance(reference, str) and ":" in reference else reference
-        if found is not reference and not callable(found):
-            raise InvalidInput(f"{reference} is not a function")
-        return found if callable(found) else None
-
     def _bind_function(self, found: FunctionTool, definition: Tool[..., Any]) -> BoundTool:
         builtin = next((name for name, each in BUILTIN.items() if each is definition), None)
         own = BoundTool(
@@ -228,10 +222,10 @@ class Toolbox:
         changes = {
             field: value for override in filter(None, overrides) for field, value in override if value is not None
         }
-        condition = self._function(changes["approval"]) if "approval" in changes else bound.needs_approval
+        condition = self._project.function(changes["approval"]) if "approval" in changes else bound.needs_approval
         if condition and "approval" in changes:
             changes["approval"] = "never"
-        reconcile = self._function(changes.pop("reconcile", bound.reconcile))
+        reconcile = self._project.function(changes.pop("reconcile", bound.reconcile))
         action_type = changes.pop("action_type", bound.action_type)
         contract = bound.contract.but(**changes, condition=_code_digest(condition) if condition else "")
         return BoundTool(bound.tool, contract, action_type, condition, reconcile, bound.builtin)

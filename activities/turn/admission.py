@@ -1,19 +1,20 @@
 """Opens a turn: checks its input, finds out whether it is a duplicate, and gives it its place."""
 
 import time
+from dataclasses import replace
 
 from temporalio import activity
 
 from headway._setup.file import File, check_together
 from headway._types.errors import HeadwayError, InvalidInput, Unavailable, UsageError, parse
 from headway._types.files import FileRef
-from headway._types.operations import Admitted, Duplicate, Open, Opened, Place, Refused
+from headway._types.operations import Admitted, Duplicate, Open, Opened, Refused
 from headway._types.requests import TurnRequest
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import instant, preview
 from headway._types.turn import Stop, StopCode, Turn
-from headway.activities import faults
+from headway.activities import faults, tracing
 from headway.activities.runtime import Runtime
 from headway.activities.tools.results import keep
 from headway.activities.turn import executions, order
@@ -32,50 +33,72 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
         conversation_id, message_id = request.identified(view.turn_id)
         labels = parent.view.labels if parent else request.labels
         view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent, labels=labels)
-        asked = preview(runtime.redacted(request.message), 300) if runtime.project.config.previews else ""
-        outcome = await _admit(runtime, given, request, view, parent)
+        turn, stop = await _stored(runtime, given, request, view, parent)
+        asked = preview(turn.message, 300) if runtime.project.config.previews else ""
+        outcome = await _admit(runtime, given, request, turn, stop)
+        if isinstance(outcome, Duplicate) and turn.view.message_id != message_id:
+            outcome, asked = outcome.but(joined=True), ""
     except UsageError as error:
         outcome = Refused(stop=Stop(code=StopCode.INVALID_INPUT, reason=preview(runtime.redacted(str(error)), 2000)))
     return Opened(turn=view, asked=asked, store=store, searchable=await runtime.searchable(), outcome=outcome)
 
 
-async def _admit(
+async def _stored(
     runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
-) -> Admitted | Refused | Duplicate:
-    joins_others = request.conversation_id is not None and parent is None
-    if joins_others:
+) -> tuple[StoredTurn, Stop | None]:
+    """The turn that answers this message, and why it cannot begin yet. Even then, it keeps its place in line."""
+    if request.conversation_id is not None and parent is None:
         await order.check_same_store(runtime, view.conversation_id)
-    await runtime.prefer_another_with(abilities.agent(request.agent), *map(abilities.provider, request.models))
+    agents = (*(parent.spec.hooked if parent else ()), request.agent)
+    await runtime.prefer_another_with(*map(abilities.agent, agents), *map(abilities.provider, request.models))
+    if parent and parent.spec.hooked:
+        await runtime.require(parent.spec)
     if request.budget:
         await runtime.ledger.budget(request.budget)  # It must exist.
-    spec = await _spec_or_stop(runtime, given, request, view, parent)
-    files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
-    context = parent.spec.context if parent else request.context
-    placeholder = TurnSpec(agent=request.agent, settings=Settings(), context=context)
-    turn = await runtime.ledger.open_turn(
-        StoredTurn(
-            view=view,
-            message="" if request.action else runtime.redacted(request.message),
-            # A turn that cannot begin yet still keeps its place in line.
-            spec=(placeholder if isinstance(spec, Stop) else spec).but(files=files),
-            fingerprint=request.fingerprint,
-            root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
-            parent_id=parent.id if parent else None,
-            started_at=given.started_at,
-        )
+    turn = StoredTurn(
+        view=view,
+        message="",
+        spec=TurnSpec(agent=request.agent, settings=Settings(), context=(parent.spec if parent else request).context),
+        fingerprint=request.fingerprint,
+        root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
+        parent_id=parent.id if parent else None,
+        started_at=given.started_at,
     )
-    if turn.id != view.turn_id or turn.view.status.ended:
+    if await _is_worked_out(runtime, request, view, parent):
+        return await runtime.ledger.open_turn(turn), None
+    if not isinstance(found := await _spec_and_message(runtime, given, request, view, parent), Stop):
+        caller = parent.spec.trace.own if parent and parent.spec.trace else given.traceparent
+        turn = replace(turn, spec=found[0].but(trace=tracing.begin_turn(view, caller)), message=found[1])
+    files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
+    turn = await runtime.ledger.open_turn(replace(turn, spec=turn.spec.but(files=files)))
+    return turn, found if isinstance(found, Stop) else None
+
+
+async def _is_worked_out(runtime: Runtime, request: TurnRequest, view: Turn, parent: StoredTurn | None) -> bool:
+    """For a retry or a duplicate, the application's functions are not asked again."""
+    agent = runtime.project.agent(request.agent)
+    if not (agent.hooks or agent.instructions_from or callable(agent.instructions) or (parent and parent.spec.hooked)):
+        return False
+    earlier = await runtime.ledger.earlier_copy(view)
+    return earlier is not None and bool(earlier.spec.settings.chain)
+
+
+async def _admit(
+    runtime: Runtime, given: Open, request: TurnRequest, turn: StoredTurn, stop: Stop | None
+) -> Admitted | Refused | Duplicate:
+    if turn.id != activity.info().workflow_id or turn.view.status.ended:
         return Duplicate(original=turn.id)
-    if isinstance(spec, Stop):
+    if stop and not turn.spec.settings.chain:
         fails = (request.on_stuck or runtime.project.agent(request.agent).on_stuck) == "fail"
         return Refused(
-            stop=spec, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url), fails=fails
+            stop=stop, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url), fails=fails
         )
     runtime.remember(turn)
-    if joins_others:
+    if request.conversation_id is not None and turn.parent_id is None:
         place = await order.take_place(runtime, turn, given.after)
+        await order.reject_if_busy(runtime, turn, place)
     else:
-        place = Place(behind=await runtime.ledger.take_place(turn))
+        place = await runtime.ledger.take_place(turn)
     patterns = await runtime.ledger.patterns(request.agent, time.time())
     return Admitted(
         settings=turn.spec.settings,
@@ -85,13 +108,17 @@ async def _admit(
     )
 
 
-async def _spec_or_stop(
+async def _spec_and_message(
     runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
-) -> TurnSpec | Stop:
+) -> tuple[TurnSpec, str] | Stop:
     try:
-        return await spec_for(
+        spec = await spec_for(
             runtime, request, view, (given.lineage, parent.spec) if given.lineage and parent else None
         )
+        if request.action or not request.message:
+            return spec, ""
+        verdict = await runtime.hooks(view, spec).on_message(runtime.redacted(request.message))
+        return verdict.stop or (spec, verdict.text or wording.EMPTIED)
     except (UsageError, Unavailable):
         raise
     except HeadwayError as error:  # An MCP server is unreachable.

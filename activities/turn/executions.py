@@ -46,6 +46,11 @@ async def describe(client: Client, turn_id: str) -> WorkflowExecutionDescription
     return described if described.workflow_type == names.WORKFLOW else None
 
 
+async def is_unopened(client: Client, turn_id: str) -> bool:
+    described = await describe(client, turn_id)
+    return described is not None and described.status in OPEN and names.MEMO_STORE not in await described.memo()
+
+
 async def store_of(client: Client, turn_id: str) -> str | None:
     """The id of the store that has the turn. None until a worker has opened it."""
     described = await describe(client, turn_id)
@@ -94,4 +99,12 @@ async def close_if_abandoned(client: Client, ledger: Ledger, turn_id: str, forgo
 
 
 def _failed(turn: Turn, stop: Stop) -> Turn:
-    return turn.but(status=Status.FAILED, revision=turn.revision + 1, stop=stop, pending=(), waiting=None)
+    return turn.but(
+        status=Status.FAILED,
+        revision=turn.revision + 1,
+        stop=stop,
+        pending=(),
+        question=None,
+        question_id=None,
+        waiting=None,
+    )

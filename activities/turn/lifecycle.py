@@ -7,15 +7,18 @@ from temporalio import activity
 
 from headway._store.ledger.lifecycle import OtherRun
 from headway._types.errors import HeadwayError, Unavailable
-from headway._types.operations import Amend, Amended, Note, Nothing, Publish, Published
-from headway._types.records import Message
+from headway._types.operations import Amend, Amended, Note, Noted, Nothing, Publish, Published
+from headway._types.records import Message, Verdict
 from headway._types.stored import Stamp
-from headway._types.text import preview
+from headway._types.text import digest, preview
 from headway._types.turn import Turn
+from headway.activities import tracing
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.turn import executions
+from headway.activities.turn.incoming import heard
 from headway.activities.turn.spec import refreshed
+from headway.policies import wording
 from headway.policies.turn import abilities, inheritance, previews
 
 
@@ -24,6 +27,7 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
     view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
     if view.status.ended:
         published = await runtime.ledger.close_turn(turn, view)
+        tracing.end_turn(turn, published.ending or view)
         published = published.but(output=previews.of_answer(published.output, turn))
     else:
         await _stamped(given.stamp, lambda stamp: runtime.ledger.publish(turn, view, stamp))
@@ -34,10 +38,14 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
     return published
 
 
-async def add_note(runtime: Runtime, note: Note) -> Nothing:
-    message = Message(text=runtime.redacted(note.text), source=note.source)
-    await runtime.ledger.add_note((await runtime.session()).turn, note.key, message)
-    return Nothing()
+async def add_note(runtime: Runtime, note: Note) -> Noted:
+    turn = (await runtime.session()).turn
+    verdict = Verdict(text=runtime.redacted(note.text))
+    if note.source == "person" and note.text != wording.RESUMED:
+        verdict = await heard(runtime, turn, f"note {note.key} {digest(note.text)}", note.text)
+    if not verdict.stop:
+        await runtime.ledger.add_note(turn, note.key, Message(text=verdict.text, source=note.source))
+    return Noted(stop=verdict.stop)
 
 
 async def amend(runtime: Runtime, wanted: Amend) -> Amended:

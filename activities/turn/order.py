@@ -6,7 +6,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from headway._types import temporal_names as names
-from headway._types.errors import HeadwayError, Unavailable
+from headway._types.errors import Conflict, HeadwayError, Unavailable
 from headway._types.operations import CheckQueue, Lookup, Place
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
@@ -14,9 +14,11 @@ from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrival
-from headway.policies.turn import previews
+from headway.policies.turn import joining, previews
 
+BUSY = "the conversation is busy with"
 _MAX_ABANDONED = 20
+_MAX_INTERRUPTED = 100
 
 
 async def check_queue(runtime: Runtime, given: CheckQueue) -> Place:
@@ -36,12 +38,23 @@ async def look_up(runtime: Runtime, wanted: Lookup) -> Turn:
 async def take_place(runtime: Runtime, turn: StoredTurn, after: str | None) -> Place:
     ledger, client = runtime.ledger, activity.client()
     for _ in range(_MAX_ABANDONED):
-        behind = await ledger.first_in_line(turn.view.conversation_id)
-        if behind in (None, turn.id):
-            behind = await _unopened_before(runtime, turn, after) or await ledger.take_place(turn)
-        if behind is None or not await executions.close_if_abandoned(client, ledger, behind):
+        unopened = None
+        if await ledger.first_in_line(turn.view.conversation_id) in (None, turn.id):
+            unopened = await _unopened_before(runtime, turn, after)
+        place = Place(behind=unopened) if unopened else await ledger.take_place(turn)
+        if place.behind is None:
+            return place
+        if not await executions.close_if_abandoned(client, ledger, place.behind):
             break
-    return Place(behind=behind)
+    behind = str(place.behind)
+    earlier = await ledger.open_before(turn, _MAX_INTERRUPTED) if turn.spec.if_busy == "interrupt" else ()
+    return joining.place_behind(turn, behind, await ledger.turn(behind), earlier)
+
+
+async def reject_if_busy(runtime: Runtime, turn: StoredTurn, place: Place) -> None:
+    if place.behind and joining.is_rejected(turn.spec.if_busy, place, await runtime.ledger.turn(place.behind)):
+        await runtime.ledger.withdraw_turn(turn)  # So that its message id is not spent.
+        raise Conflict(f"{BUSY} {place.behind}; send the message again when that has ended")
 
 
 async def check_same_store(runtime: Runtime, conversation_id: str) -> None:
@@ -63,7 +76,7 @@ async def _unopened_before(runtime: Runtime, turn: StoredTurn, after: str | None
         return None
     known = await runtime.ledger.known_messages(turn.view.conversation_id, {other.message_id for other in earlier})
     for other in sorted(earlier, reverse=True):
-        if other.message_id not in known and await _is_running(other.turn_id):
+        if other.message_id not in known and await executions.is_unopened(activity.client(), other.turn_id):
             return other.turn_id
     return None
 
@@ -87,8 +100,3 @@ async def _named_by_the_client(runtime: Runtime, turn_id: str | None) -> list[Ar
         return []
     view = await executions.view_of(described)
     return [Arrival(described.start_time.timestamp(), turn_id, view.conversation_id, view.message_id)]
-
-
-async def _is_running(turn_id: str) -> bool:
-    described = await executions.describe(activity.client(), turn_id)
-    return described is not None and described.status in executions.OPEN

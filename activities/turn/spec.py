@@ -2,14 +2,12 @@
 
 import json
 import platform
-from copy import deepcopy
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Literal
 
 from headway._setup.agent import Agent, name_of
 from headway._setup.providers import SMALL_WINDOW, Endpoint
-from headway._setup.tool import Run
 from headway._types.errors import HeadwayError
 from headway._types.observation import CallPosition
 from headway._types.operations import Lineage
@@ -52,7 +50,9 @@ async def spec_for(
     explains = controls == "always" or agent.control_tools == "when_needed"
     bare = "" if agent.instructions or agent.instructions_from or controls == "never" else wording.SHORT_PREAMBLE
     preamble = (wording.PREAMBLE if explains else bare) if specs else ""
-    own_words = await _own_instructions(runtime, agent, view, family[1].context if family else request.context)
+    context = family[1].context if family else request.context
+    await runtime.learn_keys((*chain, *(family[1].settings.chain if family else ())), view, context)
+    own_words = await _own_instructions(runtime, agent, view, context)
     output = runtime.toolbox.outputs.get(agent.name)
     settings = Settings.model_validate(
         {
@@ -69,7 +69,10 @@ async def spec_for(
             "previews": project.config.previews,
         }
     )
+    inherited = family[1].hooked if family else ()
     spec = TurnSpec(
+        ancestors=(*family[1].ancestors, family[1].agent) if family else (),
+        hooked=(*inherited, agent.name) if agent.hooks else inherited,
         agent=agent.name,
         settings=settings,
         instructions=runtime.redacted(_instructions(runtime, agent, own_words, preamble)),
@@ -83,6 +86,7 @@ async def spec_for(
         chosen_models=request.models,
         chosen_on_stuck=request.on_stuck,
         chosen_limits=request.limits,
+        if_busy=request.if_busy,
         budget=request.budget,
         context=request.context,
         origin={"surface": request.surface, **_origin()},
@@ -124,7 +128,9 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
         limits=old.chosen_limits,
     )
     new = await spec_for(runtime, request, turn.view, family)
-    return new.but(settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files)
+    return new.but(
+        settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files, trace=old.trace
+    )
 
 
 def _controls(
@@ -146,14 +152,7 @@ async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context:
     texts = []
     for source in (agent.instructions, runtime.toolbox.instructions_from.get(agent.name, "")):
         if callable(source):
-            run = Run(
-                view.turn_id,
-                view.conversation_id,
-                agent.name,
-                deepcopy(context),
-                dict(view.labels),
-                await runtime.deps.ready(),
-            )
+            run = await runtime.run_of(view, context)
             try:
                 source = await call_users_code(f"the instructions of {agent.name}", partial(source, run))
             except HeadwayError as error:  # Or it would read as a fault in the turn's input.

@@ -1,10 +1,9 @@
 """A conversation in the terminal."""
 
-import asyncio
 import uuid
 from dataclasses import dataclass
 
-from headway._cli.output import Exit, note, standing
+from headway._cli.output import Exit, note, say, standing
 from headway._cli.prompt import read_line
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
@@ -12,11 +11,13 @@ from headway._client.connect import open_connection
 from headway._client.connection import Connection
 from headway._client.inspection import measure_context
 from headway._setup.project import Project
-from headway._types.errors import InvalidInput, UsageError, unknown
-from headway._types.turn import Status
+from headway._types.errors import Conflict, InvalidInput, UsageError, unknown
+from headway._types.turn import STOPPED, Status
+from headway.policies.turn.escalation import next_signal
 
 COMMANDS = {
     "/model": "show the chain, or set it: /model PROVIDER/MODEL…",
+    "/resume": "let a stopped turn go on: /resume [GUIDANCE]",
     "/context": "show what the next request holds",
     "/compact": "summarise all but the latest messages",
     "/clear": "empty the context, and stay in this conversation",
@@ -49,23 +50,45 @@ class _Chat:
     models: list[str]
     conversation: str
     yes: bool
+    asking: Watcher | None = None  # On the turn whose question is open.
 
     async def send(self, message: str) -> None:
+        if self.asking and await self.asking.handle.answer(message):
+            return await self._see_through(self.asking)
         handle = await Client(self.connection).start(
             self.agent, message, conversation=self.conversation, models=self.models
         )
-        watcher = Watcher(self.connection, handle, self.yes)
-        try:
-            turn = await watcher.until_settled()
-        except asyncio.CancelledError:
-            watcher.say_what_becomes_of_it()
-            raise
+        return await self._see_through(Watcher(self.connection, handle, self.yes))
+
+    async def _resume(self, guidance: str) -> None:
+        """It takes the chain that /model has set, if any."""
+        client = Client(self.connection)
+        stopped = [turn for turn in await client.turns(conversation=self.conversation) if turn.status in STOPPED]
+        if not stopped:
+            raise Conflict("no turn of this conversation has stopped, so there is nothing to resume")
+        watcher = Watcher(self.connection, client.turn(stopped[0].turn_id), self.yes)
+        await watcher.skip_the_past()
+        _, example = next_signal(stopped[0]) or ("", {})
+        limits = example.get("limits")
+        if isinstance(limits, dict):
+            note(f"It goes on with {', '.join(f'{name}={limit}' for name, limit in limits.items())}.")
+        model = next(iter(self.models), None)
+        await watcher.handle.resume(guidance or None, model=model, limits=limits if isinstance(limits, dict) else None)
+        await self._see_through(watcher)
+
+    async def _see_through(self, watcher: Watcher) -> None:
+        turn, handle = await watcher.until_settled(answers=False), watcher.handle
+        self.asking = watcher if turn.status is Status.AWAITING_INPUT else None
         if turn.pending:  # Later messages would queue behind it for ever.
             await handle.cancel()
             await handle.wait()
             note(f"The turn was cancelled, since no one approved {turn.pending[0].tool}. With no terminal, pass --yes.")
+        elif self.asking:
+            say(str(turn.question), "cyan")
         else:
             watcher.conclude(turn)
+        if turn.status in STOPPED:
+            note("Here, /resume lets it go on, and a new message ends it.", "dim")
 
     async def obey(self, command: str, *words: str) -> None:
         client = Client(self.connection)
@@ -75,6 +98,8 @@ class _Chat:
                 self.models = list(words) or self.models
                 own = self.connection.project.agents.get(self.agent)
                 note(" → ".join(self.models or (own.models if own else ())) or "The worker's chain.")
+            case "/resume":
+                await self._resume(" ".join(words))
             case "/context":
                 measured = await measure_context(self.connection, self.conversation, next(iter(self.models), None))
                 parts = f"{measured.size.instructions} of instructions, {measured.size.history} of history"
@@ -86,7 +111,7 @@ class _Chat:
                 done = "Done." if turn.usage.compactions else "The context is small already."
                 note(done if turn.status is Status.COMPLETED else "\n".join(standing(turn)))
             case "/new":
-                self.conversation = _new_id()
+                self.conversation, self.asking = _new_id(), None
                 note(f"Conversation {self.conversation}.")
             case "/help":
                 note("\n".join(f"{name:10}{meaning}" for name, meaning in COMMANDS.items()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -38,6 +38,9 @@ Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="A pi
 Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label; may be repeated.")]
 BudgetName = Annotated[str | None, Option("--budget", metavar="NAME", help="A budget that turns share.")]
 Limits = Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")]
+IfBusy = Annotated[
+    Literal["queue", "steer", "interrupt", "reject"], Option(help="If the conversation has an open turn.")
+]
 TurnOrAll = Annotated[str | None, Argument(metavar="TURN")]
 Every = Annotated[bool, Option("--all", help="Every stopped turn that matches --code, --agent and --label.")]
 Code = Annotated[str | None, Option(metavar="C", help="With --all, only this stop code.")]
@@ -82,6 +85,7 @@ def run(
     labels: Labels = None,
     budget: BudgetName = None,
     limits: Limits = None,
+    if_busy: IfBusy = "queue",
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
@@ -90,7 +94,7 @@ def run(
     from headway._cli import turns
 
     sent = turns.Message(
-        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits
+        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits, if_busy
     )
     _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
@@ -107,6 +111,7 @@ def start(
     labels: Labels = None,
     budget: BudgetName = None,
     limits: Limits = None,
+    if_busy: IfBusy = "queue",
     as_json: Json = False,
     config: Config = None,
 ) -> None:
@@ -114,7 +119,7 @@ def start(
     from headway._cli import turns
 
     sent = turns.Message(
-        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits
+        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits, if_busy
     )
     _execute(config, lambda project: turns.start(project, sent, as_json))
 
@@ -191,6 +196,34 @@ def deny(
     _execute(
         config, lambda project: turns.follow(project, turn_id, lambda turn: turn.deny(call_id, reason, by=by), as_json)
     )
+
+
+@app.command()
+def steer(
+    turn_id: TurnId,
+    message: str,
+    message_id: MessageId = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Add a message to a turn that is at work. If the turn has ended, it starts a new one."""
+    from headway._cli import turns
+
+    _execute(
+        config,
+        lambda project: turns.follow(
+            project, turn_id, lambda turn: turn.steer(message, message_id=message_id), as_json, yes
+        ),
+    )
+
+
+@app.command()
+def answer(turn_id: TurnId, text: str, yes: Yes = False, as_json: Json = False, config: Config = None) -> None:
+    """Answer the question that a turn has asked."""
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.answer(project, turn_id, text, as_json, yes))
 
 
 @app.command()

@@ -29,6 +29,7 @@ STYLES = {
     Status.BLOCKED: "yellow",
     Status.ESCALATED: "magenta",
     Status.AWAITING_APPROVAL: "cyan",
+    Status.AWAITING_INPUT: "cyan",
 }
 
 
@@ -81,6 +82,7 @@ def standing(turn: Turn) -> list[str]:
         lines.append(f"  waiting{f' until {turn.waiting.until}' if turn.waiting.until else ''}: {turn.waiting.reason}")
     lines += [f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.pending]
     lines += [f"  {call.id} is not approved: {call.problem}" for call in turn.pending if call.problem]
+    lines += [f"  {turn.question}"] if turn.question else []
     if signal := next_signal(turn):
         lines.append(f"Next: {_command(turn.turn_id, *signal)}")
     return lines

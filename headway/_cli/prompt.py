@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 async def read_line(prompt: str) -> str | None:
     """None at the end of the input."""
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if not is_a_terminal():
         line = await in_thread(lambda: _unbuffered().readline(MAX_MESSAGE_BYTES + 1))
         return line.decode(errors="replace").rstrip("\r\n") if line else None
     try:
@@ -27,14 +27,17 @@ async def read_line(prompt: str) -> str | None:
         raise asyncio.CancelledError from None
 
 
-async def confirm(question: str) -> bool | None:
-    """Whatever was typed before the question showed is no answer to it."""
+def is_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+async def ask(prompt: str) -> str | None:
+    """Whatever was typed before the prompt showed is no answer to it."""
     from prompt_toolkit.input.typeahead import clear_typeahead
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    clear_typeahead(_session(question).input)
-    answer = await read_line(question)
-    return None if answer is None else answer.strip().lower() in ("y", "yes")
+    clear_typeahead(_session(prompt).input)
+    return await read_line(prompt)
 
 
 @cache

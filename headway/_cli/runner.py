@@ -17,6 +17,7 @@ from headway._setup.environment import Environment
 from headway._setup.project import Project
 from headway._types.errors import HeadwayError, Unavailable, UsageError
 from headway._types.text import printable
+from headway.activities import turn_keys
 from headway.policies.redaction import without_keys
 
 
@@ -71,7 +72,7 @@ def _set_up_logging(environment: Environment, keys: list[str], serving: bool) ->
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 lambda _, __, fields: {name: value for name, value in fields.items() if value is not None},
                 render,
-                lambda _, __, line: printable(without_keys(str(line), keys)),
+                lambda _, __, line: printable(without_keys(str(line), turn_keys.beside(keys))),
             ],
         )
     )

@@ -1,6 +1,5 @@
 """The commands that start, signal and wait for a turn."""
 
-import asyncio
 import json
 import shlex
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
-from headway._cli.watcher import TOO_LATE, Watcher
+from headway._cli.watcher import ANSWERED, TOO_LATE, Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
@@ -19,6 +18,7 @@ from headway._setup.file import File
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput
 from headway._types.requests import MAX_MESSAGE_BYTES
+from headway._types.settings import IfBusy
 from headway._types.turn import Status
 
 Signal = Callable[[TurnHandle], Awaitable[object]]
@@ -38,6 +38,7 @@ class Message:
     labels: list[str] | None
     budget: str | None
     limits: list[str] | None
+    if_busy: IfBusy
 
     def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
@@ -58,6 +59,7 @@ class Message:
             labels=labels,
             budget=self.budget,
             limits=limits,
+            if_busy=self.if_busy,
         )
 
 
@@ -79,15 +81,23 @@ async def start(project: Project, message: Message, as_json: bool) -> int:
         return Exit.COMPLETED
 
 
-async def follow(project: Project, turn_id: str, signal: Signal | None, as_json: bool, yes: bool = False) -> int:
+async def follow(
+    project: Project, turn_id: str, signal: Signal | None, as_json: bool, yes: bool = False, too_late: str = TOO_LATE
+) -> int:
     async with open_connection(project, "cli", None) as connection:
         handle = Client(connection).turn(turn_id)
         watcher = Watcher(connection, handle, yes)
         if signal:
             await watcher.skip_the_past()
-            if await signal(handle) is False:
-                note(TOO_LATE, "yellow")
+            if isinstance(outcome := await signal(handle), TurnHandle):
+                watcher.handle = outcome
+            elif outcome is False:
+                note(too_late, "yellow")
         return await _see_through(watcher, as_json)
+
+
+async def answer(project: Project, turn_id: str, text: str, as_json: bool, yes: bool) -> int:
+    return await follow(project, turn_id, lambda turn: turn.answer(text), as_json, yes, ANSWERED)
 
 
 def resuming(guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool) -> Signal:
@@ -134,11 +144,7 @@ async def compact(
 
 
 async def _see_through(watcher: Watcher, as_json: bool) -> int:
-    try:
-        turn = await watcher.until_settled()
-    except asyncio.CancelledError:  # Ctrl-C.
-        watcher.say_what_becomes_of_it()
-        raise
+    turn = await watcher.until_settled()
     watcher.conclude(turn, as_json)
     return exit_status(turn)
 

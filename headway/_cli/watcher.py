@@ -1,12 +1,14 @@
-"""Shows a turn's progress as it happens, and asks for approvals on a terminal."""
+"""Shows a turn's progress as it happens, and asks for approvals and answers on a terminal."""
 
+import asyncio
 import json
+import re
 import shlex
 import sys
 from contextlib import suppress
 
 from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing
-from headway._cli.prompt import confirm
+from headway._cli.prompt import ask, is_a_terminal
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.whole import diff_of
@@ -15,12 +17,14 @@ from headway._types.text import preview
 from headway._types.turn import Event, Pending, Status, Turn
 
 TOO_LATE = "That changed nothing: the call no longer awaits approval."
+ANSWERED = "That changed nothing: the turn does not await that answer."
+_NO = re.compile(r"no?(?:$|\s*[,.:;-]\s*)|n\s+", re.IGNORECASE)
 
 
 class Watcher:
     def __init__(self, connection: Connection, handle: TurnHandle, yes: bool = False) -> None:
         self._connection = connection
-        self._handle = handle
+        self.handle = handle
         self._yes = yes
         self._seen = 0
         self._streamed = ""
@@ -28,28 +32,52 @@ class Watcher:
 
     async def skip_the_past(self) -> None:
         with suppress(HeadwayError):
-            self._seen = await (await self._handle._store()).last_record(self._handle.turn_id)
+            self._seen = await (await self.handle._store()).last_record(self.handle.turn_id)
 
-    async def until_settled(self) -> Turn:
-        while (turn := await self._follow()).pending:
-            call = turn.pending[0]
-            if self._yes:
-                await self._handle.approve(call.id)
-                continue
-            if not (sys.stdin.isatty() and sys.stderr.isatty()):
-                for each in turn.pending:
-                    await self._show_diff(turn, each)
-                break
-            if not await self._show_diff(turn, call):
-                note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
-            if call.partial:
-                note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
-            if (answer := await confirm("Run it? [y/N] ")) is None:
-                break
-            decide = self._handle.approve if answer else self._handle.deny
-            if not await decide(call.id):
-                note(TOO_LATE, "yellow")
-        return turn
+    async def until_settled(self, answers: bool = True) -> Turn:
+        """`answers` says whether to prompt for the answer to a question."""
+        try:
+            while True:
+                turn = await self._follow()
+                if not await (self._decide(turn) if turn.pending else self._answer(turn, answers)):
+                    return turn
+        except asyncio.CancelledError:  # Ctrl-C.
+            await self._say_what_becomes_of_it()
+            raise
+
+    async def _decide(self, turn: Turn) -> bool:
+        call = turn.pending[0]
+        if self._yes:
+            await self.handle.approve(call.id)
+            return True
+        if not is_a_terminal():
+            for each in turn.pending:
+                await self._show_diff(turn, each)
+            return False
+        if not await self._show_diff(turn, call):
+            note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
+        if call.partial:
+            note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
+        note("To refuse with a reason, type the reason.", "dim")
+        if (said := await ask("Run it? [y/N] ")) is None:
+            return False
+        if (said := said.strip()).lower() in ("y", "yes"):
+            took_effect = await self.handle.approve(call.id)
+        else:
+            took_effect = await self.handle.deny(
+                call.id, (said[no.end() :] if (no := _NO.match(said)) else said) or None
+            )
+        if not took_effect:
+            note(TOO_LATE, "yellow")
+        return True
+
+    async def _answer(self, turn: Turn, wanted: bool) -> bool:
+        if not (wanted and turn.question and is_a_terminal()):
+            return False
+        note(turn.question, "cyan")
+        if (said := await ask("Answer: ")) and said.strip() and not await self.handle.answer(said):
+            note(ANSWERED, "yellow")
+        return said is not None
 
     async def _show_diff(self, turn: Turn, call: Pending) -> bool:
         diff = await diff_of(self._connection, turn, call)
@@ -66,24 +94,39 @@ class Watcher:
         if turn.status is not Status.COMPLETED:
             note("\n".join(standing(turn)), STYLES.get(turn.status))
 
-    def say_what_becomes_of_it(self) -> None:
-        turn_id = shlex.quote(self._handle.turn_id)
-        fate = "is kept, and pauses unless a worker is up" if self._connection.brings_worker else "goes on"
+    async def _say_what_becomes_of_it(self) -> None:
+        turn_id, is_ours = shlex.quote(self.handle.turn_id), self._connection.brings_worker
+        fate = "is kept, and pauses unless a worker is up" if is_ours else "goes on"
         note(f"\n{turn_id} {fate}. `headway wait {turn_id}` follows it, and `headway cancel {turn_id}` stops it.")
-        if self._connection.brings_worker:
+        if is_ours:
             self._connection.workers.hurry()
+        grace = self._connection.project.environment.grace_seconds
+        then = (
+            f"It gets up to {grace:g} s to finish. If that runs out, or you press Ctrl-C again, it is cut off"
+            if is_ours
+            else "Its worker lets it finish. If you cancel the turn, it is cut off"
+        )
+        for write in await self._running_writes():
+            note(f"{write} is still running, and is not undone. {then}, and may or may not have happened.", "yellow")
+
+    async def _running_writes(self) -> list[str]:
+        with suppress(HeadwayError, TimeoutError):
+            async with asyncio.timeout(2):
+                if self._connection.has_store and (turn := await self._connection.store.turn(self.handle.turn_id)):
+                    return [write.preview for write in (await self._connection.store.writes_of(turn))[1]]
+        return []
 
     async def _follow(self) -> Turn:
         try:
-            async for event in self._handle.events(self._seen):
+            async for event in self.handle.events(self._seen):
                 self._seen = event.number
                 self._show(event)
         except UsageError as error:
-            await self._handle.status()  # Raises in turn, if the trouble is that there is no such turn.
+            await self.handle.status()  # Raises in turn, if the trouble is that there is no such turn.
             note(f"No live output: {error}", "dim")
         finally:
             self._end_line()
-        return await self._handle.wait()
+        return await self.handle.wait()
 
     def _show(self, event: Event) -> None:
         if event.kind == "text":

@@ -29,7 +29,7 @@ def as_chat(record: Record, contents: Mapping[str, bytes]) -> Json:
     message: Json
     match body := record.body:
         case Reply():
-            message = {"role": "assistant", "content": body.text or None}
+            message = {"role": "assistant", "content": None if body.unchecked else body.text or None}
             message |= {"tool_calls": [*map(_call, body.calls)]} if body.calls else {}
         case Result():
             message = {"role": "tool", "tool_call_id": body.call_id, "content": body.text}

@@ -13,7 +13,7 @@ from temporalio import client as temporal
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from headway._client import history
+from headway._client import busy, history
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.inspection import inspect
@@ -24,9 +24,11 @@ from headway._types import temporal_names as names
 from headway._types.account import Account
 from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
 from headway._types.requests import TurnRequest, another_context, context_digest, turn_id_of
+from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageRow
 from headway._types.text import code_span
 from headway._types.turn import Status, StopCode, Turn, Usage
+from headway.activities import tracing
 from headway.activities.turn import executions
 from headway.activities.turn.executions import plain_errors, view_of
 from headway.policies.redaction import without_keys
@@ -64,6 +66,7 @@ class Client:
         labels: Mapping[str, str] | None = None,
         budget: str | None = None,
         limits: Mapping[str, float] | None = None,
+        if_busy: IfBusy = "queue",
     ) -> Turn:
         """Start a turn, and wait until it ends or needs a person."""
         turn = await self.start(
@@ -77,6 +80,7 @@ class Client:
             labels=labels,
             budget=budget,
             limits=limits,
+            if_busy=if_busy,
         )
         return await turn.wait()
 
@@ -93,6 +97,7 @@ class Client:
         labels: Mapping[str, str] | None = None,
         budget: str | None = None,
         limits: Mapping[str, float] | None = None,
+        if_busy: IfBusy = "queue",
     ) -> TurnHandle:
         """Start a turn. The same message id gives the same turn, however often it is sent.
 
@@ -103,9 +108,10 @@ class Client:
             labels: For `usage` to group by. Sub-agents inherit them.
             budget: The name of one that `set_budget` has made.
             limits: For this turn. One that is looser than the agent's changes nothing.
+            if_busy: If the conversation has an open turn: wait behind it, join it, end it, or raise Conflict.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
-        fields["limits"] = dict(limits or {})
+        fields |= {"limits": dict(limits or {}), "if_busy": if_busy}
         return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
@@ -196,6 +202,8 @@ class Client:
         if by_store:
             await connection.store.add_files(conversation_id, {file._ref.digest: file.data for file in files})
         await connection.when_there_is_room(lambda: self._send_once(sent, turn))
+        if request.conversation_id and request.if_busy != "queue":
+            await busy.see_to(connection, sent, turn)
         return TurnHandle(connection, turn.turn_id)
 
     async def _send_once(self, request: TurnRequest, turn: Turn) -> None:
@@ -208,8 +216,11 @@ class Client:
         connection, last_sent = self._connection, self._connection.last_sent
         memo = {names.MEMO_FINGERPRINT: request.fingerprint, names.MEMO_TURN: turn.model_dump(mode="json")}
         memo[names.MEMO_CONTEXT] = context_digest(request.context)
+        if traceparent := tracing.current_traceparent():
+            memo[names.MEMO_TRACE] = traceparent
         if before := last_sent.get(turn.conversation_id):
             memo[names.MEMO_AFTER] = before
+        agent = connection.project.agents.get(request.agent)  # Its hooks have yet to see the message.
         summary = code_span(request.message or request.action or request.files[0].name, 180)
         await connection.temporal.start_workflow(
             names.WORKFLOW,
@@ -219,7 +230,7 @@ class Client:
             id_reuse_policy=reuse,
             id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
             task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
-            static_summary=summary if connection.project.config.previews else None,
+            static_summary=summary if connection.project.config.previews and not (agent and agent.hooks) else None,
             memo=memo,
         )
         last_sent.pop(turn.conversation_id, None)

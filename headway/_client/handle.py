@@ -3,13 +3,20 @@
 import asyncio
 import json
 import time
+import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from pydantic import TypeAdapter
-from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.client import (
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+)
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import events, updates
@@ -17,14 +24,16 @@ from headway._client.connection import Connection
 from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
 from headway._types import operations as ops
+from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, NotFound, Unavailable, UnknownName, parse
-from headway._types.requests import Decision, Resume
+from headway._types.requests import Answer, Decision, Resume, Steer, turn_id_of
 from headway._types.settings import Limits
 from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
 from headway.activities.telemetry import log
-from headway.activities.turn import executions
+from headway.activities.turn import executions, sequel
 from headway.activities.turn.executions import OPEN, plain_errors, view_of
+from headway.policies.redaction import without_keys
 from headway.workers import preflight
 
 _LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
@@ -43,7 +52,12 @@ class TurnHandle:
         self._queue: str | None = None
         self._last_warning = ""
         self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
-        self._workflow = link.temporal.get_workflow_handle(self.turn_id)
+        self._question_id: str | None = None  # The same for a question.
+        self._steered: tuple[str, str] | None = None  # A turn, and the id of a message that it may end without.
+
+    @property
+    def _workflow(self) -> WorkflowHandle[Any, Any]:
+        return self._connection.temporal.get_workflow_handle(self.turn_id)
 
     async def status(self) -> Turn:
         """The turn as it is now."""
@@ -55,6 +69,7 @@ class TurnHandle:
 
     def _showing(self, turn: Turn) -> Turn:
         self._shown = [call.id for call in turn.pending] or self._shown
+        self._question_id = turn.question_id or self._question_id
         return turn
 
     async def _status(self) -> Turn:
@@ -68,6 +83,27 @@ class TurnHandle:
         return await self._whole(turn)
 
     async def _wait(self) -> Turn:
+        while (turn := await self._wait_here()) is None or (turn.status.ended and await self._go_to_its_sequel()):
+            pass
+        return turn
+
+    async def _go_to_its_sequel(self) -> bool:
+        if (steered := self._steered) is None:
+            return False
+        (signalled, message_id), temporal, self._steered = steered, self._connection.temporal, None
+        with suppress(RPCError, WorkflowFailureError):
+            if signalled != self.turn_id:  # It was joining this turn, and has the message to pass on.
+                await temporal.get_workflow_handle(signalled).signal(names.WAKE)
+                await temporal.get_workflow_handle(signalled).result()
+        with plain_errors():
+            turn_id = turn_id_of((await self._view(await self._describe())).conversation_id, message_id)
+        if found := bool(await executions.describe(temporal, turn_id)):
+            self.turn_id = turn_id
+        return found
+
+    async def _wait_here(self) -> Turn | None:
+        """None if another turn has taken this one's message."""
+        turn_id = self.turn_id
         closed = asyncio.create_task(self._workflow.result())
         closed.add_done_callback(lambda task: task.cancelled() or task.exception())
         began = heard = checked = time.monotonic()
@@ -78,6 +114,8 @@ class TurnHandle:
                     with plain_errors():
                         if turn := await self._settled():
                             return await self._whole(turn)
+                    if self.turn_id != turn_id:
+                        return None
                     heard = time.monotonic()
                 except Unavailable:
                     if time.monotonic() - heard > _OUTAGE_SECONDS:
@@ -87,16 +125,23 @@ class TurnHandle:
                     await self._warn_if_unserved()
                 pause = max(min((time.monotonic() - began) / 10, 1), self._connection.waiters / _LOOKS_A_SECOND)
                 await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
-            return await self._whole(closed.result())
+            turn = await self._whole(closed.result())
+            if turn.turn_id != turn_id:
+                await self._describe()
+            return turn
         finally:
             self._connection.waiters -= 1
             closed.cancel()
 
-    async def events(self, after: int = 0) -> AsyncIterator[Event]:
-        """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen."""
+    async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncIterator[Event]:
+        """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen.
+
+        Args:
+            subagents: Give theirs too. An event's `turn_id` says whose it is.
+        """
         waiting = asyncio.create_task(self._wait())
         try:
-            async for event in events.follow(await self._store(), self.turn_id, after, waiting):
+            async for event in events.follow(await self._store(), lambda: self.turn_id, after, subagents, waiting):
                 yield event
             await waiting
             await self._store()  # Which store has the turn is known only once a worker has opened it.
@@ -144,6 +189,38 @@ class TurnHandle:
     async def deny(self, call_id: str | None = None, reason: str | None = None, *, by: str | None = None) -> bool:
         return await self._decide("deny", {"call_id": call_id, "by": by, "reason": reason})
 
+    async def answer(self, text: str, question_id: str | None = None) -> bool:
+        """Answer a question, by default the one that this handle last showed. Returns whether it took effect."""
+        answer = parse(Answer, {"text": self._masked(text), "question_id": question_id}, "cannot answer")
+        with plain_errors():
+            described = await self._describe()
+            asked = (await self._view(described)).question_id
+        if not ((meant := question_id or self._question_id or asked) and described and described.status in OPEN):
+            return False
+        await self._connection.serve(described.task_queue)
+        payload = answer.but(question_id=meant).model_dump()
+        if (took_effect := await updates.answer_of(self._workflow, "answer", payload)) is not None:
+            return took_effect
+        return meant == asked and await self._signal("answer", payload)
+
+    async def steer(self, message: str, *, message_id: str | None = None) -> "TurnHandle":
+        """Add a message of the user's, which the model sees before another call runs and before the turn ends.
+
+        Gives a handle on the turn that answers it: this one or, if this one ends first, a new one.
+        """
+        fields = {"message": self._masked(message), "message_id": message_id or f"msg-{uuid.uuid4().hex[:20]}"}
+        steer = parse(Steer, fields, "cannot steer")
+        was_open, handle = await self._signal("steer", steer.model_dump()), TurnHandle(self._connection, self.turn_id)
+        if was_open:
+            handle._steered = self.turn_id, str(steer.message_id)
+        else:
+            incoming = ops.Incoming(message_id=str(steer.message_id), text=steer.message)
+            handle.turn_id = await sequel.start(self._connection.temporal, self.turn_id, incoming)
+        return handle
+
+    def _masked(self, text: str) -> str:
+        return without_keys(text, self._connection.project.config.secrets()) if isinstance(text, str) else text
+
     async def escalate(self, reason: str | None = None) -> None:
         await self._signal("escalate", {"reason": reason})
 
@@ -170,7 +247,8 @@ class TurnHandle:
             raise UnknownName(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
         return meant[0] in pending
 
-    async def _signal(self, name: str, payload: dict[str, Any]) -> None:
+    async def _signal(self, name: str, payload: dict[str, Any]) -> bool:
+        """Returns whether the turn was still open."""
         with plain_errors():
             described = await self._describe()
             await self._view(described)
@@ -178,9 +256,11 @@ class TurnHandle:
                 await self._connection.serve(described.task_queue)
                 try:
                     await self._workflow.signal(name, payload)
+                    return True
                 except RPCError as error:
                     if error.status is not RPCStatusCode.NOT_FOUND:  # It has just ended.
                         raise
+        return False
 
     async def _settled(self) -> Turn | None:
         described = await self._describe()
@@ -199,7 +279,12 @@ class TurnHandle:
         return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
-        return await executions.describe(self._connection.temporal, self.turn_id)
+        """From the moment that another turn has taken this one's message, the handle is on that turn."""
+        described = await executions.describe(self._connection.temporal, self.turn_id)
+        if described and (joined := await described.memo_value(names.MEMO_JOINED, None)):
+            self.turn_id = joined
+            return await executions.describe(self._connection.temporal, joined)
+        return described
 
     async def _view(self, described: WorkflowExecutionDescription | None) -> Turn:
         if described and described.status is WorkflowExecutionStatus.COMPLETED:

@@ -47,7 +47,7 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
 async def _trial(
     runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], shown: Context, model: str, tried: set[str]
 ) -> Trial:
-    endpoint, response = runtime.project.config.endpoint(model), Response()
+    endpoint, response = await runtime.endpoint(model, turn.view, turn.spec.context), Response()
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)

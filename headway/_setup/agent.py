@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, InstanceOf, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
+from headway._setup.hooks import Hooks
 from headway._setup.tool import NAME, Run
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, problems_in
@@ -25,6 +27,8 @@ class Agent(Strict):
     models: Sequence[str] = ()
     """`provider/model` names, in the order that they are tried."""
     tools: Sequence[str | Callable[..., Any]] = ()
+    hooks: Sequence[str | SkipJsonSchema[InstanceOf[Hooks] | type[Hooks]]] = ()
+    """They run in this order, after those of the agents above it."""
     subagents: "Sequence[str | Agent]" = ()
     manager: "str | Agent | None" = None
     on_stuck: OnStuck = "block"

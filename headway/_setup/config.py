@@ -3,17 +3,16 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Any, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from headway._setup.agent import Agent
 from headway._setup.encoding import decoded
-from headway._setup.providers import PREDEFINED, Endpoint, Model, Provider, Url, Variable, predefined
+from headway._setup.providers import PREDEFINED, Endpoint, Function, Model, Provider, Url, Variable, predefined
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, parse, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect, Fallback
@@ -24,9 +23,6 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
-
-
-Function = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | SkipJsonSchema[Callable[..., Any]]
 
 
 class ToolOverride(Strict):

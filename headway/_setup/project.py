@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,13 @@ class Project:
             found = getattr(found, part)
         return found
 
+    def function(self, reference: object) -> Callable[..., Any] | None:
+        """The function that a setting holds or names. None if it holds something else."""
+        found = self.imported(reference) if isinstance(reference, str) and ":" in reference else reference
+        if found is not reference and not callable(found):
+            raise InvalidInput(f"{reference} is not a function")
+        return found if callable(found) else None
+
     def fingerprint(self) -> str:
         """Differs between projects whose workers must not take each other's turns."""
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
@@ -118,8 +125,8 @@ def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
 
 def _definition(agent: Agent) -> tuple[object, ...]:
     return (
-        agent.model_dump(exclude={"tools", "subagents", "manager", "output", "instructions"}),
-        [_origin(item) for item in (*agent.tools, agent.output, agent.instructions)],
+        agent.model_dump(exclude={"tools", "subagents", "manager", "output", "instructions", "hooks"}),
+        [_origin(item) for item in (*agent.tools, agent.output, agent.instructions, *map(_class_of, agent.hooks))],
         [name_of(other) for other in (*agent.subagents, agent.manager or "")],
     )
 
@@ -129,6 +136,10 @@ def _in_depth(agent: Agent) -> list[object]:
         return (item.name, item._contract, _origin(item._needs_approval)) if isinstance(item, Tool) else None
 
     return [(_definition(each), [*map(contract, each.tools)]) for each in _with_relatives([agent])]
+
+
+def _class_of(hooks: object) -> object:
+    return hooks if isinstance(hooks, str | type) else type(hooks)
 
 
 def _origin(item: object) -> str:

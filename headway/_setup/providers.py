@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Strict
 from headway._types.text import digest
@@ -37,6 +38,7 @@ def _variable(value: str) -> str:
 
 Url = Annotated[str, AfterValidator(_http_url)]
 Variable = Annotated[str, AfterValidator(_variable)]
+Function = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | SkipJsonSchema[Callable[..., Any]]
 
 
 DialectName = Literal["openai", "anthropic", "responses"]
@@ -53,6 +55,7 @@ class Provider(Paced):
     dialect: DialectName = "openai"
     base_url: Url
     api_key_env: Variable | None = None
+    api_key_from: Function | None = None
     api_key_header: str | None = None
     output_limit_field: str = "max_tokens"
     stream_usage: bool = True
@@ -62,13 +65,15 @@ class Provider(Paced):
     request_seconds: float = Field(default=3600, gt=0, le=6 * 3600)
     max_concurrent: PositiveInt | None = None
 
+    @model_validator(mode="after")
+    def _one_source_of_keys(self) -> Self:
+        if self.api_key_env and self.api_key_from:
+            raise ValueError("give either api_key_env or api_key_from")
+        return self
+
     @property
     def local(self) -> bool:
         return urlsplit(self.base_url).hostname in ("localhost", "127.0.0.1", "::1")
-
-    @property
-    def key(self) -> str:
-        return os.environ.get(self.api_key_env or "", "").strip()
 
 
 class Price(Strict):
@@ -98,6 +103,11 @@ class Endpoint:
     model_name: str
     provider: Provider
     model: Model
+    turns_key: str = field(default="", repr=False)  # What `api_key_from` gave.
+
+    @property
+    def api_key(self) -> str:
+        return self.turns_key or os.environ.get(self.provider.api_key_env or "", "").strip()
 
     @property
     def name(self) -> str:
@@ -106,7 +116,7 @@ class Endpoint:
     @property
     def keys(self) -> tuple[str, str]:
         """What workers call its account, and itself. A digest tells API keys apart, and gives none away."""
-        account = digest(self.provider.base_url, self.provider.key)
+        account = digest(self.provider.base_url, self.api_key)
         return account, f"{account}/{self.model_name}"
 
     @property
@@ -144,7 +154,8 @@ class Endpoint:
     @property
     def may_be_small(self) -> bool:
         window = self.model.context_tokens
-        return self.provider.local or not self.provider.api_key_env or (window is not None and window <= SMALL_WINDOW)
+        keyless = not (self.provider.api_key_env or self.provider.api_key_from)
+        return self.provider.local or keyless or (window is not None and window <= SMALL_WINDOW)
 
     def _is_as_predefined(self, name: str) -> bool:
         return self.provider_name == name and self.provider.base_url.rstrip("/") == PREDEFINED[name]["base_url"]
@@ -157,10 +168,10 @@ class Endpoint:
 
     @property
     def key_problem(self) -> str | None:
-        variable, key = self.provider.api_key_env, self.provider.key
-        if variable and not key:
-            return f"{variable} is not set"
-        return None if key.isascii() and key.isprintable() else f"{variable} holds characters that no key has"
+        source, key = self.provider.api_key_env or "its key from api_key_from", self.api_key
+        if (self.provider.api_key_env or self.provider.api_key_from) and not key:
+            return f"{source} is not set"
+        return None if key.isascii() and key.isprintable() else f"{source} holds characters that no key has"
 
 
 def _hosted(base_url: str, api_key_env: str, **quirks: object) -> dict[str, object]:
@@ -204,4 +215,6 @@ def predefined(name: str, table: Mapping[str, Any]) -> dict[str, Any]:
     if "{region}" in str(known.get("base_url")):
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         known["base_url"] = str(known["base_url"]).format(region=region)
+    if table.get("api_key_from"):
+        known.pop("api_key_env", None)
     return known | dict(table)

@@ -4,10 +4,23 @@ from headway._types.text import digest
 from headway._types.turn import Turn
 
 MESSAGE = "message"
+ANSWER = "answer"
 
 
 def note(name: str) -> str:
     return f"note/{name}"
+
+
+def joined(message_id: str) -> str:
+    return f"joined/{message_id}"
+
+
+def awaited(pending_id: str) -> str:
+    return f"awaited/{pending_id}"
+
+
+def question(question_id: str) -> str:
+    return f"question/{question_id}"
 
 
 def status(view: Turn) -> str:
@@ -52,6 +65,14 @@ def started(call_id: str, start: int) -> str:
 
 def progress(call_id: str, start: int, number: int) -> str:
     return f"progress/{call_id}/{start}/{number}"
+
+
+def verdict(subject: str) -> str:
+    return f"verdict/{subject}"
+
+
+def withheld(call_id: str) -> str:
+    return f"withheld/{call_id}"
 
 
 def shown(pending_id: str) -> str:

@@ -93,10 +93,20 @@ def of_turn(
     return _read(connection, query.order_by(_c.id).limit(limit))
 
 
+def of_tree(connection: Connection, turn_id: str, kinds: Collection[str], after: int, limit: int) -> list[Record]:
+    """With its sub-agents'. It is one statement, so that one which begins meanwhile is not missed."""
+    tree = select(turns.c.id, turns.c.root_conversation_id).where(turns.c.id == turn_id).cte(recursive=True)
+    below = (turns.c.root_conversation_id == tree.c.root_conversation_id) & (turns.c.parent_id == tree.c.id)
+    tree = tree.union_all(select(turns.c.id, turns.c.root_conversation_id).join(tree, below))
+    query = _ALL.where(_c.turn_id.in_(select(tree.c.id)), _c.id > after, _c.kind.in_(kinds))
+    return _read(connection, query.order_by(_c.id).limit(limit))
+
+
 def said_in(connection: Connection, conversation_id: str, limit: int, offset: int) -> list[Record]:
     """Messages, replies and results, whatever has been compacted, without headway's own notes."""
     is_a_note = (_c.kind == "message") & _c.body.contains('"source":"headway"')
-    query = _ALL.where(_c.conversation_id == conversation_id, _c.kind.in_(("message", "reply", "result")), ~is_a_note)
+    shown = ~is_a_note & ~_c.body.endswith('"unchecked":"all"}')
+    query = _ALL.where(_c.conversation_id == conversation_id, _c.kind.in_(("message", "reply", "result")), shown)
     return _read(connection, query.order_by(_c.id).limit(limit).offset(offset))
 
 

@@ -18,7 +18,7 @@ turns = Table(
     Column("root_conversation_id", Text, nullable=False),  # A sub-agent's turn is deleted with its ancestor's.
     Column("parent_id", Text),
     Column("fingerprint", Text, nullable=False),
-    Column("phase", Text, nullable=False),  # queued, active or ended.
+    Column("phase", Text, nullable=False),  # queued, active or ended; joined once another turn has its message.
     Column("started_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Column("message", Text, nullable=False),  # This and the rest are JSON, which can hold a NUL.

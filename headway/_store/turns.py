@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, case, func, select
 
-from headway._store import files
+from headway._store import files, keys
 from headway._store.database import lock
 from headway._store.schema import file_uses, observations, records, turns
 from headway._types.base import recorded
@@ -21,6 +21,9 @@ _BY_MESSAGE = select(turns).where(
     _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
 )
 _STANDING = select(_c.phase, _c.run_id, _c.stamp).where(_c.id == bindparam("id"))
+_TAKER = select(records.c.turn_id).where(
+    records.c.key == bindparam("key"), records.c.conversation_id == bindparam("conversation")
+)
 _INSERT = turns.insert()
 _UPDATE = turns.update().where(_c.id == bindparam("turn"))
 # "active" sorts before "queued".
@@ -47,6 +50,29 @@ def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
     """The turn that has this one's message id, or its workflow id."""
     row = connection.execute(_BY_MESSAGE, {"conversation": view.conversation_id, "message": view.message_id}).first()
     return _stored(row) if row else get(connection, view.turn_id)
+
+
+def taker_of(connection: Connection, conversation_id: str, message_id: str) -> StoredTurn | None:
+    """The turn that has taken this message in, while it was at work on another."""
+    turn_id = connection.scalar(_TAKER, {"key": keys.joined(message_id), "conversation": conversation_id})
+    return get(connection, turn_id) if turn_id else None
+
+
+def mark_joined(connection: Connection, turn_id: str) -> None:
+    connection.execute(_UPDATE, {"turn": turn_id, "phase": "joined"})
+
+
+def withdraw(connection: Connection, turn: StoredTurn) -> None:
+    """Forgets a turn that never began."""
+    lock(connection, turn.root_conversation_id)
+    if connection.execute(turns.delete().where(_c.id == turn.id, _c.phase.in_(("queued", "joined")))).rowcount:
+        connection.execute(records.delete().where(records.c.turn_id == turn.id))
+
+
+def open_before(connection: Connection, turn: StoredTurn, limit: int) -> list[str]:
+    ahead = (_c.phase == "active") | ((_c.phase == "queued") & (_c.started_at < turn.started_at))
+    query = select(_c.id).where(_c.conversation_id == turn.view.conversation_id, _c.id != turn.id, ahead)
+    return list(connection.scalars(query.order_by(_c.started_at).limit(limit)))
 
 
 def add(connection: Connection, turn: StoredTurn) -> None:
@@ -80,8 +106,9 @@ def set_view(connection: Connection, view: Turn, now: float | None) -> None:
     connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), **changes})
 
 
-def set_spec(connection: Connection, turn_id: str, spec: TurnSpec) -> None:
-    connection.execute(_UPDATE, {"turn": turn_id, "brief": spec.model_dump_json()})
+def set_spec(connection: Connection, turn_id: str, spec: TurnSpec, message: str | None = None) -> None:
+    changes = {"brief": spec.model_dump_json()} | ({} if message is None else {"message": json.dumps(message)})
+    connection.execute(_UPDATE, {"turn": turn_id, **changes})
 
 
 def known_messages(connection: Connection, conversation_id: str, message_ids: Collection[str]) -> set[str]:

@@ -70,11 +70,11 @@ class OutcomeUnknown(Exception):
 
 
 class Refused(Exception):
-    """Raise this in a tool to tell the model exactly this reason. The call had no effect, and the turn goes on."""
+    """Raise this in a tool or a hook to tell the model exactly this reason. The turn goes on."""
 
 
 class Blocked(Exception):
-    """Raise this in a tool when no further attempt can help. The turn stops with TOOL_BLOCKED."""
+    """Raise this in a tool or a hook when no further attempt can help. It stops with TOOL_BLOCKED or HOOK_BLOCKED."""
 
 
 class LoopDetected(HeadwayError):

@@ -9,7 +9,7 @@ from headway._types.base import Frozen
 from headway._types.failure import Failure, Feature
 from headway._types.observation import Attempt, CallPosition, Outcome
 from headway._types.requests import Resume
-from headway._types.settings import ActionType, Contract, Settings
+from headway._types.settings import ActionType, Contract, IfBusy, Settings
 from headway._types.turn import Pending, Stop, Turn, Usage
 
 In = TypeVar("In", bound=Frozen)
@@ -57,6 +57,7 @@ class Open(Frozen):
     started_at: float
     lineage: Lineage | None = None
     after: str | None = None
+    traceparent: str | None = None  # Its caller's.
 
 
 class CheckQueue(Frozen):
@@ -67,6 +68,11 @@ class Place(Frozen):
     """A turn's place in its conversation."""
 
     behind: str | None = None
+    offer_to: tuple[str, ...] = ()  # The turns that its message may answer, steer or interrupt.
+    if_busy: IfBusy = "queue"
+    fits: bool = False  # It could be a part of the turn that it is behind.
+    undecided: bool = False  # That turn has yet to open.
+    joined: bool = False  # Another turn has taken its message.
 
 
 class Admitted(Frozen):
@@ -88,6 +94,7 @@ class Refused(Frozen):
 class Duplicate(Frozen):
     kind: Literal["duplicate"] = "duplicate"
     original: str
+    joined: bool = False
 
 
 class Opened(Frozen):
@@ -118,6 +125,10 @@ class Note(Frozen):
     key: str
     text: str
     source: Literal["person", "headway"] = "headway"
+
+
+class Noted(Frozen):
+    stop: Stop | None = None  # A hook has blocked it.
 
 
 class Amend(Frozen):
@@ -172,9 +183,9 @@ class Replied(Frozen):
     attempts: tuple[Attempt, ...] = ()
     cut: Literal["text", "call"] | None = None
     invalid: str = ""  # Why its answer was rejected.
-    slip: Literal["thinking", "pause", "call_as_text", "echo", "only_thought"] | None = (
-        None  # More on `cut` or `invalid`.
-    )
+    slip: Literal["thinking", "pause", "call_as_text", "echo", "only_thought", "refused"] | None = None
+    stop: Stop | None = None  # A hook has blocked its answer.
+    screened: bool = False  # Its turn has a `before_call`.
     words: str = ""  # Digest of the text that came with the calls.
     contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
@@ -209,10 +220,10 @@ class NeedsCompaction(Frozen):
     kind: Literal["crowded"] = "crowded"
 
 
-class OverBudget(Frozen):
-    """Nothing was sent, because the turn's named budget allows no more."""
+class Halted(Frozen):
+    """Nothing was sent, because a hook or the turn's named budget forbids it."""
 
-    kind: Literal["over_budget"] = "over_budget"
+    kind: Literal["halted"] = "halted"
     stop: Stop
 
 
@@ -223,7 +234,7 @@ class Uninterpreted(Frozen):
     cause: str
 
 
-Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | OverBudget | Uninterpreted
+Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Halted | Uninterpreted
 
 
 class ModelResult(Frozen):
@@ -274,6 +285,8 @@ class RunTool(Frozen):
     edition: int = 0
     decision: Decided | None = None
     warning: str = ""
+    steered: bool = False  # It must not run, unless it has begun.
+    seal: str = ""  # Opens the result that was withheld.
     quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
 
 
@@ -287,6 +300,7 @@ class AnswerCall(Frozen):
     decision: Decided | None = None
     same_as: CallPosition | None = None
     child_id: str | None = None
+    stop: Stop | None = None  # A hook blocked the sub-agent before it began.
     warning: str = ""
 
 
@@ -296,15 +310,58 @@ class CallResult(Frozen):
     stop: Stop | None = None
     pending: Pending | None = None  # Nothing ran, because today's rules want this approved.
     unfinished: bool = False  # A quick run needs longer.
+    fault: str = ""  # Its `after_call` failed, and so its result is withheld...
+    seal: str = ""  # ...under this.
     subagent_usage: Usage | None = None
     unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
+
+
+class Screened(Frozen):
+    refused: CallResult | None = None
+
+
+# Hearing from the user
+
+
+class Incoming(Frozen):
+    """A message for a turn that is under way."""
+
+    message_id: str
+    text: str = ""
+    turn_id: str | None = None  # Set if it came as a turn of its own, which holds its text.
+    passed_down: bool = False  # A sub-agent's copy. The turn at the top answers for the message.
+
+
+class Offer(Frozen):
+    """What a turn is told of a newer message in its conversation."""
+
+    turn_id: str
+    message_id: str
+    if_busy: IfBusy
+    fits: bool = False
+    sent_at: float | None = None  # None for just now.
+
+
+class Taken(Frozen):
+    is_new: bool = False
+    stop: Stop | None = None
+
+
+class Question(Frozen):
+    id: str
+    text: str
+
+
+class TakeAnswer(Frozen):
+    slot: CallPosition
+    answer: Incoming
 
 
 OPEN = Operation("headway.open_turn", Open, Opened)
 CHECK_QUEUE = Operation("headway.check_queue", CheckQueue, Place)
 LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
 PUBLISH = Operation("headway.publish_status", Publish, Published)
-ADD_NOTE = Operation("headway.add_note", Note, Nothing)
+ADD_NOTE = Operation("headway.add_note", Note, Noted)
 AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
 NOTIFY = Operation("headway.notify", Turn, Nothing)
@@ -313,7 +370,12 @@ STAND_IN_LINE = Operation("headway.stand_in_line", StandInLine, Nothing)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
 DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
 SHOW_CALL = Operation("headway.show_call", ShowCall, Review)
+SCREEN_CALL = Operation("headway.screen_call", ShowCall, Screened)
 EDIT_CALL = Operation("headway.edit_call", EditCall, Edited)
 RUN_TOOL = Operation("headway.run_tool", RunTool, CallResult)
 ANSWER_CALL = Operation("headway.settle_call", AnswerCall, CallResult)
 READ_PENDING = Operation("headway.read_pending", Turn, Turn)
+TAKE_MESSAGE = Operation("headway.take_message", Incoming, Taken)
+START_SEQUEL = Operation("headway.start_sequel", Incoming, Nothing)
+READ_QUESTION = Operation("headway.read_question", ShowCall, Question)
+TAKE_ANSWER = Operation("headway.take_answer", TakeAnswer, Taken)

@@ -14,7 +14,7 @@ from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import CallResult, ModelResult, Replied
 from headway._types.settings import Effect
 from headway._types.text import digest
-from headway._types.turn import Status, Stop, Waiting
+from headway._types.turn import Pending, Status, Stop, Waiting
 
 
 def call_id(turn_id: str, slot: CallPosition) -> str:
@@ -27,6 +27,7 @@ class Message(Frozen):
     text: str
     source: Literal["user", "person", "headway"] = "user"
     files: tuple[FileRef, ...] = ()
+    message_id: str | None = None
 
 
 class ToolCall(Frozen):
@@ -53,6 +54,8 @@ class Reply(Frozen):
     size: int = 0  # Of the request, as estimated...
     input_tokens: int | None = None  # ...and as the provider counted it.
     answer: Replied = Replied()
+    # What is kept from users, since `on_answer` has not passed it. It comes last, where a query looks for it.
+    unchecked: Literal["text", "all"] | None = Field(default=None, exclude_if=lambda unchecked: not unchecked)
 
 
 class Result(Frozen):
@@ -92,6 +95,7 @@ class Summary(Frozen):
     clip: int | None = None  # Results that were kept are shown only up to this length.
     files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
+    unchecked: bool = False  # Its turn has an `on_answer`, so its text is kept from the events.
 
 
 class FullResult(Frozen):
@@ -130,6 +134,30 @@ class Progress(Frozen):
     text: str
 
 
+class Verdict(Frozen):
+    """What an application's hooks decided."""
+
+    kind: Literal["verdict"] = "verdict"
+    text: str = ""  # What passed, or why nothing did.
+    refused: bool = False
+    stop: Stop | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not (self.refused or self.stop)
+
+
+class Withheld(Frozen):
+    """A finished call whose `after_call` failed. Only its turn's history has what opens the seal."""
+
+    kind: Literal["withheld"] = "withheld"
+    call_id: str
+    sealed: str
+    failed: bool
+    blocked: bool
+    files: tuple[FileRef, ...] = ()
+
+
 class Shown(Frozen):
     """A call as a person is asked to approve it, or as one has edited it. Other arguments have another id."""
 
@@ -153,6 +181,35 @@ class Decision(Frozen):
     arguments: dict[str, Any] | None = None  # Set when the person edited them.
 
 
+class Awaited(Frozen):
+    """A call as its turn came to show it for approval. It may be a sub-agent's, and so may a question."""
+
+    kind: Literal["awaited"] = "awaited"
+    call: Pending
+
+
+class Asked(Frozen):
+    kind: Literal["question"] = "question"
+    id: str
+    text: str
+
+
+class Answered(Frozen):
+    """The user's answer to a question. The model has it as the result of its call."""
+
+    kind: Literal["answered"] = "answered"
+    question_id: str
+    message_id: str
+    text: str
+    files: tuple[FileRef, ...] = ()
+
+
+class Concluded(Frozen):
+    """The turn's view has its answer from here on."""
+
+    kind: Literal["answer"] = "answer"
+
+
 class Sent(Frozen):
     """Written before a request leaves."""
 
@@ -173,6 +230,7 @@ class Received(Frozen):
     size: int
     input_tokens: int | None
     prefix: str = ""
+    request: str = ""
 
 
 class Fragment(Frozen):
@@ -245,8 +303,14 @@ Body = Annotated[
     | FullResult
     | Started
     | Progress
+    | Verdict
+    | Withheld
     | Shown
     | Decision
+    | Awaited
+    | Asked
+    | Answered
+    | Concluded
     | Sent
     | Received
     | Fragment

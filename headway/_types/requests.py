@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 from headway._types.base import Strict
 from headway._types.errors import Conflict, InvalidInput, parse
 from headway._types.files import MAX_FILES
-from headway._types.settings import Limits, OnStuck
+from headway._types.settings import IfBusy, Limits, OnStuck
 from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
@@ -76,6 +76,7 @@ class TurnRequest(Strict):
     budget: Id | None = None
     limits: Annotated[dict[str, float], AfterValidator(_usable_limits)] = Field(default_factory=dict)
     on_stuck: OnStuck | None = None
+    if_busy: IfBusy = "queue"
     action: Literal["compact", "clear"] | None = None
     surface: Id = "temporal"
 
@@ -119,6 +120,25 @@ class Resume(Strict):
     model: str | None = None
     limits: dict[str, float | None] | None = None
     refresh: StrictBool = False
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text
+
+
+Words = Annotated[str, Field(max_length=100_000), AfterValidator(well_formed), AfterValidator(_not_blank)]
+
+
+class Steer(Strict):
+    message: Words
+    message_id: Id | None = None
+
+
+class Answer(Strict):
+    text: Words
+    question_id: Id | None = None
 
 
 class Reason(Strict):

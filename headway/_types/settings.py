@@ -12,6 +12,7 @@ from headway._types.files import FileRef
 Effect = Literal["read", "poll", "idempotent", "write"]
 Approval = Literal["never", "repeat", "always"]
 OnStuck = Literal["block", "escalate", "fail"]
+IfBusy = Literal["queue", "steer", "interrupt", "reject"]
 
 YEAR = 365 * 86400
 
@@ -116,6 +117,7 @@ class Contract(Frozen):
     approval: Approval = "never"
     timeout: float = 300
     agent: str | None = None  # Set when the tool is a sub-agent.
+    asks: bool = False  # The user answers it.
     condition: str = ""  # A digest of the function that says whether a call needs approval.
     allow: tuple[str, ...] = ()  # Command lines that need none.
 
@@ -140,6 +142,13 @@ class ToolSpec(Frozen):
     parameters: dict[str, Any]
 
 
+class TracePlace(Frozen):
+    """A turn's span and its parent, as W3C traceparents."""
+
+    own: str
+    parent: str | None = None
+
+
 class TurnSpec(Frozen):
     """Everything that a turn's activities need. It stays in the store; only `settings` enters history."""
 
@@ -147,6 +156,8 @@ class TurnSpec(Frozen):
     settings: Settings
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    ancestors: tuple[str, ...] = ()  # The agents above it, from the top. Their hooks are its hooks too.
+    hooked: tuple[str, ...] = ()  # Those among them, and its own, that had hooks when it opened.
     consulted: bool = False  # It is a manager's, and its answer is guidance.
     typed: bool = False  # Its answer is validated, by a worker that has its agent.
     controls: Literal["always", "when_needed", "never"] = "always"
@@ -156,7 +167,9 @@ class TurnSpec(Frozen):
     chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
     chosen_on_stuck: OnStuck | None = None
     chosen_limits: dict[str, float] = Field(default_factory=dict)
+    if_busy: IfBusy = "queue"
     budget: str | None = None
     workspace: str = "."
     context: Any = None
+    trace: TracePlace | None = None
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

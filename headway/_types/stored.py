@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from headway._types.base import Frozen
 from headway._types.observation import Attempt, CallPosition
-from headway._types.records import Reply, Result, ToolCall
+from headway._types.records import Reply, Result, ToolCall, Withheld
 from headway._types.settings import Contract, TurnSpec
 from headway._types.turn import Turn
 
@@ -34,6 +34,7 @@ class StoredCall:
     attempt: Attempt
     contract: Contract
     starts: int = 0
+    withheld: Withheld | None = None
     approved: bool = False
     diff: str = ""  # What its reviewer was shown of the change to a file.
 

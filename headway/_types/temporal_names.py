@@ -24,6 +24,9 @@ CHILD_PENDING = "_child_pending"
 DETACH = "_detach"
 LATE_RESULT = "_late_result"
 CALLED = "_called"
+OFFER = "_offer"
+PASS_DOWN = "_pass_down"
+INTERRUPT = "_interrupt"
 
 # Memo fields, which can be read with no worker running.
 MEMO_TURN = "turn"
@@ -31,6 +34,8 @@ MEMO_STORE = "store"
 MEMO_FINGERPRINT = "fingerprint"
 MEMO_CONTEXT = "context"  # Its digest.
 MEMO_SENT_AT = "sent_at"  # Set if a turn continues as new before it has opened.
+MEMO_JOINED = "joined"  # The turn that has taken its message.
+MEMO_TRACE = "traceparent"  # Its caller's.
 MEMO_AFTER = "after"  # The turn that the same client last sent to the conversation.
 
 

@@ -12,6 +12,7 @@ class Status(StrEnum):
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
     AWAITING_APPROVAL = "AWAITING_APPROVAL"
+    AWAITING_INPUT = "AWAITING_INPUT"
     BLOCKED = "BLOCKED"
     ESCALATED = "ESCALATED"
     COMPLETED = "COMPLETED"
@@ -24,7 +25,7 @@ class Status(StrEnum):
 
     @property
     def needs_person(self) -> bool:
-        return self in (Status.AWAITING_APPROVAL, Status.BLOCKED, Status.ESCALATED)
+        return self in (Status.AWAITING_APPROVAL, Status.AWAITING_INPUT, Status.BLOCKED, Status.ESCALATED)
 
 
 STOPPED = (Status.BLOCKED, Status.ESCALATED)
@@ -45,6 +46,7 @@ class StopCode(StrEnum):
     SUPERSEDED = "SUPERSEDED"
     INVALID_INPUT = "INVALID_INPUT"
     INTERNAL_ERROR = "INTERNAL_ERROR"
+    HOOK_BLOCKED = "HOOK_BLOCKED"
 
 
 class Stop(Frozen):
@@ -110,6 +112,8 @@ class Turn(Frozen):
     revision: int = 0
     output: Any = None
     pending: tuple[Pending, ...] = ()
+    question: str | None = None
+    question_id: str | None = None
     stop: Stop | None = None
     waiting: Waiting | None = None
     usage: Usage = Usage()
@@ -124,3 +128,4 @@ class Event(Frozen):
     number: int
     kind: str
     data: dict[str, Any]
+    turn_id: str = ""

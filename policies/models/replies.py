@@ -64,6 +64,11 @@ def judge_summary(completion: Completion, output_tokens: int | None) -> Replied 
 
 def remedy(reply: Replied, continuations: int, corrections: int) -> str | Stop:
     """What to tell a model whose reply was cut off or does not fit, until that has happened too often."""
+    if reply.stop:
+        return reply.stop
+    if reply.slip == "refused":
+        reason = f"a hook refused the answer, and the model has had {corrections} tries: {preview(reply.invalid, 500)}"
+        return reply.invalid if corrections <= MAX_CORRECTIONS else Stop(code=StopCode.HOOK_BLOCKED, reason=reason)
     if reply.cut and continuations > MAX_CONTINUATIONS:
         reason = f"the output limit cut the reply off {continuations} times running; ask for less, or raise the limit"
         return Stop(code=StopCode.OUTPUT_TRUNCATED, reason=reason)

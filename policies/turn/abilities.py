@@ -18,6 +18,10 @@ def tool(agent_name: str, name: str) -> str:
     return f"the tool {name} of {agent_name}"
 
 
+def hooks(agent_name: str) -> str:
+    return f"the hooks of {agent_name}"
+
+
 def provider(model: str) -> str:
     return f"the provider {model.partition('/')[0]}"
 
@@ -25,7 +29,7 @@ def provider(model: str) -> str:
 def essential_to(spec: TurnSpec) -> set[str]:
     """A turn waits for these, since going on without them would mislead its model or its caller."""
     has_code = spec.typed or any(is_own_tool(spec, name) for name in spec.settings.contracts)
-    return {rules(spec.settings.rules), *([agent(spec.agent)] if has_code else [])}
+    return {rules(spec.settings.rules), *([agent(spec.agent)] if has_code else []), *map(agent, spec.hooked)}
 
 
 def is_own_tool(spec: TurnSpec, name: str) -> bool:

@@ -39,9 +39,14 @@ class Running(Frozen):
     stage: Literal["planned", "approved", "dispatched"] = "planned"
     pending: Pending | None = None  # Set when its activity has sent it back for approval.
     decision: Decided | None = None
+    seal: str = ""  # Set once its result has been withheld.
 
 
-Plan = Annotated[Answering | Delegating | Running, Field(discriminator="kind")]
+class Questioning(Frozen):
+    kind: Literal["question"] = "question"
+
+
+Plan = Annotated[Answering | Delegating | Running | Questioning, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,8 @@ def recording(plan: Plan, decision: Decided | None) -> Plan:
     )
 
 
-def not_run(call: PlannedCall) -> Answering:
-    return answering(call, wording.NOT_RUN, failed=True)
+def not_run(call: PlannedCall, steered: bool) -> Answering:
+    return answering(call, wording.STEERED if steered else wording.NOT_RUN, failed=True)
 
 
 @dataclass
@@ -110,6 +115,8 @@ class Planner:
             case _ if code := control_tools.stop_code(attempt.tool):
                 self.stops.append(Stop(code=code, reason=attempt.reason))
                 return answering(call, wording.STOPPED_BY_MODEL)
+            case _ if call.contract.asks:
+                return Questioning()
             case _ if call.contract.agent:
                 return self._delegation(
                     call, Delegating(agent=call.contract.agent, warning=verdict.warning, siblings=siblings)

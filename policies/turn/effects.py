@@ -37,10 +37,10 @@ def with_writes_in_flight(stop: Stop | None, writes: Sequence[str]) -> Stop | No
 
 
 def stop_for_parent(child: Turn, preview: str) -> Stop | None:
-    """A sub-agent's failure is only news for its parent's model, unless a write may have happened."""
+    """A sub-agent's failure is only news for its parent, unless a write may have happened or a hook said stop."""
     if not child.status.ended or (child.stop and child.stop.code is StopCode.SUPERSEDED):
         stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{preview} was terminated, perhaps during a write")
-    elif child.stop and child.stop.code is StopCode.OUTCOME_UNKNOWN:
+    elif child.stop and child.stop.code in (StopCode.OUTCOME_UNKNOWN, StopCode.HOOK_BLOCKED):
         stop = child.stop
     else:
         return None

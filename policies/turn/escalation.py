@@ -19,7 +19,13 @@ _FIXED_BY_GUIDANCE = {
 
 
 # Going on from these without a word would send the model the request that just went wrong.
-_NEEDS_A_WORD = {StopCode.LOOP_DETECTED, StopCode.DEGENERATE_OUTPUT, StopCode.OUTPUT_TRUNCATED, StopCode.AGENT_BLOCKED}
+_NEEDS_A_WORD = {
+    StopCode.LOOP_DETECTED,
+    StopCode.DEGENERATE_OUTPUT,
+    StopCode.OUTPUT_TRUNCATED,
+    StopCode.AGENT_BLOCKED,
+    StopCode.HOOK_BLOCKED,
+}
 
 
 class Route(Enum):
@@ -58,6 +64,8 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
     """The signal that moves a turn on, with an example of its payload."""
     if turn.pending:
         return "approve", {"call_id": turn.pending[0].id}
+    if turn.status is Status.AWAITING_INPUT:
+        return "answer", {"text": "Your answer."}
     if turn.stop is None or turn.status not in STOPPED:
         return None
     match turn.stop.code:

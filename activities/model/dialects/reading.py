@@ -43,6 +43,7 @@ class Reader(ABC):
         self.finish_reason: str | None = None
         self.tokens = Tokens()
         self.finish_detail = ""
+        self.labels: dict[str, str] = {}  # The provider's own `id` for the reply, and the `model` that made it.
         self.done = False
         self.signs_of_life = 0  # Events that bring no content, but show that the model is at work.
         self.may_be_silent = False
@@ -65,6 +66,7 @@ class Reader(ABC):
                 chunk = json.loads(event.data)
                 if isinstance(chunk, list) or chunk.get("error") or chunk.get("object") == "error":
                     raise StreamError(event.data)
+                self._note_labels(chunk.get("message") or chunk.get("response") or chunk)
                 self._take(chunk)
             except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
                 if event.name == "body":
@@ -105,6 +107,10 @@ class Reader(ABC):
 
     @abstractmethod
     def _take(self, chunk: dict[str, Any]) -> None: ...
+
+    def _note_labels(self, reply: object) -> None:
+        if not self.labels and isinstance(reply, dict):
+            self.labels = {name: preview(str(reply[name]), 200) for name in ("id", "model") if reply.get(name)}
 
     def _reasoning(self) -> dict[str, Any]:
         return {}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from headway._setup.tool import Tool
+from headway.activities.tools.builtin.ask_user import ask_user
 from headway.activities.tools.builtin.files import edit_file, list_files, read_file, search_files, write_file
 from headway.activities.tools.builtin.shell import shell
 
@@ -13,4 +14,5 @@ BUILTIN: dict[str, Tool[..., Any]] = {
     "write_file": write_file,
     "edit_file": edit_file,
     "shell": shell,
+    "ask_user": ask_user,
 }

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from headway._store import breakers, files, learning, leases, line, records, spending, turns
 from headway._store.database import Database, Mode
-from headway._store.ledger import approvals, calls, lifecycle, requests, traffic
+from headway._store.ledger import approvals, calls, incoming, lifecycle, requests, traffic, verdicts
 from headway._types.stored import Worker
 
 P = ParamSpec("P")
@@ -30,6 +30,7 @@ def _transaction(
 
 class Ledger:
     open_turn = _transaction("write", lifecycle.open_turn)
+    earlier_copy = _transaction("read", lifecycle.earlier_copy)
     import_turn = _transaction("write", lifecycle.import_turn)
     take_place = _transaction("write", lifecycle.take_place)
     add_note = _transaction("write", lifecycle.add_note)
@@ -37,6 +38,11 @@ class Ledger:
     amend = _transaction("write", lifecycle.amend)
     close_turn = _transaction("write", lifecycle.close_turn)
     close_abandoned = _transaction("write", lifecycle.close_abandoned)
+
+    take_message = _transaction("write", incoming.take_message)
+    take_answer = _transaction("write", incoming.take_answer)
+    withdraw_turn = _transaction("write", turns.withdraw)
+    open_before = _transaction("read", turns.open_before)
 
     read_request = _transaction("read", requests.read_request)
     begin_request = _transaction("write", requests.begin_request)
@@ -58,6 +64,7 @@ class Ledger:
     add_progress = _transaction("write", calls.add_progress)
     answer_call = _transaction("write", calls.answer_call)
     finish_call = _transaction("write", calls.finish_call)
+    withhold_result = _transaction("write", calls.withhold_result)
     unknown_calls = _transaction("read", calls.unknown_calls)
     ran_before = _transaction("read", calls.ran_before)
     writes_of = _transaction("read", calls.writes_of)
@@ -69,6 +76,9 @@ class Ledger:
     denial_of = _transaction("read", approvals.denial_of)
     shown_calls = _transaction("read", approvals.shown_calls)
     whole_arguments = _transaction("read", approvals.whole_arguments)
+
+    verdict_on = _transaction("read", verdicts.find)
+    keep_verdict = _transaction("write", verdicts.keep)
 
     add_files = _transaction("write", files.add)
     read_files = _transaction("read", files.read)
@@ -92,6 +102,7 @@ class Ledger:
     transcript = _transaction("read", records.transcript)
     said_in = _transaction("read", records.said_in)
     records_of = _transaction("read", records.of_turn)
+    records_of_tree = _transaction("read", records.of_tree)
     last_record = _transaction("read", records.last_id)
     patterns = _transaction("read", learning.learned)
     breakers_in_use = _transaction("read", breakers.everything)

@@ -12,7 +12,18 @@ from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunnin
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
 from headway._types.operations import CallResult
-from headway._types.records import Body, FullResult, Holder, LateResult, Progress, Reply, Result, Started, call_id
+from headway._types.records import (
+    Body,
+    FullResult,
+    Holder,
+    LateResult,
+    Progress,
+    Reply,
+    Result,
+    Started,
+    Withheld,
+    call_id,
+)
 from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
 from headway.policies.turn import effects
@@ -28,7 +39,8 @@ class Late:
 
 def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> StoredCall:
     own_id = call_id(turn.id, slot)
-    found = fence.log_of(turn).get(connection, keys.reply(slot.step), keys.result(own_id), *_start_keys(own_id))
+    wanted = keys.reply(slot.step), keys.result(own_id), keys.withheld(own_id), *_start_keys(own_id)
+    found = fence.log_of(turn).get(connection, *wanted)
     if not isinstance(reply := found.get(keys.reply(slot.step)), Reply):
         raise StoreBehind(f"the reply of step {slot.step}")
     call, attempt, starts = reply.calls[slot.position], reply.answer.attempts[slot.position], _starts(own_id, found)
@@ -39,7 +51,8 @@ def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> S
         attempt = attempt.but(preview=first.preview, signature=first.signature or attempt.signature)
         contract = contract.but(effect=first.effect or contract.effect)
     result = result if isinstance(result := found.get(keys.result(own_id)), Result) else None
-    return StoredCall(turn, slot, reply, result, call, attempt, contract, len(starts))
+    withheld = withheld if isinstance(withheld := found.get(keys.withheld(own_id)), Withheld) else None
+    return StoredCall(turn, slot, reply, result, call, attempt, contract, len(starts), withheld)
 
 
 def claim_call(
@@ -92,8 +105,9 @@ def ran_before(connection: Connection, asked: StoredCall) -> bool:
 def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], list[Started]]:
     """Those that it and its descendants have made, and those that are in flight."""
     ids = [turn.id, *(child.turn_id for _, child in turns.descendants(connection, turn))]
-    bodies = [record.body for record in records.of_turns(connection, ids, ("call", "result"))]
+    bodies = [record.body for record in records.of_turns(connection, ids, ("call", "result", "withheld"))]
     failed = {body.call_id: body.ran.outcome.failed for body in bodies if isinstance(body, Result)}
+    failed |= {body.call_id: body.failed for body in bodies if isinstance(body, Withheld)}
     starts = {body.call_id: body for body in bodies if isinstance(body, Started)}.values()
     contracts = turn.spec.settings.contracts
     writes = [start for start in starts if (start.effect or contracts.get(start.tool, Contract()).effect) == "write"]
@@ -129,6 +143,14 @@ def finish_call(connection: Connection, asked: StoredCall, result: Result, whole
     return Late(answered, _keep_late(connection, asked, result, whole))
 
 
+def withhold_result(connection: Connection, asked: StoredCall, withheld: Withheld) -> bool:
+    """False if it comes too late for its turn to ask for it again."""
+    if fence.locked(connection, asked.turn).phase == "ended" or _earlier(connection, asked):
+        return False
+    fence.log_of(asked.turn).append(connection, {keys.withheld(asked.call.id): withheld})
+    return True
+
+
 def unknown_calls(connection: Connection, turn: StoredTurn) -> tuple[str, ...]:
     """The calls whose unknown outcomes stopped a turn in its last step."""
     log = fence.log_of(turn)
@@ -152,6 +174,8 @@ def _earlier(connection: Connection, asked: StoredCall) -> Result | None:
 
 def _keep(connection: Connection, asked: StoredCall, result: Result, whole: str | None) -> Result:
     fence.log_of(asked.turn).insert(connection, {**_in_full(asked, whole), keys.result(asked.call.id): result})
+    if asked.withheld:
+        fence.log_of(asked.turn).remove(connection, keys.withheld(asked.call.id))
     return result
 
 

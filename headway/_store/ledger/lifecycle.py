@@ -8,11 +8,23 @@ from sqlalchemy import Connection
 
 from headway._store import files, keys, line, turns
 from headway._store.database import lock
-from headway._store.ledger import calls, fence
+from headway._store.ledger import approvals, calls, fence
 from headway._types.errors import Conflict, StoreBehind
 from headway._types.observation import Outcome
-from headway._types.operations import CallResult, Published
-from headway._types.records import Diagnosis, Entry, Message, Redelivery, Reply, Result, StatusChange
+from headway._types.operations import CallResult, Place, Published
+from headway._types.records import (
+    Asked,
+    Awaited,
+    Concluded,
+    Diagnosis,
+    Entry,
+    Message,
+    Redelivery,
+    Reply,
+    Result,
+    StatusChange,
+    Withheld,
+)
 from headway._types.requests import another_context, context_digest
 from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
@@ -33,8 +45,13 @@ class OtherRun:
 
 
 def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
-    """Gives the turn that answers this message: this one, or an earlier copy. Raises Conflict."""
+    """Gives the turn that answers this message: this one, an earlier copy, or one that took it in. Raises Conflict."""
     lock(connection, turn.root_conversation_id)
+    if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
+        if context_digest(turn.spec.context) != context_digest(taker.spec.context):
+            raise another_context(turn.view.message_id)
+        turns.withdraw(connection, turn)
+        return taker
     if (earlier := turns.earlier_copy(connection, turn.view)) is None:
         turns.add(connection, turn)
         return turn
@@ -42,11 +59,15 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
     if earlier.id == turn.id and not earlier.view.status.ended:
         if earlier.spec.settings.chain:
             return earlier
-        turns.set_spec(connection, turn.id, turn.spec)  # It was only keeping its place.
+        turns.set_spec(connection, turn.id, turn.spec, turn.message)  # It was only keeping its place.
         return turn
     if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
         fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
     return earlier
+
+
+def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
+    return turns.taker_of(connection, view.conversation_id, view.message_id) or turns.earlier_copy(connection, view)
 
 
 def import_turn(
@@ -71,15 +92,17 @@ def _key_of(entry: Entry, number: int) -> str:
     return keys.reply(entry.step) if isinstance(entry, Reply) else keys.result(entry.call_id)
 
 
-def take_place(connection: Connection, turn: StoredTurn) -> str | None:
-    """The turn to wait for. With none, this one becomes active, and its message joins the transcript."""
-    fence.fenced(connection, turn)
+def take_place(connection: Connection, turn: StoredTurn) -> Place:
+    """With no turn to wait for, this one becomes active, and its message joins the transcript."""
+    if fence.fenced(connection, turn).phase == "joined":
+        return Place(joined=True)
     if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
-        return first
+        return Place(behind=first)
     turns.activate(connection, turn.id)
     if turn.message or turn.spec.files:
-        fence.log_of(turn).append(connection, {keys.MESSAGE: Message(text=turn.message, files=turn.spec.files)})
-    return None
+        message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
+        fence.log_of(turn).append(connection, {keys.MESSAGE: message})
+    return Place()
 
 
 def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
@@ -136,7 +159,7 @@ def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun
     last = fence.fenced(connection, turn)
     if last.run_id and last.run_id not in (stamp.run_id, stamp.replaces):
         return OtherRun(last.run_id)
-    if last.run_id == stamp.run_id and stamp.number < (last.stamp or 0):
+    if last.phase == "joined" or (last.run_id == stamp.run_id and stamp.number < (last.stamp or 0)):
         return False
     turns.set_stamp(connection, turn.id, stamp)
     return True
@@ -146,8 +169,16 @@ def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool 
     turns.set_view(connection, view, time.time() if touch else None)
     if view.status is not Status.RUNNING:
         line.leave(connection, turn.id)
+    log = fence.log_of(turn)
+    for call in view.pending:
+        if not log.has(connection, key := keys.awaited(call.id)):
+            (whole,) = approvals.whole_arguments(connection, turn.id, (call,)) if call.partial else (call,)
+            log.insert(connection, {key: Awaited(call=whole)})
+    if view.question and view.question_id:
+        log.append(connection, {keys.question(view.question_id): Asked(id=view.question_id, text=view.question)})
+    answer = {} if view.output is None else {keys.ANSWER: Concluded()}
     change = StatusChange(status=view.status, stop=view.stop, waiting=view.waiting)
-    fence.log_of(turn).append(connection, {keys.status(view): change})
+    log.append(connection, {**answer, keys.status(view): change})
 
 
 def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
@@ -174,6 +205,9 @@ def _cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: 
         ran = ran.but(stop=stop) if any(write.call_id == call.id for write in in_flight) else ran
         delegated = turn.spec.settings.contracts.get(call.name, Contract()).agent and in_flight
         text = wording.INTERRUPTED if started or delegated or doubtful else wording.NOT_RUN
+        if isinstance(withheld := log.get(connection, key := keys.withheld(call.id)).get(key), Withheld):
+            text, ran = wording.withheld(withheld.failed), CallResult(outcome=Outcome(failed=withheld.failed), runs=1)
+            log.remove(connection, key)
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
     return view.but(stop=stop)
 

@@ -110,15 +110,21 @@ def finish_request(
     return Recorded(breakers.count_open(connection, now) if changed else None)
 
 
-def accept_reply(connection: Connection, turn: StoredTurn, ask: ModelRequest, reply: Reply | Summary) -> Replied | None:
-    """Gives what the transcript now holds in that place, or None if it has gone on without this reply."""
+def accept_reply(
+    connection: Connection, turn: StoredTurn, ask: ModelRequest, reply: Reply | Summary, shown: str = ""
+) -> Replied | None:
+    """Gives what the transcript now holds in that place, or None if it has gone on without this reply.
+
+    `shown` is for the events, if none of the reply was streamed.
+    """
     fence.fenced(connection, turn)
     log, place, draft = fence.log_of(turn), _place(ask), keys.received(ask.number)
     found = log.get(connection, place, draft)
     if place not in found:
         if not isinstance(received := found.get(draft), Received) or log.has_moved_on(connection, received.after):
             return None
-        log.insert(connection, {place: reply})
+        text = {keys.fragment(received.request, -1): Fragment(request=received.request, text=shown)} if shown else {}
+        log.insert(connection, {**text, place: reply})
     log.remove(connection, draft)
     return _told(found.get(place, reply))
 

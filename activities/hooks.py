@@ -1,0 +1,113 @@
+"""Runs an application's hooks, in order. Whatever goes wrong in one, nothing passes unchecked."""
+
+import time
+from collections.abc import Awaitable, Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from headway._setup.hooks import Hooks
+from headway._setup.project import Project
+from headway._setup.tool import Run
+from headway._types.errors import Blocked, InvalidInput, Refused
+from headway._types.records import Verdict
+from headway._types.settings import TurnSpec
+from headway._types.text import preview, well_formed
+from headway._types.turn import Stop, StopCode, Turn
+from headway.activities.threads import call_users_code
+from headway.policies import wording
+
+SECONDS = 30  # For all the hooks of one point together.
+
+Point = Literal["on_message", "before_request", "before_call", "after_call", "on_answer"]
+
+
+class HookFailed(Exception):
+    """The argument names the hook, and the cause says what happened in it."""
+
+
+class Hookbox:
+    """Each agent's hooks. A class is made once, whichever agents name it."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._made: dict[type[Hooks], Hooks] = {}
+        self.by_agent = {name: [*map(self._load, a.hooks)] for name, a in project.agents.items() if a.hooks}
+
+    def of(self, spec: TurnSpec) -> list[Hooks]:
+        """Today's, so that a deploy fixes or adds a hook for open turns too."""
+        every = (each for agent in (*spec.ancestors, spec.agent) for each in self.by_agent.get(agent, ()))
+        return list({id(each): each for each in every}.values())
+
+    def _load(self, reference: object) -> Hooks:
+        found = self._project.imported(reference) if isinstance(reference, str) else reference
+        if isinstance(found, type) and issubclass(found, Hooks):
+            try:
+                found = self._made[found] = self._made.get(found) or found()
+            except Exception as error:
+                raise InvalidInput(f"cannot make the hooks {reference}: {type(error).__name__}: {error}") from None
+        if not isinstance(found, Hooks):
+            raise InvalidInput(f"{reference} is not a headway.Hooks, nor a subclass of it")
+        return found
+
+
+@dataclass(frozen=True)
+class TurnHooks:
+    hooks: list[Hooks]
+    view: Turn
+    spec: TurnSpec
+    run_of: Callable[[Turn, object], Awaitable[Run]]
+    redacted: Callable[[str], str]
+
+    def at(self, point: Point) -> list[Hooks]:
+        methods = ((each, getattr(each, point)) for each in self.hooks)
+        return [each for each, method in methods if getattr(method, "__func__", None) is not getattr(Hooks, point)]
+
+    async def on_message(self, text: str) -> Verdict:
+        return await self._ask("on_message", text, lambda hooks, run, text: hooks.on_message(run, text))
+
+    async def before_request(self, model: str) -> Verdict:
+        return await self._ask("before_request", None, lambda hooks, run, _: hooks.before_request(run, model))
+
+    async def before_call(self, tool: str, arguments: dict[str, Any]) -> Verdict:
+        return await self._ask(
+            "before_call", None, lambda hooks, run, _: hooks.before_call(run, tool, deepcopy(arguments))
+        )
+
+    async def after_call(self, tool: str, result: str, failed: bool) -> Verdict:
+        return await self._ask("after_call", result, lambda hooks, run, text: hooks.after_call(run, tool, text, failed))
+
+    async def on_answer(self, text: str) -> Verdict:
+        return await self._ask("on_answer", text, lambda hooks, run, text: hooks.on_answer(run, text))
+
+    async def _ask(self, point: Point, text: str | None, call: Callable[[Hooks, Run, str], object]) -> Verdict:
+        """Each is given what the one before it gave. Raises HookFailed."""
+        deadline = time.monotonic() + SECONDS
+        for hooks in self.at(point):
+            name, run = f"{type(hooks).__name__}.{point}", await self.run_of(self.view, self.spec.context)
+            work = partial(call, hooks, run, text or "")
+            try:
+                given = await call_users_code("it", work, max(round(deadline - time.monotonic(), 1), 0.1))
+                text = _as_promised(given, text is not None)
+            except Refused as refusal:
+                return Verdict(text=self._said(refusal) or wording.REFUSED_BY_HOOK, refused=True)
+            except Blocked as block:
+                why = preview(self._said(block), 500) if self.spec.settings.previews else wording.HIDDEN
+                stop = Stop(code=StopCode.HOOK_BLOCKED, reason=why or name, evidence=(f"raised by {name}",))
+                return Verdict(text=f"Blocked: {self._said(block)}", stop=stop)
+            except Exception as error:
+                raise HookFailed(f"the hook {name}") from error
+        return Verdict(text=self.redacted(text or ""))
+
+    def _said(self, error: Exception) -> str:
+        return self.redacted(well_formed(str(error)))
+
+
+def _as_promised(given: object, gives_text: bool) -> str | None:
+    """A hook that forgot its `return`, or that returns False to refuse, must not read as a pass."""
+    if gives_text and not isinstance(given, str):
+        raise TypeError(f"it must return a text, and returned a {type(given).__name__}")
+    if not gives_text and given is False:
+        raise TypeError("it returned False; raise headway.Refused to refuse")
+    return well_formed(str(given)) if gives_text else None

@@ -1,0 +1,86 @@
+"""Takes what people say to a turn that is under way."""
+
+from temporalio import activity
+
+from headway._types.errors import Unavailable
+from headway._types.files import FileRef
+from headway._types.operations import CallResult, Incoming, Question, ShowCall, TakeAnswer, Taken
+from headway._types.records import Answered, Message, Verdict
+from headway._types.stored import StoredTurn
+from headway.activities.patience import for_up_to
+from headway.activities.runtime import Runtime
+from headway.activities.tools import results
+from headway.activities.tools.invoke import Returned
+from headway.activities.tools.screening import screened
+from headway.activities.turn import executions
+from headway.policies import wording
+from headway.policies.turn import joining
+
+_OPENING_SECONDS = 10
+
+
+async def take_message(runtime: Runtime, incoming: Incoming) -> Taken:
+    turn = (await runtime.session()).turn
+    if (words := await _words(runtime, turn, incoming)) is None:
+        return Taken()
+    verdict, files = words
+    if verdict.stop:
+        return Taken(stop=verdict.stop)
+    text = wording.passed_down(verdict.text) if incoming.passed_down else verdict.text
+    message = Message(text=text, files=files, message_id=incoming.message_id)
+    return Taken(is_new=await runtime.ledger.take_message(turn, incoming, message))
+
+
+async def read_question(runtime: Runtime, given: ShowCall) -> Question:
+    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    return Question(id=asked.call.id, text=asked.call.arguments["question"])
+
+
+async def take_answer(runtime: Runtime, given: TakeAnswer) -> Taken:
+    asked = await runtime.ledger.read_call((await runtime.session()).turn, given.slot)
+    if asked.result:
+        return Taken(is_new=True)
+    if (words := await _words(runtime, asked.turn, given.answer)) is None:
+        return Taken()
+    verdict, files = words
+    returned = Returned(verdict.text, stop=verdict.stop, withheld=not verdict.passed)
+    returned = returned if verdict.stop else await screened(runtime, asked, returned)
+    files = () if returned.withheld else files
+    result, whole = await results.result_of(runtime, asked, returned.text, CallResult(stop=returned.stop), False, files)
+    said = Answered(question_id=asked.call.id, message_id=given.answer.message_id, text=returned.text, files=files)
+    return Taken(is_new=await runtime.ledger.take_answer(asked, given.answer, said, result, whole))
+
+
+async def _words(runtime: Runtime, turn: StoredTurn, incoming: Incoming) -> tuple[Verdict, tuple[FileRef, ...]] | None:
+    subject, top = f"message {incoming.message_id}", turn
+    if incoming.turn_id is None:
+        return await heard(runtime, turn, subject, incoming.text), ()
+    while top.parent_id:
+        top = await runtime.stored_turn(top.parent_id)
+    if (sent := await _once_opened(runtime, incoming.turn_id)) is None or not joining.may_join(sent, top):
+        return None
+    if (sent.view.conversation_id, sent.view.message_id) != (top.view.conversation_id, incoming.message_id):
+        return None
+    passed_already = turn is top or not sent.message  # By the same hooks, when it opened.
+    verdict = Verdict(text=sent.message) if passed_already else await heard(runtime, turn, subject, sent.message)
+    return verdict, sent.spec.files
+
+
+async def _once_opened(runtime: Runtime, turn_id: str) -> StoredTurn | None:
+    """A client tells a turn at once of a message that steers it, even before a worker has read that message."""
+    async for _ in for_up_to(_OPENING_SECONDS):
+        if (turn := await runtime.ledger.turn(turn_id)) or not await executions.is_unopened(activity.client(), turn_id):
+            return turn or await runtime.ledger.turn(turn_id)
+    raise Unavailable(f"it waits for the message of {turn_id}, which no worker has opened")
+
+
+async def heard(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> Verdict:
+    """The words, as `on_message` leaves them."""
+    if turn.spec.hooked:
+        await runtime.require(turn.spec)
+    if not (hooks := runtime.hooks(turn.view, turn.spec)).at("on_message"):
+        return Verdict(text=runtime.redacted(text))
+    if known := await runtime.ledger.verdict_on(turn, subject):
+        return known
+    verdict = await hooks.on_message(runtime.redacted(text))
+    return await runtime.ledger.keep_verdict(turn, subject, verdict.but(text=verdict.text or wording.EMPTIED))

@@ -1,0 +1,46 @@
+"""Makes `if_busy` take effect before `start` returns, so that nothing which its caller does next overtakes it."""
+
+from contextlib import suppress
+
+from temporalio.service import RPCError
+
+from headway._client.connection import Connection
+from headway._types import operations as ops
+from headway._types import temporal_names as names
+from headway._types.errors import Conflict, Unavailable
+from headway._types.requests import TurnRequest
+from headway._types.turn import Status, Turn
+from headway.activities.patience import for_up_to
+from headway.activities.turn import executions, order
+from headway.policies.turn import joining
+from headway.workers import preflight
+
+_OPENING_SECONDS = 10
+
+
+async def see_to(connection: Connection, request: TurnRequest, turn: Turn) -> None:
+    if request.if_busy == "steer" and connection.has_store:
+        with suppress(Unavailable, RPCError):  # The new turn tells it too, once a worker has opened that.
+            await _tell_the_running_turn(connection, request, turn)
+    if connection.brings_worker or await preflight.is_served(connection.temporal, connection.queue):
+        await _until_placed(connection, turn.turn_id)
+
+
+async def _tell_the_running_turn(connection: Connection, request: TurnRequest, turn: Turn) -> None:
+    first = await connection.store.first_in_line(turn.conversation_id)
+    if first in (None, turn.turn_id) or not await executions.is_unopened(connection.temporal, turn.turn_id):
+        return
+    if (host := await connection.store.turn(str(first))) and joining.fits(host, request.agent, request.context):
+        offer = ops.Offer(turn_id=turn.turn_id, message_id=turn.message_id, if_busy="steer", fits=True)
+        await connection.temporal.get_workflow_handle(host.id).signal(names.OFFER, ops.encoded(offer))
+
+
+async def _until_placed(connection: Connection, turn_id: str) -> None:
+    async for _ in for_up_to(_OPENING_SECONDS):
+        if (described := await executions.describe(connection.temporal, turn_id)) is None:
+            return
+        view = await executions.view_of(described)
+        if view.status is Status.FAILED and view.stop and view.stop.reason.startswith(order.BUSY):
+            raise Conflict(view.stop.reason)
+        if view.status is not Status.QUEUED or view.waiting:
+            return

@@ -1,0 +1,20 @@
+"""What hooks decided, so that they are not asked again."""
+
+from sqlalchemy import Connection
+
+from headway._store import keys
+from headway._store.ledger import fence
+from headway._types.records import Verdict
+from headway._types.stored import StoredTurn
+
+
+def find(connection: Connection, turn: StoredTurn, subject: str) -> Verdict | None:
+    found = fence.log_of(turn).get(connection, keys.verdict(subject)).get(keys.verdict(subject))
+    return found if isinstance(found, Verdict) else None
+
+
+def keep(connection: Connection, turn: StoredTurn, subject: str, verdict: Verdict) -> Verdict:
+    """The first stands."""
+    fence.fenced(connection, turn)
+    fence.log_of(turn).append(connection, {keys.verdict(subject): verdict})
+    return find(connection, turn, subject) or verdict

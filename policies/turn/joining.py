@@ -1,0 +1,42 @@
+"""Decides what becomes of a message that finds its conversation busy."""
+
+import json
+from collections.abc import Sequence
+
+from headway._types.operations import Incoming, Place
+from headway._types.requests import context_digest
+from headway._types.settings import IfBusy
+from headway._types.stored import StoredTurn
+from headway._types.turn import STOPPED
+
+_MAX_WAITING = 50
+_MAX_WAITING_BYTES = 400_000  # They cross continue-as-new in one payload.
+
+
+def fits(host: StoredTurn, agent: str, context: object) -> bool:
+    """A message that was sent for another agent or context must not be worked on under this one's."""
+    return host.view.agent == agent and context_digest(host.spec.context) == context_digest(context)
+
+
+def may_join(turn: StoredTurn, host: StoredTurn) -> bool:
+    has_words = bool(turn.spec.settings.chain and (turn.message or turn.spec.files))
+    return has_words and fits(host, turn.view.agent, turn.spec.context)
+
+
+def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier: Sequence[str]) -> Place:
+    """`host` is the turn that it is behind, if that has opened. `earlier` holds every open one before it."""
+    how, fitting = turn.spec.if_busy, host is not None and may_join(turn, host)
+    place = Place(behind=behind, if_busy=how, fits=fitting, undecided=host is None and how == "steer")
+    if host and fitting and (host.view.question or how == "steer"):
+        return place.but(offer_to=(behind,))
+    return place.but(offer_to=tuple(dict.fromkeys((*earlier, behind)))) if how == "interrupt" else place
+
+
+def is_rejected(how: IfBusy, place: Place, host: StoredTurn | None) -> bool:
+    """A turn that waits for an answer is not busy, and nor is one that has stopped."""
+    return how == "reject" and bool(place.behind) and not (place.offer_to or (host and host.view.status in STOPPED))
+
+
+def has_room(waiting: Sequence[Incoming], new: Incoming) -> bool:
+    size = len(json.dumps([each.text for each in (*waiting, new)]))
+    return not waiting or (len(waiting) < _MAX_WAITING and size <= _MAX_WAITING_BYTES)
