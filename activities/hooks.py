@@ -1,16 +1,17 @@
 """Runs an application's hooks, in order. Whatever goes wrong in one, nothing passes unchecked."""
 
+import inspect
 import time
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from headway._setup.hooks import Hooks
 from headway._setup.project import Project
 from headway._setup.tool import Run
-from headway._types.errors import Blocked, InvalidInput, Refused
+from headway._types.errors import Blocked, InvalidInput, Refused, unknown
 from headway._types.records import Verdict
 from headway._types.settings import TurnSpec
 from headway._types.text import preview, well_formed
@@ -25,6 +26,10 @@ Point = Literal["on_message", "before_request", "before_call", "after_call", "on
 
 class HookFailed(Exception):
     """The argument names the hook, and the cause says what happened in it."""
+
+    def __init__(self, what: str, unchecked: str = "") -> None:
+        super().__init__(what)
+        self.unchecked = unchecked  # The cause may quote it.
 
 
 class Hookbox:
@@ -49,6 +54,7 @@ class Hookbox:
                 raise InvalidInput(f"cannot make the hooks {reference}: {type(error).__name__}: {error}") from None
         if not isinstance(found, Hooks):
             raise InvalidInput(f"{reference} is not a headway.Hooks, nor a subclass of it")
+        _check_methods(found)
         return found
 
 
@@ -61,8 +67,7 @@ class TurnHooks:
     redacted: Callable[[str], str]
 
     def at(self, point: Point) -> list[Hooks]:
-        methods = ((each, getattr(each, point)) for each in self.hooks)
-        return [each for each, method in methods if getattr(method, "__func__", None) is not getattr(Hooks, point)]
+        return [each for each in self.hooks if _overrides(each, point)]
 
     async def on_message(self, text: str) -> Verdict:
         return await self._ask("on_message", text, lambda hooks, run, text: hooks.on_message(run, text))
@@ -97,11 +102,31 @@ class TurnHooks:
                 stop = Stop(code=StopCode.HOOK_BLOCKED, reason=why or name, evidence=(f"raised by {name}",))
                 return Verdict(text=f"Blocked: {self._said(block)}", stop=stop)
             except Exception as error:
-                raise HookFailed(f"the hook {name}") from error
+                raise HookFailed(f"the hook {name}", text or "") from error
         return Verdict(text=self.redacted(text or ""))
 
     def _said(self, error: Exception) -> str:
         return self.redacted(well_formed(str(error)))
+
+
+def _overrides(hooks: Hooks, point: str) -> bool:
+    return getattr(getattr(hooks, point), "__func__", None) is not getattr(Hooks, point)
+
+
+def _check_methods(hooks: Hooks) -> None:
+    """A misspelt method would never be asked, and so would let everything pass."""
+    name, points = type(hooks).__name__, get_args(Point)
+    others = [
+        each for each, _ in inspect.getmembers(type(hooks), inspect.isfunction) if each[0] != "_" and each not in points
+    ]
+    if others and not any(_overrides(hooks, point) for point in points):
+        raise InvalidInput(f"{name} overrides no hook: {unknown('method', others[0], points)}")
+    for point in points:
+        wanted = [*inspect.signature(getattr(Hooks, point)).parameters][1:]
+        try:
+            inspect.signature(getattr(hooks, point)).bind(*wanted)
+        except TypeError:
+            raise InvalidInput(f"{name}.{point} must take ({', '.join(wanted)})") from None
 
 
 def _as_promised(given: object, gives_text: bool) -> str | None:

@@ -13,14 +13,14 @@ from headway._setup.project import Project
 from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
 from headway._store.ledger import Ledger
-from headway._types.errors import StoreBehind, UsageError, WrongWorker
+from headway._types.errors import StoreBehind, Unavailable, WrongWorker
 from headway._types.records import Record
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
 from headway.activities import turn_keys
 from headway.activities.deps import Deps
-from headway.activities.hooks import Hookbox, TurnHooks
+from headway.activities.hooks import Hookbox, HookFailed, TurnHooks
 from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
@@ -107,8 +107,10 @@ class Runtime:
         run, what = await self.run_of(view, context), f"api_key_from of {provider}"
         try:
             key = await call_users_code(what, lambda: key_for(run))
-        except UsageError as error:  # Or it would read as a fault in the configuration.
-            raise RuntimeError(str(error)) from error
+        except Unavailable:
+            raise
+        except Exception as error:
+            raise HookFailed(what) from error
         if not isinstance(key, str | None):
             raise TypeError(f"{what} must give a text, and gave a {type(key).__name__}")
         key, known = (key or "").strip(), turn_keys.current.get() or turn_keys.TurnKeys()

@@ -78,6 +78,11 @@ def without_secrets(text: str) -> str:
     return _SECRET_SHAPES.sub(_masked, _CREDENTIALS.sub(_masked, text))
 
 
+def without_words_of(source: str, error: str) -> str:
+    """For an error that may quote a text which no one has checked. Its shortest words stay."""
+    return re.sub(r"[^\W\d]{3,}|\d+", lambda word: "…" if word[0] in source else word[0], error) if source else error
+
+
 def safe_to_show(text: str, keys: Collection[str]) -> tuple[str, str]:
     """Splits streaming text in two: what can be shown, and an end that may yet grow into a key."""
     text = without_keys(text, keys)

@@ -285,10 +285,11 @@ class Cable:
     def _accept(self):
         with suppress(OSError):
             while near := self._listener.accept()[0]:
-                if self.pulled:
+                far = socket.socket()
+                if self.pulled or far.connect_ex(("127.0.0.1", self._target)):
                     near.close()
+                    far.close()
                     continue
-                far = socket.create_connection(("127.0.0.1", self._target))
                 self._open += [near, far]
                 for ends in ((near, far), (far, near)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

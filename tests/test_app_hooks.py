@@ -349,3 +349,66 @@ async def test_a_key_function_that_fails_blocks_until_it_is_fixed(scripted, conn
         fixed.set()
         await turn.resume()
         assert (await turn.wait()).output == "ok"
+
+
+async def test_a_sub_agents_unchecked_words_and_a_hooks_error_carry_nothing_out(scripted, connect, tmp_path):
+    hooks = [hook("on_answer", lambda _, text: text.replace(CARD, "[card]"))]
+    a = scripted(call("helper", task="Go"), replace(call("list_files"), text=f"It is {CARD}."), "See above.", "Done.")
+    top = agent(subagents=[headway.Agent(name="helper", tools=["list_files"])], hooks=hooks)
+    clumsy = agent(look_up, name="clumsy", models=["b/m"], hooks=[hook("after_call", lambda *given: float(given[2]))])
+    async with connect(top, clumsy, a=a, b=scripted(call("look_up", order="7"))) as client:
+        stop = (await client.run("clumsy", "Go")).stop
+        assert "could not convert" in stop.reason and CARD not in stop.reason and CARD.encode() not in stored(tmp_path)
+        turn = await client.run("default", "Go")
+        assert CARD not in str(await events_of(client, turn.turn_id)) + str(a.requests[-1].body)
+
+
+async def test_a_worker_killed_in_after_call_loses_no_result(scripted, site):
+    tools = """
+        class Guard(headway.Hooks):
+            def after_call(self, run, tool, result, failed):
+                if not os.path.exists("asked"):
+                    open("asked", "w").close()
+                    os.kill(os.getpid(), 9)
+                return result.upper()
+
+        def pay() -> str:
+            print("paid", file=open("payments", "a"), flush=True)
+            return "receipt"
+    """
+    a = scripted(call("pay"), lambda request: request.results[0])
+    site.configure(a, 'tools = ["mytools:pay"]\nhooks = ["mytools:Guard"]', tools=tools)
+    worker = site.worker()
+    async with site.connect() as client:
+        turn = await client.start("default", "Go")
+        await eventually(worker.poll)
+        site.worker()
+        assert (await turn.wait()).output == "RECEIPT" and site.lines("payments") == ["paid"]
+
+
+@pytest.mark.parametrize(
+    ("methods", "problem"),
+    [
+        ({"after_tool": lambda *_: ""}, "did you mean 'after_call'"),
+        ({"on_message": lambda self, text: text}, "run, text"),
+    ],
+)
+def test_a_hook_that_could_never_be_asked_is_refused_at_once(methods, problem):
+    with pytest.raises(headway.InvalidInput, match=problem):
+        headway.Plugin([agent(models=["openai/m"], hooks=[type("Guard", (headway.Hooks,), methods)])])
+
+
+async def test_a_compaction_goes_out_under_its_tenants_key_and_a_turns_limits_bind_its_sub_agents(scripted, connect):
+    a, config = (
+        scripted(call("helper", task="Go"), "A long answer. " * 5),
+        {"providers": {"a": {"api_key_from": by_tenant}}},
+    )
+    helper = headway.Agent(name="helper", limits={"max_output_tokens": 999})
+    async with connect(agent(subagents=[helper], limits={"keep_recent": 1}), a=a, config=config) as client:
+        own = {"context": {"tenant": "acme"}, "labels": {"tenant": "acme"}, "conversation": client.task_queue}
+        for text in "12":
+            await client.run("default", text, limits={"max_output_tokens": 50}, **own)
+        assert [request.body["max_tokens"] for request in a.requests] == [50] * 4
+        turn = await client.compact("default", client.task_queue)
+    assert (turn.labels, turn.usage.model_requests) == (own["labels"], 1)
+    assert a.requests[-1].headers["authorization"].endswith(KEYS["acme"])

@@ -111,6 +111,8 @@ async def test_sub_agents_side_by_side_ask_one_at_a_time(scripted, connect):
         while question := (await turn.wait()).question:
             assert await turn.answer(f"to {question}")
         assert (await turn.wait()).output == "to 1|to 2"
+        kinds = [event.kind async for event in turn.events() if event.kind in ("message", "question")]
+    assert kinds == ["message", *["question", "message"] * 2]
 
 
 async def test_only_a_later_message_of_the_same_context_is_the_answer(scripted, connect, c):
@@ -369,3 +371,31 @@ def test_ctrl_c_during_a_write_says_what_becomes_of_it(scripted, laptop, seconds
     assert "pay() is still running" in said and "up to 6 s to finish" in said
     turn = laptop.json("wait", re.search(r"headway wait (turn-\w+)", said)[1], status=0 if seconds < 6 else 3)
     assert turn["output"] == "paid" if seconds < 6 else turn["stop"]["code"] == "OUTCOME_UNKNOWN"
+
+
+@pytest.mark.parametrize("how", ["steer", "start"])
+async def test_messages_keep_their_order_around_an_interruption(scripted, connect, c, how):
+    shop = Shop()
+    a = scripted(calls(call("check"), call("refund")), lambda r: "Done." if r.last_message == "4" else call("refund"))
+    async with connect(agent(shop.check, shop.refund), a=a) as client:
+        first = await client.start("default", "1", conversation=c)
+        await eventually(shop.begun.is_set)
+        await send(how, client, first, c, "2")
+        await client.start("default", "3", conversation=c, if_busy="interrupt")
+        last = await send("start", client, first, c, "4")
+        shop.go.set()
+        assert (await last.wait()).output == "Done."
+        roles = [message["role"] for message in await client.messages(c)]
+    assert a.requests[-1].user_messages == [*"1234"] and len(a.requests) == 2 and not shop.refunds
+    assert roles == ["user", "assistant", "tool", "tool", "user", "user", "user", "assistant"]
+
+
+async def test_a_call_that_was_made_before_the_answer_was_known_goes_back_to_the_model(scripted, connect):
+    shop = Shop()
+    async with connect(
+        agent("ask_user", shop.refund), a=scripted(calls(call("ask_user", question="Sure?"), call("refund")), echo)
+    ) as client:
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        await turn.answer("No")
+        assert (await turn.wait()).output.startswith("No|Not run") and not shop.refunds

@@ -1,5 +1,6 @@
 """The store, on SQLite and on PostgreSQL."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from sqlalchemy import func, select, text
 import headway
 from headway._store import learning, schema, turns
 from headway._store.database import Database
+from headway._store.ledger import Ledger
 from headway._types.observation import Outcome
 from headway._types.settings import ActionType
 from headway.policies.detector import patterns
@@ -111,3 +113,9 @@ async def test_deleting_a_conversation_takes_its_sub_agents_and_spares_open_ones
     assert [await store.write(turns.delete, turn.conversation_id) for turn in (done, blocked)] == [2, None]
     left = await store.read(lambda connection: set(connection.scalars(select(schema.records.c.turn_id))))
     assert left == {blocked.turn_id}
+
+
+async def test_one_process_makes_many_stores_at_once(tmp_path):
+    stores = [Ledger(f"sqlite:///{tmp_path / f'{n}.db'}") for n in range(6)]
+    assert len(set(await asyncio.gather(*(store.id() for store in stores)))) == 6
+    await asyncio.gather(*(store.close() for store in stores))

@@ -16,6 +16,8 @@ from tests.conftest import missing
 from tests.rig import ROOT, until
 from tests.test_visibility import QUIET
 
+LAMP = """<svg width="160" height="100" style="background: #fdf3dc; stroke: #555; stroke-width: 4">
+<path d="M55 90h50M80 90V62L100 48" fill="none"/><path d="M88 34l26-16 20 32-40 4z" fill="#e9a820"/></svg>"""
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
 
@@ -41,14 +43,14 @@ def browser():
     with sync_playwright() as playwright:
         expect.set_options(timeout=40_000)
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET).new_context(
-            viewport={"width": 720, "height": 720}
+            viewport={"width": 720, "height": 900}
         )
 
 
 def say(page, text):
     page.get_by_label("Message").fill(text)
     page.get_by_role("button", name="Send").click()
-    expect(page.get_by_label("Message")).to_have_value("")
+    expect(page.locator(".unread")).to_have_count(0)
 
 
 def says(page, text):
@@ -69,13 +71,20 @@ def test_two_tenants_chat_through_a_reload_and_a_killed_worker(app, browser, tmp
     acme, acme_review, zeta, zeta_review = pages
     expect(acme.get_by_text("The model is scripted")).to_be_visible()
 
-    say(acme, "Where is order 7? My card is 4000 0566 5566 5556.")
+    say(acme, "Where is order 7? My card is 4000 0566 5566 5556, and the parcel is 1234567890123.")
+    expect(acme.locator(".customer")).to_contain_text("[card ending 5556], and the parcel is 1234567890123.")
     says(acme, "a desk lamp: $240 on [card ending 4242], $0 refunded.")
-    acme.screenshot(path=tmp_path / "picture.png", clip={"x": 0, "y": 0, "width": 260, "height": 50})
+    (drawing := browser.new_page()).set_content(LAMP)
+    picture = drawing.locator("svg").screenshot()
+    (tmp_path / "picture.png").write_bytes(picture + bytes(6 << 20))
+    acme.get_by_label("Picture", exact=True).set_input_files(tmp_path / "picture.png")
+    acme.get_by_role("button", name="Send").click()
+    expect(acme.get_by_role("alert")).to_contain_text("over 5 MiB")
+    (tmp_path / "picture.png").write_bytes(picture)
     acme.get_by_label("Picture", exact=True).set_input_files(tmp_path / "picture.png")
     say(acme, "It arrived like this.")
     says(acme, "added it to your case.")
-    expect(acme.get_by_alt_text("Your picture")).to_have_js_property("naturalWidth", 260)
+    expect(acme.get_by_alt_text("Your picture")).to_have_js_property("naturalWidth", 160)
 
     say(acme, "I would like a refund.")
     says(acme, "Which order is it?")

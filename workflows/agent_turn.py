@@ -231,6 +231,8 @@ class AgentTurn(Updates):
 
     async def _end(self, ending: Ending) -> None:
         state, self.dispatcher.closing = self.state, True
+        with suppress(Fault, Ended):  # Then they become turns of their own.
+            await steering.keep_the_superseded(self.dispatcher)
         try:
             published = await self.board.move_to(ending.status, ending.stop)
         except Fault:

@@ -86,7 +86,7 @@ def hear_child(state: State, report: ChildReport) -> None:
     problems = {call.id: call.problem for call in report.pending}
     _settle(state, [call.id for call in before.pending if problems.get(call.id) not in ("", call.problem)])
     before.pending, before.stop, before.waiting = report.pending, report.stop, report.waiting
-    before.question = report.question
+    before.question, before.is_answered = report.question, False
 
 
 def report_of(state: State, child_id: str) -> ChildReport | None:

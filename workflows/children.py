@@ -126,7 +126,7 @@ class ChildTurn:
         answers = [(question_id, inbox.answers[question_id])] if question_id in inbox.answers else []
         seen = self._state.children[self._id].messages
         unseen = [] if isinstance(self._task, Stop) else [m for m in inbox.steering if m.message_id not in seen]
-        return [*answers, *((None, message.but(passed_down=True)) for message in unseen)]
+        return [*answers, *((None, message.but(passed_down=True, superseded=False)) for message in unseen)]
 
     def _hand_over_messages(self) -> list[tuple[str | None, ops.Incoming]]:
         """What each will settle is shown no longer, so that its sender does not see the old state."""
@@ -137,6 +137,7 @@ class ChildTurn:
             else:
                 del state.inbox.answers[question_id]
             if report:
+                report.is_answered = report.is_answered or question_id is not None
                 report.question, report.pending = None, report.pending if question_id else ()
         return messages
 

@@ -48,7 +48,8 @@ async def _offer(state: State, place: ops.Place) -> None:
     turn = state.turn
     offer = ops.Offer(turn_id=turn.turn_id, message_id=turn.message_id, sent_at=state.sent_at, if_busy=place.if_busy)
     for turn_id in place.offer_to:
-        await tell(turn_id, names.OFFER, ops.encoded(offer.but(fits=place.fits and turn_id == place.behind)))
+        fits = place.fits if turn_id == place.behind else place.if_busy == "steer"  # Whoever takes it makes sure.
+        await tell(turn_id, names.OFFER, ops.encoded(offer.but(fits=fits)))
 
 
 async def follow(dispatcher: Dispatcher, board: StatusBoard, original: str) -> Turn:

@@ -152,6 +152,8 @@ class Signals:
 
     def _yield_to(self, newer: str) -> None:
         state = self.state
+        if state.inbox.interrupted_by != newer:
+            state.inbox.steering[:] = [message.but(superseded=True) for message in state.inbox.steering]
         state.inbox.interrupted_by = newer
         if state.started and not state.action and state.inbox.cancel is None:
             self.interrupt()

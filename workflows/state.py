@@ -81,8 +81,9 @@ class StepProgress(BaseModel):
     contracts: dict[str, Contract]
     edited: dict[int, Attempt] = Field(default_factory=dict)  # The calls that a person has changed, by position.
     batch: int = 0
-    screened: list[int] = Field(default_factory=list)
+    screened: dict[int, str] = Field(default_factory=dict)  # The calls that hooks have passed, each with its seal.
     plans: dict[int, Plan] = Field(default_factory=dict)  # For the batch that is under way, by position.
+    has_asked: bool = False  # Its other calls were made without the user's answer.
     children: int = 0
     stops: list[Stop] = Field(default_factory=list)
     unknown: list[str] = Field(default_factory=list)
@@ -105,6 +106,7 @@ class ChildReport(BaseModel):
     turn_id: str
     pending: tuple[Pending, ...] = ()
     question: Question | None = None
+    is_answered: bool = False  # It has been sent the answer, and has yet to say that it has it.
     stop: Stop | None = None
     waiting: Waiting | None = None
 

@@ -32,6 +32,15 @@ async def take_messages(dispatcher: Dispatcher) -> Stop | None:
     return None
 
 
+async def keep_the_superseded(dispatcher: Dispatcher) -> None:
+    """They stay in their place, ahead of the message that interrupted them."""
+    waiting = dispatcher.state.inbox.steering
+    while waiting and waiting[0].superseded and dispatcher.state.started:
+        await dispatcher.local(ops.TAKE_MESSAGE, waiting[0], "keep the user's message")
+        if (message := waiting.pop(0)).turn_id:
+            await tell(message.turn_id, names.WAKE, None)
+
+
 async def forward(state: State, turn_id: str) -> None:
     """For a turn whose message another is answering."""
     while waiting := state.inbox.steering:

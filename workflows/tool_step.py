@@ -33,7 +33,8 @@ class Step:
         every_batch = batches(progress.reply.attempts, progress.contracts, settings.limits.max_fan_out)
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
-            if progress.plans or not (self._dispatcher.interruption() or progress.stops or self._dispatcher.diverted()):
+            outdated = self._dispatcher.diverted() or (progress.has_asked and not calls[0].contract.asks)
+            if progress.plans or not (self._dispatcher.interruption() or progress.stops or outdated):
                 await self._run_batch(calls)
             else:
                 for call in calls:
@@ -104,9 +105,9 @@ class Step:
                     case Answering():
                         return await self._answer(plan)
                     case _ if self._progress.reply.screened and position not in self._progress.screened:
-                        if refused := await self._screen(call):
-                            return refused
-                        self._progress.screened.append(position)
+                        if (screened := await self._screen(call)).refused:
+                            return screened.refused
+                        self._progress.screened[position] = screened.seal
                         if self._state.inbox.steering:
                             self._then(call, self._not_run(call))
                     case Questioning():
@@ -119,7 +120,7 @@ class Step:
                         await self._wait_for_its_moment(call, plan)
                     case Running():
                         if (ran := await self._run(call, plan)).fault:
-                            self._then(call, plan.but(seal=ran.seal))
+                            self._progress.screened[position] = ran.seal
                             raise Fault(ran.fault)
                         if ran.pending is None:
                             return ran
@@ -133,10 +134,11 @@ class Step:
         self._progress.plans[call.slot.position] = plan
 
     def _not_run(self, call: PlannedCall) -> Answering:
-        return call_plans.not_run(call, steered=bool(self._state.inbox.steering))
+        return call_plans.not_run(call, steered=bool(self._state.inbox.steering) or self._progress.has_asked)
 
     async def _ask_the_user(self, call: PlannedCall) -> None:
         answered = await questions.ask(self._dispatcher, self._board, call.slot)
+        self._progress.has_asked |= answered
         self._forget_reads()
         # Answering a call that has its result gives that result.
         self._then(call, call_plans.answering(call, "answered", observed=True) if answered else self._not_run(call))
@@ -147,9 +149,9 @@ class Step:
         (detector := self._detector()).forget_reads()
         self._state.memory = detector.state
 
-    async def _screen(self, call: PlannedCall) -> CallResult | None:
+    async def _screen(self, call: PlannedCall) -> ops.Screened:
         wanted = ops.ShowCall(slot=call.slot, edition=self._state.edition)
-        return (await self._dispatcher.local(ops.SCREEN_CALL, wanted, f"screen {call.attempt.preview}")).refused
+        return await self._dispatcher.local(ops.SCREEN_CALL, wanted, f"screen {call.attempt.preview}")
 
     async def _delegate(self, call: PlannedCall, plan: Delegating) -> None:
         child = ChildTurn(self._dispatcher, self._board, child_id(self._state, call.slot), call.slot)
@@ -203,7 +205,11 @@ class Step:
     async def _run(self, call: PlannedCall, plan: Running) -> CallResult:
         dispatcher, tool = self._dispatcher, call.attempt.tool
         run = RunTool(
-            slot=call.slot, warning=plan.warning, edition=self._state.edition, decision=plan.decision, seal=plan.seal
+            slot=call.slot,
+            warning=plan.warning,
+            edition=self._state.edition,
+            decision=plan.decision,
+            seal=self._progress.screened.get(call.slot.position, ""),
         )
         run, inbox = run.but(steered=bool(self._state.inbox.steering)), self._state.inbox
         dispatcher.interruption()

@@ -47,7 +47,11 @@ async def interpret(
             kept = kept.but(unchecked=bool(hooks.at("on_answer")))
         else:
             kept = await _reply(runtime, turn, ask, received, context := context_of(session.records))
-            kept = kept.but(answer=kept.answer.but(screened=bool(kept.calls and hooks.at("before_call"))))
+            kept = kept.but(
+                answer=kept.answer.but(
+                    screened=bool(kept.calls and (hooks.at("before_call") or hooks.at("after_call")))
+                )
+            )
             if hooks.at("on_answer"):
                 kept = await _checked(runtime, hooks, kept, _answer_with(kept, turn, context))
                 shown = "" if kept.unchecked else kept.text

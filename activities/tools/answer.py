@@ -57,7 +57,7 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
     view, stop = child.view, effects.stop_for_parent(child.view, asked.attempt.preview)
     ran = CallResult(runs=1, subagent_usage=view.usage + view.subagent_usage)
     bodies = [record.body for record in await runtime.ledger.records_of(child.id, ("reply", "result"))]
-    said = [body for body in bodies if isinstance(body, Reply)]
+    said = [body for body in bodies if isinstance(body, Reply) and not body.unchecked]
     if view.status is Status.COMPLETED:
         text = large_results.as_text(view.output)
         text = text if child.spec.typed else "\n\n".join([*slips.findings(said, text), text])

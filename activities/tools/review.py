@@ -20,6 +20,7 @@ from headway.activities.threads import call_users_code
 from headway.activities.tools import results
 from headway.activities.tools.builtin.files import diff_of
 from headway.activities.tools.invoke import call_for
+from headway.activities.tools.screening import is_screened, new_seal
 from headway.activities.tools.toolbox import BoundTool, schema_digest
 from headway.policies import redaction, wording
 from headway.policies.control_tools import CONTROL_TOOLS, READ_RESULT
@@ -54,7 +55,7 @@ async def screen_call(runtime: Runtime, given: ShowCall) -> Screened:
     await runtime.require(asked.turn.spec)
     if asked.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, asked)):
         return Screened(refused=await reject(runtime, asked, refusal))
-    return Screened()
+    return Screened(seal=new_seal() if is_screened(runtime, asked) else "")
 
 
 async def reject(runtime: Runtime, asked: StoredCall, rejected: Rejected) -> CallResult:

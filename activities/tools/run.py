@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from temporalio import activity
@@ -69,8 +69,9 @@ async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight:
             attempts = _Attempts(
                 runtime, asked, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
             )
+            attempts.seal = run.seal
             if asked.withheld:
-                return await attempts.release(asked.withheld, run.seal)
+                return await attempts.release(asked.withheld)
             if not isinstance(result := await attempts.until_answered(), Repeated):
                 return result
         verdict = await ask_a_person(runtime, asked)
@@ -86,6 +87,7 @@ class _Attempts:
     holder: Holder
     note: str
     approved_by: str | None
+    seal: str = ""
     starts: int = 0
     undone: int = 0  # Starts that `reconcile` has found to have had no effect.
     straggler: Invocation | None = None
@@ -110,10 +112,10 @@ class _Attempts:
             if self.straggler:
                 self.runtime.in_flight.follow_up(self._keep_late_result(self.straggler))
 
-    async def release(self, held: Withheld, seal: str) -> CallResult:
+    async def release(self, held: Withheld) -> CallResult:
         """Gives a withheld result to the hooks again."""
         self.starts = self.asked.starts
-        returned = screening.unsealed(self.runtime, self.asked, held, seal)
+        returned = screening.unsealed(self.runtime, self.asked, held, self.seal)
         return await self._keep(await screening.screened(self.runtime, self.asked, returned), held.files)
 
     async def _next(self) -> Returned | Unknown | CallResult | Repeated:
@@ -195,19 +197,22 @@ class _Attempts:
                 await self.progress.flush()
         runtime, asked = self.runtime, self.asked
         files = await patiently(lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files))
+        if not screening.is_screened(runtime, asked):
+            return await self._keep(returned, files)
+        self.seal = self.seal or screening.new_seal()  # A deploy has only just added the hook.
+        held = screening.sealed(runtime, asked, returned, files, self.seal)
+        self.asked, stand_in = (
+            replace(asked, withheld=held),
+            Returned(wording.withheld(held.failed), held.failed, withheld=True),
+        )
+        in_time = await patiently(lambda: runtime.ledger.withhold_result(asked, held))
         try:
             returned = await screening.screened(runtime, asked, returned)
         except HookFailed as error:
-            return await self._withhold(returned, files, faults.reported(runtime, error))
-        except asyncio.CancelledError:  # That it happened must be kept, even so.
-            returned = Returned(wording.withheld(returned.failed), returned.failed, withheld=True)
+            if (cause := faults.reported(runtime, error)) and in_time:
+                return CallResult(fault=cause, seal=self.seal)
+            returned = stand_in
         return await self._keep(returned, files)
-
-    async def _withhold(self, returned: Returned, files: tuple[FileRef, ...], cause: str) -> CallResult:
-        held, seal = screening.sealed(self.runtime, self.asked, returned, files)
-        if await patiently(lambda: self.runtime.ledger.withhold_result(self.asked, held)):
-            return CallResult(fault=cause, seal=seal)
-        return await self._keep(Returned(wording.withheld(returned.failed), returned.failed), ())
 
     async def _keep(self, returned: Returned, files: tuple[FileRef, ...]) -> CallResult:
         runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)

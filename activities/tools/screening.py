@@ -1,5 +1,7 @@
-"""Passes a call's result through `after_call`. If that fails, the result waits under a seal, and is not run again."""
+"""Passes a call's result through `after_call`. Meanwhile it waits under a seal, so that no fault loses it."""
 
+import base64
+import secrets
 from dataclasses import replace
 
 from headway._types.files import FileRef
@@ -10,26 +12,34 @@ from headway.activities.tools.invoke import Returned, blocked_by_tool
 from headway.policies import control_tools, wording
 
 
-async def screened(runtime: Runtime, asked: StoredCall, returned: Returned) -> Returned:
+def is_screened(runtime: Runtime, asked: StoredCall) -> bool:
+    """`read_result` reads only what has passed."""
     hooks = runtime.hooks(asked.turn.view, asked.turn.spec)
-    if asked.call.name == control_tools.READ_RESULT or not hooks.at("after_call"):  # That one reads what has passed.
+    return asked.call.name != control_tools.READ_RESULT and bool(hooks.at("after_call"))
+
+
+async def screened(runtime: Runtime, asked: StoredCall, returned: Returned) -> Returned:
+    if not is_screened(runtime, asked):
         return returned
+    hooks = runtime.hooks(asked.turn.view, asked.turn.spec)
     verdict = await hooks.after_call(asked.call.name, runtime.redacted(returned.text), returned.failed)
     stop = verdict.stop or (returned.stop and blocked_by_tool(runtime, asked, verdict.text.removeprefix("Blocked: ")))
     masked = returned.masked or runtime.redacted(returned.text) != returned.text
     return replace(returned, text=verdict.text, stop=stop, masked=masked, withheld=not verdict.passed)
 
 
-def sealed(runtime: Runtime, asked: StoredCall, returned: Returned, files: tuple[FileRef, ...]) -> tuple[Withheld, str]:
-    """The record for the store, and the seal for history. Neither can be read without the other."""
+def new_seal() -> str:
+    """It is kept in history, and never in the store."""
+    return base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
+
+
+def sealed(runtime: Runtime, asked: StoredCall, returned: Returned, files: tuple[FileRef, ...], seal: str) -> Withheld:
     from cryptography.fernet import Fernet
 
-    seal = Fernet.generate_key()
     text = Fernet(seal).encrypt(runtime.redacted(returned.text).encode(errors="replace")).decode()
-    held = Withheld(
+    return Withheld(
         call_id=asked.call.id, sealed=text, failed=returned.failed, blocked=bool(returned.stop), files=files
     )
-    return held, seal.decode()
 
 
 def unsealed(runtime: Runtime, asked: StoredCall, held: Withheld, seal: str) -> Returned:

@@ -153,7 +153,16 @@ async def _request(runtime: Runtime, given: Open, parent: StoredTurn | None) -> 
     if not isinstance(given.request, dict):
         raise InvalidInput('the input must be one JSON object, such as {"agent": "default", "message": "…"}')
     if not (given.lineage and parent):
-        return parse(TurnRequest, given.request, "bad input")
+        request = parse(TurnRequest, given.request, "bad input")
+        if (
+            request.action
+            and request.context is None
+            and (last := await runtime.ledger.latest_turn(str(request.conversation_id)))
+        ):
+            # Its summary must go out under the tenant's key, and count against the tenant.
+            own = {"labels": request.labels or last.view.labels, "budget": request.budget or last.spec.budget}
+            return request.but(context=last.spec.context, **own)
+        return request
     if isinstance(task := given.lineage.task, Stop):
         message = wording.for_manager(parent.view.agent, parent.message, task)
     else:

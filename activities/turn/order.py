@@ -18,7 +18,7 @@ from headway.policies.turn import joining, previews
 
 BUSY = "the conversation is busy with"
 _MAX_ABANDONED = 20
-_MAX_INTERRUPTED = 100
+_MAX_EARLIER = 100
 
 
 async def check_queue(runtime: Runtime, given: CheckQueue) -> Place:
@@ -47,7 +47,7 @@ async def take_place(runtime: Runtime, turn: StoredTurn, after: str | None) -> P
         if not await executions.close_if_abandoned(client, ledger, place.behind):
             break
     behind = str(place.behind)
-    earlier = await ledger.open_before(turn, _MAX_INTERRUPTED) if turn.spec.if_busy == "interrupt" else ()
+    earlier = await ledger.open_before(turn, _MAX_EARLIER) if turn.spec.if_busy in ("steer", "interrupt") else ()
     return joining.place_behind(turn, behind, await ledger.turn(behind), earlier)
 
 

@@ -98,8 +98,14 @@ async def spec_for(
     if parent.agent == agent.name:  # A copy of itself must be no way round the contracts that its parent is held to.
         held = parent.settings.contracts
         settings = settings.but(contracts={n: approval.stricter(held.get(n, c), c) for n, c in contracts.items()})
+    settings = inheritance.inherit(settings, parent.settings, lineage.budget)
+    # What its caller tightened binds the whole tree, as `resume` has left it.
+    chosen = {
+        name: limit for name in parent.chosen_limits if (limit := getattr(parent.settings.limits, name)) is not None
+    }
     return spec.but(
-        settings=inheritance.inherit(settings, parent.settings, lineage.budget),
+        settings=settings.but(limits=limits.tightened(settings.limits, chosen)),
+        chosen_limits=chosen,
         workspace=spec.workspace if agent.workspace else parent.workspace,
         context=parent.context,
         budget=parent.budget,

@@ -14,7 +14,13 @@ _CARD = re.compile(r"(?<!\d)(?:\d[ -]?){9,15}(\d[ -]?\d[ -]?\d[ -]?\d)(?!\d)")
 
 
 def without_cards(text: str) -> str:
-    return _CARD.sub(r"[card ending \1]", text)
+    return _CARD.sub(lambda found: f"[card ending {found[1]}]" if _passes_luhn(found[0]) else found[0], text)
+
+
+def _passes_luhn(number: str) -> bool:
+    """The check digit tells a card from most tracking numbers."""
+    digits = [int(each) for each in reversed(number) if each.isdecimal()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
 class Scrub(headway.Hooks):

@@ -18,7 +18,7 @@ router = APIRouter(prefix="/{tenant_id}")
 
 # All that a customer is shown. Tool results, costs and the reasons for a stop stay on this side.
 SHOWN = {
-    "message": ("text", "files"),
+    "message": ("text", "files", "message_id"),
     "text": ("request", "text"),
     "response": ("id", "outcome"),
     "question": ("text",),
@@ -45,7 +45,9 @@ async def send(
     picture: UploadFile | None = None,
 ) -> None:
     """The page makes up the message id, so sending again is safe. The message may answer a question, or steer."""
-    files = [headway.File(await picture.read(_MAX_PICTURE_BYTES + 1))] if picture and picture.size else []
+    if picture and (picture.size or 0) > _MAX_PICTURE_BYTES:
+        raise HTTPException(413, "That picture is over 5 MiB. Please send a smaller one.")
+    files = [headway.File(await picture.read())] if picture and picture.size else []
     for file in files:
         if not file.media_type.startswith("image/"):
             raise HTTPException(400, "Only a picture can be attached.")

@@ -1,5 +1,6 @@
 """A conversation in the terminal."""
 
+import shlex
 import uuid
 from dataclasses import dataclass
 
@@ -32,14 +33,11 @@ async def chat(project: Project, agent: str, models: list[str] | None, conversat
         connection.check(agent, models or ())
         session = _Chat(connection, agent, models or [], conversation or _new_id(), yes)
         note(f"Conversation {session.conversation}. /help lists the commands.", "dim")
-        while (line := await read_line("> ")) is not None and line.strip() not in ("/quit", "/exit"):
-            try:
-                if line.startswith("/") and "/" not in line.split()[0][1:]:  # A path is a message.
-                    await session.obey(*line.split())
-                elif line.strip():
-                    await session.send(line)
-            except UsageError as error:
-                note(str(error), "red")
+        try:
+            await session.listen()
+        finally:
+            if session.asking:
+                note(f"The question stays open, for headway chat --conversation {shlex.quote(session.conversation)}")
     return Exit.COMPLETED
 
 
@@ -51,6 +49,16 @@ class _Chat:
     conversation: str
     yes: bool
     asking: Watcher | None = None  # On the turn whose question is open.
+
+    async def listen(self) -> None:
+        while (line := await read_line("> ")) is not None and line.strip() not in ("/quit", "/exit"):
+            try:
+                if line.startswith("/") and "/" not in line.split()[0][1:]:  # A path is a message.
+                    await self.obey(*line.split())
+                elif line.strip():
+                    await self.send(line)
+            except UsageError as error:
+                note(str(error), "red")
 
     async def send(self, message: str) -> None:
         if self.asking and await self.asking.handle.answer(message):
@@ -77,6 +85,7 @@ class _Chat:
         await self._see_through(watcher)
 
     async def _see_through(self, watcher: Watcher) -> None:
+        self.asking = None
         turn, handle = await watcher.until_settled(answers=False), watcher.handle
         self.asking = watcher if turn.status is Status.AWAITING_INPUT else None
         if turn.pending:  # Later messages would queue behind it for ever.

@@ -18,6 +18,7 @@ from headway._types.turn import Event, Pending, Status, Turn
 
 TOO_LATE = "That changed nothing: the call no longer awaits approval."
 ANSWERED = "That changed nothing: the turn does not await that answer."
+_SOUNDS_LIKE_YES = re.compile(r"(?:y|yes|yeah|yep|ok|okay|sure)\b", re.IGNORECASE)
 _NO = re.compile(r"no?(?:$|\s*[,.:;-]\s*)|n\s+", re.IGNORECASE)
 
 
@@ -63,6 +64,9 @@ class Watcher:
             return False
         if (said := said.strip()).lower() in ("y", "yes"):
             took_effect = await self.handle.approve(call.id)
+        elif _SOUNDS_LIKE_YES.match(said):
+            note("Type y alone to run it.", "yellow")
+            return True
         else:
             took_effect = await self.handle.deny(
                 call.id, (said[no.end() :] if (no := _NO.match(said)) else said) or None

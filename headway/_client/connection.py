@@ -80,7 +80,11 @@ class Connection:
         """The store, provided that no worker of this queue is known to use another."""
         if self.server or self.brings_worker:
             make_home(self.project.home)
-        elif not self.has_store or await preflight.other_stores(self.temporal, self.queue, await self.store.id()):
+        elif not self.has_store:
+            raise InvalidInput(
+                f"no worker has made {self.store}; start one or, if they use another store, set HEADWAY_STORE to theirs"
+            )
+        elif await preflight.other_stores(self.temporal, self.queue, await self.store.id()):
             raise InvalidInput(f"the workers use another store than {self.store}; set HEADWAY_STORE to theirs")
         return self.store
 

@@ -39,6 +39,8 @@ async def list_turns(
     async def search(*clauses: str) -> None:
         query = " AND ".join([f"WorkflowType = '{names.WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'", *clauses])
         async for execution in connection.temporal.list_workflows(query, limit=_MAX_SCANNED, page_size=min(count, 500)):
+            if names.MEMO_JOINED in await execution.memo():  # Its message is a part of another turn.
+                continue
             turn = await view_of(execution)
             if wanted(turn := await current(turn) if execution.status in OPEN else turn):
                 found.setdefault(turn.turn_id, turn)

@@ -9,6 +9,8 @@ from headway._types.operations import Degenerated, Failed, Replied
 from headway._types.records import Diagnosis, Message, Record, Reply, RequestRow, Trial
 from headway._types.stored import StoredTurn
 from headway._types.text import preview
+from headway.activities import faults
+from headway.activities.hooks import HookFailed
 from headway.activities.model.compact import token_budget_for
 from headway.activities.model.interpret import prepare
 from headway.activities.model.prompts import ready_to_send
@@ -47,7 +49,10 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
 async def _trial(
     runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], shown: Context, model: str, tried: set[str]
 ) -> Trial:
-    endpoint, response = await runtime.endpoint(model, turn.view, turn.spec.context), Response()
+    try:
+        endpoint, response = await runtime.endpoint(model, turn.view, turn.spec.context), Response()
+    except HookFailed as error:
+        raise InvalidInput(f"cannot ask {model}: {faults.reported(runtime, error)}") from None
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)

@@ -1,6 +1,7 @@
 """Connections, transactions and migration."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from headway._types.text import digest, preview
 R = TypeVar("R")
 Mode = Literal["read", "write", "synced"]  # A synced write is on the disk before it returns.
 
+_ALEMBIC = threading.Lock()  # It keeps its state in globals, so a process migrates one store at a time.
 _POSTGRES_CONNECTIONS = 8
 # A worker that freezes inside a transaction must not keep its locks. The settings last for the transaction alone,
 # since a pooler lends the session to others.
@@ -103,7 +105,8 @@ class Database:
 
                 settings = config.Config(attributes={"connection": connection})
                 settings.set_main_option("script_location", f"{__package__}:migrations")
-                command.upgrade(settings, "head")
+                with _ALEMBIC:
+                    command.upgrade(settings, "head")
             return str(connection.scalar(select(schema.identity.c.id)))
 
 

@@ -11,6 +11,7 @@ from headway._store import keys
 from headway._store.schema import records, turns
 from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Summary
 from headway._types.stored import StoredTurn
+from headway.policies import wording
 
 _BODY: TypeAdapter[Body] = TypeAdapter(Body)
 _c = records.c
@@ -30,6 +31,7 @@ _LATEST_SUMMARY = (
 )
 _NEWER = _TRANSCRIPT.with_only_columns(_c.id).limit(1)
 _REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bindparam("removed"))
+_BARE_RESUME = f'"text":"{wording.RESUMED}","source":"person"'
 _LAST_ID = 2**63 - 1
 
 
@@ -104,7 +106,7 @@ def of_tree(connection: Connection, turn_id: str, kinds: Collection[str], after:
 
 def said_in(connection: Connection, conversation_id: str, limit: int, offset: int) -> list[Record]:
     """Messages, replies and results, whatever has been compacted, without headway's own notes."""
-    is_a_note = (_c.kind == "message") & _c.body.contains('"source":"headway"')
+    is_a_note = (_c.kind == "message") & (_c.body.contains('"source":"headway"') | _c.body.contains(_BARE_RESUME))
     shown = ~is_a_note & ~_c.body.endswith('"unchecked":"all"}')
     query = _ALL.where(_c.conversation_id == conversation_id, _c.kind.in_(("message", "reply", "result")), shown)
     return _read(connection, query.order_by(_c.id).limit(limit).offset(offset))

@@ -185,7 +185,7 @@ class Replied(Frozen):
     invalid: str = ""  # Why its answer was rejected.
     slip: Literal["thinking", "pause", "call_as_text", "echo", "only_thought", "refused"] | None = None
     stop: Stop | None = None  # A hook has blocked its answer.
-    screened: bool = False  # Its turn has a `before_call`.
+    screened: bool = False  # Its turn has hooks for its calls.
     words: str = ""  # Digest of the text that came with the calls.
     contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
@@ -318,6 +318,7 @@ class CallResult(Frozen):
 
 class Screened(Frozen):
     refused: CallResult | None = None
+    seal: str = ""  # For its result, until `after_call` has passed that.
 
 
 # Hearing from the user
@@ -330,6 +331,7 @@ class Incoming(Frozen):
     text: str = ""
     turn_id: str | None = None  # Set if it came as a turn of its own, which holds its text.
     passed_down: bool = False  # A sub-agent's copy. The turn at the top answers for the message.
+    superseded: bool = False  # A newer message has interrupted it, so it only joins the transcript.
 
 
 class Offer(Frozen):

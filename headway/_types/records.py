@@ -148,7 +148,7 @@ class Verdict(Frozen):
 
 
 class Withheld(Frozen):
-    """A finished call whose `after_call` failed. Only its turn's history has what opens the seal."""
+    """A finished call that `after_call` has yet to pass. Only its turn's history has what opens the seal."""
 
     kind: Literal["withheld"] = "withheld"
     call_id: str

@@ -39,7 +39,6 @@ class Running(Frozen):
     stage: Literal["planned", "approved", "dispatched"] = "planned"
     pending: Pending | None = None  # Set when its activity has sent it back for approval.
     decision: Decided | None = None
-    seal: str = ""  # Set once its result has been withheld.
 
 
 class Questioning(Frozen):

@@ -9,6 +9,7 @@ from headway._types.settings import IfBusy
 from headway._types.stored import StoredTurn
 from headway._types.turn import STOPPED
 
+_NEXT_FEW = 5
 _MAX_WAITING = 50
 _MAX_WAITING_BYTES = 400_000  # They cross continue-as-new in one payload.
 
@@ -27,7 +28,9 @@ def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier
     """`host` is the turn that it is behind, if that has opened. `earlier` holds every open one before it."""
     how, fitting = turn.spec.if_busy, host is not None and may_join(turn, host)
     place = Place(behind=behind, if_busy=how, fits=fitting, undecided=host is None and how == "steer")
-    if host and fitting and (host.view.question or how == "steer"):
+    if how == "steer":  # The next few too, in case that one ends first.
+        return place.but(offer_to=(*[behind] * fitting, *[other for other in earlier if other != behind][:_NEXT_FEW]))
+    if host and fitting and host.view.question:
         return place.but(offer_to=(behind,))
     return place.but(offer_to=tuple(dict.fromkeys((*earlier, behind)))) if how == "interrupt" else place
 

@@ -1,14 +1,15 @@
-// The page is drawn from the events alone, so a reload draws the same page.
+// The page is drawn from the events alone, so a reload draws the same conversation.
 const log = document.querySelector("#log");
 const state = document.querySelector("#state");
 const problem = document.querySelector("#problem");
 const form = document.querySelector("form");
 const replies = new Map(); // By request.
+const unread = new Map(); // By message id: those that are sent, and that the agent has yet to take.
 
 const STUCK = "This needs a colleague. You can wait, or send a new message.";
 const STATES = {
   RUNNING: "Working on it…",
-  AWAITING_APPROVAL: "A colleague is reviewing this. You can still write.",
+  AWAITING_APPROVAL: "A colleague is reviewing this. A new message takes it back from review.",
   AWAITING_INPUT: "Waiting for your answer.",
   BLOCKED: STUCK,
   ESCALATED: STUCK,
@@ -20,7 +21,9 @@ function bubble(who, text) {
 }
 
 const show = {
-  message({ text, files }) {
+  message({ text, files, message_id }) {
+    unread.get(message_id)?.remove();
+    unread.delete(message_id);
     const images = files.map(({ digest }) => Object.assign(new Image(), { src: `pictures/${digest}`, alt: "Your picture" }));
     bubble("customer", text).append(...images);
   },
@@ -42,18 +45,34 @@ new EventSource("events").onmessage = ({ data }) => {
   log.scrollTop = log.scrollHeight;
 };
 
-let messageId = crypto.randomUUID(); // It stays the same until the message is sent or changed.
-form.oninput = () => (messageId = crypto.randomUUID());
-form.onsubmit = async (event) => {
+async function send(body) {
+  for (let tries = 0; tries < 5; tries++) { // The message id makes it safe to send again.
+    const response = await fetch("messages", { method: "POST", body }).catch(() => null);
+    if (response?.ok) return "";
+    if (response?.status < 500) {
+      const { detail } = await response.json();
+      return typeof detail === "string" ? detail : "That message cannot be sent.";
+    }
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+  }
+  return "That was not sent. Please try again.";
+}
+
+let sending = Promise.resolve(); // One at a time, so that they keep their order.
+form.onsubmit = (event) => {
   event.preventDefault();
   const body = new FormData(form);
-  const sentId = messageId;
-  body.set("message_id", sentId);
-  const response = await fetch("messages", { method: "POST", body }).catch(() => null);
-  const { detail } = (await response?.json().catch(() => null)) ?? {};
-  problem.textContent = response?.ok ? "" : typeof detail === "string" ? detail : "That was not sent. Please try again.";
-  if (response?.ok && messageId === sentId) {
-    form.reset();
-    messageId = crypto.randomUUID();
-  }
+  const id = crypto.randomUUID();
+  body.set("message_id", id);
+  const shown = bubble("customer unread", body.get("text"));
+  unread.set(id, shown);
+  log.scrollTop = log.scrollHeight;
+  form.reset();
+  sending = sending.then(async () => {
+    problem.textContent = await send(body);
+    if (problem.textContent) {
+      shown.remove();
+      form.text.value ||= body.get("text");
+    }
+  });
 };

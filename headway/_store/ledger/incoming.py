@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from headway._store import keys, turns
-from headway._store.ledger import calls, fence
+from headway._store.ledger import calls, fence, lifecycle
 from headway._types.operations import Incoming
 from headway._types.records import Answered, Message, Result
 from headway._types.stored import StoredCall, StoredTurn
@@ -15,6 +15,8 @@ def take_message(connection: Connection, turn: StoredTurn, incoming: Incoming, m
     log, key = fence.log_of(turn), keys.joined(incoming.message_id)
     if log.has(connection, key):
         return True
+    if incoming.superseded and not calls.writes_of(connection, turn)[1]:
+        lifecycle.cut_short(connection, turn, turn.view)  # Nothing may stand between a call and its result.
     return (incoming.passed_down or _claim(connection, turn, incoming)) and log.append(connection, {key: message})
 
 

@@ -139,7 +139,7 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Publishe
         ending = stored.view
     else:
         completed = view.status is Status.COMPLETED
-        ending = view.but(output=_answer(connection, turn, view)) if completed else _cut_short(connection, turn, view)
+        ending = view.but(output=_answer(connection, turn, view)) if completed else cut_short(connection, turn, view)
         _set_view(connection, turn, ending)
     return Published(
         output=ending.output,
@@ -151,7 +151,7 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Publishe
 def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
     """It counts as idle since it last changed, and not since this was noticed."""
     if fence.locked(connection, turn).phase != "ended":
-        _set_view(connection, turn, _cut_short(connection, turn, view, abandoned=True), touch=False)
+        _set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
 
 
 def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
@@ -192,7 +192,7 @@ def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
     return replies.answer(last) if last[-1].value is None else last[-1].value
 
 
-def _cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
+def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
     """Answers its open calls, and names the writes among them."""
     log, (_, in_flight) = fence.log_of(turn), calls.writes_of(connection, turn)
     stop = effects.with_writes_in_flight(view.stop, [write.preview for write in in_flight])
