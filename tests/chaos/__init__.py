@@ -1,1 +1,1 @@
-"""Mixed turns under kills, outages and faults, checked against a ledger that headway never touches."""
+"""Mixed turns under kills, outages and faults, checked against a journal that headway never touches."""

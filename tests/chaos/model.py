@@ -1,47 +1,59 @@
 """The scripted model. A message names its job, and the job's plan decides each reply."""
 
 import random
+import time
+from collections import deque
 
 from headway.testing import bad_key, call, cut_stream, endless, error, outage, reply, throttled
 
-WRITES = ("write", "approved")
+WRITES = ("write", "approved", "tightened", "lossy")
+TOOLS = ("read", "poll", "idempotent", *WRITES)
 FAULTS = [outage(), throttled(0.2), throttled(), cut_stream(), endless(), error(529, "Overloaded"), bad_key()]
-FAULT_RATE = 0.1
+WORTH_ANOTHER_TRY = ("Not run: the user", "Error: TimeoutError")
 
 
 def plan_for(seed, job):
     """The job's calls: each a tool and its arguments. Job 0 always kills its worker in a write."""
     chance = random.Random(f"{seed} {job}")
-    tools = ["read", "poll", "idempotent", *WRITES, *(["child"] if job.count("/") < 2 else [])]
     if job == "job-0":
         return [("write", {"what": "job-0/0", "fatal": True})]
     steps = []
-    for n, tool in enumerate(chance.choices(tools, k=chance.randint(0, 4))):
+    for n, tool in enumerate(chance.choices([*TOOLS, *["child"] * (job.count("/") < 2)], k=chance.randint(0, 4))):
         slow = chance.choice([0, 0, 0, 0.3, 1.5])
         steps.append((tool, {"task": f"{job}/{n}"} if tool == "child" else {"what": f"{job}/{n}", "seconds": slow}))
     return steps
 
 
 def place_of(request):
-    """The job that a request is for, and how many of its calls have been answered."""
-    job, answered = None, 0
+    """The job that a request is for, and how many of its calls are behind it."""
+    job, done = None, 0
     for message in request.messages:
         content = message["content"]
         for block in content if isinstance(content, list) else [{"type": message["role"], "text": content}]:
             if block["type"] in ("user", "text") and block["text"].startswith("job-"):
-                job, answered = block["text"], 0
-            answered += block["type"] in ("tool", "tool_result")
-    return job, answered
+                job, done = block["text"], 0
+            elif block["type"] in ("tool", "tool_result"):
+                done += not str(block.get("text") or block.get("content")).startswith(WORTH_ANOTHER_TRY)
+    return job, done
 
 
-def model(seed):
-    chance = random.Random(seed)
+class Model:
+    def __init__(self, seed, fault_rate):
+        self.down = False
+        self.limit = None  # Requests a second.
+        self._seed, self._fault_rate, self._chance = seed, fault_rate, random.Random(seed)
+        self._served = deque()
 
-    def answer(request):
+    def __call__(self, request):
+        if self.down:
+            return error(503, "Service unavailable.")
+        while self._served and self._served[0] < time.monotonic() - 1:
+            self._served.popleft()
+        if len(self._served) >= (self.limit or float("inf")):
+            return throttled()
+        self._served.append(time.monotonic())
+        if self._chance.random() < self._fault_rate:
+            return self._chance.choice(FAULTS)
         job, done = place_of(request)
-        if chance.random() < FAULT_RATE:
-            return chance.choice(FAULTS)
-        plan = plan_for(seed, job)
+        plan = plan_for(self._seed, job) if job else ()
         return call(plan[done][0], **plan[done][1]) if done < len(plan) else reply(f"finished {job}", pause=0.02)
-
-    return answer
