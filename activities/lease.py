@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,9 +29,11 @@ class WorkerLease:
         self._ledger = ledger
         self._id = uuid.uuid4().hex
         self._worker = Worker(abilities=abilities)  # Replaced whole, so the thread never sees half a change.
+        self._recorded = self._worker
         self._mark = FileLock(_mark_of(self._id), thread_local=False) if marks_its_process else None
         self._writing = threading.Lock()
         self._stopping: threading.Event | None = None
+        self._parked: Counter[str] = Counter()
         self._steady_since = 0.0
         self._renewed_at = 0.0  # By the wall clock, which also runs while the machine sleeps.
 
@@ -52,8 +55,10 @@ class WorkerLease:
     async def release(self) -> None:
         if stopping := self._stopping:
             stopping.set()
-            self._stopping, self._worker, self._renewed_at = None, self._worker.but(queues=()), 0
-            await asyncio.to_thread(self._give_up)
+            last, self._stopping, self._renewed_at = self._worker, None, 0
+            self._worker = last.but(queues=(), parked=frozenset(), owed=frozenset())
+            self._parked.clear()
+            await asyncio.to_thread(self._give_up, last)
             if self._mark:
                 self._mark.release(force=True)
                 _mark_of(self._id).unlink(missing_ok=True)
@@ -83,6 +88,21 @@ class WorkerLease:
         finally:
             self._worker = self._worker.but(active=self._worker.active - {number})
 
+    def park(self, turn_id: str) -> None:
+        self._parked[turn_id] += 1
+        self._worker = self._worker.but(parked=frozenset(self._parked))
+
+    def owe(self, turn_id: str) -> None:
+        self._worker = self._worker.but(owed=self._worker.owed | {turn_id})
+
+    def unpark(self, turn_id: str) -> None:
+        self._parked -= Counter([turn_id])
+        self._worker = self._worker.but(parked=frozenset(self._parked), owed=self._worker.owed - {turn_id})
+
+    def has_recorded(self, turn_id: str) -> bool:
+        """The store knows that this turn is parked here."""
+        return turn_id in self._recorded.parked
+
     def _keep(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
             with suppress(Exception):  # Turns meet the same trouble, and say what it is.
@@ -94,8 +114,9 @@ class WorkerLease:
             raise StoreUnreachable(f"the store at {self._ledger} is unreachable: this worker cannot renew its lease")
         try:
             if not stopping.is_set():
-                began = time.time()
-                self._ledger.renew_lease(self._id, self._worker)
+                began, worker = time.time(), self._worker
+                self._ledger.renew_lease(self._id, worker)
+                self._recorded = worker
                 self._steady_since = (
                     self._steady_since if time.time() - self._renewed_at < _GAP_SECONDS else time.time()
                 )
@@ -103,9 +124,9 @@ class WorkerLease:
         finally:
             self._writing.release()
 
-    def _give_up(self) -> None:
+    def _give_up(self, last: Worker) -> None:
         with self._writing, suppress(HeadwayError):  # It lapses by itself.
-            self._ledger.give_up_lease(self._id)
+            self._ledger.give_up_lease(self._id, last)
 
 
 def _mark_of(lease: str) -> Path:

@@ -19,8 +19,7 @@ from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
 from headway.activities.tools import answer, review, run
 from headway.activities.turn import admission, incoming, lifecycle, order, sequel, webhook
-
-HEARTBEAT_SECONDS = 0.5
+from headway.policies.turn.dispatching import HEARTBEAT_SLACK_SECONDS
 
 
 def activities(runtime: Runtime) -> list[Callable[..., Any]]:
@@ -89,6 +88,8 @@ def _failure(kind: str | None, message: str) -> ApplicationError:
 
 async def _beat() -> None:
     """Cancellation reaches an activity only in answer to a heartbeat."""
+    timeout = activity.info().heartbeat_timeout
+    seconds = timeout.total_seconds() - HEARTBEAT_SLACK_SECONDS if timeout else 1
     while True:
-        await asyncio.sleep(HEARTBEAT_SECONDS)
+        await asyncio.sleep(seconds - 0.5 if seconds > 0.5 else 0.5)
         activity.heartbeat()

@@ -1,5 +1,6 @@
 """What one worker's activities share."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -73,15 +74,17 @@ class Runtime:
         self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
         self.lease = WorkerLease(self.ledger, self.abilities, self.toolbox.reconciles)
-        self.in_flight = InFlight(self._has_ended)
+        self.in_flight = InFlight(self.ledger.still_open)
         self.search_attributes = SearchAttributes()
         self.arrivals = Arrivals()
         self.usher = Usher(self.ledger)
+        self.draining_since: float | None = None
         self._sessions: OrderedDict[tuple[str, str], Session] = OrderedDict()
 
     async def close(self) -> None:
+        began, self.draining_since = self.draining_since or time.monotonic(), None
         await self.usher.close()
-        await self.in_flight.close(self.project.environment.grace_seconds)
+        await self.in_flight.close(began + self.project.environment.grace_seconds - time.monotonic())
         await self.lease.release()
         await self.toolbox.close()
         await self.deps.close()
@@ -190,10 +193,6 @@ class Runtime:
         providers = map(abilities.provider, self.project.config.providers)
         own = [*map(abilities.agent, agents), *map(abilities.hooks, self.hookbox.by_agent), *tools]
         return frozenset([*map(abilities.rules, range(RULES + 1)), *own, *providers])
-
-    async def _has_ended(self, turn_id: str) -> bool:
-        turn = await self.ledger.turn(turn_id)
-        return turn is None or turn.view.status.ended
 
 
 def _session_key() -> tuple[str, str]:

@@ -7,13 +7,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, input_size, outages
+from benchmarks import alone, beside_peers, beside_release, input_size, outages
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
     beside_peers.step_time_on_a_stock_server,
     beside_peers.throughput,
     beside_peers.faults,
+    beside_release.first_text,
+    beside_release.idle,
+    beside_release.crowd,
+    beside_release.cloud_actions,
     alone.long_turn,
     alone.long_conversation,
     alone.blocked_turns,

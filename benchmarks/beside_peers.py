@@ -1,6 +1,7 @@
-"""headway beside pydantic-ai and the OpenAI Agents SDK. Each runs in its own process and pinned environment."""
+"""headway beside its peers and its last release. Each runs in its own process and pinned environment."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -10,25 +11,28 @@ from typing import Any
 
 from benchmarks.model import answer
 from headway.testing import ScriptedProvider
+from tests.fixtures.open_turns import install
 from tests.rig import TemporalServer
 
-PEERS = ("pydantic_ai", "openai_agents")
+ON_TEMPORAL = ("pydantic_ai", "openai_agents")
+PEERS = (*ON_TEMPORAL, "langgraph", "dbos")
+RELEASE = "3db69e8"
 ROUNDS = 3
 
 
 def step_time(folder: Path) -> Iterator[str]:
-    yield from _step_time(folder, tuned_server=True)
+    entrants = {name: [name] for name in ("headway", "0.1", *PEERS)} | {"local floor": ["nothing", "--tuned"]}
+    entrants |= {f"{name} write": [name, "--effect", "write"] for name in ("headway", "0.1")}
+    yield from _step_time(folder, True, entrants | {"floor": ["nothing"]})
 
 
 def step_time_on_a_stock_server(folder: Path) -> Iterator[str]:
-    yield from _step_time(folder, tuned_server=False)
+    entrants = {name: [name] for name in ("headway", *ON_TEMPORAL)} | {"local floor": ["nothing", "--tuned"]}
+    yield from _step_time(folder, False, entrants)
 
 
 def throughput(folder: Path) -> Iterator[str]:
-    entrants = {name: [name] for name in ("headway", *PEERS)} | {
-        "floor": ["nothing"],
-        "local floor": ["nothing", "--tuned"],
-    }
+    entrants = {name: [name] for name in ("headway", "0.1", *ON_TEMPORAL)} | {"local floor": ["nothing", "--tuned"]}
     runs = _rounds(folder, True, entrants, "--prompt", "steps=5", "--turns", "100", tool_runs=500)
     rates = {name: 500 / run["seconds"] for name, run in runs.items()}
     yield f"steps a second, 100 turns of 5 steps at once: {_listed(rates)}"
@@ -48,13 +52,13 @@ def faults(folder: Path) -> Iterator[str]:
             yield f"{name}: {wasted} requests to a throttled model, {looped} tool runs in a loop, chunks read {chunks}"
 
 
-def _step_time(folder: Path, tuned_server: bool) -> Iterator[str]:
-    entrants = {name: [name] for name in ("headway", *PEERS)} | {"local floor": ["nothing", "--tuned"]}
+def _step_time(folder: Path, tuned_server: bool, entrants: dict[str, list[str]]) -> Iterator[str]:
     runs = _rounds(folder, tuned_server, entrants, "--prompt", "steps=100", tool_runs=100)
-    for what, field, scale in (("ms a step", "seconds", 10), ("kB of history", "history_bytes", 0.001)):
-        figures = {name: run[field] * scale for name, run in runs.items()}
-        ratio = min(figures[peer] for peer in PEERS) / figures["headway"]
-        yield f"{what}: {_listed(figures)}; the better peer's is {ratio:.2f} times headway's"
+    times = {name: run["seconds"] * 10 for name, run in runs.items()}
+    yield f"ms a step: {_listed(times)}"
+    for own in (name for name in times if name.startswith("headway")):
+        yield f"their time over that of {own}: {_listed({name: time / times[own] for name, time in times.items()}, 2)}"
+    yield f"MB stored: {_listed({name: run['stored_bytes'] / 1e6 for name, run in runs.items()}, 2)}"
 
 
 def _rounds(
@@ -62,10 +66,12 @@ def _rounds(
 ) -> dict[str, dict[str, float]]:
     """Medians. The entrants take turns on one server, so that a slow minute hits them all."""
     runs: dict[str, list[Any]] = {name: [] for name in entrants}
+    release = install(RELEASE, folder / "release")
     with TemporalServer(folder, tuned_server) as server, ScriptedProvider(answer, keep=1) as provider:
         for _ in range(ROUNDS):
-            for name, command in entrants.items():
-                runs[name].append(run := _run(server, provider, *command, *options))
+            for name, (script, *own) in entrants.items():
+                script, environment = ("headway", release) if script == "0.1" else (script, None)
+                runs[name].append(run := _run(server, provider, script, *own, *options, environment=environment))
                 if run["tool_runs"] != tool_runs:
                     sys.exit(f"{name} ran the tool {run['tool_runs']} times, and not {tool_runs}")
     return {
@@ -73,11 +79,19 @@ def _rounds(
     }
 
 
-def _run(server: TemporalServer, provider: ScriptedProvider, name: str, *options: str) -> Any:
+def _run(
+    server: TemporalServer,
+    provider: ScriptedProvider,
+    name: str,
+    *options: str,
+    environment: dict[str, str] | None = None,
+) -> Any:
     script = Path(__file__).with_name("contestants") / f"with_{name}.py"
     command = [*(["uv", "run", "--quiet", "--script"] if name in PEERS else [sys.executable]), str(script)]
     command += ["--temporal", server.address, "--base-url", provider.url, *options]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=600, env={**os.environ, **(environment or {})}
+    )
     if done.returncode:
         sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -2,6 +2,8 @@
 
 from headway.testing import Request, Response, call, endless, reply, stall, throttled
 
+_TIMED = {"talk": (10, 0.03), "slow": (2, 0.5), "minute": (57, 1)}  # Words, and seconds between events.
+
 
 def answer(request: Request) -> Response:
     messages, results = request.user_messages, request.results
@@ -16,6 +18,10 @@ def answer(request: Request) -> Response:
         return endless()
     if prompt == "block":
         return call("mark_blocked", reason="It needs a person.")
+    if prompt == "sleep":
+        return call("sleep")
+    if prompt in _TIMED:
+        return reply(" ".join(map(str, range(_TIMED[prompt][0]))), pause=_TIMED[prompt][1])
     if prompt == "stall":
         return stall()
     # From the last result, and not from their number, which compaction changes.

@@ -158,13 +158,14 @@ class Site:
 class TemporalServer:
     """A dev server of its own, which can be killed and started again on the same port and file."""
 
-    def __init__(self, folder, tuned=True, settings=()):
+    def __init__(self, folder, tuned=True, settings=(), options=()):
         (port,) = free_ports(0)
         self.address = f"127.0.0.1:{port}"
         self._command = [server_program.find(os.environ.get("HEADWAY_TEMPORAL_BIN")), "server", "start-dev"]
         self._command += ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "never"]
         self._command += ["--db-filename", str(folder / f"temporal-{port}.db"), *(TUNING if tuned else ())]
         self._command += [word for setting in settings for word in ("--dynamic-config-value", setting)]
+        self._command += options
 
     def __enter__(self):
         self.start()
@@ -176,6 +177,10 @@ class TemporalServer:
     def start(self):
         self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE, text=True)
         assert any(self.address.split(":")[1] in line for line in self._process.stdout), "the server did not start"
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     def kill(self):
         self._process.kill()

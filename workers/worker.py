@@ -1,6 +1,7 @@
 """headway's own worker, which can serve several queues and drains before it stops."""
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import version
@@ -60,6 +61,7 @@ class Workers:
 
     async def drain(self) -> None:
         running, self._running = list(self._running.values()), {}
+        self.runtime.draining_since = time.monotonic()
         await asyncio.gather(*(worker.shutdown() for worker, task in running if not task.done()))
         await asyncio.gather(*(task for _, task in running), return_exceptions=True)
         await self.runtime.close()

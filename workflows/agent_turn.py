@@ -130,6 +130,7 @@ class AgentTurn(Updates):
         else:
             await self.dispatcher.add_note(remedy, summary=remedy)
         state.step = None
+        state.inbox.ended_calls.clear()
         if stop := effects.gravest(step.stops):
             self._stop(stop, tuple(step.unknown))
 

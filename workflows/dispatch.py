@@ -34,7 +34,6 @@ _UNTIL_TAKEN = RetryPolicy(
     non_retryable_error_types=["TemporalTimeout:Heartbeat", "TemporalTimeout:StartToClose"],
 )
 _ROUND_OF_OFFERS_SECONDS = 12
-_HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 _STAMPS_IN_A_TASK = 1 << 20
 
@@ -146,7 +145,9 @@ class Dispatcher:
             operation.name,
             as_utf8(ops.encoded(given)) if self._offering_around else ops.encoded(given),
             start_to_close_timeout=timeout,
-            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+            heartbeat_timeout=timedelta(
+                seconds=self.state.settings.heartbeat_seconds + dispatching.HEARTBEAT_SLACK_SECONDS
+            ),
             retry_policy=_UNTIL_TAKEN if self._offering_around else _ONCE,
             cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=code_span(summary, 180),

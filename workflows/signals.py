@@ -10,7 +10,7 @@ from temporalio import workflow
 from headway._types import temporal_names as names
 from headway._types.base import recorded
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
-from headway._types.operations import Incoming, Offer
+from headway._types.operations import CallResult, Incoming, Offer
 from headway._types.requests import Answer, Decision, Resume, Steer
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
@@ -131,6 +131,15 @@ class Signals:
     def late_result(self, *payloads: Any) -> None:
         inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
         inbox.late_results = [*inbox.late_results, call_id][-_REMEMBERED:]
+
+    @workflow.signal(name=names.CALL_ENDED, description="Internal.")
+    def call_ended(self, *payloads: Any) -> None:
+        inbox, given = self.state.inbox, as_object(payloads, "call")
+        if (name := given.get("call")) is None:
+            inbox.nudges += 1
+        elif self.state.step and len(inbox.ended_calls) < _REMEMBERED:
+            with suppress(ValidationError):
+                inbox.ended_calls[str(name)] = recorded(CallResult, given["result"]) if given.get("result") else None
 
     @workflow.signal(name=names.CALLED, description="Internal.")
     def called(self, *payloads: Any) -> None:

@@ -8,7 +8,7 @@ from temporalio import workflow
 from headway._types.base import M, recorded
 from headway._types.failure import Feature
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import Compact, Incoming, Lineage, Question, Replied
+from headway._types.operations import CallResult, Compact, Incoming, Lineage, Question, Replied
 from headway._types.requests import Decision, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
@@ -39,6 +39,8 @@ class Inbox(BaseModel):
     heard: list[str] = Field(default_factory=list)  # The latest messages' ids.
     left_over: list[Incoming] = Field(default_factory=list)  # Each is to be started as a turn of its own.
     woken: bool = False
+    ended_calls: dict[str, CallResult | None] = Field(default_factory=dict)  # Parked ones. None says to look.
+    nudges: int = 0  # Each says to look at every parked call.
     called_to: str | None = None  # The model whose line it has reached the front of.
     late_results: list[str] = Field(default_factory=list)
     detached: bool = False  # Its parent has continued as new, and hears of its end only by being told.

@@ -11,7 +11,7 @@ from headway.policies.detector.driver import Detector
 from headway.policies.turn import approval, call_plans
 from headway.policies.turn.batches import batches
 from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Questioning, Running
-from headway.workflows import approvals, questions
+from headway.workflows import approvals, parked_calls, questions
 from headway.workflows.children import ChildTurn, child_id
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Lost, Rollover
 from headway.workflows.metrics import count
@@ -222,7 +222,7 @@ class Step:
         def give_up() -> bool:
             return dispatcher.cancelled() and not (inbox.gently and call.contract.effect == "write")
 
-        return await dispatcher.remote(ops.RUN_TOOL, run, call.attempt.preview, call.contract.timeout, give_up)
+        return await parked_calls.run(dispatcher, run, call, give_up)
 
     async def _answer(self, plan: Answering) -> CallResult | None:
         ran = await self._dispatcher.local(ops.ANSWER_CALL, plan.answer, plan.summary)

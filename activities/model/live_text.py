@@ -36,6 +36,8 @@ class LiveText:
         return self._ready
 
     async def _write_now_and_then(self) -> None:
+        if not self._closed.is_set():
+            await self._write()  # The first words are what a reader waits for.
         while not self._closed.is_set():
             try:
                 await asyncio.wait_for(self._closed.wait(), _EVERY_SECONDS)

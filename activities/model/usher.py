@@ -1,4 +1,4 @@
-"""Calls waiting turns when their model is ready for them. Every worker does, and the store keeps them in step."""
+"""Calls waiting turns: when their model is ready, or their parked call's worker is gone. Every worker does."""
 
 import asyncio
 import time
@@ -38,8 +38,11 @@ class Usher:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _keep_calling(self, client: Client) -> None:
+        woken: set[str] = set()
         while True:
             self._someone_came.clear()
+            with suppress(Exception):
+                woken = await self._wake_the_parked(client, woken)
             with suppress(Exception):  # Turns meet the same trouble, and say what it is.
                 if await self._ledger.models_waited_for(client.namespace):
                     called = await self._ledger.call_from_lines(client.namespace, time.time())
@@ -48,6 +51,20 @@ class Usher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_TICK_SECONDS):
                     await self._someone_came.wait()
+
+    async def _wake_the_parked(self, client: Client, woken: set[str]) -> set[str]:
+        """Gives those that are due, and have been woken. A turn is due once for each worker that left it."""
+
+        async def wake(mark: str, turn_id: str) -> set[str]:
+            try:
+                await client.get_workflow_handle(turn_id).signal(names.CALL_ENDED, rpc_timeout=RPC_TIMEOUT)
+            except RPCError as error:
+                return {mark} if error.status is RPCStatusCode.NOT_FOUND else set()
+            return {mark}
+
+        due = await self._ledger.left_parked()
+        new = await asyncio.gather(*(wake(mark, turn_id) for mark, turn_id in due.items() if mark not in woken))
+        return (woken & due.keys()).union(*new)
 
     async def _call(self, client: Client, waiter: Waiter) -> None:
         try:

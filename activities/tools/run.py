@@ -24,7 +24,7 @@ from headway.activities.lease import SURE_SECONDS
 from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime
 from headway.activities.telemetry import log
-from headway.activities.tools import results, screening
+from headway.activities.tools import parking, results, screening
 from headway.activities.tools.answer import redacted
 from headway.activities.tools.invoke import Invocation, Returned, Unknown
 from headway.activities.tools.progress import ProgressWriter
@@ -42,12 +42,20 @@ _STRAGGLER_SECONDS = 86400  # How long a thread that outlives its time-out is li
 
 async def run_tool(runtime: Runtime, run: RunTool) -> CallResult:
     turn = (await runtime.session(run.edition)).turn
-    name = f"call {run.slot} {run.decision and run.decision.pending_id}"
-    work, seconds = partial(_see_through, runtime, turn, run), QUICK_SECONDS if run.quick else None
-    result = await runtime.in_flight.join(turn.id, name, work, seconds)
-    if result and result.unfinished and not run.quick:  # It joined a quick run, which has left the call to it.
-        result = await runtime.in_flight.join(turn.id, f"{name} in full", work)
-    return result or CallResult(unfinished=True)
+    work, flights = partial(_see_through, runtime, turn, run), runtime.in_flight
+    if run.quick:
+        return await flights.join(turn.id, run.name, work, QUICK_SECONDS) or CallResult(unfinished=True)
+    name, seconds = run.name, parking.AFTER_SECONDS
+    while True:  # As long as the activity's own time-out allows.
+        result = await flights.join(turn.id, name, work, seconds)
+        if result and result.unfinished:  # It joined a quick run, which has left the call to it.
+            name = f"{run.name} in full"
+        elif result:
+            return result
+        elif (flight := flights.get(turn.id, name)) and parking.park(runtime, turn.id, run, flight):
+            return CallResult(parked=True)
+        else:
+            seconds = 1
 
 
 async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight: Flight) -> CallResult:
@@ -69,7 +77,7 @@ async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight:
             attempts = _Attempts(
                 runtime, asked, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
             )
-            attempts.seal = run.seal
+            attempts.seal, flight.parkable = run.seal, True
             if asked.withheld:
                 return await attempts.release(asked.withheld)
             if not isinstance(result := await attempts.until_answered(), Repeated):

@@ -66,6 +66,7 @@ async def spec_for(
             "manager": agent.manager and name_of(agent.manager),
             "on_stuck": request.on_stuck or agent.on_stuck,
             "notify": project.config.escalation.webhook_url is not None,
+            "heartbeat_seconds": project.config.heartbeat_seconds,
             "previews": project.config.previews,
         }
     )

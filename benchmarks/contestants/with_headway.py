@@ -11,7 +11,7 @@ import headway
 
 async def main(home: str) -> None:
     given = entry.options()
-    tools = [headway.tool(effect="read")(entry.lookup)]
+    tools = [headway.tool(effect=given.effect)(entry.lookup)]
     agent = headway.Agent(models=[f"p/{name}" for name in given.models], tools=tools, limits={"max_steps": 500})
     config = {"providers": {"p": {"base_url": given.base_url}}}
     place = {"address": given.temporal, "task_queue": uuid.uuid4().hex, "home": home}
@@ -21,7 +21,7 @@ async def main(home: str) -> None:
             # The warm-up must not open the breaker for the turns that are counted.
             return (await client.run(agent, prompt, models=["p/healthy"] * (prompt == "steps=1"))).turn_id
 
-        await entry.measure(given, client.temporal, turn)
+        await entry.measure(given, client.temporal, turn, f"{home}/store.db")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from functools import cached_property
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from headway._client.news import News
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
@@ -44,6 +45,10 @@ class Connection:
     @cached_property
     def store(self) -> Ledger:
         return self.workers.runtime.ledger if self.brings_worker else Ledger(self.project.store_url)
+
+    @cached_property
+    def news(self) -> News:
+        return News(self.store)
 
     @property
     def has_store(self) -> bool:
@@ -106,6 +111,8 @@ class Connection:
         return self.store
 
     async def close(self) -> None:
+        if "news" in vars(self):
+            await self.news.close()
         if "workers" in vars(self):
             await self.workers.drain()
         if "store" in vars(self):

@@ -1,13 +1,14 @@
 """A turn's events, read from the store's log. They are numbered, so a reader can stop and go on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from typing import Any
 
+from headway._client.news import News
+from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
-from headway._types.records import Answered, Awaited, Concluded, Message, Record, Result, Started, Summary
+from headway._types.records import Answered, Awaited, Concluded, Message, Record, Result, Started, StatusChange, Summary
 from headway._types.turn import Event
 
 _OWN = ("status", "request", "text", "response", "call", "progress", "result", "summary", "message", "answer")
@@ -16,26 +17,32 @@ KINDS = (*_OWN, *_FOR_THE_FAMILY)
 _PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "unchecked", "source"}
 _PRIVATE |= {"upto", "pinned", "clip", "files_upto"}
 _PAGE = 500
-_EVERY_SECONDS = 0.05
+_LOOK_SECONDS = 20  # In case the shared poll has missed a record.
+_RETRY_SECONDS = 0.5
 
 
 async def follow(
-    store: Ledger, turn_id: Callable[[], str], after: int, subagents: bool, until: "asyncio.Future[Any]"
-) -> AsyncIterator[Event]:
+    store: Ledger, news: News, turn_id: Callable[[], str], after: int, subagents: bool, waiter: Waiter
+) -> AsyncGenerator[Event, None]:
     """`turn_id` changes when another turn takes this one's message."""
     read = store.records_of_tree if subagents else store.records_of
     while True:
-        last_look, top, page = until.done(), turn_id(), []
-        with suppress(StoreUnreachable):
-            page = await read(top, KINDS, after, _PAGE)
-            for record in page:
-                if (record.turn_id == top or record.body.kind in _OWN) and (event := await _event(store, record)):
-                    yield event
-                after = record.id
-        if len(page) < _PAGE:
-            if last_look:
-                return
-            await asyncio.wait([until], timeout=_EVERY_SECONDS)
+        last_look, top, page, pause = waiter.is_done, turn_id(), [], _RETRY_SECONDS
+        with news.of(None if subagents else top) as waiter.follower:
+            with suppress(StoreUnreachable):
+                page, pause = await read(top, KINDS, after, _PAGE), _LOOK_SECONDS
+                for record in page:
+                    if isinstance(record.body, StatusChange) and record.body.status.needs_person:
+                        waiter.look_now()
+                    if (record.turn_id == top or record.body.kind in _OWN) and (event := await _event(store, record)):
+                        yield event
+                    after = record.id
+            if len(page) < _PAGE:
+                if last_look:
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await waiter.follower.wait()
 
 
 async def _event(store: Ledger, record: Record) -> Event | None:

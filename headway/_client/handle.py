@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import events, updates
 from headway._client.connection import Connection
+from headway._client.waiter import Waiter
 from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
 from headway._types import operations as ops
@@ -36,7 +37,6 @@ from headway.activities.turn.executions import OPEN, plain_errors, view_of
 from headway.policies.redaction import without_keys
 from headway.workers import preflight
 
-_LOOKS_A_SECOND = 10  # For all of one client's waiters together. An ending is heard of at once, whatever this is.
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
 _MOVING = (Status.RUNNING, Status.COMPLETED)  # The memo lacks the answer.
@@ -50,6 +50,7 @@ class TurnHandle:
         self.turn_id = printable(turn_id)
         self._connection = link
         self._queue: str | None = None
+        self._is_running = False
         self._last_warning = ""
         self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
         self._question_id: str | None = None  # The same for a question.
@@ -65,7 +66,7 @@ class TurnHandle:
 
     async def wait(self) -> Turn:
         """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
-        return self._showing(await self._wait())
+        return self._showing(await self._wait(Waiter()))
 
     def _showing(self, turn: Turn) -> Turn:
         self._shown = [call.id for call in turn.pending] or self._shown
@@ -82,9 +83,9 @@ class TurnHandle:
                 turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
         return await self._whole(turn)
 
-    async def _wait(self) -> Turn:
-        while (turn := await self._wait_here()) is None or (turn.status.ended and await self._go_to_its_sequel()):
-            pass
+    async def _wait(self, waiter: Waiter) -> Turn:
+        while (turn := await self._wait_here(waiter)) is None or (turn.status.ended and await self._go_to_its_sequel()):
+            waiter.wake_its_follower()
         return turn
 
     async def _go_to_its_sequel(self) -> bool:
@@ -101,12 +102,12 @@ class TurnHandle:
             self.turn_id = turn_id
         return found
 
-    async def _wait_here(self) -> Turn | None:
+    async def _wait_here(self, waiter: Waiter) -> Turn | None:
         """None if another turn has taken this one's message."""
         turn_id = self.turn_id
         closed = asyncio.create_task(self._workflow.result())
         closed.add_done_callback(lambda task: task.cancelled() or task.exception())
-        began = heard = checked = time.monotonic()
+        heard = checked = time.monotonic()
         self._connection.waiters += 1
         try:
             while not closed.done() or closed.exception():
@@ -123,8 +124,7 @@ class TurnHandle:
                 if time.monotonic() - checked > _WARN_AFTER_SECONDS:
                     checked = time.monotonic()
                     await self._warn_if_unserved()
-                pause = max(min((time.monotonic() - began) / 10, 1), self._connection.waiters / _LOOKS_A_SECOND)
-                await (asyncio.sleep(min(pause, 1)) if closed.done() else asyncio.wait([closed], timeout=min(pause, 5)))
+                await waiter.pause(closed, self._connection.waiters, self._is_running)
             turn = await self._whole(closed.result())
             if turn.turn_id != turn_id:
                 await self._describe()
@@ -139,10 +139,13 @@ class TurnHandle:
         Args:
             subagents: Give theirs too. An event's `turn_id` says whose it is.
         """
-        waiting = asyncio.create_task(self._wait())
+        waiting = asyncio.create_task(self._wait(waiter := Waiter()))
+        waiting.add_done_callback(lambda _: waiter.wake_its_follower(done=True))
         try:
-            async for event in events.follow(await self._store(), lambda: self.turn_id, after, subagents, waiting):
-                yield event
+            store, news = await self._store(), self._connection.news
+            async with aclosing(events.follow(store, news, lambda: self.turn_id, after, subagents, waiter)) as followed:
+                async for event in followed:
+                    yield event
             await waiting
             await self._store()  # Which store has the turn is known only once a worker has opened it.
         finally:
@@ -267,7 +270,7 @@ class TurnHandle:
         turn = await self._view(described)
         if described is None or described.status not in OPEN:
             return turn
-        self._queue = described.task_queue
+        self._queue, self._is_running = described.task_queue, turn.status is Status.RUNNING
         await self._connection.serve(described.task_queue)
         if turn.waiting and turn.waiting.outage:
             self._warn(turn.waiting.reason)

@@ -76,6 +76,7 @@ class Config(Strict):
     fallback: Fallback = Fallback()  # For what an agent's own table leaves unset.
     breaker: Breaker = Breaker()
     deps: str | None = None
+    heartbeat_seconds: float = Field(default=1, ge=1, le=300)
     previews: bool = True
     protect_own_files: bool = True
 

@@ -14,14 +14,18 @@ _KEPT_SECONDS = 3600  # After it has lapsed.
 _c = leases.c
 
 
-def renew(connection: Connection, lease: str, worker: Worker) -> None:
-    row = {"id": lease, "expires_at": database.now(connection) + SECONDS, "worker": worker.model_dump_json()}
+def renew(connection: Connection, lease: str, worker: Worker, seconds: float = SECONDS) -> None:
+    row = {"id": lease, "expires_at": database.now(connection) + seconds, "worker": worker.model_dump_json()}
     database.upsert(connection, leases, row)
 
 
-def give_up(connection: Connection, lease: str) -> None:
+def give_up(connection: Connection, lease: str, worker: Worker | None = None) -> None:
+    """One that leaves turns parked only lapses, so that another worker wakes them."""
     database.lock(connection, "leases")
-    connection.execute(leases.delete().where(_c.id == lease))
+    if worker and worker.parked:
+        renew(connection, lease, worker, -1)
+    else:
+        connection.execute(leases.delete().where(_c.id == lease))
     dead = select(_c.id).where(_c.expires_at < database.now(connection) - _KEPT_SECONDS)
     connection.execute(leases.delete().where(_c.id.in_(dead.with_for_update(skip_locked=True))))
 
@@ -30,6 +34,13 @@ def workers(connection: Connection) -> list[tuple[Worker, bool]]:
     """Each with whether its lease lives."""
     rows = connection.execute(select(_c.worker, _c.expires_at > database.now(connection)))
     return [(recorded(Worker, worker), lives) for worker, lives in rows]
+
+
+def left_parked(connection: Connection) -> dict[str, str]:
+    """The turns that their parked calls' workers cannot tell, each under a name for that turn and worker."""
+    rows = connection.execute(select(_c.id, _c.worker, _c.expires_at > database.now(connection)))
+    found = ((lease, recorded(Worker, worker), lives) for lease, worker, lives in rows)
+    return {f"{lease} {turn_id}": turn_id for lease, w, lives in found for turn_id in (w.owed if lives else w.parked)}
 
 
 def is_at_work(connection: Connection, holder: Holder | None) -> bool:

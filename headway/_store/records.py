@@ -30,6 +30,8 @@ _LATEST_SUMMARY = (
     .limit(1)
 )
 _NEWER = _TRANSCRIPT.with_only_columns(_c.id).limit(1)
+_LAST = select(_c.id, _c.turn_id).order_by(_c.id.desc()).limit(1)
+_SINCE = select(_c.id, _c.turn_id).where(_c.id > bindparam("after")).order_by(_c.id).limit(10_000)
 _REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bindparam("removed"))
 _BARE_RESUME = f'"text":"{wording.RESUMED}","source":"person"'
 _LAST_ID = 2**63 - 1
@@ -120,6 +122,12 @@ def has_masked_result(connection: Connection, turn: StoredTurn) -> bool:
     family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == turn.root_conversation_id)
     masked = (_c.conversation_id.in_(family), _c.kind == "result", _c.body.contains('"masked":true'))
     return connection.scalar(select(_c.id).where(*masked).limit(1)) is not None
+
+
+def newest(connection: Connection, after: int | None) -> dict[int, str]:
+    """The turn of each record since that one. With None, of the very last."""
+    rows = connection.execute(_LAST) if after is None else connection.execute(_SINCE, {"after": after})
+    return {row.id: row.turn_id for row in rows}
 
 
 def last_id(connection: Connection, turn_id: str) -> int:

@@ -160,6 +160,10 @@ def tree(connection: Connection, turn: StoredTurn) -> list[str]:
     return [top, *(turn_id for turn_id in parents if top_of(turn_id) == top)]
 
 
+def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _c.phase != "ended")))
+
+
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
     query = select(turns).where(_c.root_conversation_id == root_conversation_id, _c.phase != "ended")
     return [_stored(row) for row in connection.execute(query)]

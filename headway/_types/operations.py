@@ -287,7 +287,12 @@ class RunTool(Frozen):
     warning: str = ""
     steered: bool = False  # It must not run, unless it has begun.
     seal: str = ""  # Opens the result that was withheld.
+    may_park: bool = True
     quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
+
+    @property
+    def name(self) -> str:
+        return f"call {self.slot} {self.decision and self.decision.pending_id}"
 
 
 class AnswerCall(Frozen):
@@ -310,6 +315,7 @@ class CallResult(Frozen):
     stop: Stop | None = None
     pending: Pending | None = None  # Nothing ran, because today's rules want this approved.
     unfinished: bool = False  # A quick run needs longer.
+    parked: bool = False  # It goes on in its worker with no activity, and a signal tells of its end.
     fault: str = ""  # Its `after_call` failed, and so its result is withheld...
     seal: str = ""  # ...under this.
     subagent_usage: Usage | None = None

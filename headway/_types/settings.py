@@ -134,6 +134,7 @@ class Settings(Frozen):
     notify: bool = False
     previews: bool = True
     has_controls: bool = True
+    heartbeat_seconds: float = 1
 
 
 class ToolSpec(Frozen):

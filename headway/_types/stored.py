@@ -59,6 +59,8 @@ class Worker(Frozen):
     abilities: frozenset[str] = frozenset()
     issued: int = 0  # Its latest ticket.
     active: frozenset[int] = frozenset()
+    parked: frozenset[str] = frozenset()  # The turns whose calls it runs with no activity. They are woken if it lapses.
+    owed: frozenset[str] = frozenset()  # Those that it has failed to tell of a call's end.
 
     def is_at(self, ticket: int) -> bool:
         return ticket > self.issued or ticket in self.active

@@ -9,6 +9,7 @@ from headway.policies.turn.limits import MAX_LOST_WORKERS
 OUTAGE_PAUSES = Backoff(0.25, 60)
 WORKER_PAUSES = Backoff(0.25, 10)
 LONGEST_OUTAGE_SECONDS = 86400
+HEARTBEAT_SLACK_SECONDS = 4  # A heartbeat that is this late has been missed.
 
 
 class Next(Enum):

@@ -88,8 +88,10 @@ class Ledger:
     usage = _transaction("read", spending.used)
 
     workers = _transaction("read", leases.workers)
+    left_parked = _transaction("read", leases.left_parked)
 
     turn = _transaction("read", turns.get)
+    still_open = _transaction("read", turns.still_open)
     first_in_line = _transaction("read", turns.head)
     latest_turn = _transaction("read", turns.latest_of)
     newest_turns = _transaction("read", turns.newest)
@@ -103,6 +105,7 @@ class Ledger:
     said_in = _transaction("read", records.said_in)
     records_of = _transaction("read", records.of_turn)
     records_of_tree = _transaction("read", records.of_tree)
+    newest_records = _transaction("read", records.newest)
     last_record = _transaction("read", records.last_id)
     patterns = _transaction("read", learning.learned)
     breakers_in_use = _transaction("read", breakers.everything)
@@ -137,5 +140,5 @@ class Ledger:
     def renew_lease(self, lease: str, worker: Worker) -> None:
         self._database.transact("write", lambda connection: leases.renew(connection, lease, worker))
 
-    def give_up_lease(self, lease: str) -> None:
-        self._database.transact("write", lambda connection: leases.give_up(connection, lease))
+    def give_up_lease(self, lease: str, worker: Worker) -> None:
+        self._database.transact("write", lambda connection: leases.give_up(connection, lease, worker))

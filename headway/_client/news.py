@@ -1,0 +1,49 @@
+"""One poll of the store for all of a client's followers, so that an idle one costs nothing."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from headway._store.ledger import Ledger
+from headway._types.errors import HeadwayError
+
+_EVERY_SECONDS = 0.04
+_OVERLAP = 5  # Polls. On PostgreSQL, a record can be committed after one with a higher id.
+
+
+class News:
+    def __init__(self, store: Ledger) -> None:
+        self._store = store
+        self._listeners: dict[asyncio.Event, str | None] = {}
+        self._polling: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def of(self, turn_id: str | None) -> Iterator[asyncio.Event]:
+        """Gives an event that is set when the turn has a new record. With None, when any turn has."""
+        self._listeners[heard := asyncio.Event()] = turn_id
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        try:
+            yield heard
+        finally:
+            del self._listeners[heard]
+
+    async def close(self) -> None:
+        if self._polling:
+            self._polling.cancel()
+            await asyncio.wait([self._polling])
+
+    async def _poll(self) -> None:
+        floors: deque[int] = deque(maxlen=_OVERLAP)
+        known: dict[int, str] = {}
+        while self._listeners:
+            with suppress(HeadwayError):
+                is_first, found = not floors, await self._store.newest_records(floors[0] if floors else None)
+                changed = {turn_id for number, turn_id in found.items() if number not in known}
+                floors.append(max([*found, floors[-1] if floors else 0]))
+                known = found
+                for heard, turn_id in self._listeners.items() if changed or is_first else ():
+                    if is_first or turn_id is None or turn_id in changed:
+                        heard.set()
+            await asyncio.sleep(_EVERY_SECONDS)
