@@ -10,6 +10,7 @@ import threading
 import uuid
 
 import pytest
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowUpdateFailedError
 
 import headway
@@ -399,3 +400,27 @@ async def test_a_call_that_was_made_before_the_answer_was_known_goes_back_to_the
         await turn.wait()
         await turn.answer("No")
         assert (await turn.wait()).output.startswith("No|Not run") and not shop.refunds
+
+
+async def test_a_taken_message_stays_taken_when_its_own_workflow_runs_again(scripted, connect, c):
+    """A reset does what a workflow task does that was lost after its activities had run."""
+    a = scripted(call("ask_user", question="Which?"), call("ask_user", question="And?"), echo)
+    async with connect(agent("ask_user"), a=a) as client:
+        first = await client.run("default", "Go", conversation=c)
+        own_id = (answer := await client.start("default", "Blue", conversation=c)).turn_id
+        await answer.wait()
+        workflow = client.temporal.get_workflow_handle(own_id)
+        second_task = await eventually(lambda: second_task_of(workflow))
+        reset = {"workflow_execution": {"workflow_id": own_id}, "workflow_task_finish_event_id": second_task}
+        await client.temporal.workflow_service.reset_workflow_execution(
+            ResetWorkflowExecutionRequest(namespace="default", request_id=c, **reset)
+        )
+        await answer.answer("Large")
+        result = await asyncio.wait_for(workflow.result(), 60)
+    assert (result["turn_id"], result["output"]) == (first.turn_id, "Blue|Large")
+
+
+async def second_task_of(workflow):
+    events = (await workflow.fetch_history()).events
+    completed = [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
+    return completed[1] if len(completed) > 2 else None

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from temporalio import activity
+from temporalio.service import RPCError, RPCStatusCode
 
 from headway._store.ledger.lifecycle import OtherRun
 from headway._types.errors import HeadwayError, Unavailable
@@ -67,7 +68,11 @@ async def amend(runtime: Runtime, wanted: Amend) -> Amended:
 async def request_cancel(_: Runtime, __: Nothing) -> Nothing:
     """Through the client, since the server refuses a workflow's own command to cancel itself."""
     info = activity.info()
-    await activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id).cancel()
+    try:
+        await activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id).cancel()
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:  # Another worker has closed it.
+            raise
     return Nothing()
 
 

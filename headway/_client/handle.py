@@ -295,7 +295,7 @@ class TurnHandle:
         if described:
             return await view_of(described)
         if self._connection.has_store and (stored := await self._connection.store.turn(self.turn_id)):
-            return stored.view  # Temporal has forgotten it.
+            return (await self._connection.store.earlier_copy(stored.view) or stored).view  # Temporal has forgotten it.
         raise NotFound(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
 
     async def _whole(self, view: object) -> Turn:

@@ -16,6 +16,8 @@ from headway._types.stored import Stamp, StoredTurn
 from headway._types.turn import Turn
 
 _c = turns.c
+_IS_OPEN = _c.phase.in_(("active", "queued"))
+_IS_ITS_OWN = _c.phase != "joined"  # The others are parts of other turns.
 _BY_ID = select(turns).where(_c.id == bindparam("id"))
 _BY_MESSAGE = select(turns).where(
     _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
@@ -29,7 +31,7 @@ _UPDATE = turns.update().where(_c.id == bindparam("turn"))
 # "active" sorts before "queued".
 _HEAD = (
     select(_c.id, _c.phase)
-    .where(_c.conversation_id == bindparam("conversation"), _c.phase.in_(("active", "queued")))
+    .where(_c.conversation_id == bindparam("conversation"), _IS_OPEN)
     .order_by(_c.phase, _c.started_at, _c.id)
     .limit(1)
 )
@@ -59,13 +61,13 @@ def taker_of(connection: Connection, conversation_id: str, message_id: str) -> S
 
 
 def mark_joined(connection: Connection, turn_id: str) -> None:
-    connection.execute(_UPDATE, {"turn": turn_id, "phase": "joined"})
+    connection.execute(_UPDATE.where(_c.phase == "queued"), {"turn": turn_id, "phase": "joined"})
 
 
 def withdraw(connection: Connection, turn: StoredTurn) -> None:
     """Forgets a turn that never began."""
     lock(connection, turn.root_conversation_id)
-    if connection.execute(turns.delete().where(_c.id == turn.id, _c.phase.in_(("queued", "joined")))).rowcount:
+    if connection.execute(turns.delete().where(_c.id == turn.id, _c.phase == "queued")).rowcount:
         connection.execute(records.delete().where(records.c.turn_id == turn.id))
 
 
@@ -126,7 +128,11 @@ def latest_of(connection: Connection, conversation_id: str) -> StoredTurn | None
 
 def of_conversation(connection: Connection, conversation_id: str) -> list[tuple[Turn, str]]:
     """Each turn with its message's fingerprint, oldest first."""
-    query = select(_c.view, _c.fingerprint).where(_c.conversation_id == conversation_id).order_by(_c.started_at)
+    query = (
+        select(_c.view, _c.fingerprint)
+        .where(_c.conversation_id == conversation_id, _IS_ITS_OWN)
+        .order_by(_c.started_at)
+    )
     return [(Turn.model_validate_json(view), fingerprint) for view, fingerprint in connection.execute(query)]
 
 
@@ -161,23 +167,23 @@ def tree(connection: Connection, turn: StoredTurn) -> list[str]:
 
 
 def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _c.phase != "ended")))
+    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _IS_OPEN)))
 
 
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
-    query = select(turns).where(_c.root_conversation_id == root_conversation_id, _c.phase != "ended")
+    query = select(turns).where(_c.root_conversation_id == root_conversation_id, _IS_OPEN)
     return [_stored(row) for row in connection.execute(query)]
 
 
 def open_since_before(connection: Connection, moment: float) -> list[str]:
     """Turns that are open by the store's account, and have not changed since."""
-    return list(connection.scalars(select(_c.id).where(_c.phase != "ended", _c.updated_at < moment)))
+    return list(connection.scalars(select(_c.id).where(_IS_OPEN, _c.updated_at < moment)))
 
 
 def newest(
     connection: Connection, conversation_id: str | None, wanted: Callable[[Turn], bool], limit: int
 ) -> list[Turn]:
-    query = select(_c.view).order_by(_c.started_at.desc()).execution_options(yield_per=200)
+    query = select(_c.view).where(_IS_ITS_OWN).order_by(_c.started_at.desc()).execution_options(yield_per=200)
     with connection.scalars(query.where(_c.conversation_id == conversation_id) if conversation_id else query) as views:
         return list(islice(filter(wanted, map(Turn.model_validate_json, views)), limit))
 
@@ -185,7 +191,7 @@ def newest(
 def idle_conversations(connection: Connection, since: float) -> list[str]:
     """Those in which every turn ended before a moment."""
     query = select(_c.root_conversation_id).group_by(_c.root_conversation_id)
-    still_open = func.sum(case((_c.phase == "ended", 0), else_=1))
+    still_open = func.sum(case((_IS_OPEN, 1), else_=0))
     uses = file_uses.c  # Files may have been stored for a turn that was never started.
     unsent = select(uses.conversation_id).where(uses.conversation_id.not_in(select(_c.root_conversation_id)))
     unsent = unsent.group_by(uses.conversation_id).having(func.max(uses.at) < since)

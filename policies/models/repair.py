@@ -59,7 +59,7 @@ def _literal(text: str) -> Any:
 
 def arguments(written: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     name, inner = next(iter(written.items())) if len(written) == 1 else ("", None)
-    if name in _WRAPPERS and name not in schema.get("properties", {}):
+    if name in _WRAPPERS and name not in _field(schema, "properties", dict):
         inner = almost_json(inner) if isinstance(inner, str) else inner
         written = inner if isinstance(inner, dict) else written
     repaired: dict[str, Any] = _fitted(written, schema, schema, 0)
@@ -77,13 +77,18 @@ def _fitted(value: Any, schema: Any, root: Mapping[str, Any], depth: int) -> Any
     if isinstance(value, list):
         return [_fitted(inner, taking[0].get("items"), root, depth + 1) for inner in value]
     if isinstance(value, dict):
-        properties, required = taking[0].get("properties", {}), taking[0].get("required", ())
+        properties, required = _field(taking[0], "properties", dict), _field(taking[0], "required", list)
         return {
             name: _fitted(inner, properties.get(name), root, depth + 1)
             for name, inner in value.items()
             if not (inner is None and name not in required and _refuses_null(properties.get(name), root, depth))
         }
     return value
+
+
+def _field(schema: Mapping[str, Any], name: str, kind: type) -> Any:
+    """An MCP server's schema may hold anything, such as the old `"required": true`."""
+    return value if isinstance(value := schema.get(name), kind) else kind()
 
 
 def _converted(value: Any, options: list[Mapping[str, Any]]) -> Any:

@@ -97,7 +97,9 @@ def order_is_kept_and_no_steering_message_is_lost(seen):
 
 
 def the_store_agrees_with_temporal(seen):
-    yield from (f"the store has {turn_id} as {phase}" for turn_id, phase, _ in seen.turns if phase != "ended")
+    yield from (
+        f"the store has {turn_id} as {phase}" for turn_id, phase, _ in seen.turns if phase not in ("ended", "joined")
+    )
     stored = {turn_id: json.loads(view) for turn_id, _, view in seen.turns}
     for ended in filter(None, (job.ended for job in seen.people.jobs)):
         view = stored.get(ended.turn_id, {"status": "CANCELLED", "output": None})  # It was cancelled before it opened.

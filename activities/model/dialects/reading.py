@@ -98,7 +98,10 @@ class Reader(ABC):
         if not calls and self.finish_reason in ("tool_calls", "tool_use"):
             message = f"the reply ended with {self.finish_reason}, and held no call"
             return Failure(error_class=ErrorClass.TRANSIENT, message=message, own=True)
-        native = self._native() if len(calls) == len(every) else None
+        try:
+            native = self._native() if len(calls) == len(every) else None
+        except (TypeError, AttributeError, LookupError):  # Its items are malformed, so only the neutral form goes back.
+            native = None
         if native and len(plain := well_formed(json.dumps(native.items, ensure_ascii=False))) <= _MAX_NATIVE_CHARS:
             native = Native(native.dialect, tuple(json.loads(plain)))
         else:

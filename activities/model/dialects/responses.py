@@ -164,7 +164,7 @@ class StreamReader(Reader):
 
     def completion(self) -> Completion | Failure:
         whole = super().completion()
-        messages = [item for item in self._items.values() if item["type"] == "message"]
+        messages = [item for item in self._items.values() if item.get("type") == "message"]
         final = [item for item in messages if item.get("phase") != "commentary"]
         if isinstance(whole, Failure):
             return whole
@@ -271,5 +271,5 @@ def _without_id(item: Json) -> Json:
 
 
 def _text_of(item: Json) -> str:
-    parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
+    parts = [part for name in ("summary", "content") if isinstance(item.get(name), list) for part in item[name]]
     return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts if isinstance(part, dict))

@@ -50,7 +50,7 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
     if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
         if context_digest(turn.spec.context) != context_digest(taker.spec.context):
             raise another_context(turn.view.message_id)
-        turns.withdraw(connection, turn)
+        turns.mark_joined(connection, turn.id)  # Its row stays, since a lost workflow task may be run again.
         return taker
     if (earlier := turns.earlier_copy(connection, turn.view)) is None:
         turns.add(connection, turn)
