@@ -62,6 +62,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),
         bound(ops.REQUEST_CANCEL, lifecycle.request_cancel),
+        bound(ops.CATCH_UP, lifecycle.do_nothing),
         bound(ops.NOTIFY, webhook.notify),
         bound(ops.ASK_MODEL, request.ask_model),
         bound(ops.STAND_IN_LINE, request.stand_in_line),

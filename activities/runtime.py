@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import structlog
 from temporalio import activity
@@ -53,9 +54,15 @@ class Session:
     def seen(self) -> int:
         return self.records[-1].id if self.records else 0
 
+    @cached_property
+    def context(self) -> transcript.Context:
+        return transcript.context_of(self.records)
+
     def catch_up(self, fresh: list[Record]) -> None:
         seen = self.seen
-        self.records = transcript.live(self.records + [record for record in fresh if record.id > seen])
+        if new := [record for record in fresh if record.id > seen]:
+            self.records = transcript.live(self.records + new)
+            vars(self).pop("context", None)
 
 
 class Runtime:

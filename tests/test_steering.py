@@ -424,3 +424,21 @@ async def second_task_of(workflow):
     events = (await workflow.fetch_history()).events
     completed = [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
     return completed[1] if len(completed) > 2 else None
+
+
+@pytest.mark.parametrize("during", ["a quick read", "a hook"])
+async def test_a_message_that_comes_during_a_local_activity_holds_the_next_call_back(scripted, connect, during):
+    shop = Shop()
+
+    class Slow(headway.Hooks):
+        def before_call(self, run, tool, arguments):
+            shop.check()
+
+    tools = [headway.tool(effect="read")(shop.check), shop.refund]
+    first = {"a quick read": calls(call("check"), call("refund")), "a hook": call("refund")}[during]
+    async with connect(agent(*tools, hooks=[Slow] * (during == "a hook")), a=scripted(first, "Left alone.")) as client:
+        turn = await client.start("default", "Refund")
+        await eventually(shop.begun.is_set)
+        await turn.steer("Do not")
+        shop.go.set()
+        assert (await turn.wait()).output == "Left alone." and not shop.refunds

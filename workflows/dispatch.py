@@ -35,6 +35,7 @@ _UNTIL_TAKEN = RetryPolicy(
 )
 _ROUND_OF_OFFERS_SECONDS = 12
 _LOCAL_TIMEOUT = timedelta(minutes=2)
+_RUN_USERS_CODE = {each.name for each in (ops.RUN_TOOL, ops.SCREEN_CALL, ops.SHOW_CALL, ops.EDIT_CALL)}
 _STAMPS_IN_A_TASK = 1 << 20
 
 
@@ -65,6 +66,7 @@ class Dispatcher:
         self.unwinding = False  # Every wait ends, so that the turn can continue as new.
         self._offering_around = False  # This run's worker has declined its work.
         self._stamps = 0
+        self._deaf_in = 0  # The last workflow task in which a local activity may have taken long.
 
     def cancelled(self) -> bool:
         return self.state.inbox.cancel is not None and not self.closing
@@ -118,7 +120,15 @@ class Dispatcher:
                 summary=code_span(summary, 180),
             )
 
-        return await self._until_answered(operation, start, lambda: False, lambda: False)
+        answer = await self._until_answered(operation, start, lambda: False, lambda: False)
+        if operation.name in _RUN_USERS_CODE:
+            self._deaf_in = workflow.info().get_current_history_length()
+        return answer
+
+    async def catch_up(self) -> None:
+        """Signals that come during a local activity wait for the next workflow task. This brings that task on."""
+        if self.state.settings.rules >= 1 and self._deaf_in == workflow.info().get_current_history_length():
+            await self.remote(ops.CATCH_UP, ops.Nothing(), "hear the latest signals", 60, lambda: False)
 
     async def remote(
         self, operation: Operation[In, Out], given: In, summary: str, seconds: float, give_up: Callable[[], bool]

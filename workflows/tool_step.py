@@ -108,8 +108,6 @@ class Step:
                         if (screened := await self._screen(call)).refused:
                             return screened.refused
                         self._progress.screened[position] = screened.seal
-                        if self._state.inbox.steering:
-                            self._then(call, self._not_run(call))
                     case Questioning():
                         await self._ask_the_user(call)
                     case Delegating():
@@ -154,13 +152,17 @@ class Step:
         return await self._dispatcher.local(ops.SCREEN_CALL, wanted, f"screen {call.attempt.preview}")
 
     async def _delegate(self, call: PlannedCall, plan: Delegating) -> None:
-        child = ChildTurn(self._dispatcher, self._board, child_id(self._state, call.slot), call.slot)
+        if (turn_id := child_id(self._state, call.slot)) not in self._state.children:
+            await self._dispatcher.catch_up()
+            if self._state.inbox.steering:
+                return self._then(call, self._not_run(call))
+        child = ChildTurn(self._dispatcher, self._board, turn_id, call.slot)
         ended = await child.run(plan.agent, plan.siblings, call.attempt.preview)
         why = ended.stop.reason if ended.stop else ""
         answer = AnswerCall(slot=call.slot, child_id=ended.turn_id, text=why, warning=plan.warning)
         if ended.stop and ended.stop.code is StopCode.HOOK_BLOCKED:
             answer = answer.but(stop=ended.stop)
-        self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
+        return self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
 
     async def _seek_approval(self, call: PlannedCall, plan: Running) -> None:
         state, pending = self._state, plan.pending
@@ -196,6 +198,7 @@ class Step:
         if plan.delay:
             why = f"wait {plan.delay:g} s: {call.attempt.preview} is unchanged"
             await dispatcher.wait(dispatcher.diverted, plan.delay, why)
+        await dispatcher.catch_up()
         if dispatcher.interruption() or dispatcher.diverted():
             self._then(call, call_plans.recording(self._not_run(call), plan.decision))
         else:

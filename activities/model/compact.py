@@ -5,7 +5,6 @@ from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime, Session
 from headway.policies.context import compaction, sizing
-from headway.policies.context.transcript import context_of
 
 
 def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.TokenBudget:
@@ -27,7 +26,7 @@ def plan_for(runtime: Runtime, session: Session, wanted: Compact) -> compaction.
     turn, key = session.turn, (wanted.number, session.seen)
     if key not in session.plans:
         budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
-        context = context_of(session.records).for_a_model(accepted_by(runtime, wanted.model), budget)
+        context = session.context.for_a_model(accepted_by(runtime, wanted.model), budget)
         measured = compaction.measure(context, turn.spec, wanted.model, budget)
         keep_recent = turn.spec.settings.limits.keep_recent
         session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=wanted.why == "overflow")}
@@ -42,7 +41,7 @@ async def plan_compaction(runtime: Runtime, wanted: Compact) -> Compactable:
 async def drop_results(runtime: Runtime, wanted: Compact) -> Nothing:
     session = await _caught_up(runtime, wanted)
     if wanted.why == "clear":
-        summary = compaction.cleared(context_of(session.records))
+        summary = compaction.cleared(session.context)
     else:
         summary = plan_for(runtime, session, wanted).without_a_model()
     if not await runtime.ledger.add_summary(session.turn, wanted.number, summary, session.seen):

@@ -24,7 +24,7 @@ from headway.activities.runtime import Runtime, Session
 from headway.activities.threads import Exited, call_users_code
 from headway.activities.tools.toolbox import schema_digest
 from headway.policies import control_tools, wording
-from headway.policies.context.transcript import Context, context_of
+from headway.policies.context.transcript import Context
 from headway.policies.detector.fingerprint import attempt_of, words_digest
 from headway.policies.models import repair, replies, slips
 from headway.policies.redaction import without_credentials
@@ -46,7 +46,7 @@ async def interpret(
             kept = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
             kept = kept.but(unchecked=bool(hooks.at("on_answer")))
         else:
-            kept = await _reply(runtime, turn, ask, received, context := context_of(session.records))
+            kept = await _reply(runtime, turn, ask, received, context := session.context)
             kept = kept.but(
                 answer=kept.answer.but(
                     screened=bool(kept.calls and (hooks.at("before_call") or hooks.at("after_call")))

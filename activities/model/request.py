@@ -45,7 +45,6 @@ from headway.activities.runtime import Runtime, Session
 from headway.activities.telemetry import log
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
-from headway.policies.context.transcript import context_of
 from headway.policies.models import output_limit, replies
 from headway.policies.models.classify import refused_feature
 from headway.policies.turn import abilities, budgets
@@ -110,7 +109,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
         return refusal
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
-    context = context_of(session.records).for_a_model(endpoint.accepts - set(ask.without), budget)
+    context = session.context.for_a_model(endpoint.accepts - set(ask.without), budget)
     measured = compaction.measure(context, await runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):

@@ -50,7 +50,7 @@ async def show_call(runtime: Runtime, given: ShowCall) -> Review:
 
 
 async def screen_call(runtime: Runtime, given: ShowCall) -> Screened:
-    """Ahead of the call, so that a message which comes while the hooks are at work still holds it back."""
+    """Ahead of the call, so that a signal which comes while the hooks are at work still holds it back."""
     asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
     await runtime.require(asked.turn.spec)
     if asked.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, asked)):

@@ -76,6 +76,10 @@ async def request_cancel(_: Runtime, __: Nothing) -> Nothing:
     return Nothing()
 
 
+async def do_nothing(_: Runtime, __: Nothing) -> Nothing:
+    return Nothing()
+
+
 async def _stamped(number: int, change: Callable[[Stamp], Awaitable[OtherRun | None]]) -> None:
     """After continue-as-new or a reset, only the run that Temporal calls the current one may write."""
     info = activity.info()

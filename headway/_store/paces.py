@@ -1,15 +1,23 @@
 """The pace of each account and model. One with no limit and no recent trouble has no row."""
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Text, bindparam, select, union_all
 
 from headway._store.database import upsert
-from headway._store.schema import paces
+from headway._store.schema import breakers, paces
 from headway.policies.models.pacing import Pace
 
 _c = paces.c
 _OF_ENDPOINT = select(_c.key, _c.pace).where(
     _c.expires_at > bindparam("now"), _c.key.in_([bindparam("account"), bindparam("model")])
 )
+_KEYS = bindparam("account", type_=Text), bindparam("model", type_=Text)
+_EITHER = union_all(
+    *(select(t.c.key).where(t.c.expires_at > bindparam("now"), t.c.key.in_(_KEYS)) for t in (paces, breakers))
+)
+
+
+def or_breakers_exist(connection: Connection, keys: tuple[str, str], now: float) -> bool:
+    return connection.scalar(_EITHER, {"now": now, "account": keys[0], "model": keys[1]}) is not None
 
 
 def get(connection: Connection, keys: tuple[str, str], now: float) -> dict[str, Pace]:

@@ -1,6 +1,6 @@
 """All workers' requests to a model, taken together: its breaker, its pace and its line.
 
-A healthy model with no limit costs two reads here, and takes no lock.
+A healthy model with no limit costs one read here, and takes no lock.
 """
 
 import heapq
@@ -175,10 +175,7 @@ def _ends_an_outage(closed: Iterable[Health], knows_the_pace: bool) -> bool:
 
 
 def _is_quiet(connection: Connection, endpoint: Endpoint, now: float) -> bool:
-    keys = endpoint.keys
-    return not (
-        any(_rates(endpoint).values()) or breakers.get(connection, keys, now) or paces.get(connection, keys, now)
-    )
+    return not (any(_rates(endpoint).values()) or paces.or_breakers_exist(connection, endpoint.keys, now))
 
 
 def _rates(endpoint: Endpoint) -> dict[str, Rates]:
