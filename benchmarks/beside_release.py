@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def crowd(folder: Path) -> Iterator[str]:
 
 def cloud_actions(folder: Path) -> Iterator[str]:
     """By the server's own `action` metric."""
-    for seconds in (1, 30):
+    for seconds in (1, 60):
         said, _, actions = _scene(folder / str(seconds), {}, "long_reply", top=f"heartbeat_seconds = {seconds}\n")
         yield f"heartbeat_seconds = {seconds}: {sum(actions.values())} for a 60 s reply; {actions}; {said}"
 
@@ -73,6 +74,7 @@ def _scene(
         said = subprocess.check_output(
             command, cwd=folder, env={**os.environ, **site.environment}, text=True, timeout=900
         )
+        time.sleep(3)  # The server reports once a second.
         metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     counted = re.findall(r'^action\{action_type="(\w+)".*namespace="default".*\} (\d+)', metrics, re.MULTILINE)
     return said.strip(), provider.requests[-1].number, {kind: int(count) for kind, count in counted}

@@ -208,7 +208,9 @@ class AgentTurn(Updates):
         opened = await self.dispatcher.local(ops.OPEN, given, "open the turn")
         state.turn = opened.turn.but(revision=state.turn.revision)
         state.asked, state.searchable = opened.asked, opened.searchable
-        workflow.upsert_memo({names.MEMO_STORE: opened.store})
+        state.store, starts = opened.store, isinstance(opened.outcome, Admitted) and opened.outcome.starts_at_once
+        if not starts:  # Otherwise it goes with the first status, which saves an Action on Temporal Cloud.
+            workflow.upsert_memo({names.MEMO_STORE: opened.store})
         match admission := opened.outcome:
             case Admitted():
                 state.adopt(admission.settings)

@@ -13,7 +13,8 @@ from headway.workflows.state import State
 
 
 def display(state: State) -> None:
-    workflow.upsert_memo({**_lines(state), names.MEMO_TURN: previews.for_memo(state.turn)})
+    store = {names.MEMO_STORE: state.store} if state.store else {}
+    workflow.upsert_memo({**_lines(state), **store, names.MEMO_TURN: previews.for_memo(state.turn)})
     details = [f"**{state.turn.status}**"]
     details += [f"{name.title()}: {code_span(line, 1100)}" for name, line in _lines(state).items() if line]
     details += [f"Awaiting approval: {code_span(f'{call.tool}({call.arguments})', 500)}" for call in state.turn.pending]

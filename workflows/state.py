@@ -137,6 +137,7 @@ class State(BaseModel):
     unpublished: bool = False  # The store has yet to hear of the latest status.
     searchable: bool = False
     asked: str = ""
+    store: str = ""
     settings: Settings = Settings()
     edition: int = 0
     patterns: dict[ActionType, str] = Field(default_factory=dict)

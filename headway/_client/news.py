@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 from headway._store.ledger import Ledger
 from headway._types.errors import HeadwayError
 
-_EVERY_SECONDS = 0.04
-_OVERLAP = 5  # Polls. On PostgreSQL, a record can be committed after one with a higher id.
+_IDLE_SECONDS = 0.05
+_BUSY_SECONDS = 0.01  # For a while after a turn that is followed has had news.
+_BUSY_POLLS = 30
+_OVERLAP = 20  # Polls. On PostgreSQL, a record can be committed after one with a higher id.
 
 
 class News:
@@ -37,6 +39,7 @@ class News:
     async def _poll(self) -> None:
         floors: deque[int] = deque(maxlen=_OVERLAP)
         known: dict[int, str] = {}
+        quiet_polls = 0
         while self._listeners:
             with suppress(HeadwayError):
                 is_first, found = not floors, await self._store.newest_records(floors[0] if floors else None)
@@ -46,4 +49,6 @@ class News:
                 for heard, turn_id in self._listeners.items() if changed or is_first else ():
                     if is_first or turn_id is None or turn_id in changed:
                         heard.set()
-            await asyncio.sleep(_EVERY_SECONDS)
+                        quiet_polls = 0
+            quiet_polls += 1
+            await asyncio.sleep(_BUSY_SECONDS if quiet_polls < _BUSY_POLLS else _IDLE_SECONDS)

@@ -82,6 +82,10 @@ class Admitted(Frozen):
     patterns: dict[ActionType, str]
     action: Literal["compact", "clear"] | None = None
 
+    @property
+    def starts_at_once(self) -> bool:
+        return self.settings.rules >= 1 and self.place == Place()
+
 
 class Refused(Frozen):
     kind: Literal["refused"] = "refused"
