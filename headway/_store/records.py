@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,8 +20,6 @@ _ALL = select(_c.id, _c.turn_id, _c.body)
 
 # Built once, since these run on every step.
 _INSERT = records.insert()
-_BY_KEYS = select(_c.key, _c.body).where(_c.turn_id == bindparam("turn"), _c.key.in_(bindparam("keys", expanding=True)))
-_KEYS = _BY_KEYS.with_only_columns(_c.key)
 _TRANSCRIPT = _ALL.where(
     _c.conversation_id == bindparam("conversation"), _c.kind.in_(TRANSCRIPT_KINDS), _c.id > bindparam("after")
 )
@@ -37,6 +36,13 @@ _BARE_RESUME = f'"text":"{wording.RESUMED}","source":"person"'
 _LAST_ID = 2**63 - 1
 
 
+@cache
+def _by_keys(count: int, with_bodies: bool) -> Executable:
+    """One statement for each count, since an expanding parameter is rewritten on every call."""
+    wanted = _c.key.in_([bindparam(f"key{n}") for n in range(count)])
+    return select(_c.key, *[_c.body] * with_bodies).where(_c.turn_id == bindparam("turn"), wanted)
+
+
 @dataclass(frozen=True)
 class Log:
     """One turn's part of the log."""
@@ -45,11 +51,14 @@ class Log:
     turn_id: str
 
     def get(self, connection: Connection, *wanted: str) -> dict[str, Body]:
-        rows = connection.execute(_BY_KEYS, {"turn": self.turn_id, "keys": wanted})
+        rows = connection.execute(_by_keys(len(wanted), True), self._naming(wanted))
         return {key: _BODY.validate_json(body) for key, body in rows}
 
     def has(self, connection: Connection, *wanted: str) -> set[str]:
-        return set(connection.scalars(_KEYS, {"turn": self.turn_id, "keys": wanted}))
+        return set(connection.scalars(_by_keys(len(wanted), False), self._naming(wanted)))
+
+    def _naming(self, wanted: tuple[str, ...]) -> dict[str, str]:
+        return {"turn": self.turn_id, **{f"key{n}": key for n, key in enumerate(wanted)}}
 
     def append(self, connection: Connection, bodies: Mapping[str, Body]) -> bool:
         """Writes all of them or, if any key is taken, none. Call it under the conversation's lock."""
