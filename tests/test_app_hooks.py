@@ -189,6 +189,7 @@ async def test_any_hook_can_block_a_turn(scripted, connect, point, where):
 
 @pytest.mark.parametrize("point", POINTS)
 @pytest.mark.parametrize("fault", ["raises", "hangs", "returns wrongly"])
+@pytest.mark.slow
 async def test_a_broken_hook_fails_closed_and_a_new_worker_goes_on_repeating_nothing(
     scripted, connect, tmp_path, monkeypatch, point, fault
 ):
@@ -263,6 +264,7 @@ async def test_on_answer_is_bounded_and_keeps_a_typed_answer_typed(scripted, con
     assert turn.stop.code == "HOOK_BLOCKED" and turn.usage.model_requests < 6
 
 
+@pytest.mark.slow
 async def test_a_verdict_outlives_its_worker_and_the_configuration_names_hooks(scripted, site):
     a = scripted(call("wait"), lambda request: request.results[0])
     tools = """
@@ -363,6 +365,7 @@ async def test_a_sub_agents_unchecked_words_and_a_hooks_error_carry_nothing_out(
         assert CARD not in str(await events_of(client, turn.turn_id)) + str(a.requests[-1].body)
 
 
+@pytest.mark.slow
 async def test_a_worker_killed_in_after_call_loses_no_result(scripted, site):
     tools = """
         class Guard(headway.Hooks):

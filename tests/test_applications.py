@@ -128,6 +128,7 @@ async def test_deps_that_cannot_be_opened_are_named_at_once(scripted, connect):
             pass
 
 
+@pytest.mark.slow
 def test_the_configuration_names_deps_and_instructions(scripted, site):
     a = scripted("Done.")
     module = """

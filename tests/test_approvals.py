@@ -263,6 +263,7 @@ async def test_refresh_takes_the_agent_as_it_is_now_and_refills_nothing(scripted
     assert a.requests[1].messages[0]["content"].startswith("New.") and "list_files" not in a.requests[1].tools
 
 
+@pytest.mark.slow
 def test_a_pending_edit_shows_as_a_diff_and_can_be_changed_by_command(scripted, site):
     site.write("notes.txt", "one\ntwo\nthree\n")
     a = scripted(

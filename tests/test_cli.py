@@ -22,6 +22,7 @@ def deploy(env: str) -> str:
 """
 
 
+@pytest.mark.slow
 def test_a_loop_is_blocked_looked_at_diagnosed_and_moved_on(scripted, site):
     a = scripted(lambda request: "I cannot." if request.model == "strong" else call("deploy", env="prod"))
     site.configure(a, 'tools = ["mytools:deploy"]', tools=TOOLS)
@@ -52,6 +53,7 @@ def test_a_loop_is_blocked_looked_at_diagnosed_and_moved_on(scripted, site):
     assert site.json("delete", "--older-than", "0") == {"deleted": [conversation]}
 
 
+@pytest.mark.slow
 def test_output_streams_from_another_process_and_stays_text(scripted, site):
     answer = "[bold]Plain[/] \x1b]0;title\x07 \x1b[2J \u202eend"
     a = scripted(throttled(600), cut_stream("A fragment"), reply(answer, pause=0.3))
@@ -72,6 +74,7 @@ def test_output_streams_from_another_process_and_stays_text(scripted, site):
     assert [row["state"] for row in site.json("providers", "--reset")] == ["closed"]
 
 
+@pytest.mark.slow
 def test_approval_on_a_terminal_with_yes_and_by_command(scripted, site):
     a = scripted(lambda request: request.results[0] if request.results else call("shell", command="echo ran"))
     site.configure(a, 'tools = ["shell"]')
@@ -92,6 +95,7 @@ def test_approval_on_a_terminal_with_yes_and_by_command(scripted, site):
     assert site.json("cancel", cancelled, status=4)["status"] == "CANCELLED"
 
 
+@pytest.mark.slow
 def test_chat_keeps_a_conversation_and_obeys_its_commands(scripted, site):
     a = scripted(lambda request: f"{request.model} has {len(request.user_messages)}")
     site.configure(a, rest="[agents.default.limits]\nkeep_recent = 1")
@@ -103,6 +107,7 @@ def test_chat_keeps_a_conversation_and_obeys_its_commands(scripted, site):
     assert "Summarise" in str(a.requests[2].messages[0])
 
 
+@pytest.mark.slow
 def test_a_command_warns_of_no_worker_and_of_another_store(scripted, site):
     site.configure(scripted("ok"))
     run = site.spawn("run", "Go")
@@ -203,6 +208,7 @@ def test_the_demo_tells_its_three_stories(laptop):
     assert told.count("is COMPLETED") == 4
 
 
+@pytest.mark.slow
 def test_json_logs_carry_the_ids_and_metrics_are_served(scripted, site):
     site.configure(scripted(throttled(600), call("deploy", env="x")), 'tools = ["mytools:deploy"]', tools=TOOLS)
     address = f"127.0.0.1:{free_ports(0)[0]}"

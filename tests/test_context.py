@@ -54,6 +54,7 @@ async def test_each_limit_blocks_by_name_and_only_a_grant_refills_it(scripted, c
         assert (await turn.wait()).output == "Done."
 
 
+@pytest.mark.slow
 async def test_max_seconds_counts_work_and_not_the_wait_for_a_person(scripted, connect):
     @headway.tool(approval="always")
     async def nap(seconds: float) -> float:
@@ -228,6 +229,7 @@ async def test_a_huge_result_passes_and_one_past_the_limit_is_cut_with_a_note(sc
     assert len(a.requests[1].results[0]) < 17_000 and ("[Cut: " in a.requests[1].results[0]) == cut
 
 
+@pytest.mark.slow
 async def test_a_large_conversation_with_large_results_keeps_history_small(scripted, connect):
     a = scripted(reader(100, size=5000), keep=1)
     async with connect(agent(page, limits={"max_steps": 101}), a=a) as client:

@@ -11,6 +11,8 @@ import headway
 from headway.testing import call, stall
 from tests.rig import Cable, account, agent, eventually, is_well_formed
 
+pytestmark = pytest.mark.slow
+
 TOOLS = """
 def act(call: headway.Call, how: str) -> str:
     with open("ledger", "a") as ledger:
@@ -78,7 +80,6 @@ async def test_another_worker_finishes_an_idempotent_call_with_the_same_key(scri
     assert len(keys) == 2 and keys[0] == keys[1] and len(a.requests) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["read", "idempotent"])
 async def test_a_call_that_keeps_killing_its_worker_is_given_up(scripted, site, tool):
     a = scripted(call(tool, how="die"), "It cannot be done.")

@@ -13,6 +13,8 @@ import headway
 from headway.testing import call, raw
 from tests.rig import agent, eventually, histories
 
+pytestmark = pytest.mark.slow
+
 # Loaded as a tool's module, it makes its worker a later version of headway.
 A_NEW_FIELD = """
 import json

@@ -15,6 +15,8 @@ from headway.testing import call, stall
 from headway.workers import server_program
 from tests.rig import until
 
+pytestmark = pytest.mark.slow
+
 
 def leftovers(site):
     found = (process for process in psutil.process_iter(["cmdline"]))
@@ -86,7 +88,6 @@ def test_a_server_program_that_is_missing_or_broken_is_named(scripted, laptop):
     assert "did not start" in laptop.run("list", env={"HEADWAY_TEMPORAL_BIN": sys.executable}).stderr
 
 
-@pytest.mark.slow
 def test_the_server_program_is_fetched_once_when_there_is_none(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(server_program, "user_cache_path", lambda *_, **__: tmp_path)

@@ -123,6 +123,7 @@ async def test_twenty_turns_after_a_long_429_send_that_model_nothing(scripted, c
     assert {turn.output for turn in turns} == {"ok"} and len(a.requests) == 1
 
 
+@pytest.mark.slow
 async def test_one_probe_closes_the_breaker_and_traffic_returns(scripted, connect, store_url):
     a, b = scripted(outage(), outage(), outage(), reply("From a.", pause=1.5), "From a."), scripted("From b.")
     config = {"breaker": {"cooldown_seconds": 0.5}}
@@ -135,6 +136,7 @@ async def test_one_probe_closes_the_breaker_and_traffic_returns(scripted, connec
         assert [(await probe.wait()).output, (await client.run("default", "Hi")).output] == ["From a."] * 2
 
 
+@pytest.mark.slow
 async def test_throttled_turns_say_why_they_wait_and_do_not_all_return_at_once(scripted, connect):
     a = scripted(throttled())
     config = {"breaker": {"failures": 1000}}

@@ -70,6 +70,7 @@ async def test_small_files_can_come_through_temporal(scripted, connect, headway_
     assert holds(a.requests[0], picture(1))
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_sent_is_refused_by_name(tmp_path, site, scripted):
     (tmp_path / "sheet.xlsx").write_bytes(b"PK\x03\x04")
     (tmp_path / "huge.png").write_bytes(picture(1).data + bytes(11 << 20))

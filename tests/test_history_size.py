@@ -12,6 +12,8 @@ import headway
 from headway.testing import call, calls, throttled
 from tests.rig import TemporalServer, agent, eventually, histories, reaches
 
+pytestmark = pytest.mark.slow
+
 LONG = " ".join(f"λέξη{n}" for n in range(2500))  # 75 kB as JSON.
 
 

@@ -37,6 +37,7 @@ def attempt(hook, number, **fields):
     return "stop" if answer.get("continue") is False and denied else denied or ("warn" if answer else "")
 
 
+@pytest.mark.slow
 def test_a_loop_is_stopped_and_only_what_was_learned_reaches_others_in_the_project(hook, tmp_path):
     assert [attempt(hook, n) for n in range(6)] == ["", "", "warn", "deny", "deny", "stop"]
     assert attempt(hook, 6, cwd=str(tmp_path.parent)) == ""

@@ -9,6 +9,7 @@ import sys
 import uuid
 from pathlib import Path
 
+import pytest
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
@@ -35,6 +36,7 @@ async def test_an_agent_under_an_outage_takes_ten_lines_to_test(scripted, headwa
     assert turn.output == "Hello." and len(main.requests) == 3
 
 
+@pytest.mark.slow
 async def test_mcp_over_stdio_pages_errors_time_outs_clashes_and_reconnecting(scripted, connect):
     script = [call("count"), call("count"), call("count", n="x"), call("fail"), call("hang"), call("x_list_files")]
     a = scripted(*script, call("crash"), call("count", n=1), call("crash_writing"))

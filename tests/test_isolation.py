@@ -26,6 +26,7 @@ def obeying(request):
     return request.results[0] if request.results else call(tool, path=path, **more)
 
 
+@pytest.mark.slow
 async def test_own_files_need_approval_and_state_is_out_of_reach(scripted, site):
     folder = site.folder
     site.environment["HEADWAY_HOME"] = str(folder / "var/state")

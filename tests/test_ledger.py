@@ -19,6 +19,7 @@ from tests.rig import agent, until
 from tests.simulation import simulate
 
 
+@pytest.mark.slow
 def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url):
     seen = simulate(store_url, seed=1, turn_count=90 if "sqlite" in store_url else 45)
     assert all(seen[trouble] for trouble in ("crashes", "cancels", "fenced", "verdicts", "late results")), seen
@@ -34,6 +35,7 @@ def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url)
     ],
     ids=["fence", "stamp", "lease", "late results"],
 )
+@pytest.mark.slow
 def test_the_simulation_fails_when_a_safeguard_is_taken_out(tmp_path, monkeypatch, owner, name, sabotage, noticed):
     monkeypatch.setattr(owner, name, sabotage)
     with pytest.raises(AssertionError, match=noticed):
@@ -82,6 +84,7 @@ async def test_a_claim_looks_only_once_it_holds_the_lock(scripted, connect, post
         await other.close()
 
 
+@pytest.mark.slow
 async def test_a_worker_frozen_inside_a_transaction_loses_its_locks(postgres):
     frozen, other, thaw = Database(url := postgres.new_database()), Database(url), threading.Event()
     holding = threading.Event()

@@ -41,6 +41,7 @@ def test_an_error_of_any_size_is_classified():
     assert classify(400, {}, body, 0).error_class == "auth"
 
 
+@pytest.mark.slow
 def test_half_a_token_over_and_over_is_read_once():
     text = "eyJ-" * (MEGA // 2)
     assert redaction.without_secrets(text) == text

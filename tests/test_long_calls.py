@@ -9,6 +9,8 @@ import headway
 from headway.testing import call
 from tests.rig import Cable, agent, eventually, reaches
 
+pytestmark = pytest.mark.slow
+
 TOOLS = """
     def pay() -> str:
         print("began", file=open("runs", "a"), flush=True)

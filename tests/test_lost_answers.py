@@ -256,6 +256,7 @@ def charge() -> str:
 """
 
 
+@pytest.mark.slow
 async def test_a_write_is_not_run_again_beside_a_worker_that_is_only_frozen(scripted, site, postgres):
     site.environment["HEADWAY_STORE"] = postgres.new_database()
     a, rest = scripted(call("charge"), lambda r: r.results[0]), '[tools.charge]\nreconcile = "mytools:nothing_yet"'

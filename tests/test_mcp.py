@@ -18,6 +18,7 @@ def odd_server(fillers=1, **more):
     }
 
 
+@pytest.mark.slow
 async def test_odd_tools_are_adapted_and_can_all_be_called(scripted, connect):
     def dotted(request):
         return call(next(name for name in request.tools if name.startswith("a_b_")))

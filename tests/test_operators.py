@@ -35,6 +35,7 @@ async def reset(client, turn_id, task):
 
 
 @pytest.mark.parametrize("which", [["c"], ["--older-than", "0"]])
+@pytest.mark.slow
 async def test_a_terminated_turn_does_not_keep_its_conversation_from_being_deleted(scripted, site, which):
     site.configure(scripted(call("mark_blocked", reason="?")), 'tools = ["read_file"]')
     site.worker()
@@ -152,6 +153,7 @@ async def test_a_store_that_is_behind_stops_the_turn_and_says_so(scripted, conne
 
 
 @pytest.mark.parametrize("store", ["an older backup", "another store"])
+@pytest.mark.slow
 async def test_a_turn_that_the_store_lacks_can_be_cancelled(scripted, connect, tmp_path, store):
     a, own = scripted(call("ship")), tmp_path / ".headway/store.db"
     async with connect(agent(ship), a=a) as client:

@@ -13,6 +13,7 @@ def echo(request):
 
 
 @pytest.mark.parametrize("sender", ["one client", "plain Temporal"])
+@pytest.mark.slow
 async def test_a_backlog_keeps_every_conversations_order(scripted, site, sender):
     site.configure(scripted(echo))
     async with site.connect() as client:
@@ -35,6 +36,7 @@ async def test_a_backlog_keeps_every_conversations_order(scripted, site, sender)
         assert [(await turn.wait()).output for turn in last] == ["1 2 3"] * len(last)
 
 
+@pytest.mark.slow
 async def test_a_message_sent_in_a_store_outage_stays_ahead_of_one_sent_after(scripted, connect, postgres):
     conversation = uuid.uuid4().hex
     with Cable(postgres.port) as cable:

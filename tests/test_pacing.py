@@ -45,6 +45,7 @@ def test_a_turn_looks_once_more_at_its_deadline():
 
 
 @pytest.mark.parametrize("turns", [1, 200])
+@pytest.mark.slow
 def test_six_hours_down_with_a_deadline_of_eight(turns):
     crowd = Crowd(lambda _, now: DOWN if now < 6 * HOUR else None, tick=5, deadline_seconds=8 * HOUR).run(
         AT_ONCE[:turns]
@@ -71,12 +72,14 @@ LIMITS = {
 
 @pytest.mark.parametrize("reply_seconds", [0.05, 2])
 @pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.slow
 def test_a_limit_is_learned(name, reply_seconds):
     crowd = Crowd(LIMITS[name](), reply_seconds).run(AT_ONCE)
     assert len(crowd.answered) == 500 and crowd.seconds < 125 and wasted(crowd) <= 50
     assert max(abs(place - turn) for place, turn in enumerate(crowd.answered)) < 60
 
 
+@pytest.mark.slow
 def test_a_configured_limit_wastes_nothing_and_its_line_outlasts_the_deadline():
     crowd = Crowd(window(5, 1), deadline_seconds=10, requests_per_minute=300).run(AT_ONCE)
     assert list(crowd.answered) == list(range(500)) and not wasted(crowd) and crowd.seconds < 107

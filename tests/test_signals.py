@@ -192,6 +192,7 @@ async def test_a_manager_can_pass_an_escalation_on_to_a_person(scripted, connect
     assert "For me too" in turn.stop.evidence[-1]
 
 
+@pytest.mark.slow
 async def test_the_webhook_hears_of_each_state_that_needs_a_person(scripted, connect, pay, monkeypatch):
     heard = []
 

@@ -84,6 +84,7 @@ async def test_what_makes_no_sense_is_refused_by_name(scripted, connect):
         assert "no budget 'nihgt'" in (await client.turn(raw.id).wait()).stop.reason
 
 
+@pytest.mark.slow
 def test_the_commands(site, scripted):
     site.configure(scripted("Done."), rest='[models."a/m"]\nprice = {input = 1000, output = 1000}')
     site.worker()

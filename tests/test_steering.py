@@ -172,6 +172,7 @@ async def test_a_steering_message_is_seen_once_before_the_next_call_and_the_end(
 
 
 @pytest.mark.parametrize("how", ["steer", "start"])
+@pytest.mark.slow
 async def test_a_message_sent_with_no_worker_up_still_comes_before_a_later_approval(
     scripted, connect, c, how, tmp_path, headway_server
 ):
@@ -214,6 +215,7 @@ async def test_a_message_that_its_turn_ends_without_starts_a_new_one(scripted, c
     assert a.requests[1].user_messages == ["Go", "More"] and (how == "start" or second.labels == {"tenant": "acme"})
 
 
+@pytest.mark.slow
 async def test_messages_that_race_with_endings_are_each_in_the_context_once(scripted, connect, c, store_url):
     async with connect(agent(), a=scripted(reply("a b c", pause=0.02)), store=store_url) as client:
         turn, handles = await client.start("default", "first", conversation=c), []
@@ -311,6 +313,7 @@ async def test_one_cursor_covers_a_turn_and_its_sub_agents(scripted, connect, st
     ]
 
 
+@pytest.mark.slow
 def test_the_commands_answer_steer_and_reject(scripted, site):
     a = scripted(call("ask_user", question="Which?"), call("shell", command="true"), lambda r: r.last_message)
     site.configure(a, 'tools = ["ask_user", "shell"]', '[tools.shell]\napproval = "always"')
@@ -344,6 +347,7 @@ def shown_until(keyboard, text, screen=b""):
     return screen
 
 
+@pytest.mark.slow
 def test_on_a_terminal_run_prompts_for_an_answer_and_takes_a_reason_for_a_denial(scripted, site):
     a = scripted(call("ask_user", question="Which?"), call("shell", command="true"), echo)
     site.configure(a, 'tools = ["ask_user", "shell"]')
@@ -361,6 +365,7 @@ def test_on_a_terminal_run_prompts_for_an_answer_and_takes_a_reason_for_a_denial
 
 
 @pytest.mark.parametrize("seconds", [3, 100])
+@pytest.mark.slow
 def test_ctrl_c_during_a_write_says_what_becomes_of_it(scripted, laptop, seconds):
     tools = f"def pay() -> str:\n    open('begun', 'w').close()\n    time.sleep({seconds})\n    return 'paid'"
     laptop.configure(scripted(call("pay"), echo), 'tools = ["mytools:pay"]', tools=tools)

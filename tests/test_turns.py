@@ -90,6 +90,7 @@ async def test_a_message_of_one_mebibyte_in_another_script_passes(scripted, conn
     assert a.requests[0].last_message == "λ" * (1 << 19)
 
 
+@pytest.mark.slow
 async def test_a_message_sent_500_times_is_answered_once(scripted, connect):
     a, message_id = scripted("First.", "Second."), uuid.uuid4().hex
     async with connect(agent(), a=a) as client:
@@ -136,6 +137,7 @@ async def test_messages_sent_while_no_worker_is_up_keep_their_order(scripted, si
     assert a.requests[-1].user_messages == [str(n) for n in range(10)]
 
 
+@pytest.mark.slow
 async def test_a_message_queued_during_fallbacks_is_stored_once(scripted, connect):
     release = threading.Event()
     a, b, c = scripted(lambda _: release.wait(30) and outage()), scripted(outage()), scripted("ok")
@@ -192,6 +194,7 @@ async def test_a_provider_that_reuses_one_call_id_loses_no_result(scripted, conn
     assert all(map(is_well_formed, a.requests))
 
 
+@pytest.mark.slow
 async def test_100_steps_leave_under_500_kb_of_history(scripted, connect):
     a = scripted(lambda request: call("lookup", n=request.number) if request.number <= 100 else "Done.", keep=1)
     async with connect(agent(lookup, limits={"max_steps": 101}), a=a) as client:

@@ -25,7 +25,7 @@ def blocks(language):
 
 
 def played(block, site):
-    """The block, with the output that its commands give now."""
+    """The block, with what its commands show now. On a terminal, the answer is not printed a second time."""
     text, turn_id = "", ""
     environment = {**os.environ, **site.environment, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     for line in re.findall(r"^\$ (.*)", block, re.MULTILINE):
@@ -35,11 +35,10 @@ def played(block, site):
             shell=True,
             env=environment,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            capture_output=True,
             text=True,
         )
-        text, turn_id = f"{text}$ {line}\n{done.stdout}", [*re.findall(r"turn-\w+", done.stdout), turn_id][0]
+        text, turn_id = f"{text}$ {line}\n{done.stderr}", [*re.findall(r"turn-\w+", done.stderr), turn_id][0]
     return text
 
 

@@ -112,6 +112,7 @@ def jobs(site, *messages):
     return f"run={run}"
 
 
+@pytest.mark.slow
 def test_a_batch_that_is_interrupted_and_run_again_does_nothing_twice(site, scripted):
     go_on = threading.Event()
     a = scripted(lambda _: "Done." if len(a.requests) < 4 or go_on.wait(60) else "Late.")
@@ -130,6 +131,7 @@ def test_a_batch_that_is_interrupted_and_run_again_does_nothing_twice(site, scri
     }
 
 
+@pytest.mark.slow
 def test_a_batch_retries_what_failed_only_when_asked_and_then_remembers(site, scripted):
     a = scripted(lambda request: "Done." if request.last_message == "Good" else error(400, "No."))
     site.configure(a, 'on_stuck = "fail"')
@@ -154,6 +156,7 @@ async def test_a_sub_agent_that_finds_the_budget_spent_goes_on_with_its_parent(s
         assert (await handle.wait()).output == "Done." and a.requests[-1].results == ["Seen."]
 
 
+@pytest.mark.slow
 def test_the_morning_after(site, scripted):
     mended = threading.Event()
     a = scripted(

@@ -27,6 +27,7 @@ async def outcomes(handles):
 
 
 @pytest.mark.parametrize("failure", [outage(), throttled(), throttled(1), error(529, "Overloaded")])
+@pytest.mark.slow
 async def test_turns_say_why_they_wait_hold_no_activity_and_go_on_by_themselves(scripted, connect, store_url, failure):
     a = scripted(failure)
     async with connect(agent(fallback=LONG), a=a, store=store_url, config={"breaker": {"probe_seconds": 2}}) as client:
@@ -46,6 +47,7 @@ async def idle(client, handle):
     return None if described.raw_description.pending_activities or not await described.memo_value("why") else described
 
 
+@pytest.mark.slow
 async def test_the_deadline_outlasts_a_restart_and_a_longer_setting(scripted, connect):
     a = scripted(outage())
     async with connect(agent(fallback={"deadline_seconds": 4}), a=a) as client:
@@ -70,6 +72,7 @@ async def test_a_key_that_turns_out_bad_stops_all_who_wait(scripted, connect):
         assert await outcomes(handles) == ["PROVIDERS_EXHAUSTED"] * 6
 
 
+@pytest.mark.slow
 async def test_whichever_model_comes_back_first_is_taken(scripted, connect):
     a, b = scripted(outage()), scripted(outage())
     async with connect(agent(models=["a/m", "b/m"], fallback=LONG), a=a, b=b) as client:
@@ -101,6 +104,7 @@ async def test_a_wait_ends_with_a_cancel_and_with_max_seconds(scripted, connect)
         assert not await client._connection.store.models_waited_for(client.temporal.namespace)
 
 
+@pytest.mark.slow
 async def test_a_sub_agent_waits_as_long_as_its_parent_would(scripted, connect):
     a = scripted(call("helper", task="Look"), throttled(6), "Seen.", "Done.")
     parent = agent(subagents=[headway.Agent(name="helper")], fallback={"deadline_seconds": 60, "short_hint_seconds": 0})
@@ -131,6 +135,7 @@ async def test_waiting_behind_a_probe_adds_nothing_to_history(scripted, connect)
         {"providers": {"a": {"tokens_per_minute": 240 * 1000}}},
     ],
 )
+@pytest.mark.slow
 async def test_a_limit_holds_for_all_workers_and_its_line_spends_no_deadline(scripted, connect, store_url, config):
     a, options = scripted(replace(reply("ok"), input_tokens=1000)), {"config": config, "store": store_url}
     hurried = agent(fallback={"deadline_seconds": 0})
@@ -154,6 +159,7 @@ async def test_headers_that_show_an_empty_bucket_hold_the_next_request(scripted,
     assert a.requests[1].at - a.requests[0].at > 1.5
 
 
+@pytest.mark.slow
 async def test_a_probes_long_reply_does_not_keep_the_others_waiting(scripted, connect):
     a = scripted(outage())
     async with connect(agent(fallback=LONG), a=a) as client:

@@ -10,6 +10,8 @@ import headway
 from headway.testing import call, reply
 from tests.rig import Cable, account, agent, eventually, is_well_formed, reaches
 
+pytestmark = pytest.mark.slow
+
 TOOLS = """
 @headway.tool
 def pay(order: str) -> str:
