@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from headway.testing import call, error
 from tests.rig import agent
 
