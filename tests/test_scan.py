@@ -157,3 +157,8 @@ def test_on_real_runs_it_saves_thirteen_percent_and_spares_solved_ones():
 
     denied, saved = score("dev")
     assert denied == 0 and saved >= 13 and score("recent")[0] <= 1
+
+
+def test_a_continuation_whose_name_no_file_could_have_is_only_missing(scanned):
+    status, (found,), _ = scanned(json.dumps(atif(6, continued_trajectory_ref="x" * 300)).encode())
+    assert (status, found["code"]) == (0, "LOOP_DETECTED")

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -77,7 +78,7 @@ def _with_continuations(trajectory: Any, path: Path, read_already: set[Path]) ->
     for _ in range(_MAX_CONTINUATIONS):
         yield trajectory
         path = path.with_name(Path(trajectory.get("continued_trajectory_ref") or path).name)
-        if not trajectory.get("continued_trajectory_ref") or path.resolve() in read_already or not path.is_file():
+        if not trajectory.get("continued_trajectory_ref") or not os.path.isfile(path) or path.resolve() in read_already:
             return
         read_already.add(path.resolve())
         if not native.is_atif(trajectory := next(_values(str(path)), ("", None))[1]):
