@@ -60,6 +60,7 @@ class Arrivals:
                 break
             if queue not in self._under_way or self._under_way[queue].done():
                 self._under_way[queue] = asyncio.create_task(self._list(client, queue, searchable))
+                self._under_way[queue].add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.shield(self._under_way[queue])
         return self._latest[queue]
 
