@@ -343,7 +343,9 @@ def test_chat_takes_an_answer_and_resumes(scripted, site):
 
 def shown_until(keyboard, text, screen=b""):
     while text not in screen:
-        screen += os.read(keyboard, 4096)
+        more = os.read(keyboard, 4096)
+        assert more, screen
+        screen += more
     return screen
 
 
@@ -364,19 +366,28 @@ def test_on_a_terminal_run_prompts_for_an_answer_and_takes_a_reason_for_a_denial
     )
 
 
-@pytest.mark.parametrize("seconds", [3, 100])
 @pytest.mark.slow
-def test_ctrl_c_during_a_write_says_what_becomes_of_it(scripted, laptop, seconds):
-    tools = f"def pay() -> str:\n    open('begun', 'w').close()\n    time.sleep({seconds})\n    return 'paid'"
+@pytest.mark.parametrize(("grace", "finishes"), [(60, True), (1, False)])
+def test_ctrl_c_during_a_write_says_what_becomes_of_it(scripted, laptop, grace, finishes):
+    tools = """
+        def pay() -> str:
+            open("begun", "w").close()
+            while not os.path.exists("go"):
+                time.sleep(0.05)
+            return "paid"
+    """
     laptop.configure(scripted(call("pay"), echo), 'tools = ["mytools:pay"]', tools=tools)
-    chat = laptop.spawn("chat", stdin=subprocess.PIPE, env={"HEADWAY_GRACE_SECONDS": "6"})
+    chat = laptop.spawn("chat", stdin=subprocess.PIPE, env={"HEADWAY_GRACE_SECONDS": str(grace)})
     print("Pay", file=chat.stdin, flush=True)
     until((laptop.folder / "begun").exists)
     chat.send_signal(signal.SIGINT)
-    said = chat.communicate(timeout=60)[1]
-    assert "pay() is still running" in said and "up to 6 s to finish" in said
-    turn = laptop.json("wait", re.search(r"headway wait (turn-\w+)", said)[1], status=0 if seconds < 6 else 3)
-    assert turn["output"] == "paid" if seconds < 6 else turn["stop"]["code"] == "OUTCOME_UNKNOWN"
+    said = shown_until(chat.stderr.fileno(), b"may or may not have happened.").decode()
+    assert "pay() is still running" in said and f"up to {grace} s to finish" in said
+    if finishes:
+        laptop.write("go", "")
+    chat.communicate(timeout=90)
+    turn = laptop.json("wait", re.search(r"headway wait (turn-\w+)", said)[1], status=0 if finishes else 3)
+    assert turn["output"] == "paid" if finishes else turn["stop"]["code"] == "OUTCOME_UNKNOWN"
 
 
 @pytest.mark.parametrize("how", ["steer", "start"])

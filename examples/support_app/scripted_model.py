@@ -21,7 +21,7 @@ def answer(request: Request) -> Response:
         return bad_key()
     last = request.messages[-1]
     said = _after_a_call(request) if last["role"] == "tool" else _after_a_message(request, tenant.name)
-    return reply(said, pause=0.08) if isinstance(said, str) else said
+    return reply(said, pause=0.3 if said == POLICY else 0.08) if isinstance(said, str) else said
 
 
 def _after_a_message(request: Request, shop: str) -> Response | str:
