@@ -174,12 +174,9 @@ class Signals:
             return
         if joining.has_room(inbox.steering, message):
             inbox.steering.append(message)
-        elif message.turn_id or message.passed_down:  # It is held elsewhere, and will be offered again.
-            return
-        else:
+            self._remember(message)
+        elif not (message.turn_id or message.passed_down):  # Those are held elsewhere, and will be offered again.
             inbox.left_over.append(message)
-            return
-        self._remember(message)
 
     def _remember(self, message: Incoming) -> None:
         self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-_REMEMBERED:]

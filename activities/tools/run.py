@@ -209,17 +209,15 @@ class _Attempts:
             return await self._keep(returned, files)
         self.seal = self.seal or screening.new_seal()  # A deploy has only just added the hook.
         held = screening.sealed(runtime, asked, returned, files, self.seal)
-        self.asked, stand_in = (
-            replace(asked, withheld=held),
-            Returned(wording.withheld(held.failed), held.failed, withheld=True),
-        )
+        self.asked = replace(asked, withheld=held)
         in_time = await patiently(lambda: runtime.ledger.withhold_result(asked, held))
         try:
             returned = await screening.screened(runtime, asked, returned)
         except HookFailed as error:
-            if (cause := faults.reported(runtime, error)) and in_time:
+            cause = faults.reported(runtime, error)
+            if in_time:
                 return CallResult(fault=cause, seal=self.seal)
-            returned = stand_in
+            returned = screening.stand_in(held)
         return await self._keep(returned, files)
 
     async def _keep(self, returned: Returned, files: tuple[FileRef, ...]) -> CallResult:

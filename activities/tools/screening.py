@@ -21,10 +21,10 @@ def is_screened(runtime: Runtime, asked: StoredCall) -> bool:
 async def screened(runtime: Runtime, asked: StoredCall, returned: Returned) -> Returned:
     if not is_screened(runtime, asked):
         return returned
-    hooks = runtime.hooks(asked.turn.view, asked.turn.spec)
-    verdict = await hooks.after_call(asked.call.name, runtime.redacted(returned.text), returned.failed)
+    hooks, text = runtime.hooks(asked.turn.view, asked.turn.spec), runtime.redacted(returned.text)
+    verdict = await hooks.after_call(asked.call.name, text, returned.failed)
     stop = verdict.stop or (returned.stop and blocked_by_tool(runtime, asked, verdict.text.removeprefix("Blocked: ")))
-    masked = returned.masked or runtime.redacted(returned.text) != returned.text
+    masked = returned.masked or text != returned.text
     return replace(returned, text=verdict.text, stop=stop, masked=masked, withheld=not verdict.passed)
 
 
@@ -49,4 +49,9 @@ def unsealed(runtime: Runtime, asked: StoredCall, held: Withheld, seal: str) -> 
     try:
         return Returned(Fernet(seal).decrypt(held.sealed).decode(), held.failed, stop)
     except (InvalidToken, ValueError):  # Its worker died before history had the seal.
-        return Returned(wording.withheld(held.failed), held.failed, stop, withheld=True)
+        return replace(stand_in(held), stop=stop)
+
+
+def stand_in(held: Withheld) -> Returned:
+    """For a result that can no longer be checked."""
+    return Returned(wording.withheld(held.failed), held.failed, withheld=True)

@@ -52,7 +52,9 @@ async def take_place(runtime: Runtime, turn: StoredTurn, after: str | None) -> P
 
 
 async def reject_if_busy(runtime: Runtime, turn: StoredTurn, place: Place) -> None:
-    if place.behind and joining.is_rejected(turn.spec.if_busy, place, await runtime.ledger.turn(place.behind)):
+    if turn.spec.if_busy != "reject" or place.behind is None:
+        return
+    if joining.is_busy(place, await runtime.ledger.turn(place.behind)):
         await runtime.ledger.withdraw_turn(turn)  # So that its message id is not spent.
         raise Conflict(f"{BUSY} {place.behind}; send the message again when that has ended")
 

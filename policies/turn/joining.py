@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from headway._types.operations import Incoming, Place
 from headway._types.requests import context_digest
-from headway._types.settings import IfBusy
 from headway._types.stored import StoredTurn
 from headway._types.turn import STOPPED
 
@@ -35,9 +34,9 @@ def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier
     return place.but(offer_to=tuple(dict.fromkeys((*earlier, behind)))) if how == "interrupt" else place
 
 
-def is_rejected(how: IfBusy, place: Place, host: StoredTurn | None) -> bool:
+def is_busy(place: Place, host: StoredTurn | None) -> bool:
     """A turn that waits for an answer is not busy, and nor is one that has stopped."""
-    return how == "reject" and bool(place.behind) and not (place.offer_to or (host and host.view.status in STOPPED))
+    return not (place.offer_to or (host and host.view.status in STOPPED))
 
 
 def has_room(waiting: Sequence[Incoming], new: Incoming) -> bool:

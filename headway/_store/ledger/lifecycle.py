@@ -48,8 +48,7 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
     """Gives the turn that answers this message: this one, an earlier copy, or one that took it in. Raises Conflict."""
     lock(connection, turn.root_conversation_id)
     if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
-        if context_digest(turn.spec.context) != context_digest(taker.spec.context):
-            raise another_context(turn.view.message_id)
+        _check_same_context(turn, taker)
         turns.mark_joined(connection, turn.id)  # Its row stays, since a lost workflow task may be run again.
         return taker
     if (earlier := turns.earlier_copy(connection, turn.view)) is None:
@@ -220,5 +219,9 @@ def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
         raise Conflict(
             f"the message id {new.message_id} was already used with another text or other files; choose a new id"
         )
+    _check_same_context(turn, earlier)
+
+
+def _check_same_context(turn: StoredTurn, earlier: StoredTurn) -> None:
     if context_digest(turn.spec.context) != context_digest(earlier.spec.context):
-        raise another_context(new.message_id)
+        raise another_context(turn.view.message_id)
