@@ -190,7 +190,8 @@ class Runtime:
         if not self.abilities.issuperset(wanted):
             queue = activity.info().task_queue
             doubt = not self.lease.is_steady  # After an outage every lease has lapsed, and the others need a moment.
-            others = [w.abilities for w, lives in await self.ledger.workers() if queue in w.queues and (lives or doubt)]
+            workers = await self.ledger.workers()
+            others = [w.abilities for _, w, lives in workers if queue in w.queues and (lives or doubt)]
             if lacking := abilities.better_elsewhere(set(wanted), self.abilities, others):
                 raise WrongWorker(f"it needs a worker that has {lacking}")
 

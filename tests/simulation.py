@@ -1,4 +1,4 @@
-"""Drives the ledger with workers that crash, freeze and duplicate each other, and checks it after every move.
+"""Drives the ledger with workers that crash, freeze and duplicate each other, and checks it after every change.
 
 Each activity is a generator that pauses between transactions, so a seed decides every interleaving. Time is virtual.
 Run it with `python -m tests.simulation SEED TURNS`.
@@ -36,6 +36,8 @@ SPEC = TurnSpec(
 )
 TURNS_IN_A_CONVERSATION = 3
 MAX_MOVES = 20_000
+READS = {records.transcript, turns.of_conversation, requests.read_request, calls.read_call, leases.is_at_work}
+TOUCH_NO_TURN = {*READS, leases.renew}
 
 
 @dataclass
@@ -61,7 +63,7 @@ class World:
 
     def __init__(self, store, chance, name):
         self.store, self.chance, self.name = store, chance, name
-        self.now, self.born = 0.0, 0
+        self.now, self.born, self.unchecked = 0.0, 0, True
         self.seen = Counter()
         self.processes = []
         self.dispatches = []
@@ -80,11 +82,15 @@ class World:
                 if not any(process.work for process in self.processes):
                     return self._check_the_end()
             self._move()
-            self._check()
+            if self.unchecked:
+                self._check()
         raise AssertionError("the turns never ended")
 
     def do(self, work, *arguments):
-        return self.store.transact("write", lambda connection: work(connection, *arguments))
+        self.unchecked = self.unchecked or work not in TOUCH_NO_TURN
+        return self.store.transact(
+            "read" if work in READS else "write", lambda connection: work(connection, *arguments)
+        )
 
     # What Temporal, the clock and bad luck do
 
@@ -264,6 +270,7 @@ class World:
     # The promises
 
     def _check(self):
+        self.unchecked = False
         fresh = self.do(records.transcript, self.name, self.transcript[-1].id if self.transcript else 0)
         for record in fresh:
             late = isinstance(record.body, LateResult)
@@ -297,8 +304,8 @@ def simulate(store_url, seed, turn_count):
         world = World(store, chance, f"{seed}-{number}")
         with patch.object(database, "now", lambda _, world=world: world.now):
             world.play()
-            for process in world.processes:
-                world.do(leases.give_up, process.lease)
+            for born in range(world.born):
+                world.do(leases.give_up, f"{world.name}/{born + 1}")
         seen += world.seen
     asyncio.run(store.close())
     return seen

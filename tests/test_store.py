@@ -1,8 +1,11 @@
 """The store, on SQLite and on PostgreSQL."""
 
 import asyncio
+import sqlite3
 import subprocess
 import sys
+import threading
+from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -119,3 +122,20 @@ async def test_one_process_makes_many_stores_at_once(tmp_path):
     stores = [Ledger(f"sqlite:///{tmp_path / f'{n}.db'}") for n in range(6)]
     assert len(set(await asyncio.gather(*(store.id() for store in stores)))) == 6
     await asyncio.gather(*(store.close() for store in stores))
+
+
+async def test_a_brief_transaction_outwaits_a_lock_and_leaves_the_event_loop_free(tmp_path):
+    store = Direct(f"sqlite:///{tmp_path / 'store.db'}")
+    await store.id()
+
+    def look(connection):
+        return threading.current_thread() is threading.main_thread(), connection.scalar(text("PRAGMA busy_timeout"))
+
+    assert await store.run_briefly("write", look) == (True, 0)
+    with closing(sqlite3.connect(store.file)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        waiting = asyncio.create_task(store.run_briefly("write", look))
+        await asyncio.sleep(1)
+        assert not waiting.done()
+    assert await waiting == (False, 5000)
+    await store.close()

@@ -195,6 +195,8 @@ class _Request:
         with accounting.request_span(self.endpoint, self.turn) as note_on_span:
             response, interrupted = await self._send(prompt, live, sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
+            if isinstance(answer, Degenerated) and self._is_checked:
+                answer = answer.but(excerpt="…")
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
             note_on_span(row, response)
@@ -261,14 +263,13 @@ class _Request:
                 )
                 return Failed(failure=result.but(refused=refused, own=True) if refused else result)
             case Degenerated():
-                return result.but(excerpt="…") if self._is_checked else result
+                return result
             case Completion() if prompt.is_summary:
                 return replies.judge_summary(result, response.tokens.output)
             case Completion():
                 limits, tokens, last = self.turn.spec.settings.limits, response.tokens.output, prompt.items[-1]
                 may_grow = output_limit.may_grow(prompt, limits, self.ask.model, self.endpoint.model.settings, tokens)
-                judged = replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
-                return judged.but(excerpt="…") if self._is_checked and isinstance(judged, Degenerated) else judged
+                return replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
 
     @property
     def _is_checked(self) -> bool:

@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, inspect, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, exc, inspect, make_url, select, text
 
 from headway._setup.environment import make_home
 from headway._store import schema
@@ -22,6 +24,8 @@ Mode = Literal["read", "write", "synced"]  # A synced write is on the disk befor
 
 _ALEMBIC = threading.Lock()  # It keeps its state in globals, so a process migrates one store at a time.
 _POSTGRES_CONNECTIONS = 8
+_SQLITE_WAIT_SECONDS = 5
+_PAUSES_FOR_A_LOCK = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 # A worker that freezes inside a transaction must not keep its locks. The settings last for the transaction alone,
 # since a pooler lends the session to others.
 _BOUNDS = "set_config('idle_in_transaction_session_timeout', :idle, true), set_config('lock_timeout', '60s', true)"
@@ -30,12 +34,13 @@ _SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_
 
 
 class Database:
-    """Runs each piece of work as one transaction, off the event loop."""
+    """Runs each piece of work as one transaction. The event loop never waits for a lock or a network."""
 
     def __init__(self, url: str) -> None:
         self._url = _checked(url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
-        self._engine = _sqlite_engine(self._url) if self._sqlite else _postgres_engine(self._url)
+        self._engine = _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS) if self._sqlite else _postgres_engine(self._url)
+        self._never_waiting = _sqlite_engine(self._url, 0) if self._sqlite else None
         # SQLite has one writer at a time, and a queue is cheaper than its busy-wait.
         self._threads = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_CONNECTIONS, "headway-store")
         self._id: str | None = None
@@ -57,16 +62,29 @@ class Database:
     async def run(self, mode: Mode, work: Callable[[Connection], R]) -> R:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.transact, mode, work)
 
+    async def run_briefly(self, mode: Mode, work: Callable[[Connection], R]) -> R:
+        """For work on a few rows. On SQLite a thread would spend longer waiting for the GIL than at the work."""
+        if self._never_waiting and self._id:
+            for pause in _PAUSES_FOR_A_LOCK:
+                with suppress(StoreUnreachable):
+                    return self._transact(self._never_waiting, mode, work)
+                await asyncio.sleep(pause)
+        return await self.run(mode, work)
+
     async def close(self) -> None:
         """Closes its connections. They are opened again if it is used again."""
-        await asyncio.get_running_loop().run_in_executor(self._threads, self._engine.dispose)
+        for engine in filter(None, (self._never_waiting, self._engine)):
+            await asyncio.get_running_loop().run_in_executor(self._threads, engine.dispose)
 
     def transact(self, mode: Mode, work: Callable[[Connection], R]) -> R:
         """In the calling thread."""
+        return self._transact(self._engine, mode, work)
+
+    def _transact(self, engine: Engine, mode: Mode, work: Callable[[Connection], R]) -> R:
         try:
             if self._id is None:
                 self._id = self._migrate()
-            with self._engine.begin() as connection:
+            with engine.begin() as connection:
                 if self._sqlite and mode != "read":
                     _begin_sqlite(connection, "FULL" if mode == "synced" else "NORMAL")
                 elif mode == "synced":
@@ -123,9 +141,18 @@ def now(connection: Connection) -> float:
     return time.time()
 
 
-def upsert(connection: Connection, table: Table, row: dict[str, Any]) -> None:
-    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table).values(row)
-    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=row))
+def upsert(connection: Connection, table: Table, row: dict[str, Any], adding: tuple[str, ...] = ()) -> None:
+    """If the row is there already, the columns in `adding` are added to, and the others replaced."""
+    connection.execute(_upserting(connection.dialect.name, table, adding), row)
+
+
+@cache
+def _upserting(dialect: str, table: Table, adding: tuple[str, ...]) -> Executable:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    changes |= {name: table.c[name] + insert.excluded[name] for name in adding}
+    statement: Executable = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+    return statement
 
 
 def _admits_this_version(connection: Connection, revision: str) -> bool:
@@ -155,8 +182,8 @@ def _checked(url: str) -> URL:
     return parsed
 
 
-def _sqlite_engine(url: URL) -> Engine:
-    return create_engine(url, connect_args={"timeout": 5, "isolation_level": None}, hide_parameters=True)
+def _sqlite_engine(url: URL, wait_seconds: float) -> Engine:
+    return create_engine(url, connect_args={"timeout": wait_seconds, "isolation_level": None}, hide_parameters=True)
 
 
 def _postgres_engine(url: URL) -> Engine:

@@ -1,6 +1,6 @@
 """Which workers are alive, what each can do, and what it is at."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from headway._store import database
 from headway._store.schema import leases
@@ -12,6 +12,9 @@ SECONDS = 5
 _KEPT_SECONDS = 3600  # After it has lapsed.
 
 _c = leases.c
+_LIVES = _c.expires_at > bindparam("now")
+_ALL = select(_c.id, _c.worker, _LIVES)
+_IF_IT_LIVES = select(_c.worker).where(_c.id == bindparam("lease"), _LIVES)
 
 
 def renew(connection: Connection, lease: str, worker: Worker, seconds: float = SECONDS) -> None:
@@ -30,21 +33,20 @@ def give_up(connection: Connection, lease: str, worker: Worker | None = None) ->
     connection.execute(leases.delete().where(_c.id.in_(dead.with_for_update(skip_locked=True))))
 
 
-def workers(connection: Connection) -> list[tuple[Worker, bool]]:
-    """Each with whether its lease lives."""
-    rows = connection.execute(select(_c.worker, _c.expires_at > database.now(connection)))
-    return [(recorded(Worker, worker), lives) for worker, lives in rows]
+def workers(connection: Connection) -> list[tuple[str, Worker, bool]]:
+    """Each with its lease's id, and whether that lives."""
+    rows = connection.execute(_ALL, {"now": database.now(connection)})
+    return [(lease, recorded(Worker, worker), lives) for lease, worker, lives in rows]
 
 
 def left_parked(connection: Connection) -> dict[str, str]:
     """The turns that their parked calls' workers cannot tell, each under a name for that turn and worker."""
-    rows = connection.execute(select(_c.id, _c.worker, _c.expires_at > database.now(connection)))
-    found = ((lease, recorded(Worker, worker), lives) for lease, worker, lives in rows)
+    found = workers(connection)
     return {f"{lease} {turn_id}": turn_id for lease, w, lives in found for turn_id in (w.owed if lives else w.parked)}
 
 
 def is_at_work(connection: Connection, holder: Holder | None) -> bool:
     if holder is None:  # Written before there were leases.
         return False
-    row = connection.scalar(select(_c.worker).where(_c.id == holder.lease, _c.expires_at > database.now(connection)))
+    row = connection.scalar(_IF_IT_LIVES, {"lease": holder.lease, "now": database.now(connection)})
     return row is not None and recorded(Worker, row).is_at(holder.ticket)

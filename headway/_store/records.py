@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Executable, bindparam, func, select
+from sqlalchemy import Connection, Executable, bindparam, func, literal_column, select
 
 from headway._store import keys
 from headway._store.schema import records, turns
@@ -20,9 +20,8 @@ _ALL = select(_c.id, _c.turn_id, _c.body)
 
 # Built once, since these run on every step.
 _INSERT = records.insert()
-_TRANSCRIPT = _ALL.where(
-    _c.conversation_id == bindparam("conversation"), _c.kind.in_(TRANSCRIPT_KINDS), _c.id > bindparam("after")
-)
+_IS_SHOWN = _c.kind.in_([literal_column(f"'{kind}'") for kind in TRANSCRIPT_KINDS])
+_TRANSCRIPT = _ALL.where(_c.conversation_id == bindparam("conversation"), _IS_SHOWN, _c.id > bindparam("after"))
 _LATEST_SUMMARY = (
     _ALL.where(_c.conversation_id == bindparam("conversation"), _c.kind == "summary", _c.id < bindparam("before"))
     .order_by(_c.id.desc())

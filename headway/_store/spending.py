@@ -3,10 +3,8 @@
 import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
-from functools import cache
-from importlib import import_module
 
-from sqlalchemy import Connection, Executable, func, select
+from sqlalchemy import Connection, func, select
 
 from headway._store.database import lock, upsert
 from headway._store.schema import budgets, usage
@@ -34,7 +32,7 @@ def charge(connection: Connection, turn: StoredTurn, model: str, spent: Usage, n
     }
     amounts = {name: getattr(spent, name) for name in _COUNTS}
     amounts |= {"cost_usd": spent.cost_usd or 0, "unpriced_requests": int(spent.cost_usd is None)}
-    connection.execute(_adding(connection.dialect.name), {"key": digest(group, length=32), **group, **amounts})
+    upsert(connection, usage, {"key": digest(group, length=32), **group, **amounts}, adding=_SUMS)
 
 
 def budget(connection: Connection, name: str) -> Budget:
@@ -66,14 +64,6 @@ def used(connection: Connection, by: str, since: float | None) -> list[UsageRow]
 def _row(key: str | None, sums: Counter[str]) -> UsageRow:
     cost = None if sums["unpriced_requests"] and not sums["cost_usd"] else round(sums["cost_usd"], 9)
     return UsageRow.model_validate({**sums, "key": key, "cost_usd": cost})
-
-
-@cache
-def _adding(dialect: str) -> Executable:
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(usage)
-    sums = {name: usage.c[name] + insert.excluded[name] for name in _SUMS}
-    statement: Executable = insert.on_conflict_do_update(index_elements=[usage.c.key], set_=sums)
-    return statement
 
 
 def _find(connection: Connection, name: str) -> Budget | None:

@@ -20,23 +20,24 @@ R = TypeVar("R")
 
 
 def _transaction(
-    mode: Mode, work: Callable[Concatenate[Connection, P], R]
+    mode: Mode, work: Callable[Concatenate[Connection, P], R], brief: bool = False
 ) -> Callable[Concatenate["Ledger", P], Coroutine[Any, Any, R]]:
     async def run(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await ledger._database.run(mode, lambda connection: work(connection, *args, **kwargs))
+        runner = ledger._database.run_briefly if brief else ledger._database.run
+        return await runner(mode, lambda connection: work(connection, *args, **kwargs))
 
     return run
 
 
 class Ledger:
-    open_turn = _transaction("write", lifecycle.open_turn)
+    open_turn = _transaction("write", lifecycle.open_turn, brief=True)
     earlier_copy = _transaction("read", lifecycle.earlier_copy)
     import_turn = _transaction("write", lifecycle.import_turn)
-    take_place = _transaction("write", lifecycle.take_place)
+    take_place = _transaction("write", lifecycle.take_place, brief=True)
     add_note = _transaction("write", lifecycle.add_note)
-    publish = _transaction("write", lifecycle.publish)
+    publish = _transaction("write", lifecycle.publish, brief=True)
     amend = _transaction("write", lifecycle.amend)
-    close_turn = _transaction("write", lifecycle.close_turn)
+    close_turn = _transaction("write", lifecycle.close_turn, brief=True)
     close_abandoned = _transaction("write", lifecycle.close_abandoned)
 
     take_message = _transaction("write", incoming.take_message)
@@ -44,11 +45,11 @@ class Ledger:
     withdraw_turn = _transaction("write", turns.withdraw)
     open_before = _transaction("read", turns.open_before)
 
-    read_request = _transaction("read", requests.read_request)
-    begin_request = _transaction("write", requests.begin_request)
-    add_text = _transaction("write", requests.add_text)
-    finish_request = _transaction("write", requests.finish_request)
-    accept_reply = _transaction("write", requests.accept_reply)
+    read_request = _transaction("read", requests.read_request, brief=True)
+    begin_request = _transaction("write", requests.begin_request, brief=True)
+    add_text = _transaction("write", requests.add_text, brief=True)
+    finish_request = _transaction("write", requests.finish_request, brief=True)
+    accept_reply = _transaction("write", requests.accept_reply, brief=True)
     add_summary = _transaction("write", requests.add_summary)
 
     note_traffic = _transaction("write", traffic.record)
@@ -56,14 +57,14 @@ class Ledger:
     stand_in_line = _transaction("write", traffic.stand_in_line)
     call_from_lines = _transaction("write", traffic.call_from_lines)
     leave_line = _transaction("write", line.leave)
-    models_waited_for = _transaction("read", line.waited_for)
+    models_waited_for = _transaction("read", line.waited_for, brief=True)
 
-    read_call = _transaction("read", calls.read_call)
-    claim_call = _transaction("write", calls.claim_call)
+    read_call = _transaction("read", calls.read_call, brief=True)
+    claim_call = _transaction("write", calls.claim_call, brief=True)
     claim_write = _transaction("synced", calls.claim_call)  # A power cut must not take back its start.
     add_progress = _transaction("write", calls.add_progress)
-    answer_call = _transaction("write", calls.answer_call)
-    finish_call = _transaction("write", calls.finish_call)
+    answer_call = _transaction("write", calls.answer_call, brief=True)
+    finish_call = _transaction("write", calls.finish_call, brief=True)
     withhold_result = _transaction("write", calls.withhold_result)
     unknown_calls = _transaction("read", calls.unknown_calls)
     ran_before = _transaction("read", calls.ran_before)
@@ -84,16 +85,16 @@ class Ledger:
     read_files = _transaction("read", files.read)
 
     set_budget = _transaction("write", spending.set_budget)
-    budget = _transaction("read", spending.budget)
+    budget = _transaction("read", spending.budget, brief=True)
     usage = _transaction("read", spending.used)
 
     workers = _transaction("read", leases.workers)
-    left_parked = _transaction("read", leases.left_parked)
+    left_parked = _transaction("read", leases.left_parked, brief=True)
 
-    turn = _transaction("read", turns.get)
+    turn = _transaction("read", turns.get, brief=True)
     still_open = _transaction("read", turns.still_open)
-    first_in_line = _transaction("read", turns.head)
-    latest_turn = _transaction("read", turns.latest_of)
+    first_in_line = _transaction("read", turns.head, brief=True)
+    latest_turn = _transaction("read", turns.latest_of, brief=True)
     newest_turns = _transaction("read", turns.newest)
     turns_of = _transaction("read", turns.of_conversation)
     descendants = _transaction("read", turns.descendants)
@@ -105,9 +106,9 @@ class Ledger:
     said_in = _transaction("read", records.said_in)
     records_of = _transaction("read", records.of_turn)
     records_of_tree = _transaction("read", records.of_tree)
-    newest_records = _transaction("read", records.newest)
+    newest_records = _transaction("read", records.newest, brief=True)
     last_record = _transaction("read", records.last_id)
-    patterns = _transaction("read", learning.learned)
+    patterns = _transaction("read", learning.learned, brief=True)
     breakers_in_use = _transaction("read", breakers.everything)
     breaker_of = _transaction("read", breakers.health_of)
 

@@ -38,8 +38,13 @@ class Recorded:
 
 
 def request_id(turn: StoredTurn, ask: ModelRequest, earlier: int) -> str:
+    return _attempt_ids(turn, ask)[earlier]
+
+
+def _attempt_ids(turn: StoredTurn, ask: ModelRequest) -> list[str]:
     """A request that is sent again after a crash may be billed again, so each attempt has its own id."""
-    return f"{digest(turn.id, length=6)}-{ask.step}-{ask.number}{f'.{earlier + 1}' if earlier else ''}"
+    first = f"{digest(turn.id, length=6)}-{ask.step}-{ask.number}"
+    return [first, *(f"{first}.{attempt}" for attempt in range(2, MAX_LOST_WORKERS + 2))]
 
 
 def blank_row(turn: StoredTurn, ask: ModelRequest, earlier: int) -> RequestRow:
@@ -141,7 +146,7 @@ def add_summary(connection: Connection, turn: StoredTurn, number: int, summary: 
 
 
 def _standing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> Standing:
-    ids = [request_id(turn, ask, earlier) for earlier in range(MAX_LOST_WORKERS + 1)]
+    ids = _attempt_ids(turn, ask)
     wanted = [_place(ask), keys.received(ask.number), *map(keys.sent, ids), *map(keys.response, ids)]
     found = fence.log_of(turn).get(connection, *wanted)
     told = next((body.asked for body in found.values() if isinstance(body, RequestRow) and body.asked), None)
