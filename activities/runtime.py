@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
-from headway._types.records import Record
+from headway._types.records import Record, Verdict
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
@@ -26,13 +26,13 @@ from headway.activities.hooks import Hookbox, HookFailed, TurnHooks
 from headway.activities.in_flight import InFlight
 from headway.activities.lease import WorkerLease
 from headway.activities.model.transport import Providers
-from headway.activities.model.usher import Usher
 from headway.activities.search_attributes import SearchAttributes
 from headway.activities.threads import call_users_code
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
 from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrivals
+from headway.activities.usher import Usher
 from headway.policies.context import compaction, transcript
 from headway.policies.redaction import without_keys
 from headway.policies.turn import abilities
@@ -108,6 +108,11 @@ class Runtime:
 
     def hooks(self, view: Turn, spec: TurnSpec) -> TurnHooks:
         return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted)
+
+    async def verdict(self, turn: StoredTurn, subject: str, ask: Callable[[], Awaitable[Verdict]]) -> Verdict:
+        """The hooks are asked about a subject once."""
+        ledger = self.ledger
+        return await ledger.verdict_on(turn, subject) or await ledger.keep_verdict(turn, subject, await ask())
 
     async def endpoint(self, model: str, view: Turn, context: object) -> Endpoint:
         """With the key that this turn has there now."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import suppress
-from datetime import timedelta
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
@@ -12,8 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._types import temporal_names as names
 from headway.activities.telemetry import log
+from headway.activities.turn.executions import RPC_TIMEOUT
 
-_RPC_TIMEOUT = timedelta(seconds=5)
 _MISSING_FOR_SECONDS = 60  # How long a plain no is believed. No answer at all is never believed.
 
 
@@ -60,14 +59,14 @@ async def _add(client: Client) -> None:
     for name in names.SEARCH_ATTRIBUTES:
         request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes={name: keyword})
         with suppress(RPCError):
-            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
+            await client.operator_service.add_search_attributes(request, timeout=RPC_TIMEOUT)
 
 
 async def _registered(client: Client) -> bool:
     """A query needs no operator's rights, and fails on an attribute that is not registered."""
     query = " AND ".join(f"{name} = 'probe'" for name in names.SEARCH_ATTRIBUTES)
     try:
-        await client.count_workflows(query, rpc_timeout=_RPC_TIMEOUT)
+        await client.count_workflows(query, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
         if error.status is not RPCStatusCode.INVALID_ARGUMENT:
             raise

@@ -12,6 +12,7 @@ from benchmarks import alone, beside_peers, beside_release, input_size, outages
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
     beside_peers.step_time_on_a_stock_server,
+    beside_peers.step_profile,
     beside_peers.throughput,
     beside_peers.faults,
     beside_release.first_text,
@@ -22,6 +23,7 @@ MEASUREMENTS: list[Any] = [
     alone.long_conversation,
     alone.blocked_turns,
     alone.reaction_times,
+    alone.recovery_with_few_heartbeats,
     alone.start_up,
     alone.hook_time,
     outages.blips,

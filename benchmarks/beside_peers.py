@@ -17,7 +17,7 @@ from tests.rig import TemporalServer
 ON_TEMPORAL = ("pydantic_ai", "openai_agents")
 PEERS = (*ON_TEMPORAL, "langgraph", "dbos")
 RELEASE = "3db69e8"
-ROUNDS = 3
+ROUNDS = 5
 
 
 def step_time(folder: Path) -> Iterator[str]:
@@ -29,6 +29,20 @@ def step_time(folder: Path) -> Iterator[str]:
 def step_time_on_a_stock_server(folder: Path) -> Iterator[str]:
     entrants = {name: [name] for name in ("headway", *ON_TEMPORAL)} | {"local floor": ["nothing", "--tuned"]}
     yield from _step_time(folder, False, entrants)
+
+
+def step_profile(folder: Path) -> Iterator[str]:
+    entrants = {"headway": ["a_stopwatch"], "langgraph": ["langgraph"], "local floor": ["nothing", "--tuned"]}
+    runs = _rounds(folder, True, entrants, "--prompt", "steps=100", tool_runs=100)
+    own = {part: seconds * 10 for part, seconds in runs.pop("headway").items()}
+    parts = {
+        "Temporal and the workflow": own["all"] - own["activities"],
+        "the store": own["store"],
+        "the request": own["request"],
+        "the rest of the activities": own["activities"] - own["store"] - own["request"],
+    }
+    yield f"ms of a read step: {_listed(parts)}"
+    yield f"ms a step in all: {_listed({name: run['seconds'] * 10 for name, run in runs.items()})}"
 
 
 def throughput(folder: Path) -> Iterator[str]:

@@ -66,8 +66,7 @@ def _scene(
         ScriptedProvider(answer, keep=1) as provider,
         Site(folder, TEMPORAL_ADDRESS=server.address, **environment) as site,
     ):
-        site.configure(provider, 'tools = ["mytools:lookup", "mytools:sleep"]', tools=_TOOLS)
-        site.write("headway.toml", top + (folder / "headway.toml").read_text())
+        site.configure(provider, 'tools = ["mytools:lookup", "mytools:sleep"]', tools=_TOOLS, top=top)
         for _ in range(workers):
             site.worker()
         command = [sys.executable, str(Path(__file__).parent / "contestants/as_a_client.py"), scene, str(server.pid)]

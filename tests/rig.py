@@ -111,8 +111,8 @@ class Site:
     def write(self, name, text):
         (self.folder / name).write_text(textwrap.dedent(text))
 
-    def configure(self, provider, agent="", rest="", tools=None):
-        head = f'[providers.a]\nbase_url = "{provider.url}"\ndialect = "{provider.dialect}"\n'
+    def configure(self, provider, agent="", rest="", tools=None, top=""):
+        head = f'{top}[providers.a]\nbase_url = "{provider.url}"\ndialect = "{provider.dialect}"\n'
         self.write("headway.toml", f'{head}[agents.default]\nmodels = ["a/m"]\n{agent}\n{rest}')
         if tools:
             self.write("mytools.py", "import os, time, headway\n" + textwrap.dedent(tools))

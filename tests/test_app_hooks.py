@@ -415,3 +415,16 @@ async def test_a_compaction_goes_out_under_its_tenants_key_and_a_turns_limits_bi
         turn = await client.compact("default", client.task_queue)
     assert (turn.labels, turn.usage.model_requests) == (own["labels"], 1)
     assert a.requests[-1].headers["authorization"].endswith(KEYS["acme"])
+
+
+@pytest.mark.parametrize("action", ["answer", "summary"])
+async def test_what_a_model_repeats_is_not_quoted_before_on_answer_has_passed_it(scripted, connect, action):
+    babble = reply(f"The card is {CARD}. " * 4, finish="length")
+    a = scripted(*(["A long answer. " * 5] * 2 if action == "summary" else []), babble)
+    async with connect(agent(hooks=[Diary], limits={"keep_recent": 1}), a=a) as client:
+        for text in "12" if action == "summary" else "1":
+            turn = await client.run("default", text, conversation=client.task_queue)
+        turn = await client.compact("default", client.task_queue) if action == "summary" else turn
+        events = [event async for event in client.turn(turn.turn_id).events()]
+    assert "degenerated" in [event.data["outcome"] for event in events if event.kind == "response"]
+    assert CARD not in str([turn, *events])

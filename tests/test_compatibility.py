@@ -84,6 +84,7 @@ def python_names(module):
         yield f"{module.__name__}.{name}"
         value = getattr(module, name)
         members = vars(value).items() if inspect.isclass(value) else [("", value)]
+        members = [*members, *vars(value.__base__).items()] if value is headway.TurnHandle else members
         for member, function in members:
             public = not member.startswith("_") or member == "__init__"
             if public and (inspect.isfunction(function) or isinstance(function, property)):

@@ -46,6 +46,21 @@ async def test_a_worker_killed_in_mid_stream_repeats_only_that_request(scripted,
     assert [row.outcome for row in rows] == ["replied", "lost", "replied"]
 
 
+async def test_with_fewer_heartbeats_a_dead_worker_is_given_that_much_longer(scripted, site):
+    a = scripted(stall("Half an ans"), "The whole answer.")
+    site.configure(a, top="heartbeat_seconds = 3\n")
+    first = site.worker()
+    async with site.connect() as client:
+        turn = await client.start("default", "Go")
+        await eventually(lambda: a.requests)
+        first.kill()
+        site.worker()
+        assert (await turn.wait()).output == "The whole answer."
+        events = (await client.temporal.get_workflow_handle(turn.turn_id).fetch_history()).events
+    dispatched = [e.activity_task_scheduled_event_attributes for e in events]
+    assert [each.heartbeat_timeout.seconds for each in dispatched if each.activity_id] == [7, 7]
+
+
 async def test_a_write_cut_by_a_crash_is_never_run_again(scripted, site, store_url):
     site.environment["HEADWAY_STORE"] = store_url
     a = scripted(call("write", how="wait"), "Understood.")

@@ -7,7 +7,6 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from typing import TypeVar
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -19,6 +18,7 @@ from temporalio.service import RPCError
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput, Unavailable
 from headway.activities.telemetry import log
+from headway.activities.turn.executions import RPC_TIMEOUT
 from headway.policies.backoff import Backoff
 
 T = TypeVar("T")
@@ -26,10 +26,9 @@ T = TypeVar("T")
 MAX_WAITS = 1000
 _WAITS = Backoff(0.5, 30)
 _POLL_SECONDS = 70  # A live worker polls at least once a minute.
-_RPC_TIMEOUT = timedelta(seconds=5)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+async def once_reachable(attempt: Callable[[], Awaitable[T]]) -> T:
     """Waits with growing backoff for a server or a store that is unreachable."""
     for waits in range(MAX_WAITS):
         try:
@@ -76,5 +75,5 @@ async def _pollers(client: Client, queue: str) -> list[PollerInfo] | None:
         namespace=client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
     )
     with suppress(RPCError):
-        return list((await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers)
+        return list((await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)).pollers)
     return None

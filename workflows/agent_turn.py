@@ -20,6 +20,7 @@ from headway.policies.turn import effects, limits
 from headway.workflows import children, steering
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
 from headway.workflows.display import display, index
+from headway.workflows.internal_signals import InternalSignals
 from headway.workflows.metrics import count
 from headway.workflows.model_step import ask_model, compact, compaction_for
 from headway.workflows.queueing import follow, sent_after, wait_in_line
@@ -36,7 +37,7 @@ _MIN_HISTORY_EVENTS = 20  # Whatever the server suggests, each run gets somethin
 # Import contracts and replay tests guard determinism, at no cost for each start as the sandbox has.
 # RuntimeError is how the SDK reports an input that it cannot decode.
 @workflow.defn(name=names.WORKFLOW, sandboxed=False, failure_exception_types=[RuntimeError])
-class AgentTurn(Updates):
+class AgentTurn(Updates, InternalSignals):
     @workflow.init
     def __init__(self, *arguments: Any) -> None:
         self.state = State.from_arguments(arguments)

@@ -63,10 +63,6 @@ async def _take(
     return None
 
 
-def awaited(state: State) -> list[Pending]:
-    return [*(own.call for own in state.own_pending), *(call for report in state.reports for call in report.pending)]
-
-
 def note_problem(state: State, named: list[object], problem: str) -> None:
     """On the calls that a signal names, under whatever field."""
 

@@ -1,25 +1,22 @@
-"""The signal handlers. Each only records, and one that is repeated or out of place does nothing."""
+"""The signals that people send. Each only records, and one that is repeated or out of place does nothing."""
 
 import json
 from contextlib import suppress
 from typing import Any
 
-from pydantic import ValidationError
 from temporalio import workflow
 
-from headway._types import temporal_names as names
-from headway._types.base import recorded
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
-from headway._types.operations import CallResult, Incoming, Offer
-from headway._types.requests import Answer, Decision, Resume, Steer
+from headway._types.operations import Incoming
+from headway._types.requests import Answer, Decision, Resume, Steer, message_id_of
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
-from headway.policies.turn import escalation, joining
+from headway.policies.turn import joining
 from headway.policies.turn.approval import MAX_SHOWN_BYTES
 from headway.workflows import approvals
 from headway.workflows.dispatch import Dispatcher
 from headway.workflows.display import display
-from headway.workflows.state import ChildReport, State
+from headway.workflows.state import State
 
 Payloads = tuple[Any, ...]
 
@@ -32,7 +29,7 @@ DESCRIPTIONS = {
     "steer": 'Add a message of the user: {"message": "…"}. Optional: "message_id", which makes it safe to repeat',
     "answer": 'Answer its question: {"text": "…"}. Optional: "question_id", which makes it safe to repeat',
 }
-_REMEMBERED = 200
+REMEMBERED = 200
 
 
 class Signals:
@@ -74,99 +71,15 @@ class Signals:
     def steer(self, *payloads: Any) -> None:
         with suppress(InvalidInput):
             given = self._checked_steer(payloads)
-            self._steer_with(Incoming(message_id=given.message_id or self._new_message_id(), text=given.message))
+            self._steer_with(
+                Incoming(message_id=given.message_id or message_id_of(workflow.uuid4()), text=given.message)
+            )
 
     @workflow.signal(description=DESCRIPTIONS["answer"])
     def answer(self, *payloads: Any) -> None:
         with suppress(InvalidInput, Conflict):
             question_id, text = self._checked_answer(payloads)
-            self.state.inbox.answers[question_id] = Incoming(message_id=self._new_message_id(), text=text)
-
-    @workflow.signal(name=names.OFFER, description="Internal.")
-    def offer(self, *payloads: Any) -> None:
-        with suppress(ValidationError):
-            self._consider(recorded(Offer, as_object(payloads, "turn_id")))
-
-    @workflow.signal(name=names.PASS_DOWN, description="Internal.")
-    def pass_down(self, *payloads: Any) -> None:
-        given = as_object(payloads, "message")
-        with suppress(ValidationError):
-            message = recorded(Incoming, given.get("message"))
-            if (question_id := given.get("question_id")) is None:
-                self._steer_with(message)
-            elif question_id == self._open_question():
-                self.state.inbox.answers[question_id] = message
-
-    @workflow.signal(name=names.INTERRUPT, description="Internal.")
-    def interrupt(self, *_: Any) -> None:
-        if self.state.inbox.cancel is None:
-            self.state.inbox.cancel, self.state.inbox.gently = "a newer message came", True
-
-    @workflow.signal(name=names.WAKE, description="Internal.")
-    def wake(self, *payloads: Any) -> None:
-        if child := self.state.children.get(str(as_object(payloads, "turn_id").get("turn_id"))):
-            child.ended = True
-        else:
-            self.state.inbox.woken = True
-
-    @workflow.signal(name=names.SUPERSEDE, description="Internal.")
-    def supersede(self, *payloads: Any) -> None:
-        state, newer = self.state, as_object(payloads, "turn_id")
-        sent_at = newer.get("sent_at")
-        if state.turn.status in STOPPED and isinstance(sent_at, float) and sent_at >= state.status_since:
-            state.inbox.superseded_by = preview(str(newer.get("turn_id")), 255)
-
-    @workflow.signal(name=names.CHILD_PENDING, description="Internal.")
-    def child_pending(self, *payloads: Any) -> None:
-        with suppress(ValidationError):
-            if (report := recorded(ChildReport, as_object(payloads, "turn_id"))).turn_id in self.state.children:
-                approvals.hear_child(self.state, report)
-
-    @workflow.signal(name=names.DETACH, description="Internal.")
-    def detach(self, *_: Any) -> None:
-        if self.state.lineage and not self.state.inbox.detached:
-            self.state.inbox.detached, self.state.inbox.spare_cancel = True, True
-
-    @workflow.signal(name=names.LATE_RESULT, description="Internal.")
-    def late_result(self, *payloads: Any) -> None:
-        inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
-        inbox.late_results = [*inbox.late_results, call_id][-_REMEMBERED:]
-
-    @workflow.signal(name=names.CALL_ENDED, description="Internal.")
-    def call_ended(self, *payloads: Any) -> None:
-        inbox, given = self.state.inbox, as_object(payloads, "call")
-        if (name := given.get("call")) is None:
-            inbox.nudges += 1
-        elif self.state.step and len(inbox.ended_calls) < _REMEMBERED:
-            with suppress(ValidationError):
-                inbox.ended_calls[str(name)] = recorded(CallResult, given["result"]) if given.get("result") else None
-
-    @workflow.signal(name=names.CALLED, description="Internal.")
-    def called(self, *payloads: Any) -> None:
-        inbox = self.state.inbox
-        inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)
-
-    def _consider(self, offer: Offer) -> None:
-        state, message = self.state, Incoming(message_id=offer.message_id, turn_id=offer.turn_id)
-        if offer.message_id in state.inbox.heard:
-            return
-        question_id = self._open_question()
-        if offer.fits and question_id and (offer.sent_at is None or offer.sent_at >= state.asked_at):
-            state.inbox.answers[question_id] = message
-            self._remember(message)
-        elif offer.fits and offer.if_busy == "steer":
-            self._steer_with(message)
-        elif offer.if_busy == "interrupt":
-            self._yield_to(offer.turn_id)
-
-    def _yield_to(self, newer: str) -> None:
-        state = self.state
-        if state.inbox.interrupted_by != newer:
-            state.inbox.steering[:] = [message.but(superseded=True) for message in state.inbox.steering]
-        state.inbox.interrupted_by = newer
-        if state.started and not state.action and state.inbox.cancel is None:
-            self.interrupt()
-            state.inbox.superseded = escalation.superseded(newer)
+            self.state.inbox.answers[question_id] = Incoming(message_id=message_id_of(workflow.uuid4()), text=text)
 
     def _steer_with(self, message: Incoming) -> None:
         inbox = self.state.inbox
@@ -179,10 +92,7 @@ class Signals:
             inbox.left_over.append(message)
 
     def _remember(self, message: Incoming) -> None:
-        self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-_REMEMBERED:]
-
-    def _new_message_id(self) -> str:
-        return f"msg-{workflow.uuid4().hex[:20]}"
+        self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-REMEMBERED:]
 
     def _open_question(self) -> str | None:
         question_id = self.state.turn.question_id
@@ -236,7 +146,7 @@ class Signals:
             if decision.arguments is not None and not (approved and self._is_strict()):
                 decision = decision.but(arguments=None)
             state.inbox.decisions[str(decision.call_id)] = approved, decision
-            state.inbox.decided = [*state.inbox.decided, str(decision.call_id)][-_REMEMBERED:]
+            state.inbox.decided = [*state.inbox.decided, str(decision.call_id)][-REMEMBERED:]
         return None
 
     def _is_strict(self) -> bool:

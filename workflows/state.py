@@ -202,6 +202,11 @@ class State(BaseModel):
     def depth(self) -> int:
         return self.lineage.depth if self.lineage else 0
 
+    @property
+    def awaited(self) -> tuple[Pending, ...]:
+        """The calls that await approval: its own, and its descendants'."""
+        return (*(own.call for own in self.own_pending), *(call for report in self.reports for call in report.pending))
+
     def adopt(self, settings: Settings) -> None:
         if settings.rules > RULES:
             raise Unreadable(f"this turn follows version {settings.rules} of headway's rules; upgrade this worker")

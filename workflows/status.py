@@ -133,15 +133,11 @@ class StatusBoard:
 
     def _needs(self) -> tuple[tuple[Pending, ...], Stop | None, ops.Question | None]:
         state = self._state
-        calls = (
-            *(own.call for own in state.own_pending),
-            *(call for report in state.reports for call in report.pending),
-        )
         asked = [each.question for each in (state.own_question, *state.reports) if each and each.question]
         asked = [] if any(report.is_answered for report in state.reports) else asked
         shown = self._shown_question()  # One at a time, and it stays until it is answered.
         stop = next((report.stop for report in state.reports if report.stop), None)
-        return calls[:MAX_SHOWN], stop, shown if shown in asked else next(iter(asked), None)
+        return state.awaited[:MAX_SHOWN], stop, shown if shown in asked else next(iter(asked), None)
 
     async def _publish(self, notify: bool) -> ops.Published:
         state, turn, published = self._state, self._state.turn, ops.Published()

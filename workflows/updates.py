@@ -11,7 +11,6 @@ from headway._types.errors import Conflict, InvalidInput, UsageError, parse
 from headway._types.requests import Reason
 from headway._types.turn import Status
 from headway.policies.turn import inheritance
-from headway.workflows import approvals
 from headway.workflows.signals import DESCRIPTIONS, Payloads, Signals, as_object
 
 
@@ -68,7 +67,7 @@ class Updates(Signals):
         await workflow.wait_condition(
             lambda: decision.call_id not in state.inbox.decisions or dispatcher.unwinding or dispatcher.closing
         )
-        refused = [call.problem for call in approvals.awaited(state) if call.id == decision.call_id and call.problem]
+        refused = [call.problem for call in state.awaited if call.id == decision.call_id and call.problem]
         if refused and decision.call_id not in state.inbox.decisions:
             raise ApplicationError(refused[0], type=InvalidInput.__name__, non_retryable=True)
         return not dispatcher.closing or decision.call_id not in state.inbox.decisions

@@ -134,14 +134,13 @@ class Providers:
         if isinstance(result, Failure):
             return result.but(message=without_keys(result.message, keys))
         native = result.native and json.dumps(result.native.items)
+        is_clean = native and without_keys(native, keys) == native  # Masking would break its seal.
         return replace(
             result,
             text=without_keys(result.text, keys),
             thoughts=without_keys(result.thoughts, keys),
             calls=tuple(_without_keys_in(call, keys) for call in result.calls),
-            native=result.native
-            if native and without_keys(native, keys) == native
-            else None,  # Masking would break its seal.
+            native=result.native if is_clean else None,
             reasoning=json.loads(without_keys(json.dumps(result.reasoning), keys)),
         )
 

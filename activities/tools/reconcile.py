@@ -46,9 +46,8 @@ async def reconcile(
     except Exception as error:
         said = preview(without_credentials(words_of(error)), 200)
         return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")
-    if (
-        isinstance(found, int | str | list | tuple | dict) and not found
-    ):  # It reads as "no", and taking it for the result would report a write that never happened.
+    # An empty value reads as "no", and taking it for the result would report a write that never happened.
+    if isinstance(found, int | str | list | tuple | dict) and not found:
         return Unknown(f"{lost.why}, and reconcile gave {found!r}, where it must give the result or None")
     if found is not None:
         return returned(found)

@@ -32,7 +32,7 @@ _TOO_LONG = f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too lon
 
 
 @dataclass(frozen=True)
-class Cleared:
+class MayRun:
     asked: StoredCall
 
 
@@ -78,10 +78,10 @@ async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
     return Edited(pending_id=shown.id, attempt=attempt)
 
 
-async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pending:
+async def review(runtime: Runtime, asked: StoredCall) -> MayRun | Rejected | Pending:
     spec, name = asked.turn.spec, asked.call.name
     if name in CONTROL_TOOLS:
-        return Cleared(asked)
+        return MayRun(asked)
     await runtime.require(spec, abilities.tool(spec.agent, name))
     await runtime.deps.ready()
     try:
@@ -90,9 +90,9 @@ async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pe
         asked = replace(asked, contract=approval.stricter(asked.contract, bound.contract))
         today = asked if asked.starts else await _as_it_would_run(asked, bound)
     except HeadwayError as error:
-        return Cleared(asked) if asked.starts else Rejected(f"Error: {error}")
+        return MayRun(asked) if asked.starts else Rejected(f"Error: {error}")
     if asked.starts:  # It was cleared then, and what matters now is what became of it.
-        return Cleared(asked)
+        return MayRun(asked)
     if await _would_write_a_mask(runtime, today):
         return Rejected(wording.MASK_IN_ARGUMENTS)
     if refusal := await _refused_by_a_hook(runtime, today):
@@ -100,7 +100,7 @@ async def review(runtime: Runtime, asked: StoredCall) -> Cleared | Rejected | Pe
     if today.approved and today.diff and await _diff(runtime, today) != today.diff:  # The file has changed since.
         return await ask_a_person(runtime, today)
     if today.approved or not (asked.approved or await _needs_approval(runtime, today, bound)):
-        return Cleared(today)
+        return MayRun(today)
     return await ask_a_person(runtime, today)
 
 
@@ -123,9 +123,7 @@ async def _refused_by_a_hook(runtime: Runtime, asked: StoredCall) -> Rejected | 
     if not (hooks := runtime.hooks(turn.view, turn.spec)).at("before_call"):
         return None
     subject = f"call {call.id} {digest(call.arguments)}"
-    verdict = await runtime.ledger.verdict_on(turn, subject) or await runtime.ledger.keep_verdict(
-        turn, subject, await hooks.before_call(call.name, call.arguments)
-    )
+    verdict = await runtime.verdict(turn, subject, lambda: hooks.before_call(call.name, call.arguments))
     return None if verdict.passed else Rejected(verdict.text, verdict.stop)
 
 
@@ -178,12 +176,9 @@ def _touches_own_files(runtime: Runtime, asked: StoredCall, bound: BoundTool) ->
     real = Path(call.arguments["path"]).resolve()
     if own.is_state(real, workspace) or not real.is_relative_to(workspace):
         return False  # The tool refuses it, so there is nothing to ask.
-    paths = {
-        real,
-        Path(os.path.normpath(workspace / str(call.written.get("path", ".")))),
-    }  # A link's own name counts too.
+    as_written = Path(os.path.normpath(workspace / str(call.written.get("path", "."))))  # A link's name counts too.
     is_guarded = own.sets_the_rules if bound.builtin in _WRITES_FILES else own.is_secret
-    return any(is_guarded(path, workspace) for path in paths)
+    return any(is_guarded(path, workspace) for path in {real, as_written})
 
 
 async def _would_write_a_mask(runtime: Runtime, asked: StoredCall) -> bool:

@@ -29,7 +29,7 @@ from headway.activities.tools.answer import redacted
 from headway.activities.tools.invoke import Invocation, Returned, Unknown
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import reconcile, reconciler
-from headway.activities.tools.review import Cleared, Rejected, ask_a_person, reject, review
+from headway.activities.tools.review import MayRun, Rejected, ask_a_person, reject, review
 from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
 from headway.policies import wording
 from headway.policies.turn import effects
@@ -69,7 +69,7 @@ async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight:
                 0, wording.edited_by_person(json.dumps(asked.call.arguments, ensure_ascii=False), decision.reason)
             )
     verdict = Rejected(wording.STEERED) if run.steered and not asked.starts else await review(runtime, asked)
-    if isinstance(verdict, Cleared):
+    if isinstance(verdict, MayRun):
         asked, flight.precious = verdict.asked, verdict.asked.contract.effect == "write"
         if run.quick and flight.precious:  # A deploy has made it a write, which must not run in a local activity.
             return CallResult(unfinished=True)

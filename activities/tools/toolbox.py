@@ -93,9 +93,8 @@ class Toolbox:
         tools = dict(self._functions[agent_name])
         remote = [found for server in _servers(agent) for found in await self._connections[server].tools(afresh)]
         servers = Counter([*_reserved(agent), *tools, *(name for name, _ in {(f.spec.name, f.server) for f in remote})])
-        for found in sorted(
-            remote, key=lambda found: found.spec.name != found.listed_name
-        ):  # An exact name comes first.
+        exact_names_first = sorted(remote, key=lambda found: found.spec.name != found.listed_name)
+        for found in exact_names_first:
             name = f"{found.server}_{found.spec.name}"[:64] if servers[found.spec.name] > 1 else found.spec.name
             name = as_tool_name(f"{name[:57]}_{digest(found.listed_name, length=6)}" if name in tools else name)
             tools[name] = self._bind(name, found, self._connections[found.server].server.tools.get(found.listed_name))

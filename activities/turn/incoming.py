@@ -80,7 +80,5 @@ async def heard(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> 
         await runtime.require(turn.spec)
     if not (hooks := runtime.hooks(turn.view, turn.spec)).at("on_message"):
         return Verdict(text=runtime.redacted(text))
-    if known := await runtime.ledger.verdict_on(turn, subject):
-        return known
-    verdict = await hooks.on_message(runtime.redacted(text))
-    return await runtime.ledger.keep_verdict(turn, subject, verdict.but(text=verdict.text or wording.EMPTIED))
+    verdict = await runtime.verdict(turn, subject, lambda: hooks.on_message(runtime.redacted(text)))
+    return verdict.but(text=verdict.text or wording.EMPTIED)

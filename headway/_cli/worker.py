@@ -21,9 +21,8 @@ async def serve(project: Project, dev: bool) -> int:
     Toolbox(project)  # A broken tool is reported now, and not after a wait for the server.
     subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
     for agent in project.agents.values():
-        preflight.check_keys(
-            project, agent.models, required=agent.name not in subordinates
-        )  # Those inherit more models.
+        inherits_models = agent.name in subordinates
+        preflight.check_keys(project, agent.models, required=not inherits_models)
     async with AsyncExitStack() as stack:
         working = asyncio.create_task(_work(stack, project, dev))
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -36,10 +35,10 @@ async def serve(project: Project, dev: bool) -> int:
 
 
 async def _work(stack: AsyncExitStack, project: Project, dev: bool) -> None:
-    connection = await preflight.patiently(
+    connection = await preflight.once_reachable(
         lambda: stack.enter_async_context(open_connection(project, "worker", True, usual_ports=dev))
     )
-    store_id = await preflight.patiently(connection.store.id)
+    store_id = await preflight.once_reachable(connection.store.id)
     queues = list(dict.fromkeys([connection.queue, names.DEFAULT_QUEUE] if connection.server else [connection.queue]))
     for queue in queues:
         for other in await preflight.other_stores(connection.temporal, queue, store_id):

@@ -22,8 +22,15 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
 from headway._types import temporal_names as names
 from headway._types.account import Account
-from headway._types.errors import Conflict, InvalidInput, Unavailable, parse
-from headway._types.requests import TurnRequest, another_context, context_digest, turn_id_of
+from headway._types.errors import InvalidInput, Unavailable, parse
+from headway._types.requests import (
+    TurnRequest,
+    another_context,
+    another_text,
+    context_digest,
+    message_id_of,
+    turn_id_of,
+)
 from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageRow
 from headway._types.text import code_span
@@ -185,7 +192,7 @@ class Client:
             connection.project.check_registered(agent)
         if isinstance(agent, str) or connection.brings_worker:
             connection.check(request.agent, request.models)
-        conversation_id, message_id = request.identified(f"msg-{uuid.uuid4().hex[:20]}")
+        conversation_id, message_id = request.identified(message_id_of(uuid.uuid4()))
         sent = request.but(message_id=message_id, message=without_keys(request.message, config.secrets()))
         turn = Turn(
             turn_id=turn_id_of(conversation_id, message_id),
@@ -245,9 +252,7 @@ class Client:
             with suppress(WorkflowAlreadyStartedError):
                 await self._send(request, turn, WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
         elif await first.memo_value(names.MEMO_FINGERPRINT, request.fingerprint) != request.fingerprint:
-            raise Conflict(
-                f"the message id {turn.message_id} was already used with another text or other files; choose a new id"
-            )
+            raise another_text(turn.message_id)
         elif await executions.context_of(self.temporal, first) != context_digest(request.context):
             raise another_context(turn.message_id)
 

@@ -141,9 +141,8 @@ class _Handler:
         """Gives the warning that the call had."""
         session, text = self._session, _text(response)
         failed = failed or (isinstance(response, dict) and bool(response.get("error")))
-        if (
-            self._program.events[self._name] != "after" or not self._program.warns_before
-        ):  # No event tells failures apart.
+        tells_failures_apart = self._program.events[self._name] == "after" and self._program.warns_before
+        if not tells_failures_apart:
             failed = failed or _FAILED.search(f"{text[:300]}\n{text[-300:]}") is not None
         attempt, outcome = self._detector._observe(
             call["tool_name"], call.get("tool_input"), text, failed, None, self._step

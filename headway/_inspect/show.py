@@ -59,9 +59,17 @@ def account(
         requests=tuple(requests),
         calls=calls,
         decisions=tuple(DecisionRow(**dict(body)) for body in bodies if isinstance(body, Decision)),
-        guidance=tuple(_guidance(bodies)),
+        guidance=tuple(
+            GuidanceRow(before_step=step, text=body.text)
+            for body, step in _before_steps(bodies)
+            if isinstance(body, Message) and body.source == "person"
+        ),
         tools=tally((call.tool, call.arguments, call.runs) for call in calls),
-        compactions=tuple(_compactions(bodies)),
+        compactions=tuple(
+            CompactionRow(before_step=step, how=body.how)
+            for body, step in _before_steps(bodies)
+            if isinstance(body, Summary)
+        ),
         repeated=(*_in_requests(requests), *_in_calls(groups, contracts), *_in_input(bodies, again)),
         growth=_growth(requests, groups),
         subagents=tuple(subagents),
@@ -88,22 +96,12 @@ def _as_it_proved(row: CallRow, late: LateResult | None) -> CallRow:
     )
 
 
-def _guidance(bodies: Sequence[Body]) -> Iterator[GuidanceRow]:
+def _before_steps(bodies: Sequence[Body]) -> Iterator[tuple[Body, int]]:
+    """Each with the step that follows it."""
     step = 0
     for body in bodies:
-        if isinstance(body, Reply):
-            step = body.step
-        elif isinstance(body, Message) and body.source == "person":
-            yield GuidanceRow(before_step=step + 1, text=body.text)
-
-
-def _compactions(bodies: Sequence[Body]) -> Iterator[CompactionRow]:
-    step = 0
-    for body in bodies:
-        if isinstance(body, Reply):
-            step = body.step
-        elif isinstance(body, Summary):
-            yield CompactionRow(before_step=step + 1, how=body.how)
+        step = body.step if isinstance(body, Reply) else step
+        yield body, step + 1
 
 
 def _by_signature(made: Sequence[_Made], contracts: Mapping[str, Contract]) -> list[list[_Made]]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from typing import Annotated, Any, Literal, Self
+from uuid import UUID
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
@@ -111,6 +112,10 @@ def context_digest(context: object) -> str:
     return digest(json.loads(json.dumps(context)), length=20)  # As it reads once it has travelled.
 
 
+def another_text(message_id: str) -> Conflict:
+    return Conflict(f"the message id {message_id} was already used with another text or other files; choose a new id")
+
+
 def another_context(message_id: str) -> Conflict:
     return Conflict(f"the message id {message_id} was already used with another context; choose a new id")
 
@@ -154,3 +159,7 @@ class Decision(Strict):
 
 def turn_id_of(conversation_id: str, message_id: str) -> str:
     return f"turn-{digest(conversation_id, message_id, length=20)}"
+
+
+def message_id_of(random: UUID) -> str:
+    return f"msg-{random.hex[:20]}"

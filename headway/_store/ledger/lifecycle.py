@@ -25,7 +25,7 @@ from headway._types.records import (
     StatusChange,
     Withheld,
 )
-from headway._types.requests import another_context, context_digest
+from headway._types.requests import another_context, another_text, context_digest
 from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
 from headway._types.text import digest
@@ -216,9 +216,7 @@ def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
     if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
         raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
     if turn.fingerprint != earlier.fingerprint:
-        raise Conflict(
-            f"the message id {new.message_id} was already used with another text or other files; choose a new id"
-        )
+        raise another_text(new.message_id)
     _check_same_context(turn, earlier)
 
 

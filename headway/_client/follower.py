@@ -1,0 +1,212 @@
+"""Reads one turn from outside: how it stands, what happens in it, and how it ends."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from datetime import timedelta
+from typing import Any
+
+from pydantic import TypeAdapter
+from temporalio.client import (
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+)
+from temporalio.service import RPCError
+
+from headway._client import events
+from headway._client.connection import Connection
+from headway._client.waiter import Waiter
+from headway._client.whole import filled_in
+from headway._store.ledger import Ledger
+from headway._types import operations as ops
+from headway._types import temporal_names as names
+from headway._types.errors import NotFound, Unavailable
+from headway._types.requests import turn_id_of
+from headway._types.text import preview, printable
+from headway._types.turn import Event, Status, Turn
+from headway.activities.telemetry import log
+from headway.activities.turn import executions
+from headway.activities.turn.executions import OPEN, plain_errors, view_of
+from headway.workers import preflight
+
+_WARN_AFTER_SECONDS = 3
+_OUTAGE_SECONDS = 300
+_MOVING = (Status.RUNNING, Status.COMPLETED)  # The memo lacks the answer.
+_LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go on while a person is waited for.
+
+
+class TurnFollower:
+    def __init__(self, link: Connection, turn_id: str) -> None:
+        self.turn_id = printable(turn_id)
+        self._connection = link
+        self._queue: str | None = None
+        self._is_running = False
+        self._last_warning = ""
+        self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
+        self._question_id: str | None = None  # The same for a question.
+        self._steered: tuple[str, str] | None = None  # A turn, and the id of a message that it may end without.
+
+    @property
+    def _workflow(self) -> WorkflowHandle[Any, Any]:
+        return self._connection.temporal.get_workflow_handle(self.turn_id)
+
+    async def status(self) -> Turn:
+        """The turn as it is now."""
+        return self._showing(await self._status())
+
+    async def wait(self) -> Turn:
+        """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
+        return self._showing(await self._wait(Waiter()))
+
+    def _showing(self, turn: Turn) -> Turn:
+        self._shown = [call.id for call in turn.pending] or self._shown
+        self._question_id = turn.question_id or self._question_id
+        return turn
+
+    async def _status(self) -> Turn:
+        with plain_errors():
+            described = await self._describe()
+            turn = await self._view(described)
+        # The memo is written when the status changes. Only a worker knows what has happened since.
+        if described and described.status in OPEN and (turn.status in _MOVING or _has_news(described)):
+            with suppress(RPCError, WorkflowQueryFailedError):
+                turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
+        return await self._whole(turn)
+
+    async def _wait(self, waiter: Waiter) -> Turn:
+        while (turn := await self._wait_here(waiter)) is None or (turn.status.ended and await self._go_to_its_sequel()):
+            waiter.wake_its_follower()
+        return turn
+
+    async def _go_to_its_sequel(self) -> bool:
+        if (steered := self._steered) is None:
+            return False
+        (signalled, message_id), temporal, self._steered = steered, self._connection.temporal, None
+        with suppress(RPCError, WorkflowFailureError):
+            if signalled != self.turn_id:  # It was joining this turn, and has the message to pass on.
+                await temporal.get_workflow_handle(signalled).signal(names.WAKE)
+                await temporal.get_workflow_handle(signalled).result()
+        with plain_errors():
+            turn_id = turn_id_of((await self._view(await self._describe())).conversation_id, message_id)
+        if found := bool(await executions.describe(temporal, turn_id)):
+            self.turn_id = turn_id
+        return found
+
+    async def _wait_here(self, waiter: Waiter) -> Turn | None:
+        """None if another turn has taken this one's message."""
+        turn_id = self.turn_id
+        closed = asyncio.create_task(self._workflow.result())
+        closed.add_done_callback(lambda task: task.cancelled() or task.exception())
+        heard = checked = time.monotonic()
+        self._connection.waiters += 1
+        try:
+            while not closed.done() or closed.exception():
+                try:
+                    with plain_errors():
+                        if turn := await self._settled():
+                            return await self._whole(turn)
+                    if self.turn_id != turn_id:
+                        return None
+                    heard = time.monotonic()
+                except Unavailable:
+                    if time.monotonic() - heard > _OUTAGE_SECONDS:
+                        raise
+                if time.monotonic() - checked > _WARN_AFTER_SECONDS:
+                    checked = time.monotonic()
+                    await self._warn_if_unserved()
+                await waiter.pause(closed, self._connection.waiters, self._is_running)
+            turn = await self._whole(closed.result())
+            if turn.turn_id != turn_id:
+                await self._describe()
+            return turn
+        finally:
+            self._connection.waiters -= 1
+            closed.cancel()
+
+    async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncIterator[Event]:
+        """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen.
+
+        Args:
+            subagents: Give theirs too. An event's `turn_id` says whose it is.
+        """
+        waiting = asyncio.create_task(self._wait(waiter := Waiter()))
+        waiting.add_done_callback(lambda _: waiter.wake_its_follower(done=True))
+        try:
+            store, news = await self._store(), self._connection.news
+            async with aclosing(events.follow(store, news, lambda: self.turn_id, after, subagents, waiter)) as followed:
+                async for event in followed:
+                    yield event
+            await waiting
+            await self._store()  # Which store has the turn is known only once a worker has opened it.
+        finally:
+            waiting.cancel()
+
+    async def _settled(self) -> Turn | None:
+        described = await self._describe()
+        turn = await self._view(described)
+        if described is None or described.status not in OPEN:
+            return turn
+        self._queue, self._is_running = described.task_queue, turn.status is Status.RUNNING
+        await self._connection.serve(described.task_queue)
+        if turn.waiting and turn.waiting.outage:
+            self._warn(turn.waiting.reason)
+        if turn.waiting and turn.waiting.turn_id and self._connection.brings_worker:
+            # The turn ahead may be on the queue of an earlier configuration.
+            with suppress(RPCError):
+                ahead = await self._connection.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
+                await self._connection.serve(ahead.task_queue)
+        return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
+
+    async def _describe(self) -> WorkflowExecutionDescription | None:
+        """From the moment that another turn has taken this one's message, the handle is on that turn."""
+        described = await executions.describe(self._connection.temporal, self.turn_id)
+        if described and (joined := await described.memo_value(names.MEMO_JOINED, None)):
+            self.turn_id = joined
+            return await executions.describe(self._connection.temporal, joined)
+        return described
+
+    async def _view(self, described: WorkflowExecutionDescription | None) -> Turn:
+        if described and described.status is WorkflowExecutionStatus.COMPLETED:
+            return Turn.model_validate(await self._workflow.result())
+        if described:
+            return await view_of(described)
+        if self._connection.has_store and (stored := await self._connection.store.turn(self.turn_id)):
+            return (await self._connection.store.earlier_copy(stored.view) or stored).view  # Temporal has forgotten it.
+        raise NotFound(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
+
+    async def _whole(self, view: object) -> Turn:
+        return self._typed(await filled_in(self._connection, Turn.model_validate(view)))
+
+    async def _store(self) -> Ledger:
+        theirs = await executions.store_of(self._connection.temporal, self.turn_id)
+        return await self._connection.own_store(theirs, f"the turn {self.turn_id}")
+
+    async def _warn_if_unserved(self) -> None:
+        connection, queue = self._connection, self._queue
+        if queue and not connection.brings_worker and not await preflight.is_served(connection.temporal, queue):
+            self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
+
+    def _warn(self, why: str) -> None:
+        if why != self._last_warning:
+            self._last_warning = why
+            log.warning(f"still waiting: {why}")
+
+    def _typed(self, turn: Turn) -> Turn:
+        agent = self._connection.project.agents.get(turn.agent)
+        if turn.output is not None and agent and not isinstance(agent.output, str | None):
+            with suppress(Exception):  # The type has changed since, or rejects its own output. The JSON still serves.
+                return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))
+        return turn
+
+
+def _has_news(described: WorkflowExecutionDescription) -> bool:
+    """Something, such as a signal, has yet to be acted on."""
+    raw = described.raw_description
+    return raw.HasField("pending_workflow_task") or any(
+        a.activity_type.name not in _LONG for a in raw.pending_activities
+    )
