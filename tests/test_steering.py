@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import uuid
+from itertools import groupby
 
 import pytest
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
@@ -458,3 +459,26 @@ async def test_a_message_that_comes_during_a_local_activity_holds_the_next_call_
         await turn.steer("Do not")
         shop.go.set()
         assert (await turn.wait()).output == "Left alone." and not shop.refunds
+
+
+@pytest.mark.parametrize("how", ["steer", "start"])
+@pytest.mark.parametrize("asker", ["default", "clerk"])
+async def test_the_task_that_passes_a_message_on_also_ends_the_wait_that_it_answers(scripted, connect, c, asker, how):
+    """Between two tasks, a caller would take the old status for news."""
+    delegating = [call("clerk", task="Refund")] * (asker == "clerk")
+    a = scripted(*delegating, call("ask_user", question="Which?"), "Done.")
+    async with connect(agent("ask_user", subagents=[headway.Agent(name="clerk", tools=["ask_user"])]), a=a) as client:
+        turn = await client.start("default", "Refund", conversation=c)
+        await turn.wait()
+        assert (await (await send(how, client, turn, c)).wait()).output == "Done."
+        events = (await client.temporal.get_workflow_handle(turn.turn_id).fetch_history()).events
+    running = False
+    for task in (
+        list(group) for _, group in groupby(events, lambda e: e.HasField("workflow_task_started_event_attributes"))
+    ):
+        for event in task:
+            if memo := event.workflow_properties_modified_event_attributes.upserted_memo.fields.get("turn"):
+                running = b"AWAITING_INPUT" not in memo.data
+        assert running or not any(
+            e.HasField("signal_external_workflow_execution_initiated_event_attributes") for e in task
+        )

@@ -107,13 +107,12 @@ class ChildTurn:
                     await board.announce()
                 await self._tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
             decided, messages = approvals.hand_over(state, self._id), self._hand_over_messages()
+            # Beside the new status, and not before it, so that whoever sent them does not see the old one.
+            passing_down = asyncio.create_task(self._pass_down(messages))
             try:
-                for question_id, message in messages:  # First, so that it holds back a call that was approved after it.
-                    await self._tell(
-                        self._id, names.PASS_DOWN, {"question_id": question_id, "message": ops.encoded(message)}
-                    )
                 await board.announce()
             finally:
+                await passing_down  # First, so that it holds back a call that was approved after it.
                 for approved, decision in decided:
                     await self._tell(
                         self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True)
@@ -140,6 +139,10 @@ class ChildTurn:
                 report.is_answered = report.is_answered or question_id is not None
                 report.question, report.pending = None, report.pending if question_id else ()
         return messages
+
+    async def _pass_down(self, messages: list[tuple[str | None, ops.Incoming]]) -> None:
+        for question_id, message in messages:
+            await self._tell(self._id, names.PASS_DOWN, {"question_id": question_id, "message": ops.encoded(message)})
 
     async def _tell(self, turn_id: str, signal: str, payload: object) -> None:
         if not await tell(turn_id, signal, payload) and turn_id in self._state.children:

@@ -1,5 +1,7 @@
 """Waits for the user's answer to `ask_user`."""
 
+import asyncio
+
 from temporalio import workflow
 
 from headway._types import operations as ops
@@ -43,5 +45,6 @@ async def _take(dispatcher: Dispatcher, board: StatusBoard, slot: CallPosition, 
         del inbox.answers[question_id]
         await board.report_to_parent()  # It has stopped showing the question.
     elif answer.turn_id:
-        await tell(answer.turn_id, names.WAKE, None)
+        # Not waited for, or its sender could see the question that it has answered. If it is lost, that turn looks.
+        asyncio.create_task(tell(answer.turn_id, names.WAKE, None))  # noqa: RUF006
     return taken.is_new
