@@ -44,6 +44,7 @@ def test_a_loop_is_blocked_looked_at_diagnosed_and_moved_on(scripted, site):
     assert all(
         part in report for part in ("**model:** `m`", "`cli`", "`tool_calls`", "`assistant`", "points to", turn_id)
     )
+    assert "`stuck`" in report and "`not stuck`" in report
     assert [pattern["action_type"] for pattern in site.json("patterns")] == ["tool_use"]
     assert site.json("patterns", "--forget") == []
 
@@ -199,6 +200,43 @@ def test_a_faulty_configuration_names_its_fault(tmp_path, saved, named):
 def test_help_imports_nothing_heavy(site):
     imported = site.run("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "typer" in imported and not re.search(r"\| +(temporalio|pydantic|sqlalchemy|httpx|rich)$", imported, re.M)
+
+
+@pytest.mark.slow
+def test_a_limit_that_cannot_take_effect_is_not_passed_over(scripted, site):
+    site.configure(scripted("Done."))
+    site.worker()
+    lifted = site.run("run", "Hi", "--limit", "max_steps=none")
+    assert lifted.returncode == 2 and "only tighten" in lifted.stderr
+    assert "max_steps stays at 50" in site.run("run", "Hi", "--limit", "max_steps=100").stderr
+    tighter = site.run("run", "Hi", "--limit", "max_steps=50", "--limit", "max_seconds=60", "--json")
+    assert tighter.returncode == 0 and "stays at" not in tighter.stderr
+    resumed = site.run("resume", json.loads(tighter.stdout)["turn_id"], "--limit", "max_steps=none")
+    assert resumed.returncode == 2 and "give a number" in resumed.stderr
+
+
+@pytest.mark.slow
+def test_a_worker_names_each_variable_that_its_configuration_lacks(scripted, laptop):
+    a = scripted("Done.")
+    rest = f"""
+        [escalation]
+        webhook_url = "{a.url}/hook"
+        webhook_secret_env = "HOOK_SECRET"
+        [models."a/m"]
+        headers = {{x-team = "${{TEAM}}"}}
+    """
+    laptop.configure(a, rest=rest)
+    lacking = laptop.run("run", "Hi").stderr
+    assert lacking.count("HOOK_SECRET") == lacking.count("TEAM") == 1 and "unsigned" in lacking
+    assert "not set" not in laptop.run("run", "Hi", env={"HOOK_SECRET": "a-shared-secret", "TEAM": "red"}).stderr
+
+
+@pytest.mark.slow
+def test_a_bad_key_is_shown_as_the_reason_for_all_its_models(scripted, site):
+    site.configure(scripted(bad_key()))
+    site.worker()
+    site.json("run", "Hi", "--model", "a/other", status=3)
+    assert {row["model"]: row["last_error_class"] for row in site.json("providers")} == {"m": "auth", "*": "auth"}
 
 
 @pytest.mark.slow

@@ -97,8 +97,9 @@ async def test_a_message_sent_500_times_is_answered_once(scripted, connect):
         turns = await asyncio.gather(*(client.run("default", "Hi", message_id=message_id) for _ in range(500)))
     async with connect(agent(), a=a) as client:
         turns.append(await client.run("default", "Hi", message_id=message_id))
-        with pytest.raises(headway.HeadwayError, match="another text"):
+        with pytest.raises(headway.HeadwayError, match="another text") as refusal:
             await client.run("default", "Something else", message_id=message_id)
+        assert refusal.value.__context__ is None
         await client.run("default", "And now?", conversation=turns[0].conversation_id)
     assert all(turn == turns[0] for turn in turns) and turns[0].output == "First."
     assert [request.user_messages for request in a.requests] == [["Hi"], ["Hi", "And now?"]]

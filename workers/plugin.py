@@ -14,6 +14,7 @@ from headway._setup.config import ConfigSource
 from headway._setup.environment import GRACE_SECONDS
 from headway.activities.registry import activities
 from headway.activities.runtime import Runtime
+from headway.workers import preflight
 from headway.workflows.agent_turn import AgentTurn
 from headway.workflows.read_pending import ReadPending
 
@@ -61,6 +62,8 @@ class Plugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        if not self._workers:
+            preflight.check_variables(self._runtime.project)
         self._workers += 1
         # Not awaited here: a worker that is shut down before it has begun to run never returns.
         self._runtime.search_attributes.probe(worker.client)

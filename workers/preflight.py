@@ -50,6 +50,11 @@ def check_keys(project: Project, chain: Sequence[str], required: bool) -> None:
         log.warning(f"a model will be skipped. {problem}")
 
 
+def check_variables(project: Project) -> None:
+    for name, effect in project.config.unset_variables().items():
+        log.warning(f"the configuration names {name}, which is not set, so {effect}")
+
+
 def identity(store_id: str) -> str:
     return f"{os.getpid()}@{socket.gethostname()} store={store_id}"
 

@@ -38,6 +38,7 @@ Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="A pi
 Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label; may be repeated.")]
 BudgetName = Annotated[str | None, Option("--budget", metavar="NAME", help="A budget that turns share.")]
 Limits = Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="A new total, or none.")]
+TighterLimits = Annotated[list[str] | None, Option("--limit", metavar="NAME=N", help="Tighten a limit of the agent's.")]
 IfBusy = Annotated[
     Literal["queue", "steer", "interrupt", "reject"], Option(help="If the conversation has an open turn.")
 ]
@@ -84,7 +85,7 @@ def run(
     files: Files = None,
     labels: Labels = None,
     budget: BudgetName = None,
-    limits: Limits = None,
+    limits: TighterLimits = None,
     if_busy: IfBusy = "queue",
     yes: Yes = False,
     as_json: Json = False,
@@ -110,7 +111,7 @@ def start(
     files: Files = None,
     labels: Labels = None,
     budget: BudgetName = None,
-    limits: Limits = None,
+    limits: TighterLimits = None,
     if_busy: IfBusy = "queue",
     as_json: Json = False,
     config: Config = None,

@@ -16,8 +16,10 @@ from headway._client.connection import Connection
 from headway._setup import project as projects
 from headway._setup.project import Project
 from headway._types.turn import Turn
+from headway.activities.patience import for_up_to
 from headway.testing import Request, Response, ScriptedProvider, call, reply, throttled
 from headway.workers.embedded import Lease, Server
+from headway.workers.preflight import is_served
 
 _CONFIG = """
 [providers.scripted]
@@ -115,6 +117,9 @@ async def _worker(connection: Connection, server: Server) -> AsyncIterator[async
     command = [sys.executable, "-m", "headway", "worker", "--config", str(connection.project.folder / "headway.toml")]
     process = await asyncio.create_subprocess_exec(*command, env=environment)
     try:
+        async for _ in for_up_to(60):
+            if await is_served(connection.temporal, connection.queue):
+                break
         yield process
     finally:
         if process.returncode is None:

@@ -75,8 +75,7 @@ async def _provider_rows(store: Ledger, project: Project, now: float) -> list[tu
     endpoints = [project.config.endpoint(name) for name in names]
     entries = {(e.provider_name, e.model_name): await store.breaker_of(e, now) for e in endpoints}
     for health in await store.breakers_in_use(now):
-        if health not in entries.values():
-            entries[health.provider, health.model] = entries.get((health.provider, health.model)) or health
+        entries[health.provider, health.model] = entries.get((health.provider, health.model)) or health
     return [(*name, *_standing(health, now)) for name, health in entries.items()]
 
 

@@ -40,14 +40,14 @@ class Message:
     limits: list[str] | None
     if_busy: IfBusy
 
-    def read(self) -> Callable[[Client], Awaitable[TurnHandle]]:
+    def read(self, project: Project) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
         text = (
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
         context, files = _json("--context", self.context), [File.from_path(path) for path in self.files]
         labels = labels_of(self.labels)
-        limits = {name: limit for name, limit in limits_of(self.limits).items() if limit is not None}
+        limits = self._limits(project)
         return lambda client: client.start(
             self.agent,
             text,
@@ -62,9 +62,21 @@ class Message:
             if_busy=self.if_busy,
         )
 
+    def _limits(self, project: Project) -> dict[str, float]:
+        advice = f"a turn can only tighten its agent's limits, which are under [agents.{self.agent}.limits]"
+        own = dict(project.agents[self.agent].limits) if self.agent in project.agents else {}
+        limits = {}
+        for name, limit in limits_of(self.limits).items():
+            if limit is None:
+                raise InvalidInput(f"--limit {name} needs a number here: {advice}")
+            if (now := own.get(name)) is not None and limit > now:
+                note(f"{name} stays at {now}: {advice}", "yellow")
+            limits[name] = limit
+        return limits
+
 
 async def run(project: Project, message: Message, yes: bool, as_json: bool) -> int:
-    send = message.read()
+    send = message.read(project)
     async with open_connection(project, "cli", None) as connection:
         handle = await send(Client(connection))
         note(handle.turn_id, "dim")
@@ -72,7 +84,7 @@ async def run(project: Project, message: Message, yes: bool, as_json: bool) -> i
 
 
 async def start(project: Project, message: Message, as_json: bool) -> int:
-    send = message.read()
+    send = message.read(project)
     async with open_connection(project, "cli", False) as connection:
         handle = await send(Client(connection))
         say_json((await handle.status()).model_dump(mode="json")) if as_json else say(handle.turn_id)

@@ -16,7 +16,7 @@ from headway._types.errors import HeadwayError, UsageError
 from headway._types.text import preview
 from headway._types.turn import Event, Pending, Status, Turn
 
-TOO_LATE = "That changed nothing: the call no longer awaits approval."
+TOO_LATE = "That changed nothing: no such call awaits approval."
 ANSWERED = "That changed nothing: the turn does not await that answer."
 _SOUNDS_LIKE_YES = re.compile(r"(?:y|yes|yeah|yep|ok|okay|sure)\b", re.IGNORECASE)
 _NO = re.compile(r"no?(?:$|\s*[,.:;-]\s*)|n\s+", re.IGNORECASE)

@@ -214,10 +214,10 @@ class Client:
         return TurnHandle(connection, turn.turn_id)
 
     async def _send_once(self, request: TurnRequest, turn: Turn) -> None:
-        try:
+        with suppress(WorkflowAlreadyStartedError):
             await self._send(request, turn, WorkflowIDReusePolicy.REJECT_DUPLICATE)
-        except WorkflowAlreadyStartedError:
-            await self._send_again(request, turn)
+            return
+        await self._send_again(request, turn)
 
     async def _send(self, request: TurnRequest, turn: Turn, reuse: WorkflowIDReusePolicy) -> None:
         connection, last_sent = self._connection, self._connection.last_sent

@@ -38,6 +38,8 @@ class TurnHandle(TurnFollower):
         """
         fields = {"guidance": guidance, "model": model, "limits": limits, "refresh": refresh}
         resume = parse(Resume, fields, "cannot resume")
+        if (resume.limits or {}).get("max_steps", 0) is None:
+            raise InvalidInput("cannot resume: max_steps cannot be lifted, since every turn has a bound; give a number")
         parse(Limits, resume.limits or {}, "cannot resume")
         if model and self._connection.brings_worker:
             preflight.check_keys(self._connection.project, [model], required=True)

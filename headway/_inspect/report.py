@@ -70,7 +70,15 @@ def _bullets(facts: dict[str, Any], indent: str) -> Iterator[str]:
         elif value and isinstance(value, list):
             yield label
             for item in value:
-                parts = item.values() if isinstance(item, dict) else [item]
-                yield f"{indent}  - " + " ".join(code_span(str(part), 400) for part in parts)
+                parts = item.items() if isinstance(item, dict) else [(name, item)]
+                yield f"{indent}  - " + " ".join(_shown(_in_words(*part)) for part in parts)
         else:
-            yield f"{label} {'none' if value in (None, []) else code_span(str(value), 400)}"
+            yield f"{label} {'none' if value in (None, []) else _shown(value)}"
+
+
+def _in_words(name: str, value: object) -> object:
+    return (name if value else f"not {name}") if isinstance(value, bool) else value
+
+
+def _shown(value: object) -> str:
+    return code_span(str(round(value, 6) if isinstance(value, float) else value), 400)

@@ -120,10 +120,20 @@ class Config(Strict):
         values += [value.removeprefix("Bearer ") for _, value in self._secret_headers() if "${" not in value]
         return sorted({value for value in values if not is_placeholder(value)}, key=len, reverse=True)
 
+    def unset_variables(self) -> dict[str, str]:
+        """Those that it names, keys apart, each with what follows from its absence."""
+        named = {name: "it is filled in as empty" for _, value in self._headers() for name in _REFERENCE.findall(value)}
+        if self.escalation.webhook_url and self.escalation.webhook_secret_env:
+            named[self.escalation.webhook_secret_env] = "the webhook goes unsigned"
+        return {name: effect for name, effect in named.items() if not os.environ.get(name)}
+
     def _secret_headers(self) -> list[tuple[str, str]]:
+        return [(name, value) for name, value in self._headers() if _SECRET_HEADER.search(name)]
+
+    def _headers(self) -> list[tuple[str, str]]:
         tables = [model.headers for model in self.models.values()]
         tables += [table for server in self.mcp.values() for table in (server.headers, server.env)]
-        return [(name, value) for table in tables for name, value in table.items() if _SECRET_HEADER.search(name)]
+        return [header for table in tables for header in table.items()]
 
 
 def expanded(values: Mapping[str, str]) -> dict[str, str]:

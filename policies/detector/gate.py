@@ -50,7 +50,7 @@ def judge(
     watching = memory.watching.get(call.signature)
     if (waits(call, effect) or (watching and effect is None and call.shell)) and not _failed_last_time(memory, call):
         if watching and watching.waited + watching.pace > rules.poll_seconds:
-            return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in {watching.waited:.0f} s")
+            return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in a row")
         if watching or not _stale(memory, rules):
             return Allow(delay=watching.pace if watching and effect == "poll" else 0)
 
