@@ -173,6 +173,14 @@ def test_any_cycle_of_up_to_five_calls_is_stopped(cycle, effect):
     assert said[-1] == "stop" and (len(said) <= 15 or "sleep" in str(cycle) or "503" in str(cycle))
 
 
+def test_a_poll_that_never_changes_is_denied_by_its_count():
+    detector = headway.Detector()
+    for _ in range(35):
+        assert detector.check("job_status", {"id": 1}, "poll").runs
+        detector.observe("job_status", {"id": 1}, "running", effect="poll")
+    assert "the same answer 35 times in a row" in detector.check("job_status", {"id": 1}, "poll").message
+
+
 def test_a_reason_buys_one_attempt():
     detector = headway.Detector()
     for n in range(5):
