@@ -59,6 +59,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.CHECK_QUEUE, order.check_queue),
         bound(ops.LOOK_UP, order.look_up),
         bound(ops.PUBLISH, lifecycle.publish),
+        bound(ops.GIVE_UP_PLACE, lifecycle.give_up_place),
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),
         bound(ops.REQUEST_CANCEL, lifecycle.request_cancel),

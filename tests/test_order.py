@@ -1,10 +1,15 @@
 """A conversation's turns run in the order that they were sent."""
 
+import json
+import sqlite3
 import uuid
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
+import headway
+from headway.activities.turn import order
 from tests.rig import Cable, agent, eventually, histories
 
 
@@ -69,3 +74,57 @@ async def test_an_earlier_message_that_is_refused_or_put_off_holds_no_one_up(scr
             options = {"id": uuid.uuid4().hex, "task_queue": client.task_queue, "start_delay": delay}
             await client.temporal.start_workflow("AgentTurn", request, **options)
         assert (await client.run("default", "now", conversation=conversation)).output == "now"
+
+
+def stored(folder, turn_id):
+    with closing(sqlite3.connect(folder / ".headway/store.db")) as store:
+        row = store.execute("SELECT phase, view FROM headway_turns WHERE id = ?", [turn_id]).fetchone()
+    return row and (row[0], json.loads(row[1])["status"])
+
+
+class Picky(headway.Hooks):
+    def on_message(self, turn, text):
+        if text == "rude":
+            raise headway.Blocked("against policy")
+        return text
+
+
+@pytest.mark.parametrize("end", ["cancel", "Temporal's cancel", "on_stuck", "a newer message"])
+async def test_a_turn_that_ends_before_it_is_admitted_gives_up_its_place(scripted, connect, tmp_path, end):
+    on_stuck, status = ("fail", "FAILED") if end == "on_stuck" else ("block", "CANCELLED")
+    async with connect(agent(hooks=[Picky()], on_stuck=on_stuck), a=scripted(echo)) as client:
+        refused = await client.run("default", "rude")
+        turn = client.turn(refused.turn_id)
+        if end == "cancel":
+            await turn.cancel()
+        elif end == "Temporal's cancel":
+            await client.temporal.get_workflow_handle(turn.turn_id).cancel()
+        elif end == "a newer message":
+            assert (await client.run("default", "kind", conversation=refused.conversation_id)).output == "kind"
+        await eventually(lambda: stored(tmp_path, turn.turn_id) == ("ended", status), 20)
+        assert (ended := await turn.wait()).status == status
+        assert ended.stop.code == ("SUPERSEDED" if end == "a newer message" else "HOOK_BLOCKED")
+
+
+async def test_a_turn_that_is_cancelled_half_opened_ends_in_the_store_too(scripted, connect, tmp_path, monkeypatch):
+    async def times_out(*_):
+        raise headway.Unavailable("Temporal does not answer")
+
+    monkeypatch.setattr(order, "_listed_before", times_out)
+    async with connect(agent(), a=scripted()) as client:
+        turn = await client.start("default", "Go", conversation=(conversation := uuid.uuid4().hex))
+        await turn.cancel()
+        ended = await turn.wait()
+    assert (ended.status, ended.agent, ended.conversation_id) == ("CANCELLED", "default", conversation)
+    assert stored(tmp_path, turn.turn_id) == ("ended", "CANCELLED")
+
+
+async def test_a_refused_reuse_of_a_workflow_id_leaves_the_first_turn_as_it_ended(scripted, connect, tmp_path):
+    async with connect(agent(), a=scripted(echo)) as client:
+        first = await client.run("default", "first")
+        await client.temporal.get_workflow_handle(first.turn_id).result()
+        await client.temporal.start_workflow(
+            "AgentTurn", {"message": "other"}, id=first.turn_id, task_queue=client.task_queue
+        )
+        assert (await client.turn(first.turn_id).wait()).stop.code == "INVALID_INPUT"
+    assert stored(tmp_path, first.turn_id) == ("ended", "COMPLETED")

@@ -150,6 +150,10 @@ class StatusBoard:
                 if not state.fault:  # A fault must show, even when it is the store's.
                     raise
             state.unpublished, state.searchable = False, state.searchable or published.searchable
+        elif turn.status.ended and workflow.patched("give-up-its-place"):
+            with suppress(Fault):  # Then the conversation's next turn tells the store.
+                leaving = ops.GiveUpPlace(turn=turn, started_at=state.sent_at)
+                published = await self._dispatcher.local(ops.GIVE_UP_PLACE, leaving, "give up its place")
         if turn.status.ended:
             state.turn = (_as_it_ended(published.ending, turn) if published.ending else turn).but(
                 output=published.output

@@ -8,7 +8,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._store.ledger.lifecycle import OtherRun
 from headway._types.errors import HeadwayError, Unavailable
-from headway._types.operations import Amend, Amended, Note, Noted, Nothing, Publish, Published
+from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, Nothing, Publish, Published
 from headway._types.records import Message, Verdict
 from headway._types.stored import Stamp
 from headway._types.text import digest, preview
@@ -37,6 +37,12 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
         runtime.forget()
     log.info("status", status=view.status.value, stop_code=view.stop and view.stop.code.value)
     return published
+
+
+async def give_up_place(runtime: Runtime, given: GiveUpPlace) -> Published:
+    """It needs no session, since what kept the turn from being admitted may still be wrong."""
+    view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
+    return await runtime.ledger.close_unadmitted(view, given.started_at)
 
 
 async def add_note(runtime: Runtime, note: Note) -> Noted:

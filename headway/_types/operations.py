@@ -118,6 +118,11 @@ class Publish(Frozen):
     stamp: int  # Rises through a run, and is lower in a workflow task that Temporal has given to another worker since.
 
 
+class GiveUpPlace(Frozen):
+    turn: Turn
+    started_at: float
+
+
 class Published(Frozen):
     output: Any = None
     next_turn: str | None = None
@@ -373,6 +378,7 @@ OPEN = Operation("headway.open_turn", Open, Opened)
 CHECK_QUEUE = Operation("headway.check_queue", CheckQueue, Place)
 LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
 PUBLISH = Operation("headway.publish_status", Publish, Published)
+GIVE_UP_PLACE = Operation("headway.give_up_place", GiveUpPlace, Published)
 ADD_NOTE = Operation("headway.add_note", Note, Noted)
 AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sqlalchemy import create_engine
+from temporalio.service import RPCError
 
 import headway
 from headway.testing import ScriptedProvider
@@ -74,11 +75,12 @@ async def _storm(connection, people, havoc, fleet, calm):
 
 
 async def _still_running(temporal):
-    left = []
+    left = ["Temporal never listed them"]
 
     async def none_left():
-        listed = [each.id async for each in temporal.list_workflows("ExecutionStatus = 'Running'")]
-        left[:] = [name for name in listed if (await temporal.get_workflow_handle(name).describe()).close_time is None]
+        with suppress(RPCError):  # A server that is short of CPU times out.
+            listed = [each.id async for each in temporal.list_workflows("ExecutionStatus = 'Running'")]
+            left[:] = [each for each in listed if not (await temporal.get_workflow_handle(each).describe()).close_time]
         return not left
 
     with suppress(AssertionError):

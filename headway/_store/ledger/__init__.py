@@ -38,6 +38,7 @@ class Ledger:
     publish = _transaction("write", lifecycle.publish, brief=True)
     amend = _transaction("write", lifecycle.amend)
     close_turn = _transaction("write", lifecycle.close_turn, brief=True)
+    close_unadmitted = _transaction("write", lifecycle.close_unadmitted)
     close_abandoned = _transaction("write", lifecycle.close_abandoned)
 
     take_message = _transaction("write", incoming.take_message)

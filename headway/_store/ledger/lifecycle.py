@@ -147,6 +147,17 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Publishe
     )
 
 
+def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> Published:
+    """Its opening may have left a row. One with another start is that of an earlier workflow with the same id."""
+    turn = turns.get(connection, view.turn_id)
+    if turn is None or turn.started_at != started_at or fence.locked(connection, turn).phase == "joined":
+        return Published()
+    known = ("agent", "conversation_id", "message_id", "labels", "started_at")  # Its workflow may never have heard.
+    view = view.but(**{name: getattr(turn.view, name) for name in known})
+    published = close_turn(connection, turn, view)
+    return published.but(ending=published.ending or view)
+
+
 def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
     """It counts as idle since it last changed, and not since this was noticed."""
     if fence.locked(connection, turn).phase != "ended":
