@@ -1,16 +1,23 @@
 """A conversation's turns run in the order that they were sent."""
 
+import asyncio
 import json
+import os
+import signal
 import sqlite3
+import time
 import uuid
 from contextlib import closing
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
+from temporalio.client import Client
 
 import headway
 from headway.activities.turn import order
-from tests.rig import Cable, agent, eventually, histories
+from headway.activities.turn.arrivals import Arrivals
+from tests.rig import Cable, TemporalServer, agent, eventually, histories
 
 
 def echo(request):
@@ -74,6 +81,18 @@ async def test_an_earlier_message_that_is_refused_or_put_off_holds_no_one_up(scr
             options = {"id": uuid.uuid4().hex, "task_queue": client.task_queue, "start_delay": delay}
             await client.temporal.start_workflow("AgentTurn", request, **options)
         assert (await client.run("default", "now", conversation=conversation)).output == "now"
+
+
+@pytest.mark.slow
+async def test_a_slow_listing_is_waited_for(tmp_path):
+    with TemporalServer(tmp_path) as server:
+        client = await Client.connect(server.address)
+        for name in ("first", "second"):
+            await client.start_workflow("AgentTurn", {"message": name, "conversation_id": "c"}, id=name, task_queue="q")
+        second = SimpleNamespace(id="second", started_at=time.time(), view=SimpleNamespace(conversation_id="c"))
+        os.kill(server.pid, signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(12, os.kill, server.pid, signal.SIGCONT)
+        assert "first" in [each.turn_id for each in await Arrivals().before(client, "q", second, searchable=False)]
 
 
 def stored(folder, turn_id):

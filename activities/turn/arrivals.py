@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
@@ -18,6 +19,8 @@ from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors, reques
 _SETTLE_SECONDS = 0.1  # Listings lag, and not by quite the same for two turns.
 _LONGEST_LAG_SECONDS = 300  # A listing that still lacks a turn this old is taken to be switched off.
 _MAX_LISTED = 100_000
+# A busy server lists slowly, and the more so the more turns are unopened. Giving up soon would open none of them.
+_LISTING_TIMEOUT = timedelta(seconds=30)
 
 
 @dataclass(frozen=True, order=True)
@@ -71,7 +74,7 @@ class Arrivals:
         query += f" AND {names.STATUS} IS NULL" if searchable else ""
         listing, read, runs = _Listing(time.time()), self._read[queue], set()
         with plain_errors():
-            async for execution in client.list_workflows(query, limit=_MAX_LISTED, rpc_timeout=RPC_TIMEOUT):
+            async for execution in client.list_workflows(query, limit=_MAX_LISTED, rpc_timeout=_LISTING_TIMEOUT):
                 if execution.run_id not in read:
                     read[execution.run_id] = await arrival_of(client, execution)
                 if arrival := read[execution.run_id]:
