@@ -8,6 +8,10 @@ from datetime import datetime
 import pytest
 
 import headway
+from headway._setup.config import Config
+from headway._types.claims import Booked, Finished
+from headway._types.operations import ModelRequest
+from headway._types.records import Holder
 from headway.testing import bad_key, call, error, outage, reply, throttled
 from tests.rig import agent, eventually, histories
 
@@ -143,6 +147,23 @@ async def test_a_limit_holds_for_all_workers_and_its_line_spends_no_deadline(scr
         handles = [await client.start("default", "word " * 600 + str(number)) for number in range(24)]
         assert await outcomes(handles) == ["ok"] * 24
     assert len(a.requests) == 24 and a.requests[-1].at - a.requests[0].at > 20 / 4
+
+
+@pytest.mark.slow
+async def test_a_stale_attempt_cannot_take_a_waiting_turns_place(scripted, connect, store_url):
+    """A worker got a slot and froze. Another was told to wait, and the turn joined the line. Now the first thaws."""
+    a, config = scripted("ok"), {"providers": {"a": {"requests_per_minute": 12}}}
+    async with connect(agent(), a=a, store=store_url, config=config) as client:
+        await client.run("default", "Hi")
+        await waiting(handle := await client.start("default", "Hi"))
+        (history,) = await histories(client, handle.turn_id)
+        (asked,) = (p for e in history.events for p in e.activity_task_scheduled_event_attributes.input.payloads)
+        ask, ledger = ModelRequest.model_validate_json(asked.data).but(manner="waiting"), client._connection.store
+        endpoint, holder = Config().endpoint("ollama/m"), Holder(lease="thawed", ticket=1)
+        again = await ledger.begin_request(await ledger.turn(handle.turn_id), ask, endpoint, holder, Booked(1))
+        assert isinstance(again, Finished) and "in line" in again.result.answer.failure.message
+        assert (await handle.wait()).output == "ok"
+    assert len(a.requests) == 2
 
 
 async def test_a_providers_limit_covers_its_models_and_a_free_fallback_is_taken(scripted, connect):

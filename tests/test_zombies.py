@@ -144,6 +144,36 @@ async def test_what_a_tool_returns_once_told_to_stop_is_not_taken_for_its_outcom
         assert returned.is_set() and (await turn.status()).stop.code == "OUTCOME_UNKNOWN"
 
 
+DAWDLING_HOOK = """
+class Dawdle(headway.Hooks):
+    def before_request(self, run, model):
+        if model == "a/m" and os.path.exists("asked"):
+            raise headway.Refused("not this one")
+        open("asked", "w").close()
+        while model == "a/m" and not os.path.exists("go"):
+            time.sleep(0.05)
+"""
+
+
+async def test_a_request_that_its_turn_has_gone_past_is_not_sent_late(scripted, site, link):
+    go = threading.Event()
+    a = scripted(lambda request: go.wait(60) and f"From {request.model}.")
+    site.configure(a, 'hooks = ["mytools:Dawdle"]', tools=DAWDLING_HOOK)
+    site.write("headway.toml", (site.folder / "headway.toml").read_text().replace('"a/m"', '"a/m", "a/next"'))
+    site.worker(env=link.env)
+    async with site.connect() as client:
+        turn = await client.start("default", "Go")
+        await eventually((site.folder / "asked").exists)
+        link.pull()
+        site.worker()
+        await eventually(lambda: a.requests)
+        site.write("go", "")
+        await asyncio.sleep(3)
+        go.set()
+        ended = await turn.wait()
+    assert (ended.output, [request.model for request in a.requests]) == ("From next.", ["next"])
+
+
 @pytest.mark.usefixtures("on_postgres")
 async def test_a_worker_that_thaws_cannot_reopen_a_finished_turn(scripted, site):
     site.configure(scripted(call("ship"), "Shipped."), AGENT, tools=TOOLS)

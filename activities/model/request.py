@@ -68,6 +68,8 @@ async def _see_through(runtime: Runtime, session: Session, ask: ModelRequest, fl
         session.catch_up(fresh)
         if isinstance(standing, Claimed):
             standing = await _attempt(runtime, session, ask, flight)
+            if isinstance(standing, Finished):  # Or a frozen attempt could send it after the turn has gone on.
+                standing = await runtime.ledger.settle_request(turn, ask, standing.result)
         match standing:
             case Finished(result):
                 return result

@@ -35,6 +35,10 @@ def diagnosis(at: float) -> str:
     return f"diagnosis/{at}"
 
 
+def unsent(number: int) -> str:
+    return f"unsent/{number}"
+
+
 def sent(request_id: str) -> str:
     return f"request/{request_id}"
 

@@ -210,6 +210,13 @@ class Concluded(Frozen):
     kind: Literal["answer"] = "answer"
 
 
+class Unsent(Frozen):
+    """What the workflow was told of a request that never left."""
+
+    kind: Literal["unsent"] = "unsent"
+    told: ModelResult
+
+
 class Sent(Frozen):
     """Written before a request leaves."""
 
@@ -311,6 +318,7 @@ Body = Annotated[
     | Asked
     | Answered
     | Concluded
+    | Unsent
     | Sent
     | Received
     | Fragment

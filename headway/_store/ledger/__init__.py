@@ -48,6 +48,7 @@ class Ledger:
 
     read_request = _transaction("read", requests.read_request, brief=True)
     begin_request = _transaction("write", requests.begin_request, brief=True)
+    settle_request = _transaction("write", requests.settle_request, brief=True)
     add_text = _transaction("write", requests.add_text, brief=True)
     finish_request = _transaction("write", requests.finish_request, brief=True)
     accept_reply = _transaction("write", requests.accept_reply, brief=True)

@@ -12,7 +12,19 @@ from headway._types.claims import Booked, Claimed, Cleared, Finished, Lost, Stil
 from headway._types.errors import StoreBehind
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Failed, ModelRequest, ModelResult, Replied
-from headway._types.records import Body, Fragment, Holder, Received, Record, Reply, RequestRow, Sent, Summary, call_id
+from headway._types.records import (
+    Body,
+    Fragment,
+    Holder,
+    Received,
+    Record,
+    Reply,
+    RequestRow,
+    Sent,
+    Summary,
+    Unsent,
+    call_id,
+)
 from headway._types.settings import Breaker
 from headway._types.stored import StoredTurn
 from headway._types.text import digest
@@ -89,6 +101,15 @@ def begin_request(
     return Cleared(standing.earlier, verdict.tokens, verdict.probes)
 
 
+def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, result: ModelResult) -> Standing:
+    """Makes `result` the answer to every attempt, unless the request has one already or another attempt has sent it."""
+    if fence.locked(connection, turn).phase != "ended":
+        if not isinstance(standing := _standing(connection, turn, ask), Claimed):
+            return standing
+        fence.log_of(turn).insert(connection, {keys.unsent(ask.number): Unsent(told=result)})
+    return Finished(result)
+
+
 def add_text(connection: Connection, turn: StoredTurn, request: str, number: int, text: str) -> None:
     log, key = fence.log_of(turn), keys.fragment(request, number)
     if fence.locked(connection, turn).phase != "ended" and not log.get(connection, key, keys.response(request)):
@@ -148,7 +169,9 @@ def add_summary(connection: Connection, turn: StoredTurn, number: int, summary: 
 def _standing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> Standing:
     ids = _attempt_ids(turn, ask)
     wanted = [_place(ask), keys.received(ask.number), *map(keys.sent, ids), *map(keys.response, ids)]
-    found = fence.log_of(turn).get(connection, *wanted)
+    found = fence.log_of(turn).get(connection, keys.unsent(ask.number), *wanted)
+    if isinstance(unsent := found.get(keys.unsent(ask.number)), Unsent):
+        return Finished(unsent.told)
     told = next((body.asked for body in found.values() if isinstance(body, RequestRow) and body.asked), None)
     spent = told.spent if told else Usage()
     if told and not isinstance(told.answer, Replied):
