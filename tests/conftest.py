@@ -1,10 +1,14 @@
 import os
+import shutil
+import subprocess
 import uuid
+from functools import cache
 
 import pytest
 from hypothesis import settings
 
-from tests.rig import Postgres, Site
+from tests.fixtures.open_turns import install
+from tests.rig import ROOT, Postgres, Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -52,6 +56,20 @@ def store_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'store.db'}"
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def releases(tmp_path_factory):
+    """Gives the environment in which commands run a released commit."""
+
+    @cache
+    def installed(commit):
+        if subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True).returncode:
+            pytest.skip("needs the repository's history")
+        shutil.which("uv") or missing("uv")
+        return install(commit, tmp_path_factory.mktemp("release"))
+
+    return installed
 
 
 def missing(what):

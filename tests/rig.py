@@ -63,6 +63,14 @@ async def reaches(handle, status):
     return await eventually(there)
 
 
+async def is_asleep(client, turn_id):
+    """The turn has no activity, and waits on a timer."""
+    history = await client.temporal.get_workflow_handle(turn_id).fetch_history()
+    described = await client.temporal.get_workflow_handle(turn_id).describe()
+    latest = [event for event in history.events if not event.HasField("workflow_properties_modified_event_attributes")]
+    return latest[-1].HasField("timer_started_event_attributes") and not described.raw_description.pending_activities
+
+
 async def histories(client, turn_id):
     """Each run's, the newest first."""
     found, run_id = [], None
@@ -149,10 +157,10 @@ class Site:
             time.sleep(0.03)
         return process
 
-    def connect(self):
+    def connect(self, **overrides):
         names = {"address": "TEMPORAL_ADDRESS", "task_queue": "HEADWAY_TASK_QUEUE", "store": "HEADWAY_STORE"}
         options = {option: self.environment.get(name) for option, name in names.items()}
-        return headway.connect(config=self.folder / "headway.toml", **options)
+        return headway.connect(config=self.folder / "headway.toml", **options | overrides)
 
 
 class TemporalServer:

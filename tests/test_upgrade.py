@@ -1,55 +1,116 @@
 """A deploy from each release: its worker leaves turns open on a real server, and today's worker finishes them."""
 
 import asyncio
-import shutil
-import subprocess
 
 import pytest
 
-from tests.conftest import missing
+from headway.testing import call, reply
 from tests.fixtures import open_turns
-from tests.rig import ROOT, is_well_formed
+from tests.rig import eventually, is_asleep, is_well_formed
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-
-@pytest.fixture(scope="session", params=["3db69e8"])
-def release(request, tmp_path_factory):
-    if subprocess.run(["git", "cat-file", "-e", request.param], cwd=ROOT, capture_output=True).returncode:
-        pytest.skip("needs the repository's history")
-    shutil.which("uv") or missing("uv")
-    return open_turns.install(request.param, tmp_path_factory.mktemp("release"))
+HELP_IN_EVERY_RELEASE = {
+    "continued": ["continued"],
+    "awaiting": ["awaiting"],
+    "queued": [],
+    "delegating": ["delegated"],
+    "consulting": ["manager"],
+    "blocked": ["AGENT_BLOCKED"],
+    "escalated": ["ESCALATION_REQUESTED"],
+    "streaming": [],
+    "writing": ["OUTCOME_UNKNOWN"],
+    "on a timer": [],
+}
+HELP_SINCE_0_2 = {
+    "parked": [],
+    "parked write": ["OUTCOME_UNKNOWN"],
+    "asking": ["Which order?"],
+    "asking below": ["Which order?"],
+    "unknown": ["OUTCOME_UNKNOWN"],
+    "withheld": ["INTERNAL_ERROR"],
+    "waiting for a model": [],
+}
 
 
 async def finish(turn):
+    """Gives the help that the turn needed to reach its answer."""
     helped = []
     while not (now := await turn.wait()).status.ended:
-        helped.append(now.stop.code if now.stop else now.pending[0].arguments["order"])
-        await (turn.approve() if now.pending else turn.resume("Go on."))
+        if now.pending:
+            helped.append(now.pending[0].arguments["order"])
+            await turn.approve()
+        elif now.question:
+            helped.append(now.question)
+            await turn.answer("A-1")
+        else:
+            helped.append(now.stop.code)
+            await turn.resume("Go on.")
         assert len(helped) < 3
-    return now.output, *helped
+    assert now.output == "done"
+    return helped
 
 
-async def test_todays_worker_finishes_every_turn_that_a_release_left_open(release, scripted, site, store_url):
+@pytest.mark.parametrize("commit", ["3db69e8", "cb11034"])
+async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit, releases, scripted, site, store_url):
     site.environment["HEADWAY_STORE"] = store_url
     provider = scripted()
-    ids = await open_turns.leave_open(site, provider, release)
+    ids, model, old = await open_turns.leave_open(site, provider, commit, releases(commit))
+    old.kill()
+    model.is_down = False
+    site.write("go", "")
     worker = site.worker()
     async with site.connect() as client:
-        ended = dict(zip(ids, await asyncio.gather(*(finish(client.turn(each)) for each in ids.values())), strict=True))
+        helped = await asyncio.gather(*(finish(client.turn(each)) for each in ids.values()))
         runs = await client.temporal.count_workflows(f"WorkflowId = '{ids['continued']}'")
-    assert ended == {
-        "continued": ("done", "continued"),
-        "awaiting": ("done", "awaiting"),
-        "queued": ("done",),
-        "delegating": ("done", "delegated"),
-        "consulting": ("done", "manager"),
-        "blocked": ("done", "AGENT_BLOCKED"),
-        "escalated": ("done", "ESCALATION_REQUESTED"),
-        "streaming": ("done",),
-        "writing": ("done", "OUTCOME_UNKNOWN"),
-        "on a timer": ("done",),
-    }
+    expected = HELP_IN_EVERY_RELEASE | ({} if commit == open_turns.FIRST_RELEASE else HELP_SINCE_0_2)
+    assert dict(zip(ids, helped, strict=True)) == expected
     assert sorted(site.lines("payments")) == ["awaiting", "continued", "delegated", "manager"]
-    assert site.lines("shipments") == ["writing"] and runs.count > 1
+    assert site.lines("shipments") == ["writing"] and len(site.lines("letters")) <= 1 and runs.count > 1
     assert all(map(is_well_formed, provider.requests)) and "ondeterminis" not in worker.log.read_text()
+
+
+def send_then_pay(request):
+    """A long write, an approval, and a reply that is long enough to be parked."""
+    order = request.last_message
+    own_results = request.results[2 * (len(request.user_messages) - 1) :]
+    script = [call("send", order=order), call("pay", order=order), reply("one two three four", pause=2)]
+    return script[len(own_results)]
+
+
+async def approve_and_finish(turn):
+    while (now := await turn.wait()).pending:
+        await turn.approve()
+    return now.output
+
+
+async def test_the_last_releases_workers_and_todays_share_a_queue(releases, scripted, site, store_url):
+    site.environment["HEADWAY_STORE"] = store_url
+    provider = scripted(send_then_pay)
+    site.configure(provider, 'tools = ["mytools:send", "mytools:pay"]', tools=open_turns.TOOLS)
+    old = site.worker(env=releases("cb11034"))
+    async with site.connect() as client:
+
+        async def send(phase):
+            conversations = [f"{client.task_queue} {number}" for number in range(4)]
+            alone = [await client.start("default", f"{phase} {number}") for number in range(4)]
+            return alone + [await client.start("default", f"{phase} {c}", conversation=c) for c in conversations]
+
+        turns = await send("old")
+        for turn in turns:  # Their writes are parked in the old worker, whose lease today's worker must respect.
+            await eventually(lambda turn=turn: is_asleep(client, turn.turn_id))
+        new = site.worker()
+        turns += await send("both")
+        await eventually(lambda: len(site.lines("letters")) == 12)
+        site.write("go", "")
+        together = await asyncio.gather(*map(approve_and_finish, turns))
+        turns = await send("handover")
+        old.terminate()
+        await asyncio.to_thread(old.wait)
+        turns += await send("new")
+        afterwards = await asyncio.gather(*map(approve_and_finish, turns))
+    assert together + afterwards == ["one two three four"] * 32
+    for journal in ("letters", "payments"):
+        assert len(site.lines(journal)) == len(set(site.lines(journal))) == 32
+    assert len(provider.requests) == 3 * 32 and all(map(is_well_formed, provider.requests))
+    assert "ondeterminis" not in old.log.read_text() + new.log.read_text()
