@@ -147,7 +147,11 @@ class Site:
         return json.loads(done.stdout)
 
     def worker(self, *options, env=None, wait=True):
+        """Each worker has its own temporary folder, as it would on a machine of its own."""
         log = self.folder / f"worker-{len(self._processes)}.log"
+        machine = self.folder / f".machine-{len(self._processes)}"
+        machine.mkdir(exist_ok=True)
+        env = {"TMPDIR": str(machine), **(env or {})}
         with log.open("w") as output:
             process = self.spawn("worker", *options, env=env, stdout=output, stderr=output)
         process.log = log
@@ -208,13 +212,34 @@ class Postgres:
             shutil.chown(self._folder, self._user)
         (self.port,) = free_ports(0)
         self._run("initdb", "-U", "headway", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
-        self._run("pg_ctl", "-o", options, "-l", f"{self._folder}/log", "-w", "start")
+        self.start()
         return self
 
     def __exit__(self, *_):
-        self._run("pg_ctl", "-m", "immediate", "stop")
+        with suppress(subprocess.CalledProcessError):  # A test may have left it stopped.
+            self.stop("immediate")
         shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
+        self._run("pg_ctl", "-o", options, "-l", f"{self._folder}/log", "-w", "start")
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "-m", mode, "stop")
+
+    def restart(self, seconds):
+        self.stop()
+        time.sleep(seconds)
+        self.start()
+
+    def fail_over(self, url, seconds):
+        """Cuts every connection to a database. Those that are made in the next `seconds` stay read-only for good."""
+        name = url.rpartition("/")[2]
+        with psycopg.connect(f"postgresql://headway@127.0.0.1:{self.port}/postgres", autocommit=True) as connection:
+            connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+            connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+            time.sleep(seconds)
+            connection.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
 
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
