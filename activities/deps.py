@@ -6,9 +6,9 @@ from contextlib import AbstractAsyncContextManager, AsyncContextDecorator, nullc
 from typing import Any
 
 from headway._setup.project import Project
+from headway._telemetry.logs import log
 from headway._types.errors import Unavailable
 from headway._types.text import preview
-from headway.activities.telemetry import log
 from headway.policies.redaction import without_credentials
 
 _OPENING_SECONDS = 60

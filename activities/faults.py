@@ -2,11 +2,11 @@
 
 import traceback
 
+from headway._telemetry.logs import log
 from headway._types.errors import StoreBehind, place_of
 from headway._types.text import preview
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.policies import wording
 from headway.policies.redaction import without_secrets, without_words_of
 

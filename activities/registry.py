@@ -8,6 +8,7 @@ import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from headway._telemetry.logs import log
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.base import recorded
@@ -16,9 +17,8 @@ from headway._types.operations import In, Operation, Out
 from headway.activities import faults
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.activities.tools import answer, review, run
-from headway.activities.turn import admission, incoming, lifecycle, order, sequel, webhook
+from headway.activities.turn import admission, incoming, lifecycle, order, webhook
 from headway.policies.turn.dispatching import HEARTBEAT_SLACK_SECONDS
 
 
@@ -78,7 +78,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.TAKE_MESSAGE, incoming.take_message),
         bound(ops.READ_QUESTION, incoming.read_question),
         bound(ops.TAKE_ANSWER, incoming.take_answer),
-        bound(ops.START_SEQUEL, sequel.start_sequel),
+        bound(ops.START_FOLLOW_UP, incoming.start_follow_up),
     ]
 
 

@@ -15,6 +15,7 @@ from headway._setup.project import Project
 from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
 from headway._store.ledger import Ledger
+from headway._temporal import executions
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
 from headway._types.records import Record, Verdict
 from headway._types.settings import RULES, TurnSpec
@@ -30,7 +31,6 @@ from headway.activities.search_attributes import SearchAttributes
 from headway.activities.threads import call_users_code
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
-from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrivals
 from headway.activities.usher import Usher
 from headway.policies.context import compaction, transcript

@@ -9,9 +9,9 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from headway._telemetry.logs import log
+from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import temporal_names as names
-from headway.activities.telemetry import log
-from headway.activities.turn.executions import RPC_TIMEOUT
 
 _MISSING_FOR_SECONDS = 60  # How long a plain no is believed. No answer at all is never believed.
 

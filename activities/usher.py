@@ -8,8 +8,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._store.ledger import Ledger
+from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import temporal_names as names
-from headway.activities.turn.executions import RPC_TIMEOUT
 from headway.policies.models.line import Waiter
 
 TICK_SECONDS = 0.2

@@ -11,9 +11,9 @@ from temporalio.worker import Worker
 
 from headway._setup.environment import make_home
 from headway._setup.project import Project
+from headway._temporal import pollers
 from headway._types.errors import HeadwayError, Unavailable
 from headway.activities.runtime import Runtime
-from headway.workers import preflight
 from headway.workers.plugin import plugin_for
 
 _CACHED_WORKFLOWS = 300  # A blocked turn needs no memory; it is replayed when a signal comes.
@@ -41,7 +41,7 @@ class Workers:
             task_queue=queue,
             plugins=[self._plugin],
             build_id=version("headway"),  # By default the SDK hashes every loaded module, which slows each command.
-            identity=preflight.identity(store_id),
+            identity=pollers.identity(store_id),
             max_concurrent_activities=self._settings.concurrency,
             max_concurrent_local_activities=self._settings.concurrency,
             max_cached_workflows=_CACHED_WORKFLOWS,

@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, CancelledError
 
+from headway._temporal.payloads import as_utf8
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import place_of
@@ -18,7 +19,7 @@ from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
 from headway.policies.turn import effects, limits
 from headway.workflows import children, steering
-from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, as_utf8
+from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover
 from headway.workflows.display import display, index
 from headway.workflows.internal_signals import InternalSignals
 from headway.workflows.metrics import count

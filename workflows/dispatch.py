@@ -1,19 +1,18 @@
 """The two moves that the rest of a turn is made of: run an activity until it answers, and wait."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Literal
 
 from temporalio import workflow
-from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.workflow import ActivityCancellationType
 
+from headway._temporal.payloads import as_utf8
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.operations import In, Operation, Out
@@ -240,12 +239,6 @@ class Dispatcher:
             await self.wait(lambda: False, seconds, outage)
         finally:
             state.turn = state.turn.but(waiting=None if before and before.outage else before)
-
-
-def as_utf8(value: object) -> RawValue:
-    """The SDK escapes what is not ASCII, which would take a 1 MiB message in Greek past Temporal's limit."""
-    data = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
-    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 
 async def _outcome(handle: workflow.ActivityHandle[Any], give_up: Callable[[], bool], leave: Callable[[], bool]) -> Any:

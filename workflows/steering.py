@@ -66,7 +66,7 @@ async def pass_on_what_is_left(state: State) -> None:
         else:
             with suppress(ActivityError):
                 await workflow.execute_activity(
-                    ops.START_SEQUEL.name,
+                    ops.START_FOLLOW_UP.name,
                     ops.encoded(left[0]),
                     start_to_close_timeout=timedelta(seconds=10),
                     schedule_to_close_timeout=timedelta(seconds=LONGEST_OUTAGE_SECONDS),

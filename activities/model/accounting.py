@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from temporalio import activity
 
 from headway._setup.providers import Endpoint
+from headway._telemetry.tracing import span
 from headway._types.completion import Tokens
 from headway._types.operations import Answer, Degenerated, Failed
 from headway._types.records import RequestRow
@@ -14,7 +15,6 @@ from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.transport import Response
-from headway.activities.tracing import span
 from headway.policies.context import sizing
 
 _REASONING_SETTINGS = ("reasoning_effort", "reasoning", "thinking")

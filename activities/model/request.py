@@ -7,6 +7,7 @@ from functools import partial
 
 from temporalio import activity
 
+from headway._retrying import for_up_to
 from headway._store.ledger import requests
 from headway._types.claims import Claimed, Finished, Lost, ToInterpret
 from headway._types.errors import UsageError
@@ -27,7 +28,6 @@ from headway.activities.model.compact import plan_for, token_budget_for
 from headway.activities.model.interpret import interpret
 from headway.activities.model.prompts import ready_to_send
 from headway.activities.model.sending import Sending, over_budget
-from headway.activities.patience import for_up_to
 from headway.activities.runtime import Runtime, Session
 from headway.policies import wording
 from headway.policies.context import compaction, sizing

@@ -5,9 +5,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from headway._retrying import retry_through_outage
 from headway._setup.providers import Endpoint
 from headway._store.ledger import requests
 from headway._store.ledger.traffic import Report
+from headway._telemetry.logs import log
 from headway._types.claims import Booked, Cleared, Finished, StillRunning, ToInterpret
 from headway._types.completion import Completion, Tokens
 from headway._types.errors import HeadwayError
@@ -31,9 +33,7 @@ from headway.activities.model.cost import cost_usd
 from headway.activities.model.live_text import LiveText
 from headway.activities.model.prompts import features_of
 from headway.activities.model.transport import Response
-from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
 from headway.policies.models import output_limit, replies
@@ -101,7 +101,9 @@ class Sending:
         left = requests.Response(row, await live.rest(), received, None if interrupted else report)
 
         ledger, policy = self.runtime.ledger, self.runtime.project.config.breaker
-        recorded = await patiently(lambda: ledger.finish_request(self.turn, self.ask, left, self.endpoint, policy))
+        recorded = await retry_through_outage(
+            lambda: ledger.finish_request(self.turn, self.ask, left, self.endpoint, policy)
+        )
         log.info("request", request_id=row.id, model=self.ask.model, outcome=row.outcome, error_class=row.error_class)
         if recorded is None:
             log.warning("a reply came after its request had been given up", request_id=row.id)

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
+from headway._retrying import retry_through_outage
 from headway._setup.file import File, check_together
 from headway._setup.tool import Call
+from headway._telemetry.tracing import span
 from headway._types.errors import Blocked, InvalidInput, OutcomeUnknown, Refused, ToolFailed
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
-from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
 from headway.activities.threads import Exited
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
-from headway.activities.tracing import span
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials
@@ -125,7 +125,9 @@ class Invocation:
     async def _read_result(self) -> str:
         result_id, offset = self._asked.call.arguments["id"], self._asked.call.arguments["offset"]
         conversation_id = self._asked.turn.view.conversation_id
-        text = await patiently(lambda: self._runtime.ledger.whole_result(conversation_id, preview(result_id)))
+        text = await retry_through_outage(
+            lambda: self._runtime.ledger.whole_result(conversation_id, preview(result_id))
+        )
         if text is None or offset > len(text):
             raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
         return large_results.window(text, result_id, offset, window_chars(self._runtime, self._asked))

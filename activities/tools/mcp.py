@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from headway._setup.config import McpServer, expanded
+from headway._telemetry.logs import log
 from headway._types.errors import HeadwayError, InvalidInput, OutcomeUnknown, ToolFailed
 from headway._types.text import preview
-from headway.activities.telemetry import log
 from headway.policies.turn import lost_answers
 
 try:

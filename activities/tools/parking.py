@@ -10,13 +10,13 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from headway._retrying import retry_through_outage
+from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import Unavailable
 from headway.activities.in_flight import Flight
-from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
-from headway.activities.turn.executions import RPC_TIMEOUT
 
 AFTER_SECONDS = 5
 
@@ -45,5 +45,5 @@ async def _tell_its_end(runtime: Runtime, client: Client, turn_id: str, run: ops
                 raise Unavailable(error.message) from None
 
     with suppress(Unavailable):  # The turn looks for itself now and then.
-        await patiently(tell)
+        await retry_through_outage(tell)
     runtime.lease.unpark(turn_id)  # Not if this is cancelled, since then the turn has not been told.

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
+from headway._retrying import retry_through_outage
 from headway._setup.file import File
+from headway._telemetry.logs import log
 from headway._types.files import FileRef
 from headway._types.operations import CallResult
 from headway._types.records import Result
 from headway._types.stored import StoredCall
 from headway._types.text import digest
 from headway.activities.model.compact import token_budget_for
-from headway.activities.patience import patiently
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results, sizing
 from headway.policies.detector.action_types import what_it_does
@@ -70,4 +70,4 @@ async def answer(
 ) -> CallResult:
     """With words that no tool gave."""
     result, whole = await result_of(runtime, asked, text, ran, failed, (), **fields)
-    return await patiently(lambda: runtime.ledger.answer_call(asked, result, whole), seconds=10)
+    return await retry_through_outage(lambda: runtime.ledger.answer_call(asked, result, whole), seconds=10)

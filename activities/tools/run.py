@@ -9,7 +9,10 @@ from functools import partial
 
 from temporalio import activity
 
+from headway._retrying import for_up_to, retry_through_outage
 from headway._store.ledger.calls import Late
+from headway._telemetry.logs import log
+from headway._temporal.executions import RPC_TIMEOUT, plain_errors
 from headway._types import temporal_names as names
 from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
 from headway._types.errors import HeadwayError, StoreBehind
@@ -21,16 +24,13 @@ from headway.activities import faults
 from headway.activities.hooks import HookFailed
 from headway.activities.in_flight import Flight
 from headway.activities.lease import SURE_SECONDS
-from headway.activities.patience import for_up_to, patiently
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.activities.tools import parking, results, screening
 from headway.activities.tools.answer import redacted
 from headway.activities.tools.invoke import Invocation, Returned, Unknown
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import reconcile, reconciler
 from headway.activities.tools.review import MayRun, Rejected, ask_a_person, reject, review
-from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors
 from headway.policies import wording
 from headway.policies.turn import effects
 
@@ -155,10 +155,10 @@ class _Attempts:
             self.undone,
         )
         await lease.make_sure()
-        standing = await patiently(claim, seconds=3)  # It may have been stored, and the word of that lost.
+        standing = await retry_through_outage(claim, seconds=3)  # It may have been stored, and the word of that lost.
         if isinstance(standing, Claimed) and time.time() - began > SURE_SECONDS:
-            await patiently(lease.make_sure)
-            if isinstance(again := await patiently(claim), Finished) and again.result.unknown:
+            await retry_through_outage(lease.make_sure)
+            if isinstance(again := await retry_through_outage(claim), Finished) and again.result.unknown:
                 await self._finish(Returned(wording.NEVER_BEGUN, failed=True))
             return again
         return standing
@@ -197,20 +197,22 @@ class _Attempts:
         )
         if ran.stop and not asked.turn.spec.settings.previews:
             ran = ran.but(stop=ran.stop.but(reason=f"{asked.attempt.preview} may or may not have happened"))
-        return await patiently(lambda: results.answer(runtime, asked, text, ran, True, note=self.note))
+        return await retry_through_outage(lambda: results.answer(runtime, asked, text, ran, True, note=self.note))
 
     async def _finish(self, returned: Returned) -> CallResult:
         if self.progress:
             with suppress(asyncio.CancelledError):  # The result must be kept, whatever happens now.
                 await self.progress.flush()
         runtime, asked = self.runtime, self.asked
-        files = await patiently(lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files))
+        files = await retry_through_outage(
+            lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files)
+        )
         if not screening.is_screened(runtime, asked):
             return await self._keep(returned, files)
         self.seal = self.seal or screening.new_seal()  # A deploy has only just added the hook.
         held = screening.sealed(runtime, asked, returned, files, self.seal)
         self.asked = replace(asked, withheld=held)
-        in_time = await patiently(lambda: runtime.ledger.withhold_result(asked, held))
+        in_time = await retry_through_outage(lambda: runtime.ledger.withhold_result(asked, held))
         try:
             returned = await screening.screened(runtime, asked, returned)
         except HookFailed as error:
@@ -226,7 +228,7 @@ class _Attempts:
         result, whole = await results.result_of(
             runtime, asked, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
         )
-        kept = await patiently(lambda: runtime.ledger.finish_call(asked, result, whole))
+        kept = await retry_through_outage(lambda: runtime.ledger.finish_call(asked, result, whole))
         if not isinstance(kept, Late):
             return kept
         log.warning("a result came after its call had been given up", call_id=asked.call.id, tool=asked.call.name)
@@ -242,4 +244,4 @@ async def _tell(turn_ids: tuple[str, ...], call_id: str) -> None:
 
     for turn_id in turn_ids:
         with suppress(HeadwayError):  # It has closed meanwhile.
-            await patiently(partial(signal, turn_id))
+            await retry_through_outage(partial(signal, turn_id))

@@ -14,10 +14,10 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
 from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, as_tool
+from headway._telemetry.logs import log
 from headway._types.errors import HeadwayError, InvalidInput, UsageError, unknown
 from headway._types.settings import ActionType, Contract, ToolSpec, TurnSpec
 from headway._types.text import as_tool_name, digest
-from headway.activities.telemetry import log
 from headway.activities.tools.builtin import BUILTIN
 from headway.activities.tools.function import FunctionTool, arguments_for
 from headway.policies import wording

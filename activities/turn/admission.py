@@ -6,6 +6,8 @@ from dataclasses import replace
 from temporalio import activity
 
 from headway._setup.file import File, check_together
+from headway._telemetry import tracing
+from headway._temporal import executions
 from headway._types.errors import HeadwayError, InvalidInput, Unavailable, UsageError, parse
 from headway._types.files import FileRef
 from headway._types.operations import Admitted, Duplicate, Open, Opened, Refused
@@ -14,10 +16,10 @@ from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import instant, preview
 from headway._types.turn import Stop, StopCode, Turn
-from headway.activities import faults, tracing
+from headway.activities import faults
 from headway.activities.runtime import Runtime
 from headway.activities.tools.results import keep
-from headway.activities.turn import executions, order
+from headway.activities.turn import order
 from headway.activities.turn.spec import spec_for
 from headway.policies import wording
 from headway.policies.turn import abilities

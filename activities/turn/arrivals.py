@@ -9,12 +9,12 @@ from datetime import timedelta
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
+from headway._retrying import for_up_to
+from headway._temporal.executions import RPC_TIMEOUT, plain_errors, request_of
 from headway._types import temporal_names as names
 from headway._types.errors import Unavailable
 from headway._types.requests import TurnRequest
 from headway._types.stored import StoredTurn
-from headway.activities.patience import for_up_to
-from headway.activities.turn.executions import RPC_TIMEOUT, plain_errors, request_of
 
 _SETTLE_SECONDS = 0.1  # Listings lag, and not by quite the same for two turns.
 _LONGEST_LAG_SECONDS = 300  # A listing that still lacks a turn this old is taken to be switched off.

@@ -1,18 +1,21 @@
 """Takes what people say to a turn that is under way."""
 
-from temporalio import activity
+import asyncio
 
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from headway._retrying import for_up_to
+from headway._temporal import executions, follow_up
 from headway._types.errors import Unavailable
 from headway._types.files import FileRef
-from headway._types.operations import CallResult, Incoming, Question, ShowCall, TakeAnswer, Taken
+from headway._types.operations import CallResult, Incoming, Nothing, Question, ShowCall, TakeAnswer, Taken
 from headway._types.records import Answered, Message, Verdict
 from headway._types.stored import StoredTurn
-from headway.activities.patience import for_up_to
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
 from headway.activities.tools.invoke import Returned
 from headway.activities.tools.screening import screened
-from headway.activities.turn import executions
 from headway.policies import wording
 from headway.policies.turn import joining
 
@@ -49,6 +52,14 @@ async def take_answer(runtime: Runtime, given: TakeAnswer) -> Taken:
     result, whole = await results.result_of(runtime, asked, returned.text, CallResult(stop=returned.stop), False, files)
     said = Answered(question_id=asked.call.id, message_id=given.answer.message_id, text=returned.text, files=files)
     return Taken(is_new=await runtime.ledger.take_answer(asked, given.answer, said, result, whole))
+
+
+async def start_follow_up(_: Runtime, incoming: Incoming) -> Nothing:
+    try:
+        await follow_up.start(activity.client(), str(activity.info().workflow_id), incoming)
+    except (Unavailable, asyncio.CancelledError) as error:
+        raise ApplicationError(str(error)) from None  # Unlike the other activities, the server retries this one.
+    return Nothing()
 
 
 async def _words(runtime: Runtime, turn: StoredTurn, incoming: Incoming) -> tuple[Verdict, tuple[FileRef, ...]] | None:

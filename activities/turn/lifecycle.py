@@ -7,16 +7,16 @@ from temporalio import activity
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._store.ledger.lifecycle import OtherRun
+from headway._telemetry import tracing
+from headway._telemetry.logs import log
+from headway._temporal import executions
 from headway._types.errors import HeadwayError, Unavailable
 from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, Nothing, Publish, Published
 from headway._types.records import Message, Verdict
 from headway._types.stored import Stamp
 from headway._types.text import digest, preview
 from headway._types.turn import Turn
-from headway.activities import tracing
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
-from headway.activities.turn import executions
 from headway.activities.turn.incoming import heard
 from headway.activities.turn.spec import refreshed
 from headway.policies import wording

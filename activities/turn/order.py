@@ -5,18 +5,17 @@ from contextlib import suppress
 from temporalio import activity
 from temporalio.service import RPCError
 
+from headway._telemetry.logs import log
+from headway._temporal import executions
 from headway._types import temporal_names as names
 from headway._types.errors import Conflict, HeadwayError, Unavailable
 from headway._types.operations import CheckQueue, Lookup, Place
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
-from headway.activities.turn import executions
 from headway.activities.turn.arrivals import Arrival
 from headway.policies.turn import joining, previews
 
-BUSY = "the conversation is busy with"
 _MAX_ABANDONED = 20
 _MAX_EARLIER = 100
 
@@ -56,7 +55,7 @@ async def reject_if_busy(runtime: Runtime, turn: StoredTurn, place: Place) -> No
         return
     if joining.is_busy(place, await runtime.ledger.turn(place.behind)):
         await runtime.ledger.withdraw_turn(turn)  # So that its message id is not spent.
-        raise Conflict(f"{BUSY} {place.behind}; send the message again when that has ended")
+        raise Conflict(f"{joining.BUSY} {place.behind}; send the message again when that has ended")
 
 
 async def check_same_store(runtime: Runtime, conversation_id: str) -> None:

@@ -9,12 +9,12 @@ from contextlib import suppress
 import httpx
 from temporalio.exceptions import ApplicationError
 
+from headway._telemetry.logs import log
 from headway._types.errors import Unavailable
 from headway._types.operations import Nothing
 from headway._types.text import digest
 from headway._types.turn import Turn
 from headway.activities.runtime import Runtime
-from headway.activities.telemetry import log
 from headway.activities.tools.answer import read_pending
 
 TIMEOUT_SECONDS = 5

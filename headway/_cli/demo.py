@@ -13,13 +13,13 @@ from headway._cli.watcher import Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.connection import Connection
+from headway._retrying import for_up_to
 from headway._setup import project as projects
 from headway._setup.project import Project
+from headway._temporal.pollers import is_served
 from headway._types.turn import Turn
-from headway.activities.patience import for_up_to
 from headway.testing import Request, Response, ScriptedProvider, call, reply, throttled
 from headway.workers.embedded import Lease, Server
-from headway.workers.preflight import is_served
 
 _CONFIG = """
 [providers.scripted]

@@ -8,9 +8,10 @@ from headway._cli.output import Exit, say
 from headway._client.connect import client_settings, open_connection
 from headway._setup.agent import name_of
 from headway._setup.project import Project
+from headway._telemetry.logs import log
+from headway._temporal import pollers
 from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput
-from headway.activities.telemetry import log
 from headway.activities.tools.toolbox import Toolbox
 from headway.workers import preflight
 
@@ -41,7 +42,7 @@ async def _work(stack: AsyncExitStack, project: Project, dev: bool) -> None:
     store_id = await preflight.once_reachable(connection.store.id)
     queues = list(dict.fromkeys([connection.queue, names.DEFAULT_QUEUE] if connection.server else [connection.queue]))
     for queue in queues:
-        for other in await preflight.other_stores(connection.temporal, queue, store_id):
+        for other in await pollers.other_stores(connection.temporal, queue, store_id):
             log.warning(
                 f"the worker {other} uses another store than {connection.store}; "
                 f"give all on {queue} the same HEADWAY_STORE"

@@ -5,15 +5,14 @@ from contextlib import suppress
 from temporalio.service import RPCError
 
 from headway._client.connection import Connection
+from headway._retrying import for_up_to
+from headway._temporal import executions, pollers
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import Conflict, Unavailable
 from headway._types.requests import TurnRequest
 from headway._types.turn import Status, Turn
-from headway.activities.patience import for_up_to
-from headway.activities.turn import executions, order
 from headway.policies.turn import joining
-from headway.workers import preflight
 
 _OPENING_SECONDS = 10
 
@@ -22,7 +21,7 @@ async def see_to(connection: Connection, request: TurnRequest, turn: Turn) -> No
     if request.if_busy == "steer" and connection.has_store:
         with suppress(Unavailable, RPCError):  # The new turn tells it too, once a worker has opened that.
             await _tell_the_running_turn(connection, request, turn)
-    if connection.brings_worker or await preflight.is_served(connection.temporal, connection.queue):
+    if connection.brings_worker or await pollers.is_served(connection.temporal, connection.queue):
         await _until_placed(connection, turn.turn_id)
 
 
@@ -40,7 +39,7 @@ async def _until_placed(connection: Connection, turn_id: str) -> None:
         if (described := await executions.describe(connection.temporal, turn_id)) is None:
             return
         view = await executions.view_of(described)
-        if view.status is Status.FAILED and view.stop and view.stop.reason.startswith(order.BUSY):
+        if view.status is Status.FAILED and view.stop and view.stop.reason.startswith(joining.BUSY):
             raise Conflict(view.stop.reason)
         if view.status is not Status.QUEUED or view.waiting:
             return

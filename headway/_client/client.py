@@ -20,6 +20,10 @@ from headway._client.inspection import inspect
 from headway._client.listing import list_turns
 from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
+from headway._telemetry import tracing
+from headway._temporal import executions
+from headway._temporal.executions import plain_errors, view_of
+from headway._temporal.payloads import as_utf8
 from headway._types import temporal_names as names
 from headway._types.account import Account
 from headway._types.errors import InvalidInput, Unavailable, parse
@@ -35,11 +39,7 @@ from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageRow
 from headway._types.text import code_span
 from headway._types.turn import Status, StopCode, Turn, Usage
-from headway.activities import tracing
-from headway.activities.turn import executions
-from headway.activities.turn.executions import plain_errors, view_of
 from headway.policies.redaction import without_keys
-from headway.workflows.dispatch import as_utf8
 
 _STORE_SECONDS = 2
 _MAX_PAYLOAD_BYTES = 2_000_000

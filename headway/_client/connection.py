@@ -14,8 +14,9 @@ from headway._client.news import News
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
+from headway._temporal import pollers
+from headway._temporal.executions import plain_errors
 from headway._types.errors import InvalidInput, Unavailable
-from headway.activities.turn.executions import plain_errors
 from headway.workers import preflight
 from headway.workers.embedded import Server
 from headway.workers.worker import Workers
@@ -89,7 +90,7 @@ class Connection:
             raise InvalidInput(
                 f"no worker has made {self.store}; start one or, if they use another store, set HEADWAY_STORE to theirs"
             )
-        elif await preflight.other_stores(self.temporal, self.queue, await self.store.id()):
+        elif await pollers.other_stores(self.temporal, self.queue, await self.store.id()):
             raise InvalidInput(f"the workers use another store than {self.store}; set HEADWAY_STORE to theirs")
         return self.store
 

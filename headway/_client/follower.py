@@ -23,16 +23,15 @@ from headway._client.connection import Connection
 from headway._client.waiter import Waiter
 from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
+from headway._telemetry.logs import log
+from headway._temporal import executions, pollers
+from headway._temporal.executions import OPEN, plain_errors, view_of
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import NotFound, Unavailable
 from headway._types.requests import turn_id_of
 from headway._types.text import preview, printable
 from headway._types.turn import Event, Status, Turn
-from headway.activities.telemetry import log
-from headway.activities.turn import executions
-from headway.activities.turn.executions import OPEN, plain_errors, view_of
-from headway.workers import preflight
 
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
@@ -79,11 +78,13 @@ class TurnFollower:
         return await self._whole(turn)
 
     async def _wait(self, waiter: Waiter) -> Turn:
-        while (turn := await self._wait_here(waiter)) is None or (turn.status.ended and await self._go_to_its_sequel()):
+        while (turn := await self._wait_here(waiter)) is None or (
+            turn.status.ended and await self._move_to_follow_up()
+        ):
             waiter.wake_its_follower()
         return turn
 
-    async def _go_to_its_sequel(self) -> bool:
+    async def _move_to_follow_up(self) -> bool:
         if (steered := self._steered) is None:
             return False
         (signalled, message_id), temporal, self._steered = steered, self._connection.temporal, None
@@ -188,7 +189,7 @@ class TurnFollower:
 
     async def _warn_if_unserved(self) -> None:
         connection, queue = self._connection, self._queue
-        if queue and not connection.brings_worker and not await preflight.is_served(connection.temporal, queue):
+        if queue and not connection.brings_worker and not await pollers.is_served(connection.temporal, queue):
             self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
 
     def _warn(self, why: str) -> None:

@@ -8,12 +8,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import updates
 from headway._client.follower import TurnFollower
+from headway._temporal import follow_up
+from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
 from headway._types.errors import InvalidInput, UnknownName, parse
 from headway._types.requests import Answer, Decision, Resume, Steer, message_id_of
 from headway._types.settings import Limits
-from headway.activities.turn import sequel
-from headway.activities.turn.executions import OPEN, plain_errors
 from headway.policies.redaction import without_keys
 from headway.workers import preflight
 
@@ -90,7 +90,7 @@ class TurnHandle(TurnFollower):
             handle._steered = self.turn_id, str(steer.message_id)
         else:
             incoming = ops.Incoming(message_id=str(steer.message_id), text=steer.message)
-            handle.turn_id = await sequel.start(self._connection.temporal, self.turn_id, incoming)
+            handle.turn_id = await follow_up.start(self._connection.temporal, self.turn_id, incoming)
         return handle
 
     def _masked(self, text: str) -> str:

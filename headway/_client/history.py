@@ -8,6 +8,7 @@ from typing import Any
 
 from headway._client.chat_messages import Import, as_chat, files_in
 from headway._client.connection import Connection
+from headway._temporal import executions
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.records import Reply
 from headway._types.requests import TurnRequest, turn_id_of
@@ -15,7 +16,6 @@ from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, instant, preview, printable
 from headway._types.turn import Status, Turn, Usage
-from headway.activities.turn import executions
 from headway.policies.redaction import without_keys
 
 MAX_PAGE = 1000

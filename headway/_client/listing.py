@@ -6,10 +6,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client.connection import Connection
 from headway._client.whole import filled_in
+from headway._temporal.executions import OPEN, view_of
 from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, StoreUnreachable, unknown
 from headway._types.turn import Status, Turn
-from headway.activities.turn.executions import OPEN, view_of
 
 _MAX_SCANNED = 100_000
 

@@ -7,11 +7,11 @@ from datetime import timedelta
 from temporalio.client import WorkflowFailureError
 
 from headway._client.connection import Connection
+from headway._temporal import executions
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError
 from headway._types.text import unified_diff
 from headway._types.turn import Pending, Turn
-from headway.activities.turn import executions
 from headway.policies.turn import previews
 
 _WORKER_SECONDS = 5

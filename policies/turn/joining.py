@@ -8,6 +8,7 @@ from headway._types.requests import context_digest
 from headway._types.stored import StoredTurn
 from headway._types.turn import STOPPED
 
+BUSY = "the conversation is busy with"
 _NEXT_FEW = 5
 _MAX_WAITING = 50
 _MAX_WAITING_BYTES = 400_000  # They cross continue-as-new in one payload.

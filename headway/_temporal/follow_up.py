@@ -1,30 +1,19 @@
 """Starts a new turn for a steering message that its turn could not take."""
 
-import asyncio
 from contextlib import suppress
 from datetime import timedelta
 
-from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from headway._temporal import executions
 from headway._types import temporal_names as names
-from headway._types.errors import InvalidInput, NotFound, Unavailable
-from headway._types.operations import Incoming, Nothing
+from headway._types.errors import InvalidInput, NotFound
+from headway._types.operations import Incoming
 from headway._types.requests import turn_id_of
-from headway.activities.runtime import Runtime
-from headway.activities.turn import executions
 
 _KEPT = ("agent", "context", "models", "labels", "budget", "limits", "on_stuck", "surface")
-
-
-async def start_sequel(_: Runtime, incoming: Incoming) -> Nothing:
-    try:
-        await start(activity.client(), str(activity.info().workflow_id), incoming)
-    except (Unavailable, asyncio.CancelledError) as error:
-        raise ApplicationError(str(error)) from None  # Unlike the others, the server retries this one.
-    return Nothing()
 
 
 async def start(client: Client, turn_id: str, incoming: Incoming) -> str:
@@ -38,14 +27,14 @@ async def start(client: Client, turn_id: str, incoming: Incoming) -> str:
         conversation_id = (await executions.view_of(described)).conversation_id or first.get("conversation_id")
         request = {name: first[name] for name in _KEPT if name in first} | {"conversation_id": conversation_id}
         request |= {"message": incoming.text, "message_id": incoming.message_id, "if_busy": "steer"}
-        sequel_id = turn_id_of(conversation_id or "", incoming.message_id)
+        follow_up_id = turn_id_of(conversation_id or "", incoming.message_id)
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
                 names.WORKFLOW,
                 request,
-                id=sequel_id,
+                id=follow_up_id,
                 task_queue=described.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
             )
-    return sequel_id
+    return follow_up_id

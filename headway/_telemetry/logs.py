@@ -1,4 +1,4 @@
-"""Logs. Only activities emit them, so a replay is silent. Nothing here configures anything."""
+"""Logs. Workflows emit none, so a replay is silent. Nothing here configures anything."""
 
 import logging
 

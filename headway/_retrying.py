@@ -1,4 +1,4 @@
-"""Bounded waiting inside an activity."""
+"""Bounded polling and retrying, outside workflows."""
 
 import asyncio
 import time
@@ -24,8 +24,8 @@ async def for_up_to(seconds: float) -> AsyncIterator[None]:
         yield
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float = 3600) -> T:
-    """Outwaits an outage. For what exists nowhere else, such as a tool's result."""
+async def retry_through_outage(attempt: Callable[[], Awaitable[T]], seconds: float = 3600) -> T:
+    """Tries again while `attempt` raises Unavailable. The default suits what exists nowhere else, such as a result."""
     async for _ in for_up_to(seconds):
         with suppress(Unavailable):
             return await attempt()

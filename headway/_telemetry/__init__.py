@@ -1,0 +1,1 @@
+"""Logs and traces, for the client and the workers alike."""

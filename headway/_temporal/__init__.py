@@ -1,0 +1,1 @@
+"""What the client and the activities both ask of Temporal."""
