@@ -12,7 +12,7 @@ from headway._setup.hooks import Hooks
 from headway._setup.project import Project
 from headway._setup.tool import Run
 from headway._types.errors import Blocked, InvalidInput, Refused, unknown
-from headway._types.records import Verdict
+from headway._types.records import HookVerdict
 from headway._types.settings import TurnSpec
 from headway._types.text import preview, well_formed
 from headway._types.turn import Stop, StopCode, Turn
@@ -69,24 +69,24 @@ class TurnHooks:
     def at(self, point: Point) -> list[Hooks]:
         return [each for each in self.hooks if _overrides(each, point)]
 
-    async def on_message(self, text: str) -> Verdict:
+    async def on_message(self, text: str) -> HookVerdict:
         return await self._ask("on_message", text, lambda hooks, run, text: hooks.on_message(run, text))
 
-    async def before_request(self, model: str) -> Verdict:
+    async def before_request(self, model: str) -> HookVerdict:
         return await self._ask("before_request", None, lambda hooks, run, _: hooks.before_request(run, model))
 
-    async def before_call(self, tool: str, arguments: dict[str, Any]) -> Verdict:
+    async def before_call(self, tool: str, arguments: dict[str, Any]) -> HookVerdict:
         return await self._ask(
             "before_call", None, lambda hooks, run, _: hooks.before_call(run, tool, deepcopy(arguments))
         )
 
-    async def after_call(self, tool: str, result: str, failed: bool) -> Verdict:
+    async def after_call(self, tool: str, result: str, failed: bool) -> HookVerdict:
         return await self._ask("after_call", result, lambda hooks, run, text: hooks.after_call(run, tool, text, failed))
 
-    async def on_answer(self, text: str) -> Verdict:
+    async def on_answer(self, text: str) -> HookVerdict:
         return await self._ask("on_answer", text, lambda hooks, run, text: hooks.on_answer(run, text))
 
-    async def _ask(self, point: Point, text: str | None, call: Callable[[Hooks, Run, str], object]) -> Verdict:
+    async def _ask(self, point: Point, text: str | None, call: Callable[[Hooks, Run, str], object]) -> HookVerdict:
         """Each is given what the one before it gave. Raises HookFailed."""
         deadline = time.monotonic() + SECONDS
         for hooks in self.at(point):
@@ -96,14 +96,14 @@ class TurnHooks:
                 given = await call_users_code("it", work, max(round(deadline - time.monotonic(), 1), 0.1))
                 text = _as_promised(given, text is not None)
             except Refused as refusal:
-                return Verdict(text=self._said(refusal) or wording.REFUSED_BY_HOOK, refused=True)
+                return HookVerdict(text=self._said(refusal) or wording.REFUSED_BY_HOOK, refused=True)
             except Blocked as block:
                 why = preview(self._said(block), 500) if self.spec.settings.previews else wording.HIDDEN
                 stop = Stop(code=StopCode.HOOK_BLOCKED, reason=why or name, evidence=(f"raised by {name}",))
-                return Verdict(text=f"Blocked: {self._said(block)}", stop=stop)
+                return HookVerdict(text=f"Blocked: {self._said(block)}", stop=stop)
             except Exception as error:
                 raise HookFailed(f"the hook {name}", text or "") from error
-        return Verdict(text=self.redacted(text or ""))
+        return HookVerdict(text=self.redacted(text or ""))
 
     def _said(self, error: Exception) -> str:
         return self.redacted(well_formed(str(error)))

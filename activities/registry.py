@@ -66,7 +66,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.CATCH_UP, lifecycle.do_nothing),
         bound(ops.NOTIFY, webhook.notify),
         bound(ops.ASK_MODEL, request.ask_model),
-        bound(ops.STAND_IN_LINE, request.stand_in_line),
+        bound(ops.JOIN_WAIT_LIST, request.join_wait_list),
         bound(ops.PLAN_COMPACTION, compact.plan_compaction),
         bound(ops.DROP_RESULTS, compact.drop_results),
         bound(ops.SHOW_CALL, review.show_call),

@@ -17,7 +17,7 @@ from headway._setup.tool import Run
 from headway._store.ledger import Ledger
 from headway._temporal import executions
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
-from headway._types.records import Record, Verdict
+from headway._types.records import HookVerdict, Record
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
@@ -109,7 +109,7 @@ class Runtime:
     def hooks(self, view: Turn, spec: TurnSpec) -> TurnHooks:
         return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted)
 
-    async def verdict(self, turn: StoredTurn, subject: str, ask: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    async def verdict(self, turn: StoredTurn, subject: str, ask: Callable[[], Awaitable[HookVerdict]]) -> HookVerdict:
         """The hooks are asked about a subject once."""
         ledger = self.ledger
         return await ledger.verdict_on(turn, subject) or await ledger.keep_verdict(turn, subject, await ask())

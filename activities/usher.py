@@ -10,7 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from headway._store.ledger import Ledger
 from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import temporal_names as names
-from headway.policies.models.line import Waiter
+from headway.policies.models.wait_list import WaitingTurn
 
 TICK_SECONDS = 0.2
 _IDLE_TICK_SECONDS = 1
@@ -45,7 +45,7 @@ class Usher:
                 woken = await self._wake_the_parked(client, woken)
             with suppress(Exception):  # Turns meet the same trouble, and say what it is.
                 if await self._ledger.models_waited_for(client.namespace):
-                    called = await self._ledger.call_from_lines(client.namespace, time.time())
+                    called = await self._ledger.wake_from_wait_lists(client.namespace, time.time())
                     await asyncio.gather(asyncio.sleep(TICK_SECONDS), *(self._call(client, each) for each in called))
                     continue
             with suppress(TimeoutError):
@@ -57,7 +57,7 @@ class Usher:
 
         async def wake(mark: str, turn_id: str) -> set[str]:
             try:
-                await client.get_workflow_handle(turn_id).signal(names.CALL_ENDED, rpc_timeout=RPC_TIMEOUT)
+                await client.get_workflow_handle(turn_id).signal(names.WORK_ENDED, rpc_timeout=RPC_TIMEOUT)
             except RPCError as error:
                 return {mark} if error.status is RPCStatusCode.NOT_FOUND else set()
             return {mark}
@@ -66,10 +66,10 @@ class Usher:
         new = await asyncio.gather(*(wake(mark, turn_id) for mark, turn_id in due.items() if mark not in woken))
         return (woken & due.keys()).union(*new)
 
-    async def _call(self, client: Client, waiter: Waiter) -> None:
+    async def _call(self, client: Client, waiter: WaitingTurn) -> None:
         try:
             handle = client.get_workflow_handle(waiter.turn_id)
-            await handle.signal(names.CALLED, {"model": waiter.model}, rpc_timeout=RPC_TIMEOUT)
+            await handle.signal(names.MODEL_READY, {"model": waiter.model}, rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:  # After any other error, it is called again later.
             if error.status is RPCStatusCode.NOT_FOUND:
-                await self._ledger.leave_line(waiter.turn_id)
+                await self._ledger.leave_wait_list(waiter.turn_id)

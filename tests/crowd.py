@@ -7,11 +7,11 @@ import random
 from sqlalchemy import create_engine
 
 from headway._setup.providers import Endpoint, Model, Provider
-from headway._store import line, schema
+from headway._store import schema, wait_list
 from headway._store.ledger import traffic
 from headway._types.claims import Booked
 from headway._types.failure import ErrorClass, Failure
-from headway._types.operations import ModelRequest, StandInLine
+from headway._types.operations import JoinWaitList, ModelRequest
 from headway._types.settings import Breaker, Fallback
 from headway._types.turn import Stop
 from headway.policies.models import fallback
@@ -70,7 +70,7 @@ class Crowd:
 
     def _usher(self):
         while True:
-            for waiter in traffic.call_from_lines(self._store, "", self.now):
+            for waiter in traffic.wake_from_wait_lists(self._store, "", self.now):
                 if asleep := self._asleep.pop(waiter.turn_id, None):
                     self._in(0.1, asleep[0], waiter.model)
             yield self.tick
@@ -88,15 +88,15 @@ class Crowd:
                 failure = failure.but(others=traffic.others(self._store, name, self.endpoint, self.now))
                 move = fallback.after(progress, failure, self.now, self._chance.random())
                 if isinstance(move, Stop):
-                    line.leave(self._store, name)
+                    wait_list.leave(self._store, name)
                     self.stopped[turn] = self.seconds
                     yield None
                 if isinstance(move, fallback.Wait):
                     seconds, rest = min(move.until - self.now, 3600), max(move.not_before["a/m"] - self.now, 0)
-                    stand = StandInLine(
+                    joining = JoinWaitList(
                         rests={"a/m": rest}, since=since, seconds=seconds, failures=move.progress.failures
                     )
-                    line.join(self._store, name, "", self.endpoint, stand, self.now)
+                    wait_list.join(self._store, name, "", self.endpoint, joining, self.now)
                     self._asleep[name] = [task]
                     self._in(seconds + 0.001, self._timer(name, self._asleep[name]))
                     move = fallback.woken(move, (yield None), self.now)

@@ -158,7 +158,7 @@ class World:
     def _workflow(self, turn):
         view, number = turn.view, 0
         try:
-            yield lambda _: self._wait_in_line(turn)
+            yield lambda _: self._wait_in_queue(turn)
             for step in range(1, self.chance.randint(1, 3) + 1):
                 for status in (Status.AWAITING_APPROVAL, Status.RUNNING):
                     view = view.but(status=status, revision=view.revision + 1)
@@ -181,7 +181,7 @@ class World:
 
     # The activities
 
-    def _wait_in_line(self, turn):
+    def _wait_in_queue(self, turn):
         yield
         return self.do(lifecycle.take_place, turn).behind is None or None
 
@@ -215,7 +215,7 @@ class World:
                 received = Received(
                     completion=Completion("", (), "stop"), answer=Replied(), after=seen[-1].id, size=1, input_tokens=1
                 )
-                response = requests.Response(row, {0: "text"}, received, None)
+                response = requests.AttemptRecords(row, {0: "text"}, received, None)
                 if self.do(requests.finish_request, turn, ask, response, ENDPOINT, Breaker()):
                     standing = ToInterpret(received, Usage())
         yield

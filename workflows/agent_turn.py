@@ -12,7 +12,7 @@ from headway._temporal.payloads import as_utf8
 from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import place_of
-from headway._types.operations import Admitted, Duplicate, Refused, Replied
+from headway._types.operations import Admitted, Duplicate, NotAdmitted, Replied
 from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
@@ -24,11 +24,11 @@ from headway.workflows.display import display, index
 from headway.workflows.internal_signals import InternalSignals
 from headway.workflows.metrics import count
 from headway.workflows.model_step import ask_model, compact, compaction_for
-from headway.workflows.queueing import follow, sent_after, wait_in_line
+from headway.workflows.queueing import follow, sent_after, wait_in_queue
 from headway.workflows.state import Ending, State, StepProgress, Unreadable
 from headway.workflows.status import StatusBoard, tell
-from headway.workflows.stopping import Help
-from headway.workflows.tool_step import Step
+from headway.workflows.stopping import StopHandler
+from headway.workflows.tool_step import ToolStep
 from headway.workflows.updates import Updates
 
 MAX_HISTORY_EVENTS = 2000  # Well under Temporal's limits, so that replay after a crash stays quick.
@@ -72,7 +72,7 @@ class AgentTurn(Updates, InternalSignals):
         state = self.state
         while not state.turn.status.ended:
             if stopped := state.fault or (None if state.ending else state.stopped):
-                await Help(self.dispatcher, self.board, stopped).wait()
+                await StopHandler(self.dispatcher, self.board, stopped).wait()
             elif state.ending:
                 await self._end(state.ending)
             elif not state.started:
@@ -126,7 +126,7 @@ class AgentTurn(Updates, InternalSignals):
         """Runs a reply's calls, or asks again for one that was cut off or does not fit its type."""
         state = self.state
         if step.reply.attempts:
-            await Step(self.dispatcher, self.board, step).run()
+            await ToolStep(self.dispatcher, self.board, step).run()
         elif isinstance(remedy := replies.remedy(step.reply, state.continuations, state.corrections), Stop):
             step.stops.append(remedy)
         else:
@@ -188,7 +188,7 @@ class AgentTurn(Updates, InternalSignals):
         state, place = self.state, None
         if not state.admitted and (place := await self._open()) is None:
             return
-        if isinstance(reached := await wait_in_line(self.dispatcher, self.board, place), Stop):
+        if isinstance(reached := await wait_in_queue(self.dispatcher, self.board, place), Stop):
             self._stop(reached)
         elif reached.joined:  # Opened again, it is a duplicate of the turn that took its message.
             state.admitted, state.looks = False, 0
@@ -218,12 +218,12 @@ class AgentTurn(Updates, InternalSignals):
                 state.adopt(admission.settings)
                 state.admitted, state.patterns, state.action = True, admission.patterns, admission.action
                 return admission.place
-            case Refused(mendable=True):
+            case NotAdmitted(mendable=True):
                 state.settings = state.settings.but(
                     notify=admission.notify, on_stuck="fail" if admission.fails else "block"
                 )
                 self._stop(admission.stop)
-            case Refused():
+            case NotAdmitted():
                 raise Ended(Status.FAILED, admission.stop)
             case Duplicate():
                 if admission.joined:

@@ -4,7 +4,7 @@ from temporalio import workflow
 
 from headway._types import operations as ops
 from headway._types.observation import Attempt, CallPosition
-from headway._types.requests import Decision
+from headway._types.requests import DecisionRequest
 from headway._types.text import preview
 from headway._types.turn import Pending, Status, Stop, StopCode
 from headway.workflows.dispatch import Dispatcher, Ended
@@ -49,7 +49,7 @@ async def _wait_for_news(dispatcher: Dispatcher, own: OwnPending) -> None:
 
 
 async def _take(
-    dispatcher: Dispatcher, slot: CallPosition, own: OwnPending, approved: bool, decision: Decision
+    dispatcher: Dispatcher, slot: CallPosition, own: OwnPending, approved: bool, decision: DecisionRequest
 ) -> tuple[ops.Decided, Attempt | None] | None:
     decided = ops.Decided(pending_id=own.call.id, approved=approved, by=decision.by, reason=decision.reason or None)
     if decision.arguments is None:
@@ -94,7 +94,7 @@ def decided_for(state: State, child_id: str) -> list[str]:
     return [c.id for c in (report.pending if report else ()) if c.id in inbox.decisions and c.id not in inbox.forwarded]
 
 
-def hand_over(state: State, child_id: str) -> list[tuple[bool, Decision]]:
+def hand_over(state: State, child_id: str) -> list[tuple[bool, DecisionRequest]]:
     """An edited call stays pending until the sub-agent has checked it."""
     inbox, report = state.inbox, report_of(state, child_id)
     decided = {call_id: inbox.decisions[call_id] for call_id in decided_for(state, child_id)}

@@ -54,7 +54,7 @@ class Fault(Exception):
     """Something is wrong that only a person can fix. The argument is the cause."""
 
 
-class Lost(Fault):
+class Unanswered(Fault):
     """An activity never answered, however often it was dispatched."""
 
 
@@ -63,9 +63,9 @@ class Dispatcher:
         self.state = state
         self.closing = False
         self.unwinding = False  # Every wait ends, so that the turn can continue as new.
-        self._offering_around = False  # This run's worker has declined its work.
+        self._offer_to_all_workers = False  # This run's worker has declined its work.
         self._stamps = 0
-        self._deaf_in = 0  # The last workflow task in which a local activity may have taken long.
+        self._signals_held_in_task = 0  # The last workflow task in which a local activity may have taken long.
 
     def cancelled(self) -> bool:
         return self.state.inbox.cancel is not None and not self.closing
@@ -109,7 +109,7 @@ class Dispatcher:
         """For short work. It costs no trip through a task queue, and its input stays out of history."""
 
         def start() -> workflow.ActivityHandle[Any]:
-            if self._offering_around:
+            if self._offer_to_all_workers:
                 return self._start_remote(operation, given, summary, _LOCAL_TIMEOUT)
             return workflow.start_local_activity(
                 operation.name,
@@ -121,12 +121,15 @@ class Dispatcher:
 
         answer = await self._until_answered(operation, start, lambda: False, lambda: False)
         if operation.name in _RUN_USERS_CODE:
-            self._deaf_in = workflow.info().get_current_history_length()
+            self._signals_held_in_task = workflow.info().get_current_history_length()
         return answer
 
     async def catch_up(self) -> None:
         """Signals that come during a local activity wait for the next workflow task. This brings that task on."""
-        if self.state.settings.rules >= 1 and self._deaf_in == workflow.info().get_current_history_length():
+        if (
+            self.state.settings.rules >= 1
+            and self._signals_held_in_task == workflow.info().get_current_history_length()
+        ):
             await self.remote(ops.CATCH_UP, ops.Nothing(), "hear the latest signals", 60, lambda: False)
 
     async def remote(
@@ -152,12 +155,12 @@ class Dispatcher:
     ) -> workflow.ActivityHandle[Any]:
         return workflow.start_activity(
             operation.name,
-            as_utf8(ops.encoded(given)) if self._offering_around else ops.encoded(given),
+            as_utf8(ops.encoded(given)) if self._offer_to_all_workers else ops.encoded(given),
             start_to_close_timeout=timeout,
             heartbeat_timeout=timedelta(
                 seconds=self.state.settings.heartbeat_seconds + dispatching.HEARTBEAT_SLACK_SECONDS
             ),
-            retry_policy=_UNTIL_TAKEN if self._offering_around else _ONCE,
+            retry_policy=_UNTIL_TAKEN if self._offer_to_all_workers else _ONCE,
             cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=code_span(summary, 180),
         )
@@ -172,9 +175,9 @@ class Dispatcher:
         """Every activity is idempotent, so one that was lost, or met an outage, is dispatched again."""
         state, lost, pauses, declined = self.state, 0, 0, ""
         while True:
-            offered_around = self._offering_around
+            was_offered_to_all = self._offer_to_all_workers
             try:
-                with self._still_saying(declined):
+                with self._showing_why_declined(declined):
                     answer = await _outcome(start(), give_up, leave)
             except ActivityError as error:
                 cause = error.cause
@@ -185,22 +188,22 @@ class Dispatcher:
                 return read(operation.gives, answer)
             if give_up():
                 self.interruption()
-                raise Lost("it was interrupted")
+                raise Unanswered("it was interrupted")
             failure, why = (cause.type, cause.message) if isinstance(cause, ApplicationError) else (None, str(cause))
-            declined = why if failure == names.WRONG_WORKER and offered_around else ""
+            declined = why if failure == names.WRONG_WORKER and was_offered_to_all else ""
             outage = workflow.time() - (state.outage_since or workflow.time())
-            match dispatching.after(failure, lost, offered_around, state.inbox.cancel is not None, outage):
+            match dispatching.after(failure, lost, was_offered_to_all, state.inbox.cancel is not None, outage):
                 case Next.AGAIN:
                     lost += 1
                 case Next.ELSEWHERE:
-                    self._offering_around = True
+                    self._offer_to_all_workers = True
                 case Next.WAIT:
-                    await self._outwait(why, dispatching.pause(failure, pauses))
+                    await self._wait_out(why, dispatching.pause(failure, pauses))
                     pauses += 1
                 case Next.GIVE_UP:
                     self.interruption()
                     state.outage_since = None
-                    raise Lost(
+                    raise Unanswered(
                         f"gave up waiting: {why}"
                         if pauses
                         else f"{operation.name} was dispatched {lost + 1} times and never answered: {why}"
@@ -211,7 +214,7 @@ class Dispatcher:
                     raise Ended(Status.FAILED)
 
     @contextmanager
-    def _still_saying(self, declined: str) -> Iterator[None]:
+    def _showing_why_declined(self, declined: str) -> Iterator[None]:
         """Work that every worker has declined is taken to be waiting still, until a round of offers must be over."""
         if not declined:
             yield
@@ -230,7 +233,7 @@ class Dispatcher:
             timer.cancel()
             state.turn = state.turn.but(waiting=None if before and before.outage else before)
 
-    async def _outwait(self, outage: str, seconds: float) -> None:
+    async def _wait_out(self, outage: str, seconds: float) -> None:
         state, before = self.state, self.state.turn.waiting
         state.outage_since = state.outage_since or workflow.time()
         state.turn = state.turn.but(waiting=Waiting(reason=outage, outage=True))

@@ -68,7 +68,7 @@ class InternalSignals(Signals):
         inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
         inbox.late_results = [*inbox.late_results, call_id][-REMEMBERED:]
 
-    @workflow.signal(name=names.CALL_ENDED, description="Internal.")
+    @workflow.signal(name=names.WORK_ENDED, description="Internal.")
     def call_ended(self, *payloads: Any) -> None:
         inbox, given = self.state.inbox, as_object(payloads, "call")
         if (name := given.get("call")) is None:
@@ -77,7 +77,7 @@ class InternalSignals(Signals):
             with suppress(ValidationError):
                 inbox.ended_calls[str(name)] = recorded(CallResult, given["result"]) if given.get("result") else None
 
-    @workflow.signal(name=names.CALLED, description="Internal.")
+    @workflow.signal(name=names.MODEL_READY, description="Internal.")
     def called(self, *payloads: Any) -> None:
         inbox = self.state.inbox
         inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)

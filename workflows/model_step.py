@@ -22,13 +22,13 @@ from headway.policies import wording
 from headway.policies.models import fallback
 from headway.policies.models.fallback import ChainProgress, Correct, Send, Shrink, Wait
 from headway.policies.turn import limits
-from headway.workflows.dispatch import Dispatcher, Fault, Lost
+from headway.workflows.dispatch import Dispatcher, Fault, Unanswered
 from headway.workflows.metrics import count
 from headway.workflows.state import Asking, Compacting, State
 from headway.workflows.status import StatusBoard
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
-_LONGEST_IN_LINE_SECONDS = 3600  # Then it looks for itself, in case the store has lost its place.
+_LONGEST_ON_WAIT_LIST_SECONDS = 3600  # Then it looks for itself, in case the store has lost its place.
 
 
 async def ask_model(dispatcher: Dispatcher, board: StatusBoard, asking: Asking) -> Replied | Stop:
@@ -104,7 +104,7 @@ class _Chain:
         """Sends requests until one is answered, none is left, or the request itself must change."""
         dispatcher, asking = self._dispatcher, self._asking
         while not self._stop:
-            if asking.wait and (stop := await self._stand_in_line(asking.wait)):
+            if asking.wait and (stop := await self._wait_for_a_model(asking.wait)):
                 return stop
             if asking.not_before:
                 await self._board.pause(asking.not_before, asking.after)
@@ -113,7 +113,7 @@ class _Chain:
                 return stop
             try:
                 answer = await self._request()
-            except Lost as lost:
+            except Unanswered as lost:
                 return dispatcher.interruption() or Stop(
                     code=StopCode.PROVIDERS_EXHAUSTED, reason=f"{asking.chain.model}: {lost}"
                 )
@@ -141,21 +141,21 @@ class _Chain:
         asking.chain, asking.may_compact, asking.waited, asking.after = move.progress, moved_on, move.delay, move.why
         asking.not_before = workflow.time() + move.delay if move.delay else 0
 
-    async def _stand_in_line(self, wait: Wait) -> Stop | None:
+    async def _wait_for_a_model(self, wait: Wait) -> Stop | None:
         dispatcher, state, began = self._dispatcher, self._dispatcher.state, workflow.time()
         rests = {model: max(at - began, 0) for model, at in wait.not_before.items()}
-        longest = max(_LONGEST_IN_LINE_SECONDS, min(rests.values()))
+        longest = max(_LONGEST_ON_WAIT_LIST_SECONDS, min(rests.values()))
         if allowed := state.settings.limits.max_seconds:
             longest = min(longest, allowed - dispatcher.seconds_worked() + 0.01)
-        stand = ops.StandInLine(
+        joining = ops.JoinWaitList(
             rests=rests,
             since=self._asking.since or began,
             seconds=min(wait.until - began, longest),
             failures=wait.progress.failures,
         )
         state.inbox.called_to = None
-        await dispatcher.local(ops.STAND_IN_LINE, stand, f"stand in line for {', '.join(rests)}")
-        await self._board.pause_in_line(wait.until, wait.why, longest)
+        await dispatcher.local(ops.JOIN_WAIT_LIST, joining, f"stand in line for {', '.join(rests)}")
+        await self._board.pause_on_wait_list(wait.until, wait.why, longest)
         self.make(fallback.woken(wait, state.inbox.called_to, workflow.time()))
         self._asking.waited = workflow.time() - began
         return limits.check(Usage(), dispatcher.seconds_worked(), state.settings.limits)

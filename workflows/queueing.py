@@ -11,7 +11,7 @@ from headway.workflows.dispatch import Dispatcher, Ended
 from headway.workflows.state import State
 from headway.workflows.status import StatusBoard, tell
 
-_LOOKS_IN_LINE = Backoff(5, 3600)  # A turn that ends wakes the next. Looking matters only when one could not.
+_LOOKS_IN_QUEUE = Backoff(5, 3600)  # A turn that ends wakes the next. Looking matters only when one could not.
 _LOOKS_AT_THE_ORIGINAL = Backoff(0.25, 3600, factor=1.2)
 _MAX_LOOKS = 2000
 
@@ -21,7 +21,7 @@ def sent_after() -> str | None:
     return named if isinstance(named, str) else None
 
 
-async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> ops.Place | Stop:
+async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> ops.Place | Stop:
     """`place` is given when the turn has just opened."""
     state, inbox = dispatcher.state, dispatcher.state.inbox
     if place and place.behind:
@@ -36,7 +36,7 @@ async def wait_in_line(dispatcher: Dispatcher, board: StatusBoard, place: ops.Pl
         waiting = Waiting(reason=f"behind {place.behind} in its conversation", turn_id=place.behind)
         if state.turn.waiting != waiting:
             await board.move_to(Status.QUEUED, waiting=waiting)
-        looks = _LOOKS_AT_THE_ORIGINAL if place.undecided else _LOOKS_IN_LINE
+        looks = _LOOKS_AT_THE_ORIGINAL if place.undecided else _LOOKS_IN_QUEUE
         await dispatcher.wait(lambda: inbox.woken or dispatcher.interrupted(), looks.after(state.looks), waiting.reason)
         if stop := dispatcher.interruption():
             return stop

@@ -8,7 +8,7 @@ from temporalio import workflow
 
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.operations import Incoming
-from headway._types.requests import Answer, Decision, Resume, Steer, message_id_of
+from headway._types.requests import AnswerRequest, DecisionRequest, Resume, Steer, message_id_of
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
 from headway.policies.turn import joining
@@ -102,7 +102,7 @@ class Signals:
         return parse(Steer, as_object(payloads, "message"), "it was refused")
 
     def _checked_answer(self, payloads: Payloads) -> tuple[str, str]:
-        given = parse(Answer, as_object(payloads, "text"), "it was refused")
+        given = parse(AnswerRequest, as_object(payloads, "text"), "it was refused")
         if (question_id := self._open_question()) is None or given.question_id not in (None, question_id):
             raise Conflict("the turn does not await that answer")
         return question_id, given.text
@@ -115,8 +115,8 @@ class Signals:
             raise Conflict("the turn is being resumed already")
         return parse(Resume, as_object(payloads, "guidance"), "resume was refused")
 
-    def _checked_decision(self, payloads: Payloads) -> Decision:
-        decision = parse(Decision, as_object(payloads, "call_id"), "it was refused")
+    def _checked_decision(self, payloads: Payloads) -> DecisionRequest:
+        decision = parse(DecisionRequest, as_object(payloads, "call_id"), "it was refused")
         if len(payloads) > 1 or decision.call_id is None:
             raise InvalidInput('it was refused: send one object that names the call, as in {"call_id": "…"}')
         if len(json.dumps(decision.arguments)) > MAX_SHOWN_BYTES:
@@ -142,7 +142,7 @@ class Signals:
                 if approved and self._is_strict():
                     return approvals.note_problem(state, [*given.values()], f"approve: {error}")
                 self._check_awaited(given.get("call_id"))  # It is safe to deny, whatever else was sent.
-                decision = Decision(call_id=given["call_id"], reason=_reason((given,), ""))
+                decision = DecisionRequest(call_id=given["call_id"], reason=_reason((given,), ""))
             if decision.arguments is not None and not (approved and self._is_strict()):
                 decision = decision.but(arguments=None)
             state.inbox.decisions[str(decision.call_id)] = approved, decision

@@ -8,8 +8,8 @@ from temporalio import workflow
 from headway._types.base import M, recorded
 from headway._types.failure import Feature
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import CallResult, Compact, Incoming, Lineage, Question, Replied
-from headway._types.requests import Decision, Resume
+from headway._types.operations import CallResult, Compact, Incoming, Lineage, Replied, UserQuestion
+from headway._types.requests import DecisionRequest, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
 from headway.policies.detector.progress import DetectorState
@@ -29,7 +29,7 @@ class Inbox(BaseModel):
     resume: Resume | None = None
     superseded_by: str | None = None
     superseded: Stop | None = None  # Set when that has ended it while a sub-agent was open.
-    decisions: dict[str, tuple[bool, Decision]] = Field(default_factory=dict)
+    decisions: dict[str, tuple[bool, DecisionRequest]] = Field(default_factory=dict)
     forwarded: list[str] = Field(default_factory=list)  # Edits that a sub-agent has yet to take or refuse.
     decided: list[str] = Field(default_factory=list)  # The latest, so that a second reviewer can be told.
     gently: bool = False  # It is a newer message that cancels it, so a running write may finish.
@@ -98,7 +98,7 @@ class OwnPending(BaseModel):
 
 
 class OwnQuestion(BaseModel):
-    question: Question
+    question: UserQuestion
     deadline: float
 
 
@@ -107,7 +107,7 @@ class ChildReport(BaseModel):
 
     turn_id: str
     pending: tuple[Pending, ...] = ()
-    question: Question | None = None
+    question: UserQuestion | None = None
     is_answered: bool = False  # It has been sent the answer, and has yet to say that it has it.
     stop: Stop | None = None
     waiting: Waiting | None = None

@@ -35,7 +35,7 @@ class StatusBoard:
         stop: Stop | None = None,
         waiting: Waiting | None = None,
         pending: tuple[Pending, ...] = (),
-        question: ops.Question | None = None,
+        question: ops.UserQuestion | None = None,
     ) -> ops.Published:
         state, before = self._state, self._state.turn
         transitions.check(before.status, status)
@@ -80,7 +80,7 @@ class StatusBoard:
         await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self._sleep(seconds, why, lambda: False)
 
-    async def pause_in_line(self, until: float, why: str, longest: float) -> None:
+    async def pause_on_wait_list(self, until: float, why: str, longest: float) -> None:
         """This may take hours, so its parent shows it too."""
         await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self.report_to_parent()
@@ -127,11 +127,11 @@ class StatusBoard:
     def _below(self) -> Waiting | None:
         return next((report.waiting for report in self._state.reports if report.waiting), None)
 
-    def _shown_question(self) -> ops.Question | None:
+    def _shown_question(self) -> ops.UserQuestion | None:
         turn = self._state.turn
-        return ops.Question(id=turn.question_id, text=turn.question) if turn.question_id and turn.question else None
+        return ops.UserQuestion(id=turn.question_id, text=turn.question) if turn.question_id and turn.question else None
 
-    def _needs(self) -> tuple[tuple[Pending, ...], Stop | None, ops.Question | None]:
+    def _needs(self) -> tuple[tuple[Pending, ...], Stop | None, ops.UserQuestion | None]:
         state = self._state
         asked = [each.question for each in (state.own_question, *state.reports) if each and each.question]
         asked = [] if any(report.is_answered for report in state.reports) else asked

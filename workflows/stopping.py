@@ -13,7 +13,7 @@ from headway.workflows.state import Stopped
 from headway.workflows.status import StatusBoard
 
 
-class Help:
+class StopHandler:
     def __init__(self, dispatcher: Dispatcher, board: StatusBoard, stopped: Stopped) -> None:
         self._dispatcher = dispatcher
         self._state = dispatcher.state

@@ -13,13 +13,13 @@ from headway.policies.turn.batches import batches
 from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Questioning, Running
 from headway.workflows import approvals, parked_calls, questions
 from headway.workflows.children import ChildTurn, child_id
-from headway.workflows.dispatch import Dispatcher, Ended, Fault, Lost, Rollover
+from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, Unanswered
 from headway.workflows.metrics import count
 from headway.workflows.state import StepProgress
 from headway.workflows.status import StatusBoard
 
 
-class Step:
+class ToolStep:
     """It can be begun again from its progress: a call's plan says what is left to do, and its activities are keyed."""
 
     def __init__(self, dispatcher: Dispatcher, board: StatusBoard, progress: StepProgress) -> None:
@@ -53,7 +53,9 @@ class Step:
         positions = [call.slot.position for call in calls]
         outcomes = await asyncio.gather(*map(self._carry_out, positions), return_exceptions=True)
         calls = [*map(self._call_at, positions)]
-        if unwinding := [each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Lost)]:
+        if unwinding := [
+            each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Unanswered)
+        ]:
             if isinstance(first := min(unwinding, key=_urgency), Ended):
                 self._observe(calls, outcomes[: outcomes.index(first)])
             raise first
@@ -78,7 +80,7 @@ class Step:
             detector.observe(call.attempt, ran.outcome, call.contract.effect, call.slot)
         state.memory, progress.plans = detector.state, {}
         for call, outcome in zip(calls, outcomes, strict=False):
-            if isinstance(outcome, Lost):
+            if isinstance(outcome, Unanswered):
                 progress.stops.append(Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{call.attempt.preview}: {outcome}"))
                 progress.unknown.append(str(call.slot))
             elif isinstance(outcome, CallResult):
@@ -89,7 +91,7 @@ class Step:
                     progress.stops.append(outcome.stop)
                     progress.unknown += outcome.unknown or [str(call.slot)]
 
-        if any(isinstance(outcome, Lost) for outcome in outcomes):
+        if any(isinstance(outcome, Unanswered) for outcome in outcomes):
             state.answered = None
 
     def _detector(self) -> Detector:
@@ -124,7 +126,7 @@ class Step:
                             return ran
                         self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
         except Exception as error:
-            if not isinstance(error, Ended | Lost):
+            if not isinstance(error, Ended | Unanswered):
                 self._dispatcher.unwinding = True  # Its neighbours may be waiting for a person.
             raise
 

@@ -14,7 +14,7 @@ from headway._types.records import RequestRow
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
 from headway.activities.model.cost import cost_usd
-from headway.activities.model.transport import Response
+from headway.activities.model.transport import ProviderResponse
 from headway.policies.context import sizing
 
 _REASONING_SETTINGS = ("reasoning_effort", "reasoning", "thinking")
@@ -41,7 +41,7 @@ _PREDEFINED = {
 
 
 def account(
-    row: RequestRow, endpoint: Endpoint, size: sizing.Size, response: Response, answer: Answer
+    row: RequestRow, endpoint: Endpoint, size: sizing.Size, response: ProviderResponse, answer: Answer
 ) -> tuple[RequestRow, Usage]:
     tokens = response.tokens
     scale = (size.total if tokens.input is None else tokens.input) / max(size.total, 1)
@@ -84,7 +84,7 @@ def account(
 
 
 @contextmanager
-def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[RequestRow, Response], None]]:
+def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[RequestRow, ProviderResponse], None]]:
     address, own_name = urlsplit(endpoint.base_url), _PREDEFINED.get(endpoint.provider_name, endpoint.provider_name)
     host = address.hostname or ""
     attributes = {

@@ -15,11 +15,11 @@ from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import (
     Failed,
     Halted,
+    JoinWaitList,
     ModelRequest,
     ModelResult,
     NeedsCompaction,
     Nothing,
-    StandInLine,
 )
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, preview
@@ -50,12 +50,12 @@ async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
     return result
 
 
-async def stand_in_line(runtime: Runtime, stand: StandInLine) -> Nothing:
+async def join_wait_list(runtime: Runtime, joining: JoinWaitList) -> Nothing:
     turn, config = (await runtime.session()).turn, runtime.project.config
-    await runtime.require(turn.spec, *map(abilities.provider, stand.rests))
-    models = [model for model in stand.rests if model.partition("/")[0] in config.providers]
+    await runtime.require(turn.spec, *map(abilities.provider, joining.rests))
+    models = [model for model in joining.rests if model.partition("/")[0] in config.providers]
     endpoints = [await runtime.endpoint(model, turn.view, turn.spec.context) for model in models]
-    await runtime.ledger.stand_in_line(turn, activity.info().namespace, endpoints, stand, time.time())
+    await runtime.ledger.join_wait_list(turn, activity.info().namespace, endpoints, joining, time.time())
     runtime.usher.nudge()
     return Nothing()
 

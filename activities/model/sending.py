@@ -32,7 +32,7 @@ from headway.activities.model import accounting
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.live_text import LiveText
 from headway.activities.model.prompts import features_of
-from headway.activities.model.transport import Response
+from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
@@ -98,7 +98,7 @@ class Sending:
             used_tokens=spent.total_tokens,
             output_tokens=spent.output_tokens or response.chars // sizing.CHARS_PER_TOKEN,
         )
-        left = requests.Response(row, await live.rest(), received, None if interrupted else report)
+        left = requests.AttemptRecords(row, await live.rest(), received, None if interrupted else report)
 
         ledger, policy = self.runtime.ledger, self.runtime.project.config.breaker
         recorded = await retry_through_outage(
@@ -112,8 +112,8 @@ class Sending:
             accounting.report_open_breakers(recorded.open_breakers)
         return ToInterpret(received, result.spent) if received else Finished(result)
 
-    async def _send(self, prompt: Prompt, live: LiveText, probing_since: float | None) -> tuple[Response, bool]:
-        response, self.flight.repeatable = Response(), True
+    async def _send(self, prompt: Prompt, live: LiveText, probing_since: float | None) -> tuple[ProviderResponse, bool]:
+        response, self.flight.repeatable = ProviderResponse(), True
         lookout = asyncio.create_task(self._tell_once_it_flows(response, probing_since)) if probing_since else None
         try:
             on_text = None if self.ask.compaction or self._is_checked else live.add
@@ -131,7 +131,7 @@ class Sending:
                 lookout.cancel()
         return response, False
 
-    async def _tell_once_it_flows(self, response: Response, sent_at: float) -> None:
+    async def _tell_once_it_flows(self, response: ProviderResponse, sent_at: float) -> None:
         """A probe's reply may take minutes, and the line need not wait for its end."""
         flowing = False
         while not flowing:
@@ -141,7 +141,7 @@ class Sending:
             policy = self.runtime.project.config.breaker
             await self.runtime.ledger.note_traffic(self.turn.id, self.endpoint, Report(sent_at), policy, time.time())
 
-    def _judge(self, prompt: Prompt, response: Response) -> Answer:
+    def _judge(self, prompt: Prompt, response: ProviderResponse) -> Answer:
         match result := response.result:
             case Failure(error_class=ErrorClass.CONTEXT_OVERFLOW):
                 return Failed(failure=result.but(window=sizing.taught_window(result.window, self.measured.estimate)))
@@ -164,7 +164,7 @@ class Sending:
         """None of the model's words may be shown before `on_answer` has passed them."""
         return bool(self.runtime.hooks(self.turn.view, self.turn.spec).at("on_answer"))
 
-    def _received(self, request_id: str, response: Response, answer: Answer) -> Received | None:
+    def _received(self, request_id: str, response: ProviderResponse, answer: Answer) -> Received | None:
         if not (isinstance(answer, Replied) and isinstance(response.result, Completion)):
             return None
         return Received(

@@ -40,7 +40,7 @@ OnText = Callable[[str], None]
 
 
 @dataclass
-class Response:
+class ProviderResponse:
     """Filled in as the stream is read, so that a cancelled request can still be accounted for."""
 
     result: Completion | Failure | Degenerated = field(
@@ -70,7 +70,12 @@ class Providers:
         return self._slots.setdefault(endpoint.provider_name, asyncio.Semaphore(cap))
 
     async def send(
-        self, endpoint: Endpoint, prompt: Prompt, repeated_chars: int, response: Response, on_text: OnText | None = None
+        self,
+        endpoint: Endpoint,
+        prompt: Prompt,
+        repeated_chars: int,
+        response: ProviderResponse,
+        on_text: OnText | None = None,
     ) -> None:
         reader = dialect_of(endpoint).StreamReader()
         try:
@@ -148,7 +153,7 @@ class Providers:
 class _Listener:
     """Follows a reply as it grows, and says when to hang up."""
 
-    def __init__(self, reader: Reader, repeated_chars: int, response: Response, on_text: OnText | None) -> None:
+    def __init__(self, reader: Reader, repeated_chars: int, response: ProviderResponse, on_text: OnText | None) -> None:
         self.reader = reader
         self.response = response
         self._on_text = on_text

@@ -33,35 +33,37 @@ def redacted(runtime: Runtime, decided: Decided) -> Decided:
 
 async def answer_call(runtime: Runtime, given: AnswerCall) -> CallResult:
     turn = (await runtime.session()).turn
-    asked = await runtime.ledger.read_call(turn, given.slot)
-    if asked.result:
-        return asked.result.ran
+    stored = await runtime.ledger.read_call(turn, given.slot)
+    if stored.result:
+        return stored.result.ran
     if given.decision:
-        asked, _ = await runtime.ledger.decide(asked, redacted(runtime, given.decision))
+        stored, _ = await runtime.ledger.decide(stored, redacted(runtime, given.decision))
     if given.same_as:
         if (first := (await runtime.ledger.read_call(turn, given.same_as)).result) is None:
             raise StoreBehind(f"a result of step {given.same_as.step}")
-        reused = first.but(call_id=asked.call.id, same_as=first.call_id, note=wording.REUSED, ran=first.ran.but(runs=0))
-        return await runtime.ledger.answer_call(asked, reused)
+        reused = first.but(
+            call_id=stored.call.id, same_as=first.call_id, note=wording.REUSED, ran=first.ran.but(runs=0)
+        )
+        return await runtime.ledger.answer_call(stored, reused)
     if given.child_id:
-        return await _answer_from_child(runtime, asked, given)
-    text = runtime.redacted(given.text) or f"Error: {asked.call.problem}"
-    return await results.answer(runtime, asked, text, CallResult(), given.failed, refused=given.refused)
+        return await _answer_from_child(runtime, stored, given)
+    text = runtime.redacted(given.text) or f"Error: {stored.call.problem}"
+    return await results.answer(runtime, stored, text, CallResult(), given.failed, refused=given.refused)
 
 
-async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerCall) -> CallResult:
+async def _answer_from_child(runtime: Runtime, stored: StoredCall, given: AnswerCall) -> CallResult:
     child = await runtime.ledger.turn(str(given.child_id))
     if child is None or not child.spec.settings.chain:
         text = f"Error: the sub-agent did not start: {given.text}"
-        return await results.answer(runtime, asked, text, CallResult(stop=given.stop), True)
-    view, stop = child.view, effects.stop_for_parent(child.view, asked.attempt.preview)
+        return await results.answer(runtime, stored, text, CallResult(stop=given.stop), True)
+    view, stop = child.view, effects.stop_for_parent(child.view, stored.attempt.preview)
     ran = CallResult(runs=1, subagent_usage=view.usage + view.subagent_usage)
     bodies = [record.body for record in await runtime.ledger.records_of(child.id, ("reply", "result"))]
     said = [body for body in bodies if isinstance(body, Reply) and not body.unchecked]
     if view.status is Status.COMPLETED:
         text = large_results.as_text(view.output)
         text = text if child.spec.typed else "\n\n".join([*slips.findings(said, text), text])
-        return await _report(runtime, asked, Returned(text), ran, given.warning, child.id)
+        return await _report(runtime, stored, Returned(text), ran, given.warning, child.id)
     ran = ran.but(stop=stop)
     if stop and stop.code is StopCode.OUTCOME_UNKNOWN:
         ran = ran.but(unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
@@ -76,14 +78,14 @@ async def _answer_from_child(runtime: Runtime, asked: StoredCall, given: AnswerC
     }
     report = json.dumps(facts | {name: lines for name, lines in more.items() if lines}, ensure_ascii=False)
     note = wording.MAY_HAVE_HAPPENED if ran.unknown else given.warning
-    return await _report(runtime, asked, Returned(report, True), ran, note, child.id)
+    return await _report(runtime, stored, Returned(report, True), ran, note, child.id)
 
 
 async def _report(
-    runtime: Runtime, asked: StoredCall, returned: Returned, ran: CallResult, note: str, child_id: str
+    runtime: Runtime, stored: StoredCall, returned: Returned, ran: CallResult, note: str, child_id: str
 ) -> CallResult:
-    if asked.turn.spec.hooked:
-        await runtime.require(asked.turn.spec)
-    returned = await screened(runtime, asked, returned)
+    if stored.turn.spec.hooked:
+        await runtime.require(stored.turn.spec)
+    returned = await screened(runtime, stored, returned)
     ran = ran.but(stop=ran.stop or returned.stop)
-    return await results.answer(runtime, asked, returned.text, ran, returned.failed, note=note, child_id=child_id)
+    return await results.answer(runtime, stored, returned.text, ran, returned.failed, note=note, child_id=child_id)

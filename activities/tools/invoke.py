@@ -58,11 +58,11 @@ class _Cancellation(threading.Event):
 
 
 class Invocation:
-    def __init__(self, runtime: Runtime, asked: StoredCall, approved_by: str | None, start: int) -> None:
-        self.progress = ProgressWriter(runtime, asked, start)
+    def __init__(self, runtime: Runtime, stored: StoredCall, approved_by: str | None, start: int) -> None:
+        self.progress = ProgressWriter(runtime, stored, start)
         self._approved_by = approved_by
         self._runtime = runtime
-        self._asked = asked
+        self._stored = stored
         self._cancellation = _Cancellation()
         self._in_thread = False
         self.task = asyncio.create_task(self._outcome())
@@ -92,56 +92,56 @@ class Invocation:
             case OutcomeUnknown():
                 return Unknown(said or "the tool lost track of it")
             case Blocked():
-                return Returned(f"Blocked: {said}", True, blocked_by_tool(self._runtime, self._asked, said), masked)
+                return Returned(f"Blocked: {said}", True, blocked_by_tool(self._runtime, self._stored, said), masked)
             case ToolFailed() | Exited():
                 return Returned(f"Error: {said}", True, masked=masked)
-            case _ if self._asked.contract.effect == "write" and lost_answers.may_have_left(error):
+            case _ if self._stored.contract.effect == "write" and lost_answers.may_have_left(error):
                 return Unknown(f"its answer was lost ({preview(named, 300)})")
         return Returned(f"Error: {named}", True, masked=masked)
 
     async def _returned(self) -> Returned:
-        turn, asked = self._asked.turn, self._asked.call
-        if asked.name == control_tools.READ_RESULT:
+        turn, stored = self._stored.turn, self._stored.call
+        if stored.name == control_tools.READ_RESULT:
             return Returned(await self._read_result())
-        if (bound := await self._runtime.toolbox.find(turn.spec.agent, asked.name)) is None:
-            raise ToolFailed(f"the tool {asked.name} is no longer available")
+        if (bound := await self._runtime.toolbox.find(turn.spec.agent, stored.name)) is None:
+            raise ToolFailed(f"the tool {stored.name} is no longer available")
         shows_output = bound.builtin is None or not self._runtime.hooks(turn.view, turn.spec).at("after_call")
         call = replace(
-            call_for(self._runtime, self._asked),
+            call_for(self._runtime, self._stored),
             cancelled=self._cancellation,
             approved_by=self._approved_by,
             _progress=self.progress.add if shows_output else lambda _: None,
         )
         attributes = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": asked.name,
-            "gen_ai.tool.call.id": asked.id,
+            "gen_ai.tool.name": stored.name,
+            "gen_ai.tool.call.id": stored.id,
         }
         self._in_thread = bound.tool.in_thread
-        with span(turn, f"execute_tool {asked.name}", attributes):
-            value = await bound.tool.run(asked.arguments, call)
+        with span(turn, f"execute_tool {stored.name}", attributes):
+            value = await bound.tool.run(stored.arguments, call)
         return Returned(as_text(value)) if isinstance(value, str | None) else await asyncio.to_thread(returned, value)
 
     async def _read_result(self) -> str:
-        result_id, offset = self._asked.call.arguments["id"], self._asked.call.arguments["offset"]
-        conversation_id = self._asked.turn.view.conversation_id
+        result_id, offset = self._stored.call.arguments["id"], self._stored.call.arguments["offset"]
+        conversation_id = self._stored.turn.view.conversation_id
         text = await retry_through_outage(
             lambda: self._runtime.ledger.whole_result(conversation_id, preview(result_id))
         )
         if text is None or offset > len(text):
             raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
-        return large_results.window(text, result_id, offset, window_chars(self._runtime, self._asked))
+        return large_results.window(text, result_id, offset, window_chars(self._runtime, self._stored))
 
 
-def blocked_by_tool(runtime: Runtime, asked: StoredCall, why: str) -> Stop:
-    reason = preview(runtime.redacted(why), 500) if asked.turn.spec.settings.previews else wording.HIDDEN
-    return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{asked.attempt.preview}: {reason}")
+def blocked_by_tool(runtime: Runtime, stored: StoredCall, why: str) -> Stop:
+    reason = preview(runtime.redacted(why), 500) if stored.turn.spec.settings.previews else wording.HIDDEN
+    return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{stored.attempt.preview}: {reason}")
 
 
-def call_for(runtime: Runtime, asked: StoredCall) -> Call:
-    turn = asked.turn
+def call_for(runtime: Runtime, stored: StoredCall) -> Call:
+    turn = stored.turn
     return Call(
-        key=digest(turn.id, turn.started_at, asked.call.id, length=32),
+        key=digest(turn.id, turn.started_at, stored.call.id, length=32),
         turn_id=turn.id,
         conversation_id=turn.view.conversation_id,
         workspace=Path(turn.spec.workspace),
@@ -150,7 +150,7 @@ def call_for(runtime: Runtime, asked: StoredCall) -> Call:
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,
         _secret_variables=runtime.secret_variables,
-        _timeout=asked.contract.timeout,
+        _timeout=stored.contract.timeout,
     )
 
 

@@ -38,7 +38,7 @@ async def _tell_its_end(runtime: Runtime, client: Client, turn_id: str, run: ops
     async def tell() -> None:
         try:
             payload = {"call": run.name, "result": result}
-            await client.get_workflow_handle(turn_id).signal(names.CALL_ENDED, payload, rpc_timeout=RPC_TIMEOUT)
+            await client.get_workflow_handle(turn_id).signal(names.WORK_ENDED, payload, rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 runtime.lease.owe(turn_id)

@@ -20,8 +20,8 @@ _NO_MORE = "[No more progress is shown for this call.]"
 class ProgressWriter:
     """It is best effort: trouble with it never touches the call."""
 
-    def __init__(self, runtime: Runtime, asked: StoredCall, start: int) -> None:
-        self._runtime, self._asked, self._start = runtime, asked, start
+    def __init__(self, runtime: Runtime, stored: StoredCall, start: int) -> None:
+        self._runtime, self._stored, self._start = runtime, stored, start
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
         self._unwritten: dict[int, str] = {}
         self._secrets = runtime.secrets  # A tool's own threads do not know their turn.
@@ -57,4 +57,4 @@ class ProgressWriter:
             with self._lock:
                 texts, self._unwritten = self._unwritten, {}
             with suppress(HeadwayError, StoreBehind):
-                await self._runtime.ledger.add_progress(self._asked, self._start, texts)
+                await self._runtime.ledger.add_progress(self._stored, self._start, texts)

@@ -23,26 +23,26 @@ class DidNotHappen:
     pass
 
 
-async def reconciler(runtime: Runtime, asked: StoredCall) -> BoundTool | None:
+async def reconciler(runtime: Runtime, stored: StoredCall) -> BoundTool | None:
     with suppress(HeadwayError):
-        bound = await runtime.toolbox.find(asked.turn.spec.agent, asked.call.name)
-        return bound if bound and bound.reconcile and asked.contract.effect == "write" else None
+        bound = await runtime.toolbox.find(stored.turn.spec.agent, stored.call.name)
+        return bound if bound and bound.reconcile and stored.contract.effect == "write" else None
     return None
 
 
 async def reconcile(
-    runtime: Runtime, asked: StoredCall, lost: Unknown, approved_by: str | None
+    runtime: Runtime, stored: StoredCall, lost: Unknown, approved_by: str | None
 ) -> Returned | Unknown | DidNotHappen:
-    if (bound := await reconciler(runtime, asked)) is None or (check := bound.reconcile) is None:
+    if (bound := await reconciler(runtime, stored)) is None or (check := bound.reconcile) is None:
         return lost
     await asyncio.sleep(_SETTLE_SECONDS)
-    call = replace(call_for(runtime, asked), approved_by=approved_by)
+    call = replace(call_for(runtime, stored), approved_by=approved_by)
 
     def ask() -> object:
-        return check(**arguments_for(check, call, bound.tool.typed(asked.call.arguments)))
+        return check(**arguments_for(check, call, bound.tool.typed(stored.call.arguments)))
 
     try:
-        found = await call_users_code("reconcile", ask, max(asked.contract.timeout, 30))
+        found = await call_users_code("reconcile", ask, max(stored.contract.timeout, 30))
     except Exception as error:
         said = preview(without_credentials(words_of(error)), 200)
         return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")

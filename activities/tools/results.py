@@ -22,9 +22,9 @@ from headway.policies.detector.fingerprint import outcome_of
 _HEAVY_CHARS = 10_000  # Past this, digesting a result would hold up other turns.
 
 
-def window_chars(runtime: Runtime, asked: StoredCall) -> int:
-    budget = token_budget_for(runtime, asked.turn, asked.reply.model, None)
-    return sizing.result_chars(asked.turn.spec.settings.limits, budget)
+def window_chars(runtime: Runtime, stored: StoredCall) -> int:
+    budget = token_budget_for(runtime, stored.turn, stored.reply.model, None)
+    return sizing.result_chars(stored.turn.spec.settings.limits, budget)
 
 
 async def keep(runtime: Runtime, conversation_id: str, files: Sequence[File]) -> tuple[FileRef, ...]:
@@ -39,7 +39,7 @@ async def keep(runtime: Runtime, conversation_id: str, files: Sequence[File]) ->
 
 async def result_of(
     runtime: Runtime,
-    asked: StoredCall,
+    stored: StoredCall,
     text: str,
     ran: CallResult,
     failed: bool,
@@ -47,27 +47,28 @@ async def result_of(
     **fields: object,
 ) -> tuple[Result, str | None]:
     """The record, and the whole text if the record holds only a window on it."""
-    plain, call = large_results.as_text(text) if failed else text, asked.call
+    plain, call = large_results.as_text(text) if failed else text, stored.call
     text = runtime.redacted(plain)
     fields["masked"] = fields.get("masked") or text != plain
     read = partial(outcome_of, text, failed, what_it_does(call.name, call.arguments) == "searches")
     outcome = await asyncio.to_thread(read) if len(text) > _HEAVY_CHARS else read()
     if files:  # Their names may be alike, and their digests would pass for noise.
         outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")
-    if failed and not asked.turn.spec.settings.previews:
+    if failed and not stored.turn.spec.settings.previews:
         outcome = outcome.but(error=wording.HIDDEN)
     result = Result(call_id=call.id, tool=call.name, text=text, files=files, ran=ran.but(outcome=outcome)).but(**fields)
-    log.info("call", call_id=call.id, step=asked.slot.step, tool=call.name, failed=failed)
-    if len(text) <= (chars := window_chars(runtime, asked)) or call.name == control_tools.READ_RESULT:
+    log.info("call", call_id=call.id, step=stored.slot.step, tool=call.name, failed=failed)
+    if len(text) <= (chars := window_chars(runtime, stored)) or call.name == control_tools.READ_RESULT:
         return result, None
     return result.but(
-        text=large_results.window(text, call.id, 0, chars, asked.turn.spec.settings.has_controls), total_chars=len(text)
+        text=large_results.window(text, call.id, 0, chars, stored.turn.spec.settings.has_controls),
+        total_chars=len(text),
     ), text
 
 
 async def answer(
-    runtime: Runtime, asked: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
+    runtime: Runtime, stored: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
 ) -> CallResult:
     """With words that no tool gave."""
-    result, whole = await result_of(runtime, asked, text, ran, failed, (), **fields)
-    return await retry_through_outage(lambda: runtime.ledger.answer_call(asked, result, whole), seconds=10)
+    result, whole = await result_of(runtime, stored, text, ran, failed, (), **fields)
+    return await retry_through_outage(lambda: runtime.ledger.answer_call(stored, result, whole), seconds=10)

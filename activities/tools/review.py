@@ -33,7 +33,7 @@ _TOO_LONG = f"the arguments are over {approval.MAX_SHOWN_BYTES:,} bytes, too lon
 
 @dataclass(frozen=True)
 class MayRun:
-    asked: StoredCall
+    stored: StoredCall
 
 
 @dataclass(frozen=True)
@@ -43,83 +43,85 @@ class Rejected:
 
 
 async def show_call(runtime: Runtime, given: ShowCall) -> Review:
-    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
-    if not asked.result and isinstance(verdict := await review(runtime, asked), Pending):  # A reset may bring it back.
+    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    if not stored.result and isinstance(
+        verdict := await review(runtime, stored), Pending
+    ):  # A reset may bring it back.
         return Review(**dict(verdict))
-    return Review(id=asked.call.id, tool=asked.call.name, arguments={}, needed=False)
+    return Review(id=stored.call.id, tool=stored.call.name, arguments={}, needed=False)
 
 
 async def screen_call(runtime: Runtime, given: ShowCall) -> Screened:
     """Ahead of the call, so that a signal which comes while the hooks are at work still holds it back."""
-    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
-    await runtime.require(asked.turn.spec)
-    if asked.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, asked)):
-        return Screened(refused=await reject(runtime, asked, refusal))
-    return Screened(seal=new_seal() if is_screened(runtime, asked) else "")
+    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    await runtime.require(stored.turn.spec)
+    if stored.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, stored)):
+        return Screened(refused=await reject(runtime, stored, refusal))
+    return Screened(seal=new_seal() if is_screened(runtime, stored) else "")
 
 
-async def reject(runtime: Runtime, asked: StoredCall, rejected: Rejected) -> CallResult:
-    return await results.answer(runtime, asked, rejected.text, CallResult(stop=rejected.stop), True)
+async def reject(runtime: Runtime, stored: StoredCall, rejected: Rejected) -> CallResult:
+    return await results.answer(runtime, stored, rejected.text, CallResult(stop=rejected.stop), True)
 
 
 async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
     turn = (await runtime.session(given.edition)).turn
-    asked = await runtime.ledger.read_call(turn, given.slot)
-    await runtime.require(turn.spec, abilities.tool(turn.spec.agent, asked.call.name))
+    stored = await runtime.ledger.read_call(turn, given.slot)
+    await runtime.require(turn.spec, abilities.tool(turn.spec.agent, stored.call.name))
     written = json.dumps(given.arguments)
-    raw = RawCall("", asked.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
-    call, attempt = await prepare(runtime, turn.spec, raw, asked.call.id)
+    raw = RawCall("", stored.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
+    call, attempt = await prepare(runtime, turn.spec, raw, stored.call.id)
     if call.problem:
         return Edited(problem=preview(call.problem, 300))
-    if unseen := sorted(set(call.arguments) - set(call.written) - set(asked.call.arguments)):
+    if unseen := sorted(set(call.arguments) - set(call.written) - set(stored.call.arguments)):
         return Edited(problem=f"the tool has changed since the call was made; give {', '.join(unseen)} too")
     shown = Shown(id=f"{call.id}-edit-{attempt.signature}", call=call, attempt=attempt, edited=True)
-    await runtime.ledger.show_call(asked, shown)
+    await runtime.ledger.show_call(stored, shown)
     return Edited(pending_id=shown.id, attempt=attempt)
 
 
-async def review(runtime: Runtime, asked: StoredCall) -> MayRun | Rejected | Pending:
-    spec, name = asked.turn.spec, asked.call.name
+async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pending:
+    spec, name = stored.turn.spec, stored.call.name
     if name in CONTROL_TOOLS:
-        return MayRun(asked)
+        return MayRun(stored)
     await runtime.require(spec, abilities.tool(spec.agent, name))
     await runtime.deps.ready()
     try:
         if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
             raise HeadwayError(f"the tool {name} is no longer available")
-        asked = replace(asked, contract=approval.stricter(asked.contract, bound.contract))
-        today = asked if asked.starts else await _as_it_would_run(asked, bound)
+        stored = replace(stored, contract=approval.stricter(stored.contract, bound.contract))
+        today = stored if stored.starts else await _as_it_would_run(stored, bound)
     except HeadwayError as error:
-        return MayRun(asked) if asked.starts else Rejected(f"Error: {error}")
-    if asked.starts:  # It was cleared then, and what matters now is what became of it.
-        return MayRun(asked)
+        return MayRun(stored) if stored.starts else Rejected(f"Error: {error}")
+    if stored.starts:  # It was cleared then, and what matters now is what became of it.
+        return MayRun(stored)
     if await _would_write_a_mask(runtime, today):
         return Rejected(wording.MASK_IN_ARGUMENTS)
     if refusal := await _refused_by_a_hook(runtime, today):
         return refusal
     if today.approved and today.diff and await _diff(runtime, today) != today.diff:  # The file has changed since.
         return await ask_a_person(runtime, today)
-    if today.approved or not (asked.approved or await _needs_approval(runtime, today, bound)):
+    if today.approved or not (stored.approved or await _needs_approval(runtime, today, bound)):
         return MayRun(today)
     return await ask_a_person(runtime, today)
 
 
-async def ask_a_person(runtime: Runtime, asked: StoredCall) -> Rejected | Pending:
-    call = asked.call
-    if denial := await runtime.ledger.denial_of(asked):
+async def ask_a_person(runtime: Runtime, stored: StoredCall) -> Rejected | Pending:
+    call = stored.call
+    if denial := await runtime.ledger.denial_of(stored):
         return Rejected(wording.denied_before(denial.reason))
     if len(json.dumps(call.arguments)) > approval.MAX_SHOWN_BYTES:
         return Rejected(f"Error: {_TOO_LONG}")
-    diff = await _diff(runtime, asked)
-    is_as_first_shown = not (asked.is_revised or asked.diff)
+    diff = await _diff(runtime, stored)
+    is_as_first_shown = not (stored.is_revised or stored.diff)
     pending_id = call.id if is_as_first_shown else f"{call.id}-{digest(call.arguments, diff, length=6)}"
-    await runtime.ledger.show_call(asked, Shown(id=pending_id, call=call, attempt=asked.attempt, diff=diff))
+    await runtime.ledger.show_call(stored, Shown(id=pending_id, call=call, attempt=stored.attempt, diff=diff))
     return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments))
 
 
-async def _refused_by_a_hook(runtime: Runtime, asked: StoredCall) -> Rejected | None:
+async def _refused_by_a_hook(runtime: Runtime, stored: StoredCall) -> Rejected | None:
     """Other arguments, such as a reviewer's, are another call."""
-    turn, call = asked.turn, asked.call
+    turn, call = stored.turn, stored.call
     if not (hooks := runtime.hooks(turn.view, turn.spec)).at("before_call"):
         return None
     subject = f"call {call.id} {digest(call.arguments)}"
@@ -127,49 +129,49 @@ async def _refused_by_a_hook(runtime: Runtime, asked: StoredCall) -> Rejected | 
     return None if verdict.passed else Rejected(verdict.text, verdict.stop)
 
 
-async def _diff(runtime: Runtime, asked: StoredCall) -> str:
-    bound = await runtime.toolbox.find(asked.turn.spec.agent, asked.call.name)
+async def _diff(runtime: Runtime, stored: StoredCall) -> str:
+    bound = await runtime.toolbox.find(stored.turn.spec.agent, stored.call.name)
     if bound is None or bound.builtin not in _WRITES_FILES:
         return ""
     return runtime.redacted(
-        await asyncio.to_thread(diff_of, call_for(runtime, asked), bound.builtin, asked.call.arguments)
+        await asyncio.to_thread(diff_of, call_for(runtime, stored), bound.builtin, stored.call.arguments)
     )
 
 
-async def _as_it_would_run(asked: StoredCall, bound: BoundTool) -> StoredCall:
+async def _as_it_would_run(stored: StoredCall, bound: BoundTool) -> StoredCall:
     """A deploy may have given the tool another default, which the reviewer never saw."""
-    spec, call, schema = asked.turn.spec, asked.call, schema_digest(bound.tool.spec)
+    spec, call, schema = stored.turn.spec, stored.call, schema_digest(bound.tool.spec)
     if schema == (call.fits or next((schema_digest(tool) for tool in spec.tools if tool.name == call.name), "")):
-        return asked
+        return stored
     workspace = Path(spec.workspace)
     arguments = await call_users_code(
         f"a validator of {call.name}", lambda: bound.tool.validated(call.arguments, workspace)
     )
     if arguments == call.arguments:
-        return asked
+        return stored
     call = call.but(arguments=arguments, fits=schema)
-    return replace(asked, call=call, attempt=signed(spec, call, bound.action_type), approved=False)
+    return replace(stored, call=call, attempt=signed(spec, call, bound.action_type), approved=False)
 
 
-async def _needs_approval(runtime: Runtime, asked: StoredCall, bound: BoundTool) -> bool:
-    contract, arguments = asked.contract, asked.call.arguments
+async def _needs_approval(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> bool:
+    contract, arguments = stored.contract, stored.call.arguments
     allowed = approval.is_allowed(contract.allow, arguments)
     guarded = allowed or bound.builtin in (*_WRITES_FILES, *_READS_FILES)
-    if guarded and await asyncio.to_thread(_touches_own_files, runtime, asked, bound):
+    if guarded and await asyncio.to_thread(_touches_own_files, runtime, stored, bound):
         return True
     if allowed:
         return False
-    if contract.approval == "always" or (contract.approval == "repeat" and await runtime.ledger.ran_before(asked)):
+    if contract.approval == "always" or (contract.approval == "repeat" and await runtime.ledger.ran_before(stored)):
         return True
     if (condition := bound.needs_approval) is None:
         return False
-    given = call_for(runtime, asked), deepcopy(arguments)
-    return bool(await call_users_code(f"the approval function of {asked.call.name}", lambda: condition(*given)))
+    given = call_for(runtime, stored), deepcopy(arguments)
+    return bool(await call_users_code(f"the approval function of {stored.call.name}", lambda: condition(*given)))
 
 
-def _touches_own_files(runtime: Runtime, asked: StoredCall, bound: BoundTool) -> bool:
-    own, workspace, call = runtime.own_files, Path(asked.turn.spec.workspace), asked.call
-    if not runtime.protects_own_files(asked.turn.spec):
+def _touches_own_files(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> bool:
+    own, workspace, call = runtime.own_files, Path(stored.turn.spec.workspace), stored.call
+    if not runtime.protects_own_files(stored.turn.spec):
         return False
     if "command" in call.arguments:
         return own.are_named_in(call.arguments["command"], workspace)
@@ -181,7 +183,7 @@ def _touches_own_files(runtime: Runtime, asked: StoredCall, bound: BoundTool) ->
     return any(is_guarded(path, workspace) for path in {real, as_written})
 
 
-async def _would_write_a_mask(runtime: Runtime, asked: StoredCall) -> bool:
-    if asked.contract.effect in ("read", "poll") or redaction.MARK not in json.dumps(asked.call.arguments):
+async def _would_write_a_mask(runtime: Runtime, stored: StoredCall) -> bool:
+    if stored.contract.effect in ("read", "poll") or redaction.MARK not in json.dumps(stored.call.arguments):
         return False
-    return await runtime.ledger.has_masked_result(asked.turn)
+    return await runtime.ledger.has_masked_result(stored.turn)

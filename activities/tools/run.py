@@ -59,39 +59,39 @@ async def run_tool(runtime: Runtime, run: RunTool) -> CallResult:
 
 
 async def _see_through(runtime: Runtime, turn: StoredTurn, run: RunTool, flight: Flight) -> CallResult:
-    asked, notes = await runtime.ledger.read_call(turn, run.slot), [run.warning]
-    if asked.result:
-        return asked.result.ran
+    stored, notes = await runtime.ledger.read_call(turn, run.slot), [run.warning]
+    if stored.result:
+        return stored.result.ran
     if run.decision:
-        asked, edited = await runtime.ledger.decide(asked, decision := redacted(runtime, run.decision))
+        stored, edited = await runtime.ledger.decide(stored, decision := redacted(runtime, run.decision))
         if edited:
             notes.insert(
-                0, wording.edited_by_person(json.dumps(asked.call.arguments, ensure_ascii=False), decision.reason)
+                0, wording.edited_by_person(json.dumps(stored.call.arguments, ensure_ascii=False), decision.reason)
             )
-    verdict = Rejected(wording.STEERED) if run.steered and not asked.starts else await review(runtime, asked)
+    verdict = Rejected(wording.STEERED) if run.steered and not stored.starts else await review(runtime, stored)
     if isinstance(verdict, MayRun):
-        asked, flight.precious = verdict.asked, verdict.asked.contract.effect == "write"
+        stored, flight.precious = verdict.stored, verdict.stored.contract.effect == "write"
         if run.quick and flight.precious:  # A deploy has made it a write, which must not run in a local activity.
             return CallResult(unfinished=True)
         with runtime.lease.ticket() as holder:
             attempts = _Attempts(
-                runtime, asked, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
+                runtime, stored, holder, " ".join(filter(None, notes)), run.decision.by if run.decision else None
             )
             attempts.seal, flight.parkable = run.seal, True
-            if asked.withheld:
-                return await attempts.release(asked.withheld)
+            if stored.withheld:
+                return await attempts.release(stored.withheld)
             if not isinstance(result := await attempts.until_answered(), Repeated):
                 return result
-        verdict = await ask_a_person(runtime, asked)
+        verdict = await ask_a_person(runtime, stored)
     if isinstance(verdict, Rejected):
-        return await reject(runtime, asked, verdict)
+        return await reject(runtime, stored, verdict)
     return CallResult(pending=verdict)
 
 
 @dataclass
 class _Attempts:
     runtime: Runtime
-    asked: StoredCall
+    stored: StoredCall
     holder: Holder
     note: str
     approved_by: str | None
@@ -106,7 +106,7 @@ class _Attempts:
             while isinstance(outcome := await self._next(), Returned | Unknown):
                 if isinstance(outcome, Returned):
                     return await self._finish(outcome)
-                match await reconcile(self.runtime, self.asked, outcome, self.approved_by):
+                match await reconcile(self.runtime, self.stored, outcome, self.approved_by):
                     case Returned() as found:
                         self.straggler = None
                         return await self._finish(found)
@@ -122,15 +122,15 @@ class _Attempts:
 
     async def release(self, held: Withheld) -> CallResult:
         """Gives a withheld result to the hooks again."""
-        self.starts = self.asked.starts
-        returned = screening.unsealed(self.runtime, self.asked, held, self.seal)
-        return await self._keep(await screening.screened(self.runtime, self.asked, returned), held.files)
+        self.starts = self.stored.starts
+        returned = screening.unsealed(self.runtime, self.stored, held, self.seal)
+        return await self._keep(await screening.screened(self.runtime, self.stored, returned), held.files)
 
     async def _next(self) -> Returned | Unknown | CallResult | Repeated:
         """Runs the call, or waits for the worker that runs it."""
-        patience = self.asked.contract.timeout + _OVERDUE_SECONDS
+        patience = self.stored.contract.timeout + _OVERDUE_SECONDS
         async for _ in for_up_to(
-            patience * (3 * effects.MAX_STARTS if await reconciler(self.runtime, self.asked) else 1)
+            patience * (3 * effects.MAX_STARTS if await reconciler(self.runtime, self.stored) else 1)
         ):
             match await self._claim():
                 case Finished(result):
@@ -149,8 +149,8 @@ class _Attempts:
         """A worker that was frozen while it claimed the call asks again, since it may have been given up meanwhile."""
         ledger, lease, began = self.runtime.ledger, self.runtime.lease, time.time()
         claim = partial(
-            ledger.claim_write if self.asked.contract.effect == "write" else ledger.claim_call,
-            self.asked,
+            ledger.claim_write if self.stored.contract.effect == "write" else ledger.claim_call,
+            self.stored,
             self.holder,
             self.undone,
         )
@@ -164,16 +164,16 @@ class _Attempts:
         return standing
 
     async def _invoke(self) -> Returned | Unknown:
-        invocation = self.straggler = Invocation(self.runtime, self.asked, self.approved_by, self.starts)
+        invocation = self.straggler = Invocation(self.runtime, self.stored, self.approved_by, self.starts)
         self.progress = invocation.progress
-        task, timeout = invocation.task, self.asked.contract.timeout
+        task, timeout = invocation.task, self.stored.contract.timeout
         try:
             in_time, _ = await asyncio.wait([task], timeout=timeout)
         finally:
             if not task.done():
                 invocation.interrupt()
                 await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS if task.cancelling() else 0)
-        if not task.done() and await reconciler(self.runtime, self.asked):
+        if not task.done() and await reconciler(self.runtime, self.stored):
             await asyncio.wait([task], timeout=_OVERDUE_SECONDS)  # It is asked only once the attempt is over.
         if not task.done():
             return Unknown(f"it timed out after {timeout:g} s", over=False)
@@ -186,35 +186,35 @@ class _Attempts:
                 await self._finish(outcome)
 
     async def _lost_track(self, why: str) -> CallResult:
-        runtime, asked = self.runtime, self.asked
+        runtime, stored = self.runtime, self.stored
         try:
-            why = (await screening.screened(runtime, asked, Returned(why, True))).text  # It may quote the tool.
+            why = (await screening.screened(runtime, stored, Returned(why, True))).text  # It may quote the tool.
         except HookFailed as error:
             faults.reported(runtime, error)
             why = "its answer was lost"
         text, ran = effects.lost_track(
-            asked.call.id, asked.attempt.preview, asked.contract.effect, runtime.redacted(why), self.starts
+            stored.call.id, stored.attempt.preview, stored.contract.effect, runtime.redacted(why), self.starts
         )
-        if ran.stop and not asked.turn.spec.settings.previews:
-            ran = ran.but(stop=ran.stop.but(reason=f"{asked.attempt.preview} may or may not have happened"))
-        return await retry_through_outage(lambda: results.answer(runtime, asked, text, ran, True, note=self.note))
+        if ran.stop and not stored.turn.spec.settings.previews:
+            ran = ran.but(stop=ran.stop.but(reason=f"{stored.attempt.preview} may or may not have happened"))
+        return await retry_through_outage(lambda: results.answer(runtime, stored, text, ran, True, note=self.note))
 
     async def _finish(self, returned: Returned) -> CallResult:
         if self.progress:
             with suppress(asyncio.CancelledError):  # The result must be kept, whatever happens now.
                 await self.progress.flush()
-        runtime, asked = self.runtime, self.asked
+        runtime, stored = self.runtime, self.stored
         files = await retry_through_outage(
-            lambda: results.keep(runtime, asked.turn.root_conversation_id, returned.files)
+            lambda: results.keep(runtime, stored.turn.root_conversation_id, returned.files)
         )
-        if not screening.is_screened(runtime, asked):
+        if not screening.is_screened(runtime, stored):
             return await self._keep(returned, files)
         self.seal = self.seal or screening.new_seal()  # A deploy has only just added the hook.
-        held = screening.sealed(runtime, asked, returned, files, self.seal)
-        self.asked = replace(asked, withheld=held)
-        in_time = await retry_through_outage(lambda: runtime.ledger.withhold_result(asked, held))
+        held = screening.sealed(runtime, stored, returned, files, self.seal)
+        self.stored = replace(stored, withheld=held)
+        in_time = await retry_through_outage(lambda: runtime.ledger.withhold_result(stored, held))
         try:
-            returned = await screening.screened(runtime, asked, returned)
+            returned = await screening.screened(runtime, stored, returned)
         except HookFailed as error:
             cause = faults.reported(runtime, error)
             if in_time:
@@ -223,16 +223,16 @@ class _Attempts:
         return await self._keep(returned, files)
 
     async def _keep(self, returned: Returned, files: tuple[FileRef, ...]) -> CallResult:
-        runtime, asked, ran = self.runtime, self.asked, CallResult(runs=self.starts, stop=returned.stop)
+        runtime, stored, ran = self.runtime, self.stored, CallResult(runs=self.starts, stop=returned.stop)
         files = () if returned.withheld else files
         result, whole = await results.result_of(
-            runtime, asked, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
+            runtime, stored, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
         )
-        kept = await retry_through_outage(lambda: runtime.ledger.finish_call(asked, result, whole))
+        kept = await retry_through_outage(lambda: runtime.ledger.finish_call(stored, result, whole))
         if not isinstance(kept, Late):
             return kept
-        log.warning("a result came after its call had been given up", call_id=asked.call.id, tool=asked.call.name)
-        runtime.in_flight.follow_up(_tell(kept.open_turns, asked.call.id))
+        log.warning("a result came after its call had been given up", call_id=stored.call.id, tool=stored.call.name)
+        runtime.in_flight.follow_up(_tell(kept.open_turns, stored.call.id))
         return kept.answered
 
 

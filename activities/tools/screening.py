@@ -12,18 +12,18 @@ from headway.activities.tools.invoke import Returned, blocked_by_tool
 from headway.policies import control_tools, wording
 
 
-def is_screened(runtime: Runtime, asked: StoredCall) -> bool:
+def is_screened(runtime: Runtime, stored: StoredCall) -> bool:
     """`read_result` reads only what has passed."""
-    hooks = runtime.hooks(asked.turn.view, asked.turn.spec)
-    return asked.call.name != control_tools.READ_RESULT and bool(hooks.at("after_call"))
+    hooks = runtime.hooks(stored.turn.view, stored.turn.spec)
+    return stored.call.name != control_tools.READ_RESULT and bool(hooks.at("after_call"))
 
 
-async def screened(runtime: Runtime, asked: StoredCall, returned: Returned) -> Returned:
-    if not is_screened(runtime, asked):
+async def screened(runtime: Runtime, stored: StoredCall, returned: Returned) -> Returned:
+    if not is_screened(runtime, stored):
         return returned
-    hooks, text = runtime.hooks(asked.turn.view, asked.turn.spec), runtime.redacted(returned.text)
-    verdict = await hooks.after_call(asked.call.name, text, returned.failed)
-    stop = verdict.stop or (returned.stop and blocked_by_tool(runtime, asked, verdict.text.removeprefix("Blocked: ")))
+    hooks, text = runtime.hooks(stored.turn.view, stored.turn.spec), runtime.redacted(returned.text)
+    verdict = await hooks.after_call(stored.call.name, text, returned.failed)
+    stop = verdict.stop or (returned.stop and blocked_by_tool(runtime, stored, verdict.text.removeprefix("Blocked: ")))
     masked = returned.masked or text != returned.text
     return replace(returned, text=verdict.text, stop=stop, masked=masked, withheld=not verdict.passed)
 
@@ -33,19 +33,19 @@ def new_seal() -> str:
     return base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
 
 
-def sealed(runtime: Runtime, asked: StoredCall, returned: Returned, files: tuple[FileRef, ...], seal: str) -> Withheld:
+def sealed(runtime: Runtime, stored: StoredCall, returned: Returned, files: tuple[FileRef, ...], seal: str) -> Withheld:
     from cryptography.fernet import Fernet
 
     text = Fernet(seal).encrypt(runtime.redacted(returned.text).encode(errors="replace")).decode()
     return Withheld(
-        call_id=asked.call.id, sealed=text, failed=returned.failed, blocked=bool(returned.stop), files=files
+        call_id=stored.call.id, sealed=text, failed=returned.failed, blocked=bool(returned.stop), files=files
     )
 
 
-def unsealed(runtime: Runtime, asked: StoredCall, held: Withheld, seal: str) -> Returned:
+def unsealed(runtime: Runtime, stored: StoredCall, held: Withheld, seal: str) -> Returned:
     from cryptography.fernet import Fernet, InvalidToken
 
-    stop = blocked_by_tool(runtime, asked, "") if held.blocked else None
+    stop = blocked_by_tool(runtime, stored, "") if held.blocked else None
     try:
         return Returned(Fernet(seal).decrypt(held.sealed).decode(), held.failed, stop)
     except (InvalidToken, ValueError):  # Its worker died before history had the seal.

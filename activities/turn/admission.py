@@ -10,7 +10,7 @@ from headway._telemetry import tracing
 from headway._temporal import executions
 from headway._types.errors import HeadwayError, InvalidInput, Unavailable, UsageError, parse
 from headway._types.files import FileRef
-from headway._types.operations import Admitted, Duplicate, Open, Opened, Refused
+from headway._types.operations import Admitted, Duplicate, NotAdmitted, Open, Opened
 from headway._types.requests import TurnRequest
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
@@ -28,7 +28,7 @@ from headway.policies.turn import abilities
 async def open_turn(runtime: Runtime, given: Open) -> Opened:
     view, asked = Turn(turn_id=str(activity.info().workflow_id), started_at=instant(given.started_at)), ""
     store = await runtime.ledger.id()  # First, since a store that cannot be opened is no fault of the input.
-    outcome: Admitted | Refused | Duplicate
+    outcome: Admitted | NotAdmitted | Duplicate
     try:
         parent = await _parent(runtime, given.lineage.parent_id) if given.lineage else None
         request = await _request(runtime, given, parent)
@@ -41,7 +41,9 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
         if isinstance(outcome, Duplicate) and turn.view.message_id != message_id:
             outcome, asked = outcome.but(joined=True), ""
     except UsageError as error:
-        outcome = Refused(stop=Stop(code=StopCode.INVALID_INPUT, reason=preview(runtime.redacted(str(error)), 2000)))
+        outcome = NotAdmitted(
+            stop=Stop(code=StopCode.INVALID_INPUT, reason=preview(runtime.redacted(str(error)), 2000))
+        )
     return Opened(turn=view, asked=asked, store=store, searchable=await runtime.searchable(), outcome=outcome)
 
 
@@ -87,12 +89,12 @@ async def _is_worked_out(runtime: Runtime, request: TurnRequest, view: Turn, par
 
 async def _admit(
     runtime: Runtime, given: Open, request: TurnRequest, turn: StoredTurn, stop: Stop | None
-) -> Admitted | Refused | Duplicate:
+) -> Admitted | NotAdmitted | Duplicate:
     if turn.id != activity.info().workflow_id or turn.view.status.ended:
         return Duplicate(original=turn.id)
     if stop and not turn.spec.settings.chain:
         fails = (request.on_stuck or runtime.project.agent(request.agent).on_stuck) == "fail"
-        return Refused(
+        return NotAdmitted(
             stop=stop, mendable=True, notify=bool(runtime.project.config.escalation.webhook_url), fails=fails
         )
     runtime.remember(turn)

@@ -9,8 +9,8 @@ from headway._retrying import for_up_to
 from headway._temporal import executions, follow_up
 from headway._types.errors import Unavailable
 from headway._types.files import FileRef
-from headway._types.operations import CallResult, Incoming, Nothing, Question, ShowCall, TakeAnswer, Taken
-from headway._types.records import Answered, Message, Verdict
+from headway._types.operations import CallResult, Incoming, Nothing, ShowCall, TakeAnswer, Taken, UserQuestion
+from headway._types.records import Answered, HookVerdict, Message
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
@@ -34,24 +34,26 @@ async def take_message(runtime: Runtime, incoming: Incoming) -> Taken:
     return Taken(is_new=await runtime.ledger.take_message(turn, incoming, message))
 
 
-async def read_question(runtime: Runtime, given: ShowCall) -> Question:
-    asked = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
-    return Question(id=asked.call.id, text=asked.call.arguments["question"])
+async def read_question(runtime: Runtime, given: ShowCall) -> UserQuestion:
+    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+    return UserQuestion(id=stored.call.id, text=stored.call.arguments["question"])
 
 
 async def take_answer(runtime: Runtime, given: TakeAnswer) -> Taken:
-    asked = await runtime.ledger.read_call((await runtime.session()).turn, given.slot)
-    if asked.result:
+    stored = await runtime.ledger.read_call((await runtime.session()).turn, given.slot)
+    if stored.result:
         return Taken(is_new=True)
-    if (words := await _words(runtime, asked.turn, given.answer)) is None:
+    if (words := await _words(runtime, stored.turn, given.answer)) is None:
         return Taken()
     verdict, files = words
     returned = Returned(verdict.text, stop=verdict.stop, withheld=not verdict.passed)
-    returned = returned if verdict.stop else await screened(runtime, asked, returned)
+    returned = returned if verdict.stop else await screened(runtime, stored, returned)
     files = () if returned.withheld else files
-    result, whole = await results.result_of(runtime, asked, returned.text, CallResult(stop=returned.stop), False, files)
-    said = Answered(question_id=asked.call.id, message_id=given.answer.message_id, text=returned.text, files=files)
-    return Taken(is_new=await runtime.ledger.take_answer(asked, given.answer, said, result, whole))
+    result, whole = await results.result_of(
+        runtime, stored, returned.text, CallResult(stop=returned.stop), False, files
+    )
+    said = Answered(question_id=stored.call.id, message_id=given.answer.message_id, text=returned.text, files=files)
+    return Taken(is_new=await runtime.ledger.take_answer(stored, given.answer, said, result, whole))
 
 
 async def start_follow_up(_: Runtime, incoming: Incoming) -> Nothing:
@@ -62,7 +64,9 @@ async def start_follow_up(_: Runtime, incoming: Incoming) -> Nothing:
     return Nothing()
 
 
-async def _words(runtime: Runtime, turn: StoredTurn, incoming: Incoming) -> tuple[Verdict, tuple[FileRef, ...]] | None:
+async def _words(
+    runtime: Runtime, turn: StoredTurn, incoming: Incoming
+) -> tuple[HookVerdict, tuple[FileRef, ...]] | None:
     subject, top = f"message {incoming.message_id}", turn
     if incoming.turn_id is None:
         return await heard(runtime, turn, subject, incoming.text), ()
@@ -73,7 +77,7 @@ async def _words(runtime: Runtime, turn: StoredTurn, incoming: Incoming) -> tupl
     if (sent.view.conversation_id, sent.view.message_id) != (top.view.conversation_id, incoming.message_id):
         return None
     passed_already = turn is top or not sent.message  # By the same hooks, when it opened.
-    verdict = Verdict(text=sent.message) if passed_already else await heard(runtime, turn, subject, sent.message)
+    verdict = HookVerdict(text=sent.message) if passed_already else await heard(runtime, turn, subject, sent.message)
     return verdict, sent.spec.files
 
 
@@ -85,11 +89,11 @@ async def _once_opened(runtime: Runtime, turn_id: str) -> StoredTurn | None:
     raise Unavailable(f"it waits for the message of {turn_id}, which no worker has opened")
 
 
-async def heard(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> Verdict:
+async def heard(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> HookVerdict:
     """The words, as `on_message` leaves them."""
     if turn.spec.hooked:
         await runtime.require(turn.spec)
     if not (hooks := runtime.hooks(turn.view, turn.spec)).at("on_message"):
-        return Verdict(text=runtime.redacted(text))
+        return HookVerdict(text=runtime.redacted(text))
     verdict = await runtime.verdict(turn, subject, lambda: hooks.on_message(runtime.redacted(text)))
     return verdict.but(text=verdict.text or wording.EMPTIED)

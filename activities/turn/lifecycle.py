@@ -12,7 +12,7 @@ from headway._telemetry.logs import log
 from headway._temporal import executions
 from headway._types.errors import HeadwayError, Unavailable
 from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, Nothing, Publish, Published
-from headway._types.records import Message, Verdict
+from headway._types.records import HookVerdict, Message
 from headway._types.stored import Stamp
 from headway._types.text import digest, preview
 from headway._types.turn import Turn
@@ -47,7 +47,7 @@ async def give_up_place(runtime: Runtime, given: GiveUpPlace) -> Published:
 
 async def add_note(runtime: Runtime, note: Note) -> Noted:
     turn = (await runtime.session()).turn
-    verdict = Verdict(text=runtime.redacted(note.text))
+    verdict = HookVerdict(text=runtime.redacted(note.text))
     if note.source == "person" and note.text != wording.RESUMED:
         verdict = await heard(runtime, turn, f"note {note.key} {digest(note.text)}", note.text)
     if not verdict.stop:

@@ -38,7 +38,7 @@ async def take_place(runtime: Runtime, turn: StoredTurn, after: str | None) -> P
     ledger, client = runtime.ledger, activity.client()
     for _ in range(_MAX_ABANDONED):
         unopened = None
-        if await ledger.first_in_line(turn.view.conversation_id) in (None, turn.id):
+        if await ledger.first_in_queue(turn.view.conversation_id) in (None, turn.id):
             unopened = await _unopened_before(runtime, turn, after)
         place = Place(behind=unopened) if unopened else await ledger.take_place(turn)
         if place.behind is None:

@@ -6,8 +6,8 @@ from headway._cli import timeline
 from headway._cli.output import Exit, note, note_diff, say, say_json, say_table
 from headway._client.client import Client
 from headway._client.connect import open_connection
+from headway._client.full_values import diff_of
 from headway._client.inspection import inspect
-from headway._client.whole import diff_of
 from headway._inspect import diagnose as diagnosis
 from headway._inspect import report as reports
 from headway._setup.project import Project

@@ -10,8 +10,8 @@ from contextlib import suppress
 from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing
 from headway._cli.prompt import ask, is_a_terminal
 from headway._client.connection import Connection
+from headway._client.full_values import diff_of
 from headway._client.handle import TurnHandle
-from headway._client.whole import diff_of
 from headway._types.errors import HeadwayError, UsageError
 from headway._types.text import preview
 from headway._types.turn import Event, Pending, Status, Turn

@@ -26,7 +26,7 @@ async def see_to(connection: Connection, request: TurnRequest, turn: Turn) -> No
 
 
 async def _tell_the_running_turn(connection: Connection, request: TurnRequest, turn: Turn) -> None:
-    first = await connection.store.first_in_line(turn.conversation_id)
+    first = await connection.store.first_in_queue(turn.conversation_id)
     if first in (None, turn.turn_id) or not await executions.is_unopened(connection.temporal, turn.turn_id):
         return
     if (host := await connection.store.turn(str(first))) and joining.fits(host, request.agent, request.context):

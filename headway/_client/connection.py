@@ -10,7 +10,7 @@ from functools import cached_property
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from headway._client.news import News
+from headway._client.record_watch import RecordWatch
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
@@ -48,8 +48,8 @@ class Connection:
         return self.workers.runtime.ledger if self.brings_worker else Ledger(self.project.store_url)
 
     @cached_property
-    def news(self) -> News:
-        return News(self.store)
+    def record_watch(self) -> RecordWatch:
+        return RecordWatch(self.store)
 
     @property
     def has_store(self) -> bool:
@@ -112,8 +112,8 @@ class Connection:
         return self.store
 
     async def close(self) -> None:
-        if "news" in vars(self):
-            await self.news.close()
+        if "record_watch" in vars(self):
+            await self.record_watch.close()
         if "workers" in vars(self):
             await self.workers.drain()
         if "store" in vars(self):

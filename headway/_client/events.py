@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
-from headway._client.news import News
+from headway._client.record_watch import RecordWatch
 from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
@@ -22,13 +22,13 @@ _RETRY_SECONDS = 0.5
 
 
 async def follow(
-    store: Ledger, news: News, turn_id: Callable[[], str], after: int, subagents: bool, waiter: Waiter
+    store: Ledger, record_watch: RecordWatch, turn_id: Callable[[], str], after: int, subagents: bool, waiter: Waiter
 ) -> AsyncGenerator[Event, None]:
     """`turn_id` changes when another turn takes this one's message."""
     read = store.records_of_tree if subagents else store.records_of
     while True:
         last_look, top, page, pause = waiter.is_done, turn_id(), [], _RETRY_SECONDS
-        with news.of(None if subagents else top) as waiter.follower:
+        with record_watch.of(None if subagents else top) as waiter.follower:
             with suppress(StoreUnreachable):
                 page, pause = await read(top, KINDS, after, _PAGE), _LOOK_SECONDS
                 for record in page:

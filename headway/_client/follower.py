@@ -20,8 +20,8 @@ from temporalio.service import RPCError
 
 from headway._client import events
 from headway._client.connection import Connection
+from headway._client.full_values import filled_in
 from headway._client.waiter import Waiter
-from headway._client.whole import filled_in
 from headway._store.ledger import Ledger
 from headway._telemetry.logs import log
 from headway._temporal import executions, pollers
@@ -138,8 +138,10 @@ class TurnFollower:
         waiting = asyncio.create_task(self._wait(waiter := Waiter()))
         waiting.add_done_callback(lambda _: waiter.wake_its_follower(done=True))
         try:
-            store, news = await self._store(), self._connection.news
-            async with aclosing(events.follow(store, news, lambda: self.turn_id, after, subagents, waiter)) as followed:
+            store, record_watch = await self._store(), self._connection.record_watch
+            async with aclosing(
+                events.follow(store, record_watch, lambda: self.turn_id, after, subagents, waiter)
+            ) as followed:
                 async for event in followed:
                     yield event
             await waiting

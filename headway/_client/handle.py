@@ -12,7 +12,7 @@ from headway._temporal import follow_up
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
 from headway._types.errors import InvalidInput, UnknownName, parse
-from headway._types.requests import Answer, Decision, Resume, Steer, message_id_of
+from headway._types.requests import AnswerRequest, DecisionRequest, Resume, Steer, message_id_of
 from headway._types.settings import Limits
 from headway.policies.redaction import without_keys
 from headway.workers import preflight
@@ -66,7 +66,7 @@ class TurnHandle(TurnFollower):
 
     async def answer(self, text: str, question_id: str | None = None) -> bool:
         """Answer a question, by default the one that this handle last showed. Returns whether it took effect."""
-        answer = parse(Answer, {"text": self._masked(text), "question_id": question_id}, "cannot answer")
+        answer = parse(AnswerRequest, {"text": self._masked(text), "question_id": question_id}, "cannot answer")
         with plain_errors():
             described = await self._describe()
             asked = (await self._view(described)).question_id
@@ -103,7 +103,7 @@ class TurnHandle(TurnFollower):
         await self._signal("cancel", {"reason": reason})
 
     async def _decide(self, name: str, fields: dict[str, Any]) -> bool:
-        decision = parse(Decision, fields, f"cannot {name}")
+        decision = parse(DecisionRequest, fields, f"cannot {name}")
         with plain_errors():
             described = await self._describe()
             pending = [call.id for call in (await self._view(described)).pending]

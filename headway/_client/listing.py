@@ -5,7 +5,7 @@ from contextlib import suppress
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client.connection import Connection
-from headway._client.whole import filled_in
+from headway._client.full_values import filled_in
 from headway._temporal.executions import OPEN, view_of
 from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, StoreUnreachable, unknown

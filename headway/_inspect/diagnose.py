@@ -14,7 +14,7 @@ from headway.activities.hooks import HookFailed
 from headway.activities.model.compact import token_budget_for
 from headway.activities.model.interpret import prepare
 from headway.activities.model.prompts import ready_to_send
-from headway.activities.model.transport import Response
+from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
 from headway.policies.context.compaction import measure
 from headway.policies.context.transcript import Context, context_of
@@ -50,7 +50,7 @@ async def _trial(
     runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], shown: Context, model: str, tried: set[str]
 ) -> Trial:
     try:
-        endpoint, response = await runtime.endpoint(model, turn.view, turn.spec.context), Response()
+        endpoint, response = await runtime.endpoint(model, turn.view, turn.spec.context), ProviderResponse()
     except HookFailed as error:
         raise InvalidInput(f"cannot ask {model}: {faults.reported(runtime, error)}") from None
     if problem := endpoint.key_problem:

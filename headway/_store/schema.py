@@ -144,7 +144,7 @@ paces = Table(
 )
 
 # A row for each turn that waits and each model that would do for it.
-line = Table(
+wait_list = Table(
     "headway_line",
     metadata,
     Column("turn_id", Text, primary_key=True),

@@ -37,7 +37,7 @@ _HEAD = (
 )
 
 
-class Standing(NamedTuple):
+class TurnState(NamedTuple):
     phase: str
     run_id: str | None
     stamp: int | None
@@ -85,9 +85,9 @@ def add(connection: Connection, turn: StoredTurn) -> None:
     connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
 
 
-def standing(connection: Connection, turn_id: str) -> Standing | None:
+def state_of(connection: Connection, turn_id: str) -> TurnState | None:
     row = connection.execute(_STANDING, {"id": turn_id}).first()
-    return Standing(*row) if row else None
+    return TurnState(*row) if row else None
 
 
 def activate(connection: Connection, turn_id: str) -> None:

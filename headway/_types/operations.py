@@ -87,7 +87,7 @@ class Admitted(Frozen):
         return self.settings.rules >= 1 and self.place == Place()
 
 
-class Refused(Frozen):
+class NotAdmitted(Frozen):
     kind: Literal["refused"] = "refused"
     stop: Stop
     mendable: bool = False
@@ -106,7 +106,7 @@ class Opened(Frozen):
     asked: str
     store: str
     searchable: bool
-    outcome: Admitted | Refused | Duplicate = Field(discriminator="kind")
+    outcome: Admitted | NotAdmitted | Duplicate = Field(discriminator="kind")
 
 
 class Lookup(Frozen):
@@ -180,7 +180,7 @@ class ModelRequest(Frozen):
     answered: CallPosition | None = None  # The last call whose result the workflow saw. The store must have it.
 
 
-class StandInLine(Frozen):
+class JoinWaitList(Frozen):
     rests: dict[str, float]  # For each model that would do, the seconds before this turn may be called to it.
     since: float
     seconds: float  # How long it will stand there at most.
@@ -364,7 +364,7 @@ class Taken(Frozen):
     stop: Stop | None = None
 
 
-class Question(Frozen):
+class UserQuestion(Frozen):
     id: str
     text: str
 
@@ -384,7 +384,7 @@ AMEND = Operation("headway.amend_settings", Amend, Amended)
 REQUEST_CANCEL = Operation("headway.request_cancel", Nothing, Nothing)
 NOTIFY = Operation("headway.notify", Turn, Nothing)
 ASK_MODEL = Operation("headway.ask_model", ModelRequest, ModelResult)
-STAND_IN_LINE = Operation("headway.stand_in_line", StandInLine, Nothing)
+JOIN_WAIT_LIST = Operation("headway.stand_in_line", JoinWaitList, Nothing)
 PLAN_COMPACTION = Operation("headway.plan_compaction", Compact, Compactable)
 DROP_RESULTS = Operation("headway.drop_old_results", Compact, Nothing)
 SHOW_CALL = Operation("headway.show_call", ShowCall, Review)
@@ -395,6 +395,6 @@ ANSWER_CALL = Operation("headway.settle_call", AnswerCall, CallResult)
 READ_PENDING = Operation("headway.read_pending", Turn, Turn)
 TAKE_MESSAGE = Operation("headway.take_message", Incoming, Taken)
 START_FOLLOW_UP = Operation("headway.start_sequel", Incoming, Nothing)
-READ_QUESTION = Operation("headway.read_question", ShowCall, Question)
+READ_QUESTION = Operation("headway.read_question", ShowCall, UserQuestion)
 TAKE_ANSWER = Operation("headway.take_answer", TakeAnswer, Taken)
 CATCH_UP = Operation("headway.catch_up", Nothing, Nothing)

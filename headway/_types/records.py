@@ -134,7 +134,7 @@ class Progress(Frozen):
     text: str
 
 
-class Verdict(Frozen):
+class HookVerdict(Frozen):
     """What an application's hooks decided."""
 
     kind: Literal["verdict"] = "verdict"
@@ -310,7 +310,7 @@ Body = Annotated[
     | FullResult
     | Started
     | Progress
-    | Verdict
+    | HookVerdict
     | Withheld
     | Shown
     | Decision

@@ -141,7 +141,7 @@ class Steer(Strict):
     message_id: Id | None = None
 
 
-class Answer(Strict):
+class AnswerRequest(Strict):
     text: Words
     question_id: Id | None = None
 
@@ -150,7 +150,7 @@ class Reason(Strict):
     reason: Text | None = None
 
 
-class Decision(Strict):
+class DecisionRequest(Strict):
     call_id: str | None = None
     reason: Text | None = None
     by: Id | None = None

@@ -20,16 +20,16 @@ class Detector:
         """What the model said beside its calls counts as a reason, if one was asked for."""
         self.state = gate.hear_reason(self.state, words, self.rules)
 
-    def check(self, call: Attempt, effect: Effect | None, step: int) -> gate.Verdict:
+    def check(self, call: Attempt, effect: Effect | None, step: int) -> gate.GateVerdict:
         return self._note(gate.judge(self.state, call, effect, self.rules, self.learned), step)
 
-    def check_reason(self, call: Attempt, step: int) -> gate.Verdict:
+    def check_reason(self, call: Attempt, step: int) -> gate.GateVerdict:
         """For a call that gives a reason. Explaining for ever is a loop too."""
         self.hear_words(call.reason)
         denial = gate.Deny(f"{call.preview} gave no new reason that was asked for")
         return gate.Allow() if self.state.credit else self._note(denial, step)
 
-    def stop_after(self, verdict: gate.Verdict, sees_from: int = 0) -> Stop | None:
+    def stop_after(self, verdict: gate.GateVerdict, sees_from: int = 0) -> Stop | None:
         if isinstance(verdict, gate.Question | gate.Deny):
             return gate.give_up(self.state, verdict.why, sees_from, self.rules)
         return None
@@ -44,6 +44,6 @@ class Detector:
         """The world may have changed while a person was waited for."""
         self.state = self.state.but(reusable={})
 
-    def _note(self, verdict: gate.Verdict, step: int) -> gate.Verdict:
+    def _note(self, verdict: gate.GateVerdict, step: int) -> gate.GateVerdict:
         self.state = gate.after(self.state, verdict, step)
         return verdict

@@ -39,12 +39,12 @@ class Deny:
     why: str
 
 
-Verdict = Allow | Reuse | Question | Deny
+GateVerdict = Allow | Reuse | Question | Deny
 
 
 def judge(
     memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
-) -> Verdict:
+) -> GateVerdict:
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
     watching = memory.watching.get(call.signature)
@@ -66,7 +66,7 @@ def judge(
     return Allow(_warning(memory, call, effect, rules, learned), delay=watching.pace if watching and outage else 0)
 
 
-def after(memory: DetectorState, verdict: Verdict, step: int) -> DetectorState:
+def after(memory: DetectorState, verdict: GateVerdict, step: int) -> DetectorState:
     match verdict:
         case Question() | Deny():
             return memory.but(

@@ -8,7 +8,7 @@ from headway._types.settings import Fallback
 from headway.policies.backoff import Backoff
 
 LONGEST_REST_SECONDS = 60
-_LEAST_IN_LINE_SECONDS = 10
+_LEAST_ON_WAIT_LIST_SECONDS = 10
 _MAX_STRIKES = 8  # A failure that no other turn shares counts twice.
 
 
@@ -33,8 +33,10 @@ def outlook(before: Outlook | None, failure: Failure, policy: Fallback, now: flo
     if not failure.passes:
         return None
     seen = replace(before or Outlook(now), seen_at=now)
-    if failure.line_s is not None:  # In a long line, looking again at every deadline would be a load in itself.
-        return replace(seen, worth_until=now + max(policy.deadline_seconds, failure.line_s / 2, _LEAST_IN_LINE_SECONDS))
+    if failure.line_s is not None:  # On a long wait list, looking again at every deadline would be a load in itself.
+        return replace(
+            seen, worth_until=now + max(policy.deadline_seconds, failure.line_s / 2, _LEAST_ON_WAIT_LIST_SECONDS)
+        )
     ago = failure.others.answered_s_ago if failure.others else None
     answered_at = -math.inf if ago is None else now - ago
     seen = replace(

@@ -84,19 +84,19 @@ class Planner:
     reply: Replied
     depth: int
     children: int  # So far in this step.
-    verdicts: list[gate.Verdict] = field(default_factory=list)
+    verdicts: list[gate.GateVerdict] = field(default_factory=list)
     stops: list[Stop] = field(default_factory=list)
 
     def plan(self, calls: Sequence[PlannedCall]) -> list[Plan]:
         self.verdicts = [self._heed(self.detector.check(c.attempt, c.contract.effect, c.slot.step)) for c in calls]
         return [self._plan(call, verdict, len(calls)) for call, verdict in zip(calls, self.verdicts, strict=True)]
 
-    def _heed(self, verdict: gate.Verdict) -> gate.Verdict:
+    def _heed(self, verdict: gate.GateVerdict) -> gate.GateVerdict:
         if stop := self.detector.stop_after(verdict, self.reply.sees_from):
             self.stops.append(stop)
         return verdict
 
-    def _plan(self, call: PlannedCall, verdict: gate.Verdict, siblings: int) -> Plan:
+    def _plan(self, call: PlannedCall, verdict: gate.GateVerdict, siblings: int) -> Plan:
         attempt = call.attempt
         match verdict:
             case gate.Question(why):

@@ -21,14 +21,14 @@ class Next(Enum):
     END = auto()
 
 
-def after(failure: str | None, lost: int, offered_around: bool, cancelling: bool, outage_seconds: float) -> Next:
+def after(failure: str | None, lost: int, was_offered_to_all: bool, cancelling: bool, outage_seconds: float) -> Next:
     """`failure` is the error's type. `lost` counts the earlier dispatches that went with their workers."""
     match failure:
         case names.FAULT:
             return Next.FAULT
         case names.TURN_ENDED:
             return Next.END
-        case names.WRONG_WORKER if not offered_around:
+        case names.WRONG_WORKER if not was_offered_to_all:
             return Next.ELSEWHERE
         case names.WRONG_WORKER if cancelling:  # The right one may never come, and `cancel` must work.
             return Next.GIVE_UP

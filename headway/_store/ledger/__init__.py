@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, files, learning, leases, line, records, spending, turns
+from headway._store import breakers, files, learning, leases, records, spending, turns, wait_list
 from headway._store.database import Database, Mode
 from headway._store.ledger import approvals, calls, incoming, lifecycle, requests, traffic, verdicts
 from headway._types.stored import Worker
@@ -56,10 +56,10 @@ class Ledger:
 
     note_traffic = _transaction("write", traffic.record)
     others_of = _transaction("read", traffic.others)
-    stand_in_line = _transaction("write", traffic.stand_in_line)
-    call_from_lines = _transaction("write", traffic.call_from_lines)
-    leave_line = _transaction("write", line.leave)
-    models_waited_for = _transaction("read", line.waited_for, brief=True)
+    join_wait_list = _transaction("write", traffic.join_wait_list)
+    wake_from_wait_lists = _transaction("write", traffic.wake_from_wait_lists)
+    leave_wait_list = _transaction("write", wait_list.leave)
+    models_waited_for = _transaction("read", wait_list.waited_for, brief=True)
 
     read_call = _transaction("read", calls.read_call, brief=True)
     claim_call = _transaction("write", calls.claim_call, brief=True)
@@ -95,7 +95,7 @@ class Ledger:
 
     turn = _transaction("read", turns.get, brief=True)
     still_open = _transaction("read", turns.still_open)
-    first_in_line = _transaction("read", turns.head, brief=True)
+    first_in_queue = _transaction("read", turns.head, brief=True)
     latest_turn = _transaction("read", turns.latest_of, brief=True)
     newest_turns = _transaction("read", turns.newest)
     turns_of = _transaction("read", turns.of_conversation)

@@ -13,42 +13,42 @@ from headway._types.stored import StoredCall
 from headway._types.turn import Pending
 
 
-def show_call(connection: Connection, asked: StoredCall, shown: Shown) -> None:
-    fence.fenced(connection, asked.turn)
-    fence.log_of(asked.turn).append(connection, {keys.shown(shown.id): shown})
+def show_call(connection: Connection, stored: StoredCall, shown: Shown) -> None:
+    fence.fenced(connection, stored.turn)
+    fence.log_of(stored.turn).append(connection, {keys.shown(shown.id): shown})
 
 
-def decide(connection: Connection, asked: StoredCall, decided: Decided) -> tuple[StoredCall, bool]:
+def decide(connection: Connection, stored: StoredCall, decided: Decided) -> tuple[StoredCall, bool]:
     """Gives the call that the decision covers, and whether the person edited it."""
-    fence.fenced(connection, asked.turn)
-    log, key = fence.log_of(asked.turn), keys.shown(decided.pending_id)
+    fence.fenced(connection, stored.turn)
+    log, key = fence.log_of(stored.turn), keys.shown(decided.pending_id)
     shown = log.get(connection, key).get(key)
     if isinstance(shown, Shown):
-        asked = asked if asked.starts else replace(asked, call=shown.call, attempt=shown.attempt, diff=shown.diff)
-    elif decided.pending_id != asked.call.id:  # One that 0.1 showed has no record, and is as the model made it.
+        stored = stored if stored.starts else replace(stored, call=shown.call, attempt=shown.attempt, diff=shown.diff)
+    elif decided.pending_id != stored.call.id:  # One that 0.1 showed has no record, and is as the model made it.
         raise StoreBehind("the call that was approved")
     edited = isinstance(shown, Shown) and shown.edited
     decision = Decision(
-        call_id=asked.call.id,
-        step=asked.slot.step,
-        tool=asked.call.name,
-        signature=asked.attempt.signature,
+        call_id=stored.call.id,
+        step=stored.slot.step,
+        tool=stored.call.name,
+        signature=stored.attempt.signature,
         approved=decided.approved,
         by=decided.by,
         reason=decided.reason,
-        arguments=asked.call.arguments if edited else None,
+        arguments=stored.call.arguments if edited else None,
     )
-    for turn in turns.lineage(connection, asked.turn.id):  # It may have been made at the top, and is shown there too.
+    for turn in turns.lineage(connection, stored.turn.id):  # It may have been made at the top, and is shown there too.
         fence.log_of(turn).append(connection, {keys.decision(decided.pending_id): decision})
-    return replace(asked, approved=decided.approved), edited
+    return replace(stored, approved=decided.approved), edited
 
 
-def denial_of(connection: Connection, asked: StoredCall) -> Decision | None:
+def denial_of(connection: Connection, stored: StoredCall) -> Decision | None:
     """A denial holds for a turn and its relatives, until the turn is given new guidance."""
-    tree, denial = turns.tree(connection, asked.turn), None
+    tree, denial = turns.tree(connection, stored.turn), None
     for record in records.of_turns(connection, tree, ("decision", "message")):
         match record.body:
-            case Decision(approved=False, signature=asked.attempt.signature) as decision:
+            case Decision(approved=False, signature=stored.attempt.signature) as decision:
                 denial = decision
             case Message(source="person") if record.turn_id == tree[0]:
                 denial = None

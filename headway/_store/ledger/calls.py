@@ -56,11 +56,11 @@ def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> S
 
 
 def claim_call(
-    connection: Connection, asked: StoredCall, holder: Holder, undone: int = 0
+    connection: Connection, stored: StoredCall, holder: Holder, undone: int = 0
 ) -> Claimed | Finished[CallResult] | StillRunning | Lost | Repeated:
     """`undone` counts the starts that are known to have had no effect. A holder may ask again, to make sure."""
-    fence.fenced(connection, asked.turn)
-    log, own_id, next_step = fence.log_of(asked.turn), asked.call.id, keys.reply(asked.slot.step + 1)
+    fence.fenced(connection, stored.turn)
+    log, own_id, next_step = fence.log_of(stored.turn), stored.call.id, keys.reply(stored.slot.step + 1)
     found = log.get(connection, keys.result(own_id), next_step, *_start_keys(own_id))
     if isinstance(result := found.get(keys.result(own_id)), Result):
         return Finished(result.ran)
@@ -72,34 +72,34 @@ def claim_call(
         if leases.is_at_work(connection, last.holder):
             return StillRunning()
         if len(starts) >= min(
-            map(effects.starts_allowed, (asked.contract.effect, last.effect or asked.contract.effect))
+            map(effects.starts_allowed, (stored.contract.effect, last.effect or stored.contract.effect))
         ):
             return Lost(len(starts), last.holder)
-    elif not starts and asked.contract.approval == "repeat" and not asked.approved and ran_before(connection, asked):
+    elif not starts and stored.contract.approval == "repeat" and not stored.approved and ran_before(connection, stored):
         return Repeated()
     started = Started(
         call_id=own_id,
-        tool=asked.call.name,
-        preview=asked.attempt.preview,
+        tool=stored.call.name,
+        preview=stored.attempt.preview,
         holder=holder,
-        effect=asked.contract.effect,
-        signature=asked.attempt.signature,
-        arguments=asked.call.arguments if asked.is_revised else None,
+        effect=stored.contract.effect,
+        signature=stored.attempt.signature,
+        arguments=stored.call.arguments if stored.is_revised else None,
     )
     log.insert(connection, {keys.started(own_id, len(starts) + 1): started})
     return Claimed(len(starts))
 
 
-def ran_before(connection: Connection, asked: StoredCall) -> bool:
+def ran_before(connection: Connection, stored: StoredCall) -> bool:
     """In this turn, or in any that shares its top turn, since a sub-agent must be no way round."""
-    tree = turns.tree(connection, asked.turn)
+    tree = turns.tree(connection, stored.turn)
     starts = [r.body for r in records.of_turns(connection, tree, ("call",)) if isinstance(r.body, Started)]
     if unsigned := {start.call_id for start in starts if start.signature is None}:  # Stored by 0.1.
         replies = [r.body for r in records.of_turns(connection, tree, ("reply",)) if isinstance(r.body, Reply)]
         made = (pair for reply in replies for pair in zip(reply.calls, reply.answer.attempts, strict=True))
-        if any(call.id in unsigned and attempt.signature == asked.attempt.signature for call, attempt in made):
+        if any(call.id in unsigned and attempt.signature == stored.attempt.signature for call, attempt in made):
             return True
-    return any(start.signature == asked.attempt.signature for start in starts)
+    return any(start.signature == stored.attempt.signature for start in starts)
 
 
 def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], list[Started]]:
@@ -114,40 +114,40 @@ def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], 
     return [w for w in writes if failed.get(w.call_id) is False], [w for w in writes if w.call_id not in failed]
 
 
-def add_progress(connection: Connection, asked: StoredCall, start: int, texts: Mapping[int, str]) -> None:
+def add_progress(connection: Connection, stored: StoredCall, start: int, texts: Mapping[int, str]) -> None:
     """None is taken once the call has been answered."""
-    if fence.locked(connection, asked.turn).phase != "ended" and not _earlier(connection, asked):
+    if fence.locked(connection, stored.turn).phase != "ended" and not _earlier(connection, stored):
         for number, text in texts.items():
-            said = Progress(call_id=asked.call.id, tool=asked.call.name, text=text)
-            fence.log_of(asked.turn).append(connection, {keys.progress(asked.call.id, start, number): said})
+            said = Progress(call_id=stored.call.id, tool=stored.call.name, text=text)
+            fence.log_of(stored.turn).append(connection, {keys.progress(stored.call.id, start, number): said})
 
 
-def answer_call(connection: Connection, asked: StoredCall, result: Result, whole: str | None = None) -> CallResult:
+def answer_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None = None) -> CallResult:
     """For an answer that no tool gave. The first answer stands."""
-    fence.fenced(connection, asked.turn)
-    return (_earlier(connection, asked) or _keep(connection, asked, result, whole)).ran
+    fence.fenced(connection, stored.turn)
+    return (_earlier(connection, stored) or _keep(connection, stored, result, whole)).ran
 
 
-def finish_call(connection: Connection, asked: StoredCall, result: Result, whole: str | None) -> CallResult | Late:
+def finish_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> CallResult | Late:
     """For what a tool gave, which is a fact however late it comes."""
-    ended = fence.locked(connection, asked.turn).phase == "ended"
-    earlier = _earlier(connection, asked)
+    ended = fence.locked(connection, stored.turn).phase == "ended"
+    earlier = _earlier(connection, stored)
     if not earlier and not ended:
-        view, outcome = asked.turn.view, result.ran.outcome
-        learning.observe(connection, view.agent, view.conversation_id, asked.attempt.action, outcome, time.time())
-        return _keep(connection, asked, result, whole).ran
+        view, outcome = stored.turn.view, result.ran.outcome
+        learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
+        return _keep(connection, stored, result, whole).ran
     answered = (earlier or result).ran
-    ran_again = asked.contract.effect == "write" and answered.runs > result.ran.runs  # And this attempt was not over.
-    if (earlier and not (answered.unknown or ran_again)) or not effects.matters_late(asked.contract.effect):
+    ran_again = stored.contract.effect == "write" and answered.runs > result.ran.runs  # And this attempt was not over.
+    if (earlier and not (answered.unknown or ran_again)) or not effects.matters_late(stored.contract.effect):
         return answered
-    return Late(answered, _keep_late(connection, asked, result, whole))
+    return Late(answered, _keep_late(connection, stored, result, whole))
 
 
-def withhold_result(connection: Connection, asked: StoredCall, withheld: Withheld) -> bool:
+def withhold_result(connection: Connection, stored: StoredCall, withheld: Withheld) -> bool:
     """False if it comes too late for its turn to ask for it again."""
-    if fence.locked(connection, asked.turn).phase == "ended" or _earlier(connection, asked):
+    if fence.locked(connection, stored.turn).phase == "ended" or _earlier(connection, stored):
         return False
-    fence.log_of(asked.turn).append(connection, {keys.withheld(asked.call.id): withheld})
+    fence.log_of(stored.turn).append(connection, {keys.withheld(stored.call.id): withheld})
     return True
 
 
@@ -167,34 +167,34 @@ def _starts(own_id: str, found: dict[str, Body]) -> list[Started]:
     return [body for key in _start_keys(own_id) if isinstance(body := found.get(key), Started)]
 
 
-def _earlier(connection: Connection, asked: StoredCall) -> Result | None:
-    found = fence.log_of(asked.turn).get(connection, keys.result(asked.call.id))
+def _earlier(connection: Connection, stored: StoredCall) -> Result | None:
+    found = fence.log_of(stored.turn).get(connection, keys.result(stored.call.id))
     return next((body for body in found.values() if isinstance(body, Result)), None)
 
 
-def _keep(connection: Connection, asked: StoredCall, result: Result, whole: str | None) -> Result:
-    fence.log_of(asked.turn).insert(connection, {**_in_full(asked, whole), keys.result(asked.call.id): result})
-    if asked.withheld:
-        fence.log_of(asked.turn).remove(connection, keys.withheld(asked.call.id))
+def _keep(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> Result:
+    fence.log_of(stored.turn).insert(connection, {**_in_full(stored, whole), keys.result(stored.call.id): result})
+    if stored.withheld:
+        fence.log_of(stored.turn).remove(connection, keys.withheld(stored.call.id))
     return result
 
 
-def _keep_late(connection: Connection, asked: StoredCall, result: Result, whole: str | None) -> tuple[str, ...]:
+def _keep_late(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> tuple[str, ...]:
     late = LateResult(
-        call_id=asked.call.id,
-        tool=asked.call.name,
-        preview=asked.attempt.preview,
+        call_id=stored.call.id,
+        tool=stored.call.name,
+        preview=stored.attempt.preview,
         text=result.text,
         failed=result.ran.outcome.failed,
     )
-    lineage = turns.lineage(connection, asked.turn.id)
+    lineage = turns.lineage(connection, stored.turn.id)
     for turn in lineage:
         log = fence.log_of(turn)
         log.append(connection, {keys.late_result(late.call_id): late})
         if whole is not None:
-            log.append(connection, _in_full(asked, whole))
+            log.append(connection, _in_full(stored, whole))
     return tuple(turn.id for turn in lineage if not turn.view.status.ended)
 
 
-def _in_full(asked: StoredCall, whole: str | None) -> dict[str, Body]:
-    return {} if whole is None else {keys.whole_result(asked.call.id): FullResult(text=whole)}
+def _in_full(stored: StoredCall, whole: str | None) -> dict[str, Body]:
+    return {} if whole is None else {keys.whole_result(stored.call.id): FullResult(text=whole)}

@@ -21,16 +21,16 @@ def take_message(connection: Connection, turn: StoredTurn, incoming: Incoming, m
 
 
 def take_answer(
-    connection: Connection, asked: StoredCall, incoming: Incoming, said: Answered, result: Result, whole: str | None
+    connection: Connection, stored: StoredCall, incoming: Incoming, said: Answered, result: Result, whole: str | None
 ) -> bool:
     """False if the message is no longer free. The user's conversation is that of the turn at the top."""
-    fence.fenced(connection, asked.turn)
-    top, key = turns.lineage(connection, asked.turn.id)[-1], keys.joined(incoming.message_id)
-    if not fence.log_of(asked.turn).has(connection, keys.result(asked.call.id)):
+    fence.fenced(connection, stored.turn)
+    top, key = turns.lineage(connection, stored.turn.id)[-1], keys.joined(incoming.message_id)
+    if not fence.log_of(stored.turn).has(connection, keys.result(stored.call.id)):
         if not _claim(connection, top, incoming):
             return False
         fence.log_of(top).insert(connection, {key: said})
-        calls.answer_call(connection, asked, result, whole)
+        calls.answer_call(connection, stored, result, whole)
     return True
 
 
@@ -40,7 +40,7 @@ def _claim(connection: Connection, host: StoredTurn, incoming: Incoming) -> bool
         return False
     if incoming.turn_id is None:
         return not turns.known_messages(connection, conversation_id, [incoming.message_id])
-    if (standing := turns.standing(connection, incoming.turn_id)) is None or standing.phase != "queued":
+    if (standing := turns.state_of(connection, incoming.turn_id)) is None or standing.phase != "queued":
         return False
     turns.mark_joined(connection, incoming.turn_id)
     return True

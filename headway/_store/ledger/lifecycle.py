@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import files, keys, line, turns
+from headway._store import files, keys, turns, wait_list
 from headway._store.database import lock
 from headway._store.ledger import approvals, calls, fence
 from headway._types.errors import Conflict, StoreBehind
@@ -178,7 +178,7 @@ def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun
 def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
     turns.set_view(connection, view, time.time() if touch else None)
     if view.status is not Status.RUNNING:
-        line.leave(connection, turn.id)
+        wait_list.leave(connection, turn.id)
     log = fence.log_of(turn)
     for call in view.pending:
         if not log.has(connection, key := keys.awaited(call.id)):

@@ -35,7 +35,7 @@ Standing = Claimed | Finished[ModelResult] | StillRunning | Lost | ToInterpret
 
 
 @dataclass(frozen=True)
-class Response:
+class AttemptRecords:
     """All that one attempt leaves behind."""
 
     row: RequestRow
@@ -117,7 +117,12 @@ def add_text(connection: Connection, turn: StoredTurn, request: str, number: int
 
 
 def finish_request(
-    connection: Connection, turn: StoredTurn, ask: ModelRequest, response: Response, endpoint: Endpoint, policy: Breaker
+    connection: Connection,
+    turn: StoredTurn,
+    ask: ModelRequest,
+    response: AttemptRecords,
+    endpoint: Endpoint,
+    policy: Breaker,
 ) -> Recorded | None:
     """Its account is kept even if the turn has ended. None if the attempt had been given up, and another begun."""
     row, now = response.row, time.time()

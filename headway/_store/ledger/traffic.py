@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._setup.providers import Endpoint
-from headway._store import breakers, line, paces
+from headway._store import breakers, paces, wait_list
 from headway._store.database import lock
 from headway._store.ledger import fence
 from headway._types.claims import Booked
 from headway._types.failure import ErrorClass, Failure, Others
-from headway._types.operations import ModelRequest, StandInLine
+from headway._types.operations import JoinWaitList, ModelRequest
 from headway._types.settings import Breaker
 from headway._types.stored import StoredTurn
 from headway.policies.models import breaker, pacing
 from headway.policies.models.breaker import Health
 from headway.policies.models.hints import Bucket
-from headway.policies.models.line import Waiter, refusal, to_call
 from headway.policies.models.pacing import Pace, Rates
+from headway.policies.models.wait_list import WaitingTurn, refusal, to_wake
 
 _LOCK = "breakers"
 
@@ -63,13 +63,13 @@ def admit(
         if isinstance(slot, Failure):  # A line does not move while its model is down.
             return next((breaker.cooling(health, slot.retry_after_s) for health in tripped.values()), slot)
         if slot is not size and slot.seconds:
-            line.leave(connection, turn_id)
+            wait_list.leave(connection, turn_id)
             return slot
         for key, health in probes.items():
             breakers.put(connection, key, health, now)
         passed = Passed(slot.tokens, bool(probes))
     if ask.manner in ("waiting", "last"):
-        line.leave(connection, turn_id)
+        wait_list.leave(connection, turn_id)
     return passed
 
 
@@ -100,7 +100,7 @@ def record(
         closed = {key: health for key, health in healths.items() if breaker.closed_by(health, report.sent_at)}
         breakers.close(connection, closed)
         knows_the_pace = not learns or pacing.is_settled(pace, now)
-        if _ends_an_outage(closed.values(), knows_the_pace) and line.length(connection, model) > breaker.WITNESSES:
+        if _ends_an_outage(closed.values(), knows_the_pace) and wait_list.length(connection, model) > breaker.WITNESSES:
             pace = pacing.ramping(pace, now)
         pace = pacing.after_answer(pace, learns, now)
     for key, changed in (found | {model: pace}).items():
@@ -112,40 +112,40 @@ def others(connection: Connection, turn_id: str, endpoint: Endpoint, now: float)
     return pacing.others(paces.get(connection, endpoint.keys, now).get(endpoint.keys[1], Pace()), turn_id, now)
 
 
-def stand_in_line(
+def join_wait_list(
     connection: Connection,
     turn: StoredTurn,
     namespace: str,
     endpoints: Sequence[Endpoint],
-    stand: StandInLine,
+    joining: JoinWaitList,
     now: float,
 ) -> None:
     fence.fenced(connection, turn)
     lock(connection, _LOCK)
-    line.leave(connection, turn.id)
+    wait_list.leave(connection, turn.id)
     for endpoint in endpoints:
-        line.join(connection, turn.id, namespace, endpoint, stand, now)
+        wait_list.join(connection, turn.id, namespace, endpoint, joining, now)
 
 
-def call_from_lines(connection: Connection, namespace: str, now: float) -> list[Waiter]:
+def wake_from_wait_lists(connection: Connection, namespace: str, now: float) -> list[WaitingTurn]:
     lock(connection, _LOCK)
-    line.drop_expired(connection, now)
+    wait_list.drop_expired(connection, now)
     healths: dict[str, Health] = {}
     found: dict[str, Pace] = {}
     fronts = []
-    for keys in line.waited_for(connection, namespace):
+    for keys in wait_list.waited_for(connection, namespace):
         healths |= breakers.get(connection, keys, now)
         found |= paces.get(connection, keys, now)
         is_down = any(key in healths and healths[key].retry_at for key in keys)
-        if is_down and (health := healths.get(keys[1])) and not line.has_failed_turns(connection, keys[1]):
+        if is_down and (health := healths.get(keys[1])) and not wait_list.has_failed_turns(connection, keys[1]):
             healths[keys[1]] = breaker.with_its_witnesses_gone(health)
             if healths[keys[1]] != health:
                 breakers.put(connection, keys[1], healths[keys[1]], now)
-        fronts.append(line.front(connection, namespace, keys[1], is_down, now))
+        fronts.append(wait_list.front(connection, namespace, keys[1], is_down, now))
     waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
-    for waiter in (called := to_call(waiters, healths, found, now)):
-        line.note_call(connection, waiter, now)
-    return called
+    for waiter in (woken := to_wake(waiters, healths, found, now)):
+        wait_list.note_wake(connection, waiter, now)
+    return woken
 
 
 def reset(connection: Connection) -> None:
@@ -159,13 +159,15 @@ def _book(
     (account, model), rates = endpoint.keys, _rates(endpoint)
     found = {key: Pace() for key in rates if rates[key]} | paces.get(connection, endpoint.keys, now)
     at = max([now, *(pace.free_at for pace in found.values())])
-    called = ask.since is None or (is_down and ask.manner == "last") or line.was_called(connection, turn_id, ask.model)
-    ahead = 0 if called else line.ahead(connection, account if rates[account] else model, ask.since or 0, now)
-    if held_back := refusal(at - now, max((pace.gap for pace in found.values()), default=0), ahead, called):
+    woken = (
+        ask.since is None or (is_down and ask.manner == "last") or wait_list.was_woken(connection, turn_id, ask.model)
+    )
+    ahead = 0 if woken else wait_list.ahead(connection, account if rates[account] else model, ask.since or 0, now)
+    if held_back := refusal(at - now, max((pace.gap for pace in found.values()), default=0), ahead, woken):
         return held_back
     tokens = size + round(max((pace.usual_output for pace in found.values()), default=0))
     for key, pace in found.items():
-        paces.put(connection, key, pacing.after_booking(pace, rates[key], tokens, at, called or at > now), now)
+        paces.put(connection, key, pacing.after_booking(pace, rates[key], tokens, at, woken or at > now), now)
     return Booked(tokens, at - now)
 
 

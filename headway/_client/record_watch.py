@@ -14,7 +14,7 @@ _BUSY_POLLS = 30
 _OVERLAP = 20  # Polls. On PostgreSQL, a record can be committed after one with a higher id.
 
 
-class News:
+class RecordWatch:
     def __init__(self, store: Ledger) -> None:
         self._store = store
         self._listeners: dict[asyncio.Event, str | None] = {}

@@ -6,33 +6,33 @@ from sqlalchemy import Connection, Row, func, select
 
 from headway._setup.providers import Endpoint
 from headway._store.database import upsert
-from headway._store.schema import line
-from headway._types.operations import StandInLine
-from headway.policies.models.line import MAX_ON_THEIR_WAY, RECALLS, Waiter
+from headway._store.schema import wait_list
+from headway._types.operations import JoinWaitList
+from headway.policies.models.wait_list import MAX_ON_THEIR_WAY, WAKE_AGAIN, WaitingTurn
 
-_c = line.c
+_c = wait_list.c
 _GRACE_SECONDS = 600  # For a turn whose timer fires late.
 
 
 def join(
-    connection: Connection, turn_id: str, namespace: str, endpoint: Endpoint, stand: StandInLine, now: float
+    connection: Connection, turn_id: str, namespace: str, endpoint: Endpoint, joining: JoinWaitList, now: float
 ) -> None:
     account_key, model_key = endpoint.keys
     who = {"turn_id": turn_id, "model": endpoint.name, "account_key": account_key, "model_key": model_key}
-    when = {"not_before": now + stand.rests[endpoint.name], "expires_at": now + stand.seconds + _GRACE_SECONDS}
-    place = {"namespace": namespace, "since": stand.since, "failures": stand.failures, "calls": 0}
-    upsert(connection, line, who | when | place)
+    when = {"not_before": now + joining.rests[endpoint.name], "expires_at": now + joining.seconds + _GRACE_SECONDS}
+    place = {"namespace": namespace, "since": joining.since, "failures": joining.failures, "calls": 0}
+    upsert(connection, wait_list, who | when | place)
 
 
 def leave(connection: Connection, turn_id: str) -> None:
-    connection.execute(line.delete().where(_c.turn_id == turn_id))
+    connection.execute(wait_list.delete().where(_c.turn_id == turn_id))
 
 
 def drop_expired(connection: Connection, now: float) -> None:
-    connection.execute(line.delete().where(_c.expires_at <= now))
+    connection.execute(wait_list.delete().where(_c.expires_at <= now))
 
 
-def was_called(connection: Connection, turn_id: str, model: str) -> bool:
+def was_woken(connection: Connection, turn_id: str, model: str) -> bool:
     return bool(connection.scalar(select(_c.calls).where(_c.turn_id == turn_id, _c.model == model)))
 
 
@@ -56,19 +56,19 @@ def waited_for(connection: Connection, namespace: str) -> list[tuple[str, str]]:
     return [(account_key, model_key) for account_key, model_key in rows]
 
 
-def front(connection: Connection, namespace: str, model_key: str, for_a_probe: bool, now: float) -> list[Waiter]:
+def front(connection: Connection, namespace: str, model_key: str, for_a_probe: bool, now: float) -> list[WaitingTurn]:
     """Those on their way, and the first who are ready. A probe is best made by a request that has not failed."""
-    rows = select(line).where(_c.namespace == namespace, _c.model_key == model_key).limit(MAX_ON_THEIR_WAY)
+    rows = select(wait_list).where(_c.namespace == namespace, _c.model_key == model_key).limit(MAX_ON_THEIR_WAY)
     order = (_c.calls, _c.failures, _c.since) if for_a_probe else (_c.since,)
     coming = connection.execute(rows.where(_c.calls == 1, _c.not_before > now)).all()
     ready = connection.execute(rows.where(_c.not_before <= now).order_by(*order)).all()
-    return [*(_waiter(row, row.not_before - RECALLS.first) for row in coming), *map(_waiter, ready)]
+    return [*(_waiter(row, row.not_before - WAKE_AGAIN.first) for row in coming), *map(_waiter, ready)]
 
 
-def note_call(connection: Connection, waiter: Waiter, now: float) -> None:
-    called = line.update().where(_c.turn_id == waiter.turn_id, _c.model == waiter.model)
-    connection.execute(called.values(calls=waiter.calls + 1, not_before=now + RECALLS.after(waiter.calls)))
+def note_wake(connection: Connection, waiter: WaitingTurn, now: float) -> None:
+    woken = wait_list.update().where(_c.turn_id == waiter.turn_id, _c.model == waiter.model)
+    connection.execute(woken.values(calls=waiter.wakes + 1, not_before=now + WAKE_AGAIN.after(waiter.wakes)))
 
 
-def _waiter(row: Row[Any], called_at: float | None = None) -> Waiter:
-    return Waiter(row.turn_id, row.model, (row.account_key, row.model_key), row.since, row.calls, called_at)
+def _waiter(row: Row[Any], woken_at: float | None = None) -> WaitingTurn:
+    return WaitingTurn(row.turn_id, row.model, (row.account_key, row.model_key), row.since, row.calls, woken_at)

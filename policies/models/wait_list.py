@@ -10,29 +10,29 @@ from headway.policies.models.breaker import Health
 from headway.policies.models.pacing import Pace
 
 MAX_ON_THEIR_WAY = 32
-RECALLS = Backoff(5, 300)  # A turn that does not come keeps its place, and holds up no one.
-_CALL_AHEAD_SECONDS = 1.0  # A turn takes a moment to come, and its slot should not pass unused.
-_CALLED_HOLD_SECONDS = 3.0
+WAKE_AGAIN = Backoff(5, 300)  # A turn that does not come keeps its place, and holds up no one.
+_WAKE_AHEAD_SECONDS = 1.0  # A turn takes a moment to come, and its slot should not pass unused.
+_WOKEN_HOLD_SECONDS = 3.0
 _HOLD_SECONDS, _HOLD_GAPS = 1.1, 8
 
 
 @dataclass(frozen=True)
-class Waiter:
+class WaitingTurn:
     turn_id: str
     model: str
     keys: tuple[str, str]  # Of its account and its model.
     since: float
-    calls: int = 0
-    called_at: float | None = None  # Set while it is on its way.
+    wakes: int = 0
+    woken_at: float | None = None  # Set while it is on its way.
 
     @property
     def on_its_way(self) -> bool:
-        return self.called_at is not None
+        return self.woken_at is not None
 
 
-def refusal(delay: float, gap: float, ahead: int, called: bool) -> Failure | None:
+def refusal(delay: float, gap: float, ahead: int, woken: bool) -> Failure | None:
     """A moment is waited out in the activity. For any longer, the turn takes its next model or joins the line."""
-    if delay <= (_CALLED_HOLD_SECONDS if called else min(_HOLD_SECONDS, _HOLD_GAPS * gap)) and (called or not ahead):
+    if delay <= (_WOKEN_HOLD_SECONDS if woken else min(_HOLD_SECONDS, _HOLD_GAPS * gap)) and (woken or not ahead):
         return None
     seconds = delay + ahead * gap
     return Failure(
@@ -44,12 +44,12 @@ def refusal(delay: float, gap: float, ahead: int, called: bool) -> Failure | Non
     )
 
 
-def to_call(
-    waiters: Sequence[Waiter], healths: Mapping[str, Health], paces: Mapping[str, Pace], now: float
-) -> list[Waiter]:
+def to_wake(
+    waiters: Sequence[WaitingTurn], healths: Mapping[str, Health], paces: Mapping[str, Pace], now: float
+) -> list[WaitingTurn]:
     """`waiters` are those on their way, and then the others in the order that they deserve."""
     free_at = {key: max(pace.free_at, now) for key, pace in paces.items()}
-    coming: list[Waiter] = []
+    coming: list[WaitingTurn] = []
     for waiter in waiters:
         tripped = [health for key in waiter.keys if (health := healths.get(key)) and health.retry_at]
         if not waiter.on_its_way:
@@ -60,14 +60,14 @@ def to_call(
                 continue
             if tripped and not _may_probe(waiter, tripped, coming, now):
                 continue
-            if any(free_at.get(key, now) > now + _CALL_AHEAD_SECONDS for key in waiter.keys):
+            if any(free_at.get(key, now) > now + _WAKE_AHEAD_SECONDS for key in waiter.keys):
                 continue
         coming.append(waiter)
-        if now - (waiter.called_at or now) < _CALL_AHEAD_SECONDS:  # Busy workers make all late, and no slower.
+        if now - (waiter.woken_at or now) < _WAKE_AHEAD_SECONDS:  # Busy workers make all late, and no slower.
             free_at |= {key: free_at[key] + paces[key].gap for key in waiter.keys if key in paces}
     return [waiter for waiter in coming if not waiter.on_its_way]
 
 
-def _may_probe(waiter: Waiter, tripped: Sequence[Health], coming: Sequence[Waiter], now: float) -> bool:
+def _may_probe(waiter: WaitingTurn, tripped: Sequence[Health], coming: Sequence[WaitingTurn], now: float) -> bool:
     admitted = all(isinstance(breaker.admit(health, waiter.turn_id, "waiting", now), Health) for health in tripped)
     return admitted and not any(other.keys == waiter.keys for other in coming)
