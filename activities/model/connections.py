@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx
 
@@ -39,7 +40,9 @@ class Connections:
 
 def _client(provider: Provider) -> httpx.AsyncClient:
     timeout = httpx.Timeout(None, connect=10)  # The waits for content are timed by whoever reads the stream.
-    return httpx.AsyncClient(timeout=timeout, trust_env=not provider.local, verify=_tls())  # No proxy serves loopback.
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # The next request may be another tenant's.
+    uses_proxies = not provider.local  # No proxy serves loopback.
+    return httpx.AsyncClient(timeout=timeout, trust_env=uses_proxies, verify=_tls(), cookies=no_cookies)
 
 
 @cache
