@@ -1,6 +1,7 @@
 """Reads and checks a batch's file, all of it before anything starts."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -83,7 +84,7 @@ def _job(text: str, folder: Path) -> Job:
         problem = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         raise InvalidInput(f"each line must be one JSON object ({problem})") from None
     line = parse(_Line, fields, "bad line")
-    paths = tuple(folder / each.expanduser() for each in line.files or ())
+    paths = tuple(folder / os.path.expanduser(each) for each in line.files or ())
     check_together(files := [File.from_path(each) for each in paths])
     content = {"message": line.message, "context": line.context, "labels": line.labels or {}}
     refs = [{"media_type": file.media_type, "digest": file._ref.digest} for file in files]

@@ -27,7 +27,7 @@ class Files:
 
             home = user_state_dir("headway")
         name = f"{as_tool_name(project.name)}-{digest(str(project.resolve()))}"
-        self._folder = Path(home).expanduser() / "hooks" / name
+        self._folder = Path(os.path.expanduser(home)) / "hooks" / name
         self.patterns = self._folder / "patterns.json"
         self.log = self._folder / "verdicts.jsonl"
 

@@ -1,5 +1,6 @@
 """Where things are: the `HEADWAY_…` variables."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +26,7 @@ class Environment(BaseSettings):
     metrics_address: str | None = None
 
     def home_beside(self, folder: Path) -> Path:
-        return (self.home or folder / ".headway").expanduser().resolve()
+        return Path(os.path.expanduser(self.home or folder / ".headway")).resolve()
 
     def store_url(self, folder: Path) -> str:
         return self.store or f"sqlite:///{self.home_beside(folder) / 'store.db'}"

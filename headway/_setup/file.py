@@ -53,10 +53,13 @@ class File:
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "File":
         try:
-            with Path(path).expanduser().open("rb") as binary:
-                return cls(binary.read(max(MAX_BYTES.values()) + 1), name=Path(path).name)
+            with open(os.path.expanduser(path), "rb") as binary:  # Unlike Path's, this leaves "~scan.png" as it is.
+                data = binary.read(max(MAX_BYTES.values()) + 1)
         except OSError as error:
             raise InvalidInput(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(f"cannot read {path!r}: {error}") from None
+        return cls(data, name=Path(path).name)
 
     @cached_property
     def _ref(self) -> FileRef:
