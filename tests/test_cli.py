@@ -60,13 +60,16 @@ def test_output_streams_from_another_process_and_stays_text(scripted, site):
     a = scripted(throttled(600), cut_stream("A fragment"), reply(answer, pause=0.3))
     site.configure(a)
     site.worker()
-    run = site.spawn("run", "Go", "--model", "a/first", "--model", "a/m")
+    screen, terminal = pty.openpty()
+    run = site.spawn("run", "Go", "--model", "a/first", "--model", "a/m", stdout=terminal, stderr=terminal)
     said = ""
     while "Plain" not in said:
-        said += os.read(run.stderr.fileno(), 4096).decode()
+        said += os.read(screen, 4096).decode()
     assert "end" not in said.partition("Plain")[2] and "discarded" in said
-    out, err = run.communicate(timeout=60)
-    assert out == "[bold]Plain[/] \\x1b]0;title\\x07 \\x1b[2J \\u202eend\n" and "\x1b" not in said + err
+    while "end" not in said.partition("Plain")[2]:
+        said += os.read(screen, 4096).decode()
+    assert run.wait(60) == 0 and "[bold]Plain[/] \\x1b]0;title\\x07 \\x1b[2J \\u202eend" in said
+    assert "\x1b]" not in said and "\x1b[2J" not in said
 
     states = {
         row["model"]: (row["state"], row["last_error_class"], bool(row["retry_at"])) for row in site.json("providers")

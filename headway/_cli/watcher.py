@@ -91,10 +91,8 @@ class Watcher:
     def conclude(self, turn: Turn, as_json: bool = False) -> None:
         if as_json:
             say_json(turn.model_dump(mode="json"))
-        elif turn.output is not None:
-            on_screen = sys.stdout.isatty() and sys.stderr.isatty() and self._streamed == turn.output
-            if not on_screen:
-                say(answer_text(turn))
+        elif turn.output is not None and not (self._streamed and self._streamed == turn.output):
+            say(answer_text(turn))
         if turn.status is not Status.COMPLETED:
             note("\n".join(standing(turn)), STYLES.get(turn.status))
 
@@ -133,7 +131,7 @@ class Watcher:
         return await self.handle.wait()
 
     def _show(self, event: Event) -> None:
-        if event.kind == "text":
+        if event.kind == "text" and _is_on_a_screen():  # Through a pipe, the answer comes once, at the end.
             self._streamed += event.data["text"]
             self._line_open = not event.data["text"].endswith("\n")
             note(event.data["text"], end="")
@@ -147,6 +145,10 @@ class Watcher:
         if self._line_open:
             note()
         self._line_open = False
+
+
+def _is_on_a_screen() -> bool:
+    return sys.stdout.isatty() and sys.stderr.isatty()
 
 
 def _line(event: Event, fragment: bool) -> str | None:
