@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from temporalio import client as temporal
-from temporalio.converter import DataConverter
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import (
     LogForwardingConfig,
@@ -83,7 +83,7 @@ async def open_connection(
             stack.push_async_callback(asyncio.to_thread, lease.release)
             server = await asyncio.to_thread(lease.acquire, usual_ports)
             options = {"target_host": server.address}
-        options["data_converter"] = data_converter or DataConverter.default
+        options["data_converter"] = data_converter or _configured_converter(project)
         metrics_address = project.environment.metrics_address if surface in ("python", "worker") else None
         if metrics_address or surface != "python":  # A user's program keeps its own default runtime.
             options["runtime"] = _runtime(metrics_address)
@@ -104,6 +104,22 @@ def client_settings(address: str | None = None) -> dict[str, Any]:
         raise InvalidInput(f"cannot read Temporal's client settings: {error}") from None
     options["target_host"] = address or options.get("target_host")
     return {name: value for name, value in options.items() if value not in (None, "")}
+
+
+def _configured_converter(project: Project) -> DataConverter:
+    if (reference := project.config.codec) is None:
+        return DataConverter.default
+    if ":" not in reference:
+        raise InvalidInput(f"codec must be written as module:name, such as app:Encryption, and not as {reference!r}")
+    codec = project.imported(reference)
+    if callable(codec) and not isinstance(codec, PayloadCodec):
+        try:
+            codec = codec()
+        except Exception as error:
+            raise InvalidInput(f"cannot make the codec {reference}: {type(error).__name__}: {error}") from None
+    if not isinstance(codec, PayloadCodec):
+        raise InvalidInput(f"the codec {reference} is not a temporalio.converter.PayloadCodec, and does not make one")
+    return DataConverter(payload_codec=codec)
 
 
 async def _connected(options: dict[str, Any]) -> temporal.Client:

@@ -76,6 +76,7 @@ class Config(Strict):
     fallback: Fallback = Fallback()  # For what an agent's own table leaves unset.
     breaker: Breaker = Breaker()
     deps: str | None = None
+    codec: str | None = None
     heartbeat_seconds: float = Field(default=1, ge=1, le=300)
     previews: bool = True
     protect_own_files: bool = True
@@ -145,7 +146,7 @@ def load(source: ConfigSource) -> tuple[Config, Path]:
     """The configuration, and the folder that its paths and imports start from."""
     if isinstance(source, Mapping):
         return parse(Config, source, "config"), Path.cwd()
-    path = Path(FILE_NAME if source is None else source).expanduser()
+    path = Path(os.path.expanduser(FILE_NAME if source is None else source))
     if source is None and not path.exists():
         return Config(), Path.cwd()
     try:
