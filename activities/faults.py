@@ -3,7 +3,7 @@
 import traceback
 
 from headway._telemetry.logs import log
-from headway._types.errors import StoreBehind, place_of
+from headway._types.errors import StaleEnding, StoreBehind, place_of
 from headway._types.text import preview
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
@@ -18,7 +18,7 @@ def reported(runtime: Runtime, error: BaseException) -> str:
         log.error(f"{line}\n{''.join(traceback.format_tb(cause.__traceback__))}")
         return line
     log.error("a turn met a fault", exc_info=error)
-    return str(error) if isinstance(error, StoreBehind) else _line(runtime, error.__cause__ or error, "")
+    return str(error) if isinstance(error, StoreBehind | StaleEnding) else _line(runtime, error.__cause__ or error, "")
 
 
 def _line(runtime: Runtime, error: BaseException, unchecked: str) -> str:

@@ -11,12 +11,11 @@ from typing import Any, Literal, get_args
 from headway._setup.hooks import Hooks
 from headway._setup.project import Project
 from headway._setup.tool import Run
-from headway._types.errors import Blocked, InvalidInput, Refused, unknown
+from headway._types.errors import Blocked, InvalidInput, Refused, StoreUnreachable, unknown
 from headway._types.records import HookVerdict
 from headway._types.settings import TurnSpec
 from headway._types.text import preview, well_formed
 from headway._types.turn import Stop, StopCode, Turn
-from headway.activities.threads import call_users_code
 from headway.policies import wording
 
 SECONDS = 30  # For all the hooks of one point together.
@@ -65,6 +64,7 @@ class TurnHooks:
     spec: TurnSpec
     run_of: Callable[[Turn, object], Awaitable[Run]]
     redacted: Callable[[str], str]
+    call_code: Callable[[str, Callable[[], Any], float], Awaitable[Any]]
 
     def at(self, point: Point) -> list[Hooks]:
         return [each for each in self.hooks if _overrides(each, point)]
@@ -93,7 +93,7 @@ class TurnHooks:
             name, run = f"{type(hooks).__name__}.{point}", await self.run_of(self.view, self.spec.context)
             work = partial(call, hooks, run, text or "")
             try:
-                given = await call_users_code("it", work, max(round(deadline - time.monotonic(), 1), 0.1))
+                given = await self.call_code(name, work, max(round(deadline - time.monotonic(), 1), 0.1))
                 text = _as_promised(given, text is not None)
             except Refused as refusal:
                 return HookVerdict(text=self._said(refusal) or wording.REFUSED_BY_HOOK, refused=True)
@@ -101,6 +101,8 @@ class TurnHooks:
                 why = preview(self._said(block), 500) if self.spec.settings.previews else wording.HIDDEN
                 stop = Stop(code=StopCode.HOOK_BLOCKED, reason=why or name, evidence=(f"raised by {name}",))
                 return HookVerdict(text=f"Blocked: {self._said(block)}", stop=stop)
+            except StoreUnreachable:
+                raise
             except Exception as error:
                 raise HookFailed(f"the hook {name}", text or "") from error
         return HookVerdict(text=self.redacted(text or ""))

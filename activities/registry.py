@@ -6,48 +6,39 @@ from typing import Any
 
 import structlog
 from temporalio import activity
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from headway._telemetry.logs import log
 from headway._types import operations as ops
-from headway._types import temporal_names as names
 from headway._types.base import recorded
-from headway._types.errors import HeadwayError, TurnEnded, WrongWorker
 from headway._types.operations import In, Operation, Out
-from headway.activities import faults
+from headway.activities import failures
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
 from headway.activities.tools import answer, review, run
 from headway.activities.turn import admission, incoming, lifecycle, order, webhook
+from headway.activities.work import users_code
+from headway.activities.work.runner import PARK_AFTER_SECONDS
 from headway.policies.turn.dispatching import HEARTBEAT_SLACK_SECONDS
 
 
 def activities(runtime: Runtime) -> list[Callable[..., Any]]:
-    def bound(operation: Operation[In, Out], perform: Callable[[Runtime, In], Awaitable[Out]]) -> Callable[..., Any]:
+    def bound(
+        operation: Operation[In, Out], perform: Callable[[Runtime, In], Awaitable[Out | ops.Parked]]
+    ) -> Callable[..., Any]:
         # Plain JSON both ways, so that any data converter and any payload codec will do.
         @activity.defn(name=operation.name)
         async def run(given: Any) -> Any:
             info = activity.info()
             structlog.contextvars.bind_contextvars(turn_id=info.workflow_id, step=given.get("step"))
+            subject = f"{given.get('slot')} {given.get(ops.RESUMES, 0)}"
+            users_code.scope.set(users_code.Scope(str(info.workflow_id), subject))
             beating = None if info.is_local else asyncio.create_task(_beat())
             try:
-                return ops.encoded(await perform(runtime, recorded(operation.takes, given)))
-            except ApplicationError:
-                raise
+                with failures.classified(runtime):
+                    return ops.encoded(await perform(runtime, recorded(operation.takes, given)))
             except asyncio.CancelledError:
                 if (why := activity.cancellation_details()) and why.cancel_requested:
                     raise
-                raise _failure(None, "its worker is stopping") from None  # The workflow dispatches it again.
-            except WrongWorker as error:
-                raise _failure(names.WRONG_WORKER, str(error)) from None
-            except HeadwayError as error:
-                log.info(str(error))  # Whoever waits for the turn is warned.
-                raise _failure(names.UNREACHABLE, str(error)) from None
-            except TurnEnded:
-                raise _failure(names.TURN_ENDED, "the turn has ended") from None
-            except (Exception, SystemExit) as error:
-                runtime.forget()
-                raise _failure(names.FAULT, faults.reported(runtime, error)) from None
+                raise failures.failure(None, "its worker is stopping") from None  # The workflow dispatches it again.
             finally:
                 if beating:
                     beating.cancel()
@@ -63,6 +54,8 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),
         bound(ops.REQUEST_CANCEL, lifecycle.request_cancel),
+        bound(ops.WITHDRAW, lifecycle.withdraw),
+        bound(ops.SCREEN_REASON, incoming.screen_reason),
         bound(ops.CATCH_UP, lifecycle.do_nothing),
         bound(ops.NOTIFY, webhook.notify),
         bound(ops.ASK_MODEL, request.ask_model),
@@ -82,16 +75,11 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
     ]
 
 
-def _failure(kind: str | None, message: str) -> ApplicationError:
-    """Only one for the wrong worker may be retried by the server, which then offers it to another."""
-    final = kind != names.WRONG_WORKER
-    return ApplicationError(message, type=kind, non_retryable=final, category=ApplicationErrorCategory.BENIGN)
-
-
 async def _beat() -> None:
-    """Cancellation reaches an activity only in answer to a heartbeat."""
+    """Work is usually parked before the first heartbeat, which Temporal Cloud would bill."""
     timeout = activity.info().heartbeat_timeout
     seconds = timeout.total_seconds() - HEARTBEAT_SLACK_SECONDS if timeout else 1
+    await asyncio.sleep(PARK_AFTER_SECONDS + 0.5)
     while True:
-        await asyncio.sleep(seconds - 0.5 if seconds > 0.5 else 0.5)
+        await asyncio.sleep(max(seconds - 0.5, 0.5))
         activity.heartbeat()

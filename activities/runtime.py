@@ -1,5 +1,6 @@
 """What one worker's activities share."""
 
+import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,12 +11,14 @@ from functools import cached_property
 
 import structlog
 from temporalio import activity
+from temporalio.client import Client
 
 from headway._setup.project import Project
 from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
 from headway._store.ledger import Ledger
 from headway._temporal import executions
+from headway._temporal.namespaces import Namespaces
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
 from headway._types.records import HookVerdict, Record
 from headway._types.settings import RULES, TurnSpec
@@ -24,20 +27,23 @@ from headway._types.turn import Turn
 from headway.activities import turn_keys
 from headway.activities.deps import Deps
 from headway.activities.hooks import Hookbox, HookFailed, TurnHooks
-from headway.activities.in_flight import InFlight
-from headway.activities.lease import WorkerLease
+from headway.activities.model.file_memory import FileMemory
 from headway.activities.model.transport import Providers
 from headway.activities.search_attributes import SearchAttributes
-from headway.activities.threads import call_users_code
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
+from headway.activities.tools.write_marks import WriteMarks
 from headway.activities.turn.arrivals import Arrivals
-from headway.activities.usher import Usher
+from headway.activities.turn.other_stores import OtherStores
+from headway.activities.work.lease import WorkerLease
+from headway.activities.work.notifier import Notifier
+from headway.activities.work.runner import Runner
+from headway.activities.work.users_code import UsersCode
 from headway.policies.context import compaction, transcript
 from headway.policies.redaction import without_keys
 from headway.policies.turn import abilities
 
-_CACHED_TURNS = 128
+_MIN_SESSIONS = 128
 
 
 @dataclass
@@ -66,7 +72,7 @@ class Session:
 
 
 class Runtime:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, namespaces: Namespaces | None = None) -> None:
         self.project = project
         self._configured_secrets = project.config.secrets()
         self.secret_variables = project.config.secret_variables()
@@ -80,22 +86,46 @@ class Runtime:
         self.ledger = Ledger(project.store_url)
         self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
-        self.lease = WorkerLease(self.ledger, self.abilities, self.toolbox.reconciles)
-        self.in_flight = InFlight(self.ledger.still_open)
+        concurrency = project.environment.concurrency
+        self.namespaces = namespaces or Namespaces()
+        self.notifier = Notifier(self.ledger, self.namespaces)
+        self.lease = WorkerLease(self.ledger, self.abilities, self.notifier.nudge)
+        self.runner = Runner(self.ledger, self.lease, self.notifier, concurrency)
+        self.users_code = UsersCode(self.ledger, self.lease, self.runner)
+        self.write_marks = WriteMarks(self.lease.id)
+        self.request_slots = asyncio.Semaphore(concurrency)
+        self.file_memory = FileMemory()
         self.search_attributes = SearchAttributes()
         self.arrivals = Arrivals()
-        self.usher = Usher(self.ledger)
-        self.draining_since: float | None = None
+        self.other_stores = OtherStores(self.ledger)
+        self.grace_seconds = project.environment.grace_seconds
+        self._draining_since: float | None = None
         self._sessions: OrderedDict[tuple[str, str], Session] = OrderedDict()
+        self._max_sessions = max(2 * concurrency, _MIN_SESSIONS)
+
+    def serve(self, client: Client, queue: str) -> None:
+        """Starts what runs beside the activities. Nothing is awaited, since a worker may be stopped at any moment."""
+        self.search_attributes.probe(client)
+        self.other_stores.survey(client, queue)
+        self.lease.hold(queue)
+        self.deps.open()
+        self.notifier.serve(client)
+
+    def begin_draining(self) -> None:
+        self._draining_since = self._draining_since or time.monotonic()
+        self.lease.is_draining = True
 
     async def close(self) -> None:
-        began, self.draining_since = self.draining_since or time.monotonic(), None
-        await self.usher.close()
-        await self.in_flight.close(began + self.project.environment.grace_seconds - time.monotonic())
-        await self.lease.release()
+        self.begin_draining()
+        drained_for = time.monotonic() - (self._draining_since or 0)
+        self._draining_since = None
+        await self.runner.close(self.grace_seconds - drained_for)
+        await self.notifier.close()
+        await self.other_stores.close()
         await self.toolbox.close()
         await self.deps.close()
         await self.providers.close()
+        await self.lease.give_up()
         await self.ledger.close()
 
     @property
@@ -107,7 +137,7 @@ class Runtime:
         return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), dict(view.labels), deps)
 
     def hooks(self, view: Turn, spec: TurnSpec) -> TurnHooks:
-        return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted)
+        return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted, self.users_code.call)
 
     async def verdict(self, turn: StoredTurn, subject: str, ask: Callable[[], Awaitable[HookVerdict]]) -> HookVerdict:
         """The hooks are asked about a subject once."""
@@ -121,7 +151,7 @@ class Runtime:
             return endpoint
         run, what = await self.run_of(view, context), f"api_key_from of {provider}"
         try:
-            key = await call_users_code(what, lambda: key_for(run))
+            key = await self.users_code.call(what, lambda: key_for(run))
         except Unavailable:
             raise
         except Exception as error:
@@ -159,7 +189,7 @@ class Runtime:
         structlog.contextvars.bind_contextvars(conversation_id=session.turn.view.conversation_id)
         self._sessions[key] = session
         self._sessions.move_to_end(key)
-        if len(self._sessions) > _CACHED_TURNS:
+        if len(self._sessions) > self._max_sessions:
             self._sessions.popitem(last=False)
         turn_keys.current.set(session.keys)
         await self.learn_keys(session.turn.spec.settings.chain, session.turn.view, session.turn.spec.context)
@@ -194,9 +224,7 @@ class Runtime:
     async def prefer_another_with(self, *wanted: str) -> None:
         if not self.abilities.issuperset(wanted):
             queue = activity.info().task_queue
-            doubt = not self.lease.is_steady  # After an outage every lease has lapsed, and the others need a moment.
-            workers = await self.ledger.workers()
-            others = [w.abilities for _, w, lives in workers if queue in w.queues and (lives or doubt)]
+            others = [worker.abilities for worker in await self.ledger.workers() if queue in worker.queues]
             if lacking := abilities.better_elsewhere(set(wanted), self.abilities, others):
                 raise WrongWorker(f"it needs a worker that has {lacking}")
 

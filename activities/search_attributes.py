@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -14,23 +14,29 @@ from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import temporal_names as names
 
 _MISSING_FOR_SECONDS = 60  # How long a plain no is believed. No answer at all is never believed.
+_PROBE_SECONDS = 1  # How long a turn waits for a probe. A turn that goes on without them sets them when it stops.
 
 
 class SearchAttributes:
     def __init__(self) -> None:
         self._probe: asyncio.Task[bool] | None = None
+        self._probed_at = 0.0
         self._missing_at: float | None = None
 
     def probe(self, client: Client) -> "asyncio.Task[bool]":
         last = self._probe
         missing = self._missing_at is not None and time.monotonic() < self._missing_at + _MISSING_FOR_SECONDS
         if last is None or last.cancelled() or (last.done() and not (last.result() or missing)):
-            last = self._probe = asyncio.create_task(self._register(client))
+            last = asyncio.create_task(self._register(client))
+            self._probe = last
+            self._probed_at = time.monotonic()
         return last
 
     async def usable(self, client: Client) -> bool:
         probe = self.probe(client)
-        return probe.result() if probe.done() else await asyncio.shield(probe)
+        if not probe.done():
+            await asyncio.wait([probe], timeout=max(self._probed_at + _PROBE_SECONDS - time.monotonic(), 0))
+        return probe.done() and probe.result()
 
     async def _register(self, client: Client) -> bool:
         try:
@@ -63,7 +69,12 @@ async def _add(client: Client) -> None:
 
 
 async def _registered(client: Client) -> bool:
-    """A query needs no operator's rights, and fails on an attribute that is not registered."""
+    """An operator can ask outright. Anyone can send a query, which fails on an attribute that is not registered."""
+    with suppress(RPCError):
+        request = ListSearchAttributesRequest(namespace=client.namespace)
+        listed = await client.operator_service.list_search_attributes(request, timeout=RPC_TIMEOUT)
+        if set(names.SEARCH_ATTRIBUTES) <= set(listed.custom_attributes):
+            return True
     query = " AND ".join(f"{name} = 'probe'" for name in names.SEARCH_ATTRIBUTES)
     try:
         await client.count_workflows(query, rpc_timeout=RPC_TIMEOUT)

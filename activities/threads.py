@@ -40,7 +40,7 @@ def _safe_to_carry(error: BaseException) -> Exception:
     return exited
 
 
-async def call_users_code(what: str, work: Callable[[], Any], seconds: float = 30) -> Any:
+async def call_with_time_limit(what: str, work: Callable[[], Any], seconds: float) -> Any:
     """Sync or async. Raises Exited if it exits or takes too long."""
     try:
         async with asyncio.timeout(seconds) as limit:

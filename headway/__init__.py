@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from headway.workers.plugin import Plugin
     from headway.workflows.execute import execute_turn
 
+    __version__: str
+
 __all__ = [
     "Agent",
     "Blocked",
@@ -99,6 +101,10 @@ if not TYPE_CHECKING:
             return __import__(module, fromlist=[name])
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("headway")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(_load(f"headway.{module}", name), name)

@@ -14,6 +14,7 @@ SHORT_PREAMBLE = "Use the tools where they help, and then answer."  # For a smal
 REUSED = "Not run again: this call repeats an earlier one, and nothing has changed since. Its result is reused."
 REASON_ACCEPTED = "Noted. You have one more attempt."
 REASON_NOT_NEEDED = "Noted. That buys no attempt: a reason counts only when it is asked for, and is new."
+REASON_WITHHELD = "[The reason is withheld, because a hook did not pass it.]"
 STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
 STEERED = "Not run: the user has sent a new message. Read it, and call again only if that is still right."

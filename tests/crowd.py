@@ -3,11 +3,12 @@
 import heapq
 import itertools
 import random
+from unittest.mock import patch
 
 from sqlalchemy import create_engine
 
 from headway._setup.providers import Endpoint, Model, Provider
-from headway._store import schema, wait_list
+from headway._store import database, schema, wait_list
 from headway._store.ledger import traffic
 from headway._types.claims import Booked
 from headway._types.failure import ErrorClass, Failure
@@ -54,10 +55,10 @@ class Crowd:
         """One step for each time of arrival."""
         arrivals, engine = list(arrivals), create_engine("sqlite://")
         schema.metadata.create_all(engine)
-        with engine.begin() as self._store:
+        with engine.begin() as self._store, patch.object(database, "now", lambda _: self.now):
             for turn, at in enumerate(arrivals):
                 self._in(at, self._step(turn))
-            self._in(0, self._usher())
+            self._in(0, self._notifier())
             while len(self.answered) + len(self.stopped) < len(arrivals):
                 self.now, _, task, given = heapq.heappop(self._agenda)
                 if (seconds := task.send(given)) is not None:
@@ -68,9 +69,9 @@ class Crowd:
     def _in(self, seconds, task, given=None):
         heapq.heappush(self._agenda, (self.now + seconds, next(self._order), task, given))
 
-    def _usher(self):
+    def _notifier(self):
         while True:
-            for waiter in traffic.wake_from_wait_lists(self._store, "", self.now):
+            for waiter in traffic.wake_from_wait_lists(self._store, ""):
                 if asleep := self._asleep.pop(waiter.turn_id, None):
                     self._in(0.1, asleep[0], waiter.model)
             yield self.tick
@@ -85,7 +86,7 @@ class Crowd:
             name, since = str(turn), self.now
             progress = fallback.ChainProgress(("a/m",), self.policy, patient=True)
             while failure := (yield from self._ask(turn, progress.manner(self.now), since)):
-                failure = failure.but(others=traffic.others(self._store, name, self.endpoint, self.now))
+                failure = failure.but(others=traffic.others(self._store, name, self.endpoint))
                 move = fallback.after(progress, failure, self.now, self._chance.random())
                 if isinstance(move, Stop):
                     wait_list.leave(self._store, name)

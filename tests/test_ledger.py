@@ -2,27 +2,43 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import Engine, event, text
 
 import headway
+from headway._store import leases, records
 from headway._store.database import Database, lock
-from headway._store.ledger import calls, fence, lifecycle
+from headway._store.ledger import calls, deleting, fence, lifecycle, work
 from headway._types.errors import TurnEnded
 from headway._types.observation import CallPosition
 from headway._types.records import Holder
+from headway._types.stored import Stamp
 from headway._types.turn import Status
 from headway.testing import call
 from tests.rig import agent, until
 from tests.simulation import simulate
 
+TROUBLES = (
+    "crashes",
+    "deploys",
+    "outages",
+    "cancels",
+    "steers",
+    "fenced",
+    "verdicts",
+    "late results",
+    "fatal hooks",
+    "refused deletes",
+)
+CODE = work._code
+
 
 @pytest.mark.slow
 def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url):
     seen = simulate(store_url, seed=1, turn_count=90 if "sqlite" in store_url else 45)
-    assert all(seen[trouble] for trouble in ("crashes", "cancels", "fenced", "verdicts", "late results")), seen
+    assert all(seen[trouble] for trouble in TROUBLES), seen
 
 
 @pytest.mark.parametrize(
@@ -30,10 +46,16 @@ def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url)
     [
         (fence, "fenced", fence.locked, "had ended took a transcript record|an ending was replaced"),
         (lifecycle, "_stamped", lambda connection, turn, _: bool(fence.fenced(connection, turn)), "replaced a newer"),
-        (calls, "leases", SimpleNamespace(is_at_work=lambda *_: False), "while its worker's lease lived"),
+        (work, "is_held", lambda *_: False, "while its worker was healthy|killed 4 workers"),
+        (leases, "extend", lambda *_, **__: None, "while its worker was healthy"),
+        (work, "release", lambda *_: None, "a deploy used up"),
+        (records.Log, "has_gone_past", lambda *_: False, "without answering a message that it had taken"),
+        (work, "_code", lambda *given: replace(CODE(*given), max_deaths=99), "killed 4 workers"),
+        (deleting, "_OPEN_PHASES", ("active",), "deleted with a message unanswered"),
+        (lifecycle, "_wake_the_next", lambda *_: None, "no wake-up"),
         (calls, "_keep_late", lambda *_: (), "a receipt was dropped"),
     ],
-    ids=["fence", "stamp", "lease", "late results"],
+    ids=["fence", "stamp", "lease", "outage", "release", "ending", "deaths", "delete", "outbox", "late results"],
 )
 @pytest.mark.slow
 def test_the_simulation_fails_when_a_safeguard_is_taken_out(tmp_path, monkeypatch, owner, name, sabotage, noticed):
@@ -68,13 +90,15 @@ async def test_a_claim_looks_only_once_it_holds_the_lock(scripted, connect, post
         ledger = client._connection.store
         stored = await ledger.turn(turn.turn_id)
         asked = await ledger.read_call(stored, CallPosition(step=1, position=0))
+        run_id = (await client.temporal.get_workflow_handle(turn.turn_id).describe()).run_id
+        stamp = Stamp(run_id, 1 << 60)
         holding, other = threading.Event(), Database(url)
 
         def cancel(connection):
             lock(connection, stored.root_conversation_id)
             holding.set()
             until(lambda: connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted")))
-            lifecycle.close_turn(connection, stored, turn.but(status=Status.CANCELLED))
+            lifecycle.close_turn(connection, stored, turn.but(status=Status.CANCELLED), stamp)
 
         cancelling = asyncio.create_task(other.run("write", cancel))
         await asyncio.to_thread(holding.wait)

@@ -1,23 +1,16 @@
 """A conversation's turns run in the order that they were sent."""
 
-import asyncio
 import json
-import os
-import signal
 import sqlite3
-import time
 import uuid
 from contextlib import closing
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
-from temporalio.client import Client
 
 import headway
 from headway.activities.turn import order
-from headway.activities.turn.arrivals import Arrivals
-from tests.rig import Cable, TemporalServer, agent, eventually, histories
+from tests.rig import Cable, agent, eventually, histories
 
 
 def echo(request):
@@ -83,18 +76,6 @@ async def test_an_earlier_message_that_is_refused_or_put_off_holds_no_one_up(scr
         assert (await client.run("default", "now", conversation=conversation)).output == "now"
 
 
-@pytest.mark.slow
-async def test_a_slow_listing_is_waited_for(tmp_path):
-    with TemporalServer(tmp_path) as server:
-        client = await Client.connect(server.address)
-        for name in ("first", "second"):
-            await client.start_workflow("AgentTurn", {"message": name, "conversation_id": "c"}, id=name, task_queue="q")
-        second = SimpleNamespace(id="second", started_at=time.time(), view=SimpleNamespace(conversation_id="c"))
-        os.kill(server.pid, signal.SIGSTOP)
-        asyncio.get_running_loop().call_later(12, os.kill, server.pid, signal.SIGCONT)
-        assert "first" in [each.turn_id for each in await Arrivals().before(client, "q", second, searchable=False)]
-
-
 def stored(folder, turn_id):
     with closing(sqlite3.connect(folder / ".headway/store.db")) as store:
         row = store.execute("SELECT phase, view FROM headway_turns WHERE id = ?", [turn_id]).fetchone()
@@ -129,7 +110,7 @@ async def test_a_turn_that_is_cancelled_half_opened_ends_in_the_store_too(script
     async def times_out(*_):
         raise headway.Unavailable("Temporal does not answer")
 
-    monkeypatch.setattr(order, "_listed_before", times_out)
+    monkeypatch.setattr(order, "_unrecorded_before", times_out)
     async with connect(agent(), a=scripted()) as client:
         turn = await client.start("default", "Go", conversation=(conversation := uuid.uuid4().hex))
         await turn.cancel()

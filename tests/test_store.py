@@ -13,9 +13,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
 import headway
-from headway._store import learning, schema, turns
+from headway._store import learning, schema
 from headway._store.database import Database
-from headway._store.ledger import Ledger
+from headway._store.ledger import Ledger, deleting
 from headway._types.observation import Outcome
 from headway._types.settings import ActionType
 from headway.policies.detector import patterns
@@ -41,9 +41,12 @@ async def store(store_url):
     await database.close()
 
 
+@pytest.mark.filterwarnings("ignore:Skipped unsupported reflection")
 async def test_the_migrations_give_the_schema_that_the_code_uses(store):
     def differences(connection):
-        context = MigrationContext.configure(connection, opts={"version_table": "headway_version"})
+        over_expressions = {f"headway_turns_by_{field}" for field in schema.VIEW_FIELDS["sqlite"]}
+        options = {"version_table": "headway_version", "include_name": lambda name, *_: name not in over_expressions}
+        context = MigrationContext.configure(connection, opts=options)
         return context.get_current_revision(), compare_metadata(context, schema.metadata)
 
     assert await store.read(differences) == (schema.REVISION, [])
@@ -111,9 +114,10 @@ async def test_deleting_a_conversation_takes_its_sub_agents_and_spares_open_ones
     a = scripted(call("child", task="a secret task"), "ok", "ok", call("mark_blocked", reason="?"))
     async with connect(agent(subagents=[headway.Agent(name="child")]), a=a, store=store_url) as client:
         done, blocked = await client.run("default", "Go"), await client.run("default", "Go")
-    assert await store.read(turns.idle_conversations, 0) == []
-    assert await store.read(turns.idle_conversations, 1e12) == [done.conversation_id]
-    assert [await store.write(turns.delete, turn.conversation_id) for turn in (done, blocked)] == [2, None]
+    assert await store.read(deleting.idle_conversations, 0) == []
+    assert await store.read(deleting.idle_conversations, 1e12) == [done.conversation_id]
+    outcomes = [await store.write(deleting.delete, turn.conversation_id) for turn in (done, blocked)]
+    assert outcomes == [deleting.Deletion.DELETED, deleting.Deletion.OPEN]
     left = await store.read(lambda connection: set(connection.scalars(select(schema.records.c.turn_id))))
     assert left == {blocked.turn_id}
 

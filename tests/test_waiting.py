@@ -105,7 +105,8 @@ async def test_a_wait_ends_with_a_cancel_and_with_max_seconds(scripted, connect)
         await handle.cancel()
         assert (await handle.wait()).status == "CANCELLED"
         assert (await client.run("hurried", "Hi")).stop.evidence == ("max_seconds",)
-        assert not await client._connection.store.models_waited_for(client.temporal.namespace)
+        _, has_wait_lists = await client._connection.store.has_wakeups(client.temporal.namespace, None)
+        assert not has_wait_lists
 
 
 @pytest.mark.slow
@@ -160,7 +161,7 @@ async def test_a_stale_attempt_cannot_take_a_waiting_turns_place(scripted, conne
         (asked,) = (p for e in history.events for p in e.activity_task_scheduled_event_attributes.input.payloads)
         ask, ledger = ModelRequest.model_validate_json(asked.data).but(manner="waiting"), client._connection.store
         endpoint, holder = Config().endpoint("ollama/m"), Holder(lease="thawed", ticket=1)
-        again = await ledger.begin_request(await ledger.turn(handle.turn_id), ask, endpoint, holder, Booked(1))
+        again = await ledger.claim_request(await ledger.turn(handle.turn_id), ask, endpoint, holder, Booked(1))
         assert isinstance(again, Finished) and "in line" in again.result.answer.failure.message
         assert (await handle.wait()).output == "ok"
     assert len(a.requests) == 2

@@ -56,20 +56,19 @@ class Plugin(SimplePlugin):
         if AgentTurn in config.get("workflows", ()):  # It was given to both the client and the worker.
             return config
         config = super().configure_worker(config)
+        chosen_grace = config.get("graceful_shutdown_timeout")
         for name, (default, tuned) in _TUNING.items():
             if config.get(name) in (default, None):
                 config[name] = tuned  # type: ignore[literal-required]
+        if chosen_grace:  # Parked work has no activity, and gets as long as the activities do.
+            self._runtime.grace_seconds = chosen_grace.total_seconds()
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         if not self._workers:
             preflight.check_variables(self._runtime.project)
         self._workers += 1
-        # Not awaited here: a worker that is shut down before it has begun to run never returns.
-        self._runtime.search_attributes.probe(worker.client)
-        self._runtime.lease.hold(worker.task_queue)
-        self._runtime.deps.open()
-        self._runtime.usher.serve(worker.client)
+        self._runtime.serve(worker.client, worker.task_queue)
         try:
             await next(worker)
         finally:

@@ -1,7 +1,6 @@
 """headway's own worker, which can serve several queues and drains before it stops."""
 
 import asyncio
-import time
 from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from temporalio.worker import Worker
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._temporal import pollers
+from headway._temporal.namespaces import Namespaces
 from headway._types.errors import HeadwayError, Unavailable
 from headway.activities.runtime import Runtime
 from headway.workers.plugin import plugin_for
@@ -20,8 +20,8 @@ _CACHED_WORKFLOWS = 300  # A blocked turn needs no memory; it is replayed when a
 
 
 class Workers:
-    def __init__(self, project: Project) -> None:
-        self.runtime = Runtime(project)
+    def __init__(self, project: Project, namespaces: Namespaces) -> None:
+        self.runtime = Runtime(project, namespaces)
         if self.runtime.ledger.file == project.home / "store.db":
             with suppress(OSError):  # Opening the store says what is wrong.
                 make_home(project.home)
@@ -57,11 +57,11 @@ class Workers:
 
     def hurry(self) -> None:
         """Cuts model requests short. They are sent again when a worker is back."""
-        self.runtime.in_flight.hurry()
+        self.runtime.runner.hurry()
 
     async def drain(self) -> None:
         running, self._running = list(self._running.values()), {}
-        self.runtime.draining_since = time.monotonic()
+        self.runtime.begin_draining()
         await asyncio.gather(*(worker.shutdown() for worker, task in running if not task.done()))
         await asyncio.gather(*(task for _, task in running), return_exceptions=True)
         await self.runtime.close()

@@ -13,6 +13,7 @@ from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import place_of
 from headway._types.operations import Admitted, Duplicate, NotAdmitted, Replied
+from headway._types.requests import inherited_by_follow_ups
 from headway._types.settings import Contract
 from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
@@ -24,7 +25,7 @@ from headway.workflows.display import display, index
 from headway.workflows.internal_signals import InternalSignals
 from headway.workflows.metrics import count
 from headway.workflows.model_step import ask_model, compact, compaction_for
-from headway.workflows.queueing import follow, sent_after, wait_in_queue
+from headway.workflows.queueing import follow, sender_of, wait_in_queue
 from headway.workflows.state import Ending, State, StepProgress, Unreadable
 from headway.workflows.status import StatusBoard, tell
 from headway.workflows.stopping import StopHandler
@@ -32,6 +33,7 @@ from headway.workflows.tool_step import ToolStep
 from headway.workflows.updates import Updates
 
 MAX_HISTORY_EVENTS = 2000  # Well under Temporal's limits, so that replay after a crash stays quick.
+_PROMPT_SECONDS = 0.5  # A turn that is picked up later than this may be one of a backlog.
 _MIN_HISTORY_EVENTS = 20  # Whatever the server suggests, each run gets something done.
 
 
@@ -64,9 +66,17 @@ class AgentTurn(Updates, InternalSignals):
             return await self._close()
         state, info = self.state, workflow.info()
         return workflow.continue_as_new(
-            args=[None if state.started else as_utf8(self._request), state.model_dump(mode="json")],
+            args=[as_utf8(self._request_for_the_next_run()), state.model_dump(mode="json")],
             memo={name: RawValue(value) for name, value in info.raw_memo.items()},  # By default, the first run's.
         )
+
+    def _request_for_the_next_run(self) -> Any:
+        """Earlier runs may pass retention while the turn is open, so each run keeps what a follow-up turn needs."""
+        if not self.state.started:
+            return self._request
+        if self.state.lineage or not isinstance(self._request, dict):
+            return None
+        return inherited_by_follow_ups(self._request) | {"message": ""}
 
     async def _work(self) -> None:
         state = self.state
@@ -133,6 +143,7 @@ class AgentTurn(Updates, InternalSignals):
             await self.dispatcher.add_note(remedy, summary=remedy)
         state.step = None
         state.inbox.ended_calls.clear()
+        state.inbox.failed_work.clear()
         if stop := effects.gravest(step.stops):
             self._stop(stop, tuple(step.unknown))
 
@@ -200,12 +211,13 @@ class AgentTurn(Updates, InternalSignals):
 
     async def _open(self) -> ops.Place | None:
         state = self.state
+        state.is_late = state.is_late or workflow.time() - state.sent_at > _PROMPT_SECONDS
         given = ops.Open(
             request=self._request,
             started_at=state.sent_at,
             lineage=state.lineage,
-            after=sent_after(),
             traceparent=_callers_span(),
+            **dict(sender_of(state)),
         )
         opened = await self.dispatcher.local(ops.OPEN, given, "open the turn")
         state.turn = opened.turn.but(revision=state.turn.revision)

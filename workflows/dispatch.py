@@ -15,7 +15,9 @@ from temporalio.workflow import ActivityCancellationType
 from headway._temporal.payloads import as_utf8
 from headway._types import operations as ops
 from headway._types import temporal_names as names
+from headway._types.base import Frozen
 from headway._types.operations import In, Operation, Out
+from headway._types.stored import STAMPS_IN_A_TASK
 from headway._types.text import code_span
 from headway._types.turn import Status, Stop, StopCode, Waiting
 from headway.policies.turn import dispatching
@@ -35,7 +37,6 @@ _UNTIL_TAKEN = RetryPolicy(
 _ROUND_OF_OFFERS_SECONDS = 12
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 _RUN_USERS_CODE = {each.name for each in (ops.RUN_TOOL, ops.SCREEN_CALL, ops.SHOW_CALL, ops.EDIT_CALL)}
-_STAMPS_IN_A_TASK = 1 << 20
 
 
 class Ended(Exception):
@@ -63,7 +64,7 @@ class Dispatcher:
         self.state = state
         self.closing = False
         self.unwinding = False  # Every wait ends, so that the turn can continue as new.
-        self._offer_to_all_workers = False  # This run's worker has declined its work.
+        self.offers_to_all_workers = False  # This run's worker has declined its work.
         self._stamps = 0
         self._signals_held_in_task = 0  # The last workflow task in which a local activity may have taken long.
 
@@ -90,7 +91,7 @@ class Dispatcher:
 
     def stamp(self) -> int:
         self._stamps += 1
-        return workflow.info().get_current_history_length() * _STAMPS_IN_A_TASK + self._stamps
+        return workflow.info().get_current_history_length() * STAMPS_IN_A_TASK + self._stamps
 
     async def wait(self, until: Callable[[], object], seconds: float, why: str) -> bool:
         """Returns whether `until` came true in time. Ends a cancelled turn, and rolls a long history over."""
@@ -109,20 +110,20 @@ class Dispatcher:
         """For short work. It costs no trip through a task queue, and its input stays out of history."""
 
         def start() -> workflow.ActivityHandle[Any]:
-            if self._offer_to_all_workers:
+            if self.offers_to_all_workers:
                 return self._start_remote(operation, given, summary, _LOCAL_TIMEOUT)
             return workflow.start_local_activity(
                 operation.name,
-                ops.encoded(given),
+                self._input(given),
                 start_to_close_timeout=_LOCAL_TIMEOUT,
                 retry_policy=_ONCE,
                 summary=code_span(summary, 180),
             )
 
-        answer = await self._until_answered(operation, start, lambda: False, lambda: False)
+        answer = await self._until_answered(operation.name, start, lambda: False, lambda: False)
         if operation.name in _RUN_USERS_CODE:
             self._signals_held_in_task = workflow.info().get_current_history_length()
-        return answer
+        return read(operation.gives, answer)
 
     async def catch_up(self) -> None:
         """Signals that come during a local activity wait for the next workflow task. This brings that task on."""
@@ -134,11 +135,11 @@ class Dispatcher:
 
     async def remote(
         self, operation: Operation[In, Out], given: In, summary: str, seconds: float, give_up: Callable[[], bool]
-    ) -> Out:
-        """For long work. It is cancelled once `give_up` comes true, and goes on unharmed through a rollover."""
-        timeout = timedelta(seconds=seconds, hours=2)  # With time to outwait the store.
+    ) -> Any:
+        """Gives the activity's answer as JSON. The activity is cancelled once `give_up` comes true."""
+        timeout = timedelta(seconds=seconds, hours=2)  # With time to wait out an outage of the store.
         return await self._until_answered(
-            operation,
+            operation.name,
             lambda: self._start_remote(operation, given, summary, timeout),
             give_up,
             lambda: self.unwinding and workflow.info().is_continue_as_new_suggested(),
@@ -155,63 +156,45 @@ class Dispatcher:
     ) -> workflow.ActivityHandle[Any]:
         return workflow.start_activity(
             operation.name,
-            as_utf8(ops.encoded(given)) if self._offer_to_all_workers else ops.encoded(given),
+            as_utf8(self._input(given)) if self.offers_to_all_workers else self._input(given),
             start_to_close_timeout=timeout,
             heartbeat_timeout=timedelta(
                 seconds=self.state.settings.heartbeat_seconds + dispatching.HEARTBEAT_SLACK_SECONDS
             ),
-            retry_policy=_UNTIL_TAKEN if self._offer_to_all_workers else _ONCE,
+            retry_policy=_UNTIL_TAKEN if self.offers_to_all_workers else _ONCE,
             cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=code_span(summary, 180),
         )
 
+    def _input(self, given: Frozen) -> dict[str, Any]:
+        return ops.encoded(given) | ({ops.RESUMES: self.state.resumes} if self.state.resumes else {})
+
     async def _until_answered(
         self,
-        operation: Operation[In, Out],
+        name: str,
         start: Callable[[], workflow.ActivityHandle[Any]],
         give_up: Callable[[], bool],
         leave: Callable[[], bool],
-    ) -> Out:
+    ) -> Any:
         """Every activity is idempotent, so one that was lost, or met an outage, is dispatched again."""
-        state, lost, pauses, declined = self.state, 0, 0, ""
+        retries = Retries(self, name, give_up)
         while True:
-            was_offered_to_all = self._offer_to_all_workers
+            retries.was_offered_to_all = self.offers_to_all_workers
             try:
-                with self._showing_why_declined(declined):
+                with self._showing_why_declined(retries.declined):
                     answer = await _outcome(start(), give_up, leave)
             except ActivityError as error:
                 cause = error.cause
             except (ApplicationError, TemporalTimeout, CancelledError) as error:  # A local activity's come unwrapped.
                 cause = error
             else:
-                state.outage_since = None
-                return read(operation.gives, answer)
-            if give_up():
-                self.interruption()
-                raise Unanswered("it was interrupted")
-            failure, why = (cause.type, cause.message) if isinstance(cause, ApplicationError) else (None, str(cause))
-            declined = why if failure == names.WRONG_WORKER and was_offered_to_all else ""
-            outage = workflow.time() - (state.outage_since or workflow.time())
-            match dispatching.after(failure, lost, was_offered_to_all, state.inbox.cancel is not None, outage):
-                case Next.AGAIN:
-                    lost += 1
-                case Next.ELSEWHERE:
-                    self._offer_to_all_workers = True
-                case Next.WAIT:
-                    await self._wait_out(why, dispatching.pause(failure, pauses))
-                    pauses += 1
-                case Next.GIVE_UP:
-                    self.interruption()
-                    state.outage_since = None
-                    raise Unanswered(
-                        f"gave up waiting: {why}"
-                        if pauses
-                        else f"{operation.name} was dispatched {lost + 1} times and never answered: {why}"
-                    )
-                case Next.FAULT:
-                    raise Fault(why)
-                case Next.END:
-                    raise Ended(Status.FAILED)
+                self.state.outage_since = None
+                return answer
+            await retries.after(
+                ops.WorkFailure(type=cause.type, message=cause.message)
+                if isinstance(cause, ApplicationError)
+                else ops.WorkFailure(message=str(cause))
+            )
 
     @contextmanager
     def _showing_why_declined(self, declined: str) -> Iterator[None]:
@@ -233,7 +216,7 @@ class Dispatcher:
             timer.cancel()
             state.turn = state.turn.but(waiting=None if before and before.outage else before)
 
-    async def _wait_out(self, outage: str, seconds: float) -> None:
+    async def wait_out(self, outage: str, seconds: float) -> None:
         state, before = self.state, self.state.turn.waiting
         state.outage_since = state.outage_since or workflow.time()
         state.turn = state.turn.but(waiting=Waiting(reason=outage, outage=True))
@@ -242,6 +225,53 @@ class Dispatcher:
             await self.wait(lambda: False, seconds, outage)
         finally:
             state.turn = state.turn.but(waiting=None if before and before.outage else before)
+
+
+class Retries:
+    """Acts on each failure of one piece of work, until the work may be dispatched again."""
+
+    def __init__(self, dispatcher: Dispatcher, name: str, give_up: Callable[[], bool]) -> None:
+        self.was_offered_to_all = dispatcher.offers_to_all_workers
+        self.declined = ""  # Why, if every worker declined the last dispatch.
+        self._dispatcher = dispatcher
+        self._name = name
+        self._give_up = give_up
+        self._lost = 0
+        self._pauses = 0
+
+    async def after(self, failure: ops.WorkFailure) -> None:
+        dispatcher = self._dispatcher
+        state = dispatcher.state
+        if self._give_up():
+            dispatcher.interruption()
+            raise Unanswered("it was interrupted")
+        self.declined = failure.message if failure.type == names.WRONG_WORKER and self.was_offered_to_all else ""
+        outage_seconds = workflow.time() - (state.outage_since or workflow.time())
+        may_dispatch_again = self._lost < dispatching.max_lost_dispatches(state.settings.rules)
+        is_cancelling = state.inbox.cancel is not None
+        match dispatching.after(
+            failure.type, may_dispatch_again, self.was_offered_to_all, is_cancelling, outage_seconds
+        ):
+            case Next.AGAIN:
+                self._lost += 1
+            case Next.ELSEWHERE:
+                dispatcher.offers_to_all_workers = True
+                self.was_offered_to_all = True
+            case Next.WAIT:
+                await dispatcher.wait_out(failure.message, dispatching.pause(failure.type, self._pauses))
+                self._pauses += 1
+            case Next.GIVE_UP:
+                dispatcher.interruption()
+                state.outage_since = None
+                if self._pauses:
+                    raise Unanswered(f"gave up waiting: {failure.message}")
+                raise Unanswered(
+                    f"{self._name} was dispatched {self._lost + 1} times and never answered: {failure.message}"
+                )
+            case Next.FAULT:
+                raise Fault(failure.message)
+            case Next.END:
+                raise Ended(Status.FAILED)
 
 
 async def _outcome(handle: workflow.ActivityHandle[Any], give_up: Callable[[], bool], leave: Callable[[], bool]) -> Any:

@@ -25,7 +25,8 @@ def display(state: State) -> None:
 
 def index(state: State) -> None:
     turn = state.turn
-    values = (turn.status.value, turn.stop.code.value if turn.stop else None, turn.agent, turn.conversation_id)
+    stop_code = turn.stop.code.value if turn.stop else None
+    values = (turn.status.value, stop_code, names.as_keyword(turn.agent), names.as_keyword(turn.conversation_id))
     keys = map(SearchAttributeKey.for_keyword, names.SEARCH_ATTRIBUTES)
     current = workflow.info().typed_search_attributes
     changes = [

@@ -8,7 +8,7 @@ from temporalio import workflow
 
 from headway._types import temporal_names as names
 from headway._types.base import recorded
-from headway._types.operations import CallResult, Incoming, Offer
+from headway._types.operations import Incoming, Offer, WorkFailure
 from headway._types.text import preview
 from headway._types.turn import STOPPED
 from headway.policies.turn import escalation
@@ -69,16 +69,23 @@ class InternalSignals(Signals):
         inbox.late_results = [*inbox.late_results, call_id][-REMEMBERED:]
 
     @workflow.signal(name=names.WORK_ENDED, description="Internal.")
-    def call_ended(self, *payloads: Any) -> None:
-        inbox, given = self.state.inbox, as_object(payloads, "call")
-        if (name := given.get("call")) is None:
+    def work_ended(self, *payloads: Any) -> None:
+        state = self.state
+        inbox = state.inbox
+        given = as_object(payloads, "call")
+        if given.get("call") is None:
             inbox.nudges += 1
-        elif self.state.step and len(inbox.ended_calls) < REMEMBERED:
-            with suppress(ValidationError):
-                inbox.ended_calls[str(name)] = recorded(CallResult, given["result"]) if given.get("result") else None
+            return
+        name = str(given["call"])
+        may_be_awaited = state.step or state.settings.rules >= 2
+        if may_be_awaited and len(inbox.ended_calls) < REMEMBERED:
+            result = given.get("result")
+            inbox.ended_calls[name] = result if isinstance(result, dict) else None
+            with suppress(ValidationError):  # It has not failed.
+                inbox.failed_work[name] = recorded(WorkFailure, given.get("failure"))
 
     @workflow.signal(name=names.MODEL_READY, description="Internal.")
-    def called(self, *payloads: Any) -> None:
+    def model_ready(self, *payloads: Any) -> None:
         inbox = self.state.inbox
         inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)
 

@@ -26,6 +26,7 @@ from headway.workflows.dispatch import Dispatcher, Fault, Unanswered
 from headway.workflows.metrics import count
 from headway.workflows.state import Asking, Compacting, State
 from headway.workflows.status import StatusBoard
+from headway.workflows.work import Assignment
 
 _LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
 _LONGEST_ON_WAIT_LIST_SECONDS = 3600  # Then it looks for itself, in case the store has lost its place.
@@ -185,10 +186,12 @@ class _Chain:
             waited=round(asking.waited, 3),
             compaction=self._summary,
             answered=state.answered,
+            may_park=state.settings.rules >= 2,
         )
         summary = f"{'summarise' if self._summary else f'step {ask.step}'}: {ask.model}"
         summary += f", after {asking.after}" if asking.after else ""
-        result = await dispatcher.remote(ops.ASK_MODEL, ask, summary, _LONGEST_REQUEST_SECONDS, dispatcher.interrupted)
+        assignment = Assignment(dispatcher, ops.ASK_MODEL, ask, summary, dispatcher.interrupted)
+        result = await assignment.result(_LONGEST_REQUEST_SECONDS)
         if not asking.charged:
             self._charge(result)
         if isinstance(result.answer, Uninterpreted):

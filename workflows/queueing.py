@@ -16,9 +16,15 @@ _LOOKS_AT_THE_ORIGINAL = Backoff(0.25, 3600, factor=1.2)
 _MAX_LOOKS = 2000
 
 
-def sent_after() -> str | None:
-    named = workflow.memo_value(names.MEMO_AFTER, None)
-    return named if isinstance(named, str) else None
+def sender_of(state: State) -> ops.Sender:
+    return ops.Sender(
+        after=_memo_text(names.MEMO_AFTER), client_store=_memo_text(names.MEMO_CLIENT_STORE), is_late=state.is_late
+    )
+
+
+def _memo_text(name: str) -> str | None:
+    value = workflow.memo_value(name, None)
+    return value if isinstance(value, str) else None
 
 
 async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> ops.Place | Stop:
@@ -29,7 +35,7 @@ async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.P
     while state.looks < _MAX_LOOKS:
         if place is None:
             inbox.woken, state.looks = False, state.looks + 1
-            place = await dispatcher.local(ops.CHECK_QUEUE, ops.CheckQueue(after=sent_after()), "see who is next")
+            place = await dispatcher.local(ops.CHECK_QUEUE, sender_of(state), "see who is next")
         if place.behind is None:
             return place
         await _offer(state, place)

@@ -23,13 +23,15 @@ Payloads = tuple[Any, ...]
 DESCRIPTIONS = {
     "cancel": 'Stop the turn for good. Optional: {"reason": "…"}',
     "escalate": 'Ask the manager, then a person. Optional: {"reason": "…"}',
-    "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}, "refresh": true}',
+    "resume": 'Go on. Optional: {"guidance": "…", "model": "provider/model", "limits": {…}, "refresh": true, '
+    '"revision": 3}',
     "approve": 'Let a pending call run: {"call_id": "…"}. Optional: "by", "reason", and edited "arguments"',
     "deny": 'Refuse a pending call: {"call_id": "…", "reason": "…"}',
     "steer": 'Add a message of the user: {"message": "…"}. Optional: "message_id", which makes it safe to repeat',
     "answer": 'Answer its question: {"text": "…"}. Optional: "question_id", which makes it safe to repeat',
 }
 REMEMBERED = 200
+DEFAULT_ESCALATION = "a person escalated it"
 
 
 class Signals:
@@ -39,13 +41,15 @@ class Signals:
 
     @workflow.signal(description=DESCRIPTIONS["cancel"])
     def cancel(self, *payloads: Any) -> None:
+        if self._is_stale(_revision_beside(payloads)):
+            return
         self.state.inbox.cancel = self.state.inbox.cancel or _reason(payloads, "a person cancelled it")
         self.state.inbox.gently = False
 
     @workflow.signal(description=DESCRIPTIONS["escalate"])
     def escalate(self, *payloads: Any) -> None:
         if self.state.turn.status is not Status.ESCALATED:
-            self.state.inbox.escalate = self.state.inbox.escalate or _reason(payloads, "a person escalated it")
+            self.state.inbox.escalate = self.state.inbox.escalate or _reason(payloads, DEFAULT_ESCALATION)
 
     @workflow.signal(description=DESCRIPTIONS["resume"])
     def resume(self, *payloads: Any) -> None:
@@ -113,7 +117,21 @@ class Signals:
             raise Conflict(f"the turn is {turn.status}, and only a BLOCKED or ESCALATED one can be resumed")
         if self.state.inbox.resume:
             raise Conflict("the turn is being resumed already")
-        return parse(Resume, as_object(payloads, "guidance"), "resume was refused")
+        given = as_object(payloads, "guidance")
+        if "revision" in given and not self._knows_revisions():
+            raise InvalidInput("resume was refused: unknown field 'revision'")
+        resume = parse(Resume, given, "resume was refused")
+        if self._is_stale(_revision_beside(payloads) if resume.revision is None else resume.revision):
+            raise Conflict(f"the turn has changed, and is now at revision {turn.revision}; look at its stop again")
+        return resume
+
+    def _is_stale(self, revision: int | None) -> bool:
+        """Whether a decision was made on another revision of the turn than the present one."""
+        return revision not in (None, self.state.turn.revision) and self._knows_revisions()
+
+    def _knows_revisions(self) -> bool:
+        """0.2 did not check revisions, and its histories must replay. An update's validator is never replayed."""
+        return self.state.settings.rules >= 2 or workflow.unsafe.is_read_only() or workflow.patched("revisions")
 
     def _checked_decision(self, payloads: Payloads) -> DecisionRequest:
         decision = parse(DecisionRequest, as_object(payloads, "call_id"), "it was refused")
@@ -158,6 +176,14 @@ def as_object(payloads: Payloads, main_field: str) -> dict[str, Any]:
     """People typing into the UI often send the main field bare."""
     payload = payloads[0] if payloads else None
     return payload if isinstance(payload, dict) else {} if payload is None else {main_field: payload}
+
+
+def _revision_beside(payloads: Payloads) -> int | None:
+    """headway's client sends the revision in a second payload, which a 0.2 worker ignores rather than refuses."""
+    match payloads:
+        case [_, {"revision": int(revision)}]:
+            return revision
+    return None
 
 
 def _reason(payloads: Payloads, default: str) -> str:

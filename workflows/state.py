@@ -8,7 +8,7 @@ from temporalio import workflow
 from headway._types.base import M, recorded
 from headway._types.failure import Feature
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import CallResult, Compact, Incoming, Lineage, Replied, UserQuestion
+from headway._types.operations import Compact, Incoming, Lineage, Replied, UserQuestion, WorkFailure
 from headway._types.requests import DecisionRequest, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
@@ -26,6 +26,7 @@ class Inbox(BaseModel):
 
     cancel: str | None = None
     escalate: str | None = None
+    checked_reason: str | None = None  # The reason in `escalate`, once the hooks have passed it.
     resume: Resume | None = None
     superseded_by: str | None = None
     superseded: Stop | None = None  # Set when that has ended it while a sub-agent was open.
@@ -39,8 +40,10 @@ class Inbox(BaseModel):
     heard: list[str] = Field(default_factory=list)  # The latest messages' ids.
     left_over: list[Incoming] = Field(default_factory=list)  # Each is to be started as a turn of its own.
     woken: bool = False
-    ended_calls: dict[str, CallResult | None] = Field(default_factory=dict)  # Parked ones. None says to look.
-    nudges: int = 0  # Each says to look at every parked call.
+    # The results of parked work, as JSON, by the work's name. None stands for work that has failed.
+    ended_calls: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    failed_work: dict[str, WorkFailure] = Field(default_factory=dict)
+    nudges: int = 0  # Each says to dispatch all parked work again, since its worker may be gone.
     called_to: str | None = None  # The model whose line it has reached the front of.
     late_results: list[str] = Field(default_factory=list)
     detached: bool = False  # Its parent has continued as new, and hears of its end only by being told.
@@ -132,6 +135,7 @@ class State(BaseModel):
     inbox: Inbox = Field(default_factory=Inbox)
     previous_run: str | None = None
     sent_at: float = 0
+    is_late: bool = False  # No worker picked it up promptly.
     admitted: bool = False  # The store has this turn under this id.
     started: bool = False  # Its conversation's earlier turns have ended.
     unpublished: bool = False  # The store has yet to hear of the latest status.
@@ -173,6 +177,7 @@ class State(BaseModel):
     corrections: int = 0
     consultations: int = 0
     refused_resumes: int = 0
+    resumes: int = 0
     looks: int = 0  # At the turn that it waits for.
     seconds_worked: float = 0
     status_since: float = 0

@@ -41,6 +41,8 @@ class StatusBoard:
         transitions.check(before.status, status)
         question_id = question.id if question else None
         changed = (status, pending, question_id) != (before.status, before.pending, before.question_id)
+        if state.settings.rules >= 2 and stop and before.stop:  # A `resume` must not answer a stop that no one saw.
+            changed = changed or (stop.code, stop.reason) != (before.stop.code, before.stop.reason)
         if question_id != before.question_id:
             state.asked_at = workflow.time()
         if status is not before.status:

@@ -1,14 +1,20 @@
 """What a stopped turn does: asks its manager, waits for a person, and takes their guidance."""
 
+from contextlib import suppress
+
 from temporalio import workflow
 
+from headway._types import operations as ops
 from headway._types.requests import Resume
+from headway._types.text import preview
 from headway._types.turn import STOPPED, Status, Stop, StopCode, Waiting
+from headway.policies import wording
 from headway.policies.turn import budgets, escalation
 from headway.policies.turn.escalation import Route
 from headway.workflows.amending import amend
 from headway.workflows.children import ChildTurn, child_id
-from headway.workflows.dispatch import Dispatcher, Ended
+from headway.workflows.dispatch import Dispatcher, Ended, Fault
+from headway.workflows.signals import DEFAULT_ESCALATION
 from headway.workflows.state import Stopped
 from headway.workflows.status import StatusBoard
 
@@ -23,10 +29,12 @@ class StopHandler:
     async def wait(self) -> None:
         """Returns once the turn may go on."""
         state, stopped = self._state, self._stopped
+        await self._check_escalations_reason()
         if state.settings.rules >= 1 and self._dispatcher.cancelled():  # No one need be called.
             raise Ended(Status.CANCELLED, state.inbox.superseded or stopped.stop)
         while not self._outcomes_are_known():
             if stopped.resume is None:
+                await self._check_escalations_reason()
                 needs_a_person = stopped is state.fault or budgets.is_its_stop(stopped.stop)
                 if state.lineage and (not needs_a_person or self._dispatcher.interruption()):
                     raise Ended(Status.FAILED, stopped.stop)  # A stuck child must not hang its parent.
@@ -36,6 +44,24 @@ class StopHandler:
             if (resume := stopped.resume) and await self._take(resume):
                 return await self._go_on(escalation.guidance(stopped.stop, resume.guidance))
         return await self._go_on("")
+
+    async def _check_escalations_reason(self) -> None:
+        """A person's reason passes the hooks, as guidance does, before the store or the webhook has it."""
+        inbox = self._state.inbox
+        stop = self._stopped.stop
+        reason = inbox.escalate
+        if reason in (None, DEFAULT_ESCALATION, inbox.checked_reason):
+            return
+        if not (self._state.settings.rules >= 2 or workflow.patched("check-escalations-reason")):
+            return
+        checked = wording.REASON_WITHHELD
+        with suppress(Fault, Ended):  # The turn must still be able to stop, and to end.
+            given = ops.ReasonText(text=str(reason))
+            checked = (await self._dispatcher.local(ops.SCREEN_REASON, given, "check the reason")).text
+        inbox.escalate = preview(checked, 2000)
+        inbox.checked_reason = inbox.escalate
+        if stop.code is StopCode.ESCALATION_REQUESTED and stop.reason == reason:
+            self._stopped.stop = stop.but(reason=inbox.escalate)
 
     def _outcomes_are_known(self) -> bool:
         unknown = self._stopped.unknown
@@ -109,6 +135,7 @@ class StopHandler:
         else:
             state.stopped = None
             state.start_afresh()
+        state.resumes += 1
         if guidance:
             state.guidance.append(guidance)
         state.inbox.resume = state.inbox.superseded_by = None  # Repeats must not answer the next stop.

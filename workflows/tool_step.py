@@ -11,12 +11,13 @@ from headway.policies.detector.driver import Detector
 from headway.policies.turn import approval, call_plans
 from headway.policies.turn.batches import batches
 from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Questioning, Running
-from headway.workflows import approvals, parked_calls, questions
+from headway.workflows import approvals, questions
 from headway.workflows.children import ChildTurn, child_id
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, Unanswered
 from headway.workflows.metrics import count
 from headway.workflows.state import StepProgress
 from headway.workflows.status import StatusBoard
+from headway.workflows.work import Assignment
 
 
 class ToolStep:
@@ -227,7 +228,8 @@ class ToolStep:
         def give_up() -> bool:
             return dispatcher.cancelled() and not (inbox.gently and call.contract.effect == "write")
 
-        return await parked_calls.run(dispatcher, run, call, give_up)
+        assignment = Assignment(dispatcher, ops.RUN_TOOL, run, call.attempt.preview, give_up)
+        return await assignment.result(call.contract.timeout)
 
     async def _answer(self, plan: Answering) -> CallResult | None:
         ran = await self._dispatcher.local(ops.ANSWER_CALL, plan.answer, plan.summary)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from headway._types.completion import RawCall
-from headway._types.errors import HeadwayError, InvalidInput, problems_in, unknown
+from headway._types.errors import HeadwayError, InvalidInput, StoreUnreachable, problems_in, unknown
 from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Failed, ModelRequest, Replied, Uninterpreted
@@ -21,8 +21,9 @@ from headway.activities import faults
 from headway.activities.hooks import TurnHooks
 from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime, Session
-from headway.activities.threads import Exited, call_users_code
+from headway.activities.threads import Exited, call_with_time_limit
 from headway.activities.tools.toolbox import schema_digest
+from headway.activities.work import users_code
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context
 from headway.policies.detector.fingerprint import attempt_of, words_digest
@@ -55,6 +56,8 @@ async def interpret(
             if hooks.at("on_answer"):
                 kept = await _checked(runtime, hooks, kept, _answer_with(kept, turn, context))
                 shown = "" if kept.unchecked else kept.text
+    except StoreUnreachable:
+        raise
     except Exception as error:
         return Uninterpreted(cause=faults.reported(runtime, error))
     outdated = Failure(error_class=ErrorClass.TRANSIENT, message="the transcript changed while the model replied")
@@ -91,7 +94,7 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         return reply.but(native=None, answer=reply.answer.but(slip="only_thought", invalid="it only thought"))
     if output := runtime.toolbox.outputs.get(spec.agent):
         text = _answer_with(reply, turn, context)
-        checked: Reply = await call_users_code("the answer's validator", partial(_typed, reply, output, text))
+        checked: Reply = await runtime.users_code.call("the answer's validator", partial(_typed, reply, output, text))
         if not (reply := checked).answer.invalid:
             return reply
     if slips.is_call_as_text(reply.text, [tool.name for tool in spec.tools]):
@@ -116,7 +119,7 @@ async def _checked(runtime: Runtime, hooks: TurnHooks, reply: Reply, text: str) 
         reply = reply.but(text=verdict.text, native=None)
     if (output := runtime.toolbox.outputs.get(hooks.spec.agent)) is None:
         return reply.but(value=verdict.text)
-    typed: Reply = await call_users_code("the answer's validator", partial(_typed, reply, output, verdict.text))
+    typed: Reply = await runtime.users_code.call("the answer's validator", partial(_typed, reply, output, verdict.text))
     if typed.answer.invalid:
         raise TypeError(f"on_answer gave an answer that does not fit its type: {typed.answer.invalid}")
     return typed
@@ -133,7 +136,7 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
         if raw.masked:
             raise InvalidInput("the arguments hold a secret, which is neither stored nor passed to a tool")
         call, declared = await _repaired_if_need_be(runtime, spec, call)
-    except Exited:
+    except (Exited, StoreUnreachable):
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
         said = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
@@ -177,8 +180,10 @@ async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple
         raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
     if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
         raise InvalidInput(f"the tool {name} is no longer available")
-    workspace = Path(spec.workspace)
-    arguments = await call_users_code(f"the normaliser of {name}", lambda: bound.tool.prepare(call.written, workspace))
+    normalise = partial(bound.tool.prepare, call.written, Path(spec.workspace))
+    # Most tools are validated by pydantic alone, and their steps are spared the claim.
+    run = runtime.users_code.call if bound.tool.validates_with_users_code else call_with_time_limit
+    arguments = await run(f"the normaliser of {name}", normalise, users_code.SECONDS)
     return call.but(arguments=arguments, fits=schema_digest(bound.tool.spec)), bound.action_type
 
 

@@ -16,14 +16,15 @@ from headway.policies.context.compaction import MeasuredPrompt
 from headway.policies.models import output_limit
 
 
-async def ready_to_send(
-    runtime: Runtime, turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt, without: Collection[Feature] = ()
-) -> Prompt:
+def fitted(turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt, without: Collection[Feature] = ()) -> Prompt:
     prompt, required = measured.prompt, dialect_of(endpoint).NEEDS_OUTPUT_LIMIT
     limits, modest = turn.spec.settings.limits, "long_output" in without
     limit = output_limit.choose(measured, limits, endpoint.name, endpoint.model.settings, required, modest)
     native = endpoint.native_output and "schema" not in without and not prompt.is_summary
-    prompt = replace(prompt, max_output_tokens=limit, output_schema=turn.spec.output_schema if native else None)
+    return replace(prompt, max_output_tokens=limit, output_schema=turn.spec.output_schema if native else None)
+
+
+async def with_file_data(runtime: Runtime, turn: StoredTurn, prompt: Prompt) -> Prompt:
     if not (digests := {file.digest for file in prompt.files}):
         return prompt
     if set(stored := await runtime.ledger.read_files(turn.root_conversation_id, digests)) != digests:

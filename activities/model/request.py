@@ -1,15 +1,13 @@
 """The model activity: one request, built from the store. Its reply is stored and charged before it is interpreted."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from temporalio import activity
 
-from headway._retrying import for_up_to
-from headway._store.ledger import requests
-from headway._types.claims import Claimed, Finished, Lost, ToInterpret
+from headway._store.ledger.requests import RequestState
+from headway._types.claims import Finished, Lost, ToInterpret, Unclaimed
 from headway._types.errors import UsageError
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import (
@@ -20,15 +18,17 @@ from headway._types.operations import (
     ModelResult,
     NeedsCompaction,
     Nothing,
+    Parked,
 )
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, preview
-from headway.activities.in_flight import Flight
+from headway.activities import failures
 from headway.activities.model.compact import plan_for, token_budget_for
 from headway.activities.model.interpret import interpret
-from headway.activities.model.prompts import ready_to_send
+from headway.activities.model.prompts import fitted
 from headway.activities.model.sending import Sending, over_budget
 from headway.activities.runtime import Runtime, Session
+from headway.activities.work.runner import LocalWork
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
 from headway.policies.turn import abilities
@@ -36,51 +36,66 @@ from headway.policies.turn import abilities
 _LONGEST_REQUEST_SECONDS = 7 * 3600  # Past the longest `request_seconds`, and the wait for an absent store.
 
 
-async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult:
+async def ask_model(runtime: Runtime, ask: ModelRequest) -> ModelResult | Parked:
     session = await runtime.session(ask.edition)
-    result = await runtime.in_flight.join(
-        session.turn.id, f"request {ask.number}", partial(_see_through, runtime, session, ask)
-    )
-    assert result
-    if isinstance(answer := result.answer, Failed) and answer.failure.passes and ask.since is not None:
-        with suppress(UsageError):
-            endpoint = await runtime.endpoint(ask.model, session.turn.view, session.turn.spec.context)
-            others = await runtime.ledger.others_of(session.turn.id, endpoint, time.time())
+    result = await runtime.runner.run(session.turn.id, ask.name, partial(_perform, runtime, session, ask), ask.may_park)
+    return result or Parked(parked=True)
+
+
+async def join_wait_list(runtime: Runtime, joining: JoinWaitList) -> Nothing:
+    turn = (await runtime.session()).turn
+    await runtime.require(turn.spec, *map(abilities.provider, joining.rests))
+    models = [model for model in joining.rests if model.partition("/")[0] in runtime.project.config.providers]
+    endpoints = [await runtime.endpoint(model, turn.view, turn.spec.context) for model in models]
+    await runtime.ledger.join_wait_list(turn, activity.info().namespace, endpoints, joining)
+    runtime.notifier.nudge()
+    return Nothing()
+
+
+async def _perform(runtime: Runtime, session: Session, ask: ModelRequest, work: LocalWork) -> ModelResult:
+    with failures.classified(runtime):
+        await runtime.require(session.turn.spec, abilities.provider(ask.model))
+        work.may_park = False  # A request that waits for a slot keeps its activity, so the worker takes on no more.
+        async with runtime.request_slots:
+            work.may_park = True
+            result = await _until_answered(runtime, session, ask, work)
+        return await _with_others_experience(runtime, session.turn, ask, result)
+
+
+async def _until_answered(runtime: Runtime, session: Session, ask: ModelRequest, work: LocalWork) -> ModelResult:
+    async def look() -> RequestState:
+        state, fresh = await runtime.ledger.read_request(session.turn, ask, session.seen)
+        session.catch_up(fresh)
+        if isinstance(state, Unclaimed):
+            state = await _attempt(runtime, session, ask, work)
+            if isinstance(state, Finished):
+                state = await runtime.ledger.settle_request(session.turn, ask, state.result)
+        return state
+
+    match await runtime.runner.until_not_running(look, _LONGEST_REQUEST_SECONDS):
+        case Finished(result):
+            return result
+        case ToInterpret(received, spent):
+            return ModelResult(answer=await interpret(runtime, session, ask, received), spent=spent)
+        case Lost(starts):
+            return _held_back(ErrorClass.TRANSIENT, f"its worker went away {starts} times").result
+    return _held_back(ErrorClass.TRANSIENT, "its worker is alive, and has not answered in time").result
+
+
+async def _with_others_experience(
+    runtime: Runtime, turn: StoredTurn, ask: ModelRequest, result: ModelResult
+) -> ModelResult:
+    """Adds to a passing failure how the model has treated other turns, which tells whether waiting is worthwhile."""
+    answer = result.answer
+    if isinstance(answer, Failed) and answer.failure.passes and ask.since is not None:
+        with suppress(UsageError):  # This worker does not know the model, and the failure says so.
+            endpoint = await runtime.endpoint(ask.model, turn.view, turn.spec.context)
+            others = await runtime.ledger.others_of(turn.id, endpoint)
             return result.but(answer=Failed(failure=answer.failure.but(others=others)))
     return result
 
 
-async def join_wait_list(runtime: Runtime, joining: JoinWaitList) -> Nothing:
-    turn, config = (await runtime.session()).turn, runtime.project.config
-    await runtime.require(turn.spec, *map(abilities.provider, joining.rests))
-    models = [model for model in joining.rests if model.partition("/")[0] in config.providers]
-    endpoints = [await runtime.endpoint(model, turn.view, turn.spec.context) for model in models]
-    await runtime.ledger.join_wait_list(turn, activity.info().namespace, endpoints, joining, time.time())
-    runtime.usher.nudge()
-    return Nothing()
-
-
-async def _see_through(runtime: Runtime, session: Session, ask: ModelRequest, flight: Flight) -> ModelResult:
-    turn = session.turn
-    await runtime.require(turn.spec, abilities.provider(ask.model))
-    async for _ in for_up_to(_LONGEST_REQUEST_SECONDS):
-        standing, fresh = await runtime.ledger.read_request(turn, ask, session.seen)
-        session.catch_up(fresh)
-        if isinstance(standing, Claimed):
-            standing = await _attempt(runtime, session, ask, flight)
-            if isinstance(standing, Finished):  # Or a frozen attempt could send it after the turn has gone on.
-                standing = await runtime.ledger.settle_request(turn, ask, standing.result)
-        match standing:
-            case Finished(result):
-                return result
-            case ToInterpret(received, spent):
-                return ModelResult(answer=await interpret(runtime, session, ask, received), spent=spent)
-            case Lost(starts):
-                return _held_back(ErrorClass.TRANSIENT, f"its worker went away {starts} times").result
-    return _held_back(ErrorClass.TRANSIENT, "its worker is alive, and has not answered in time").result
-
-
-async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight: Flight) -> requests.Standing:
+async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: LocalWork) -> RequestState:
     turn = session.turn
     try:
         endpoint = await runtime.endpoint(ask.model, turn.view, turn.spec.context)
@@ -108,8 +123,8 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, flight
     if ask.compaction:
         prompt = plan_for(runtime, session, ask.compaction).request(budget, None)
         wanted = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
-    prompt = await ready_to_send(runtime, turn, endpoint, wanted, ask.without)
-    return await Sending(runtime, turn, ask, endpoint, measured, session.seen, flight).make(prompt, wanted.estimate)
+    prompt = fitted(turn, endpoint, wanted, ask.without)
+    return await Sending(runtime, turn, ask, endpoint, measured, session.seen, work).make(prompt, wanted.estimate)
 
 
 def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:

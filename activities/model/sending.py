@@ -4,13 +4,15 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from headway._retrying import retry_through_outage
 from headway._setup.providers import Endpoint
 from headway._store.ledger import requests
+from headway._store.ledger.requests import RequestState
 from headway._store.ledger.traffic import Report
 from headway._telemetry.logs import log
-from headway._types.claims import Booked, Cleared, Finished, StillRunning, ToInterpret
+from headway._types.claims import Booked, Cleared, Finished, Running, ToInterpret
 from headway._types.completion import Completion, Tokens
 from headway._types.errors import HeadwayError
 from headway._types.failure import ErrorClass, Failure
@@ -27,13 +29,13 @@ from headway._types.prompt import Exchange, Prompt
 from headway._types.records import Received
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
-from headway.activities.in_flight import Flight
 from headway.activities.model import accounting
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.live_text import LiveText
-from headway.activities.model.prompts import features_of
+from headway.activities.model.prompts import features_of, with_file_data
 from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
+from headway.activities.work.runner import LocalWork
 from headway.policies import wording
 from headway.policies.context import compaction, sizing
 from headway.policies.models import output_limit, replies
@@ -51,35 +53,38 @@ class Sending:
     endpoint: Endpoint
     measured: compaction.MeasuredPrompt
     seen: int
-    flight: Flight
+    work: LocalWork
 
-    async def make(self, prompt: Prompt, size: int) -> requests.Standing:
+    async def make(self, prompt: Prompt, size: int) -> RequestState:
         async with self.runtime.providers.slot(self.endpoint):
-            if isinstance(standing := await self._try(prompt, size), Booked):
-                await asyncio.sleep(standing.seconds)
-                standing = await self._try(prompt, standing)
-        assert not isinstance(standing, Booked)
-        return standing
+            state = await self._claim_and_send(prompt, size)
+            if isinstance(state, Booked):
+                await asyncio.sleep(state.seconds)
+                state = await self._claim_and_send(prompt, state)
+        assert not isinstance(state, Booked)
+        return state
 
-    async def _try(self, prompt: Prompt, size: int | Booked) -> requests.Standing | Booked:
+    async def _claim_and_send(self, prompt: Prompt, size: int | Booked) -> RequestState | Booked:
         runtime = self.runtime
         await runtime.lease.make_sure()
         if refusal := await over_budget(runtime, self.turn, self.ask, self.endpoint):  # It may have waited long.
             return refusal
-        with runtime.lease.ticket() as holder:
-            match standing := await runtime.ledger.begin_request(self.turn, self.ask, self.endpoint, holder, size):
-                case Cleared():
-                    return await self._send_and_record(prompt, standing)
-                case Finished(ModelResult(answer=Failed(failure=Failure(line_s=None))) as result):
-                    return Finished(result.but(answer=self._for_history(result.answer)))
-        return standing
+        self.work.may_hold_a_claim = True
+        state = await runtime.ledger.claim_request(self.turn, self.ask, self.endpoint, self.work.attempt.holder, size)
+        match state:
+            case Cleared():
+                return await self._send_and_record(prompt, state)
+            case Finished(ModelResult(answer=Failed(failure=Failure(line_s=None))) as result):
+                return Finished(result.but(answer=self._for_history(result.answer)))
+        return state
 
-    async def _send_and_record(self, prompt: Prompt, cleared: Cleared) -> requests.Standing:
+    async def _send_and_record(self, prompt: Prompt, cleared: Cleared) -> RequestState:
         earlier = cleared.earlier
         row = requests.blank_row(self.turn, self.ask, earlier)
-        sent_at, live = time.time(), LiveText(self.runtime, self.turn, row.id)
+        began = time.monotonic()
+        live = LiveText(self.runtime, self.turn, row.id)
         with accounting.request_span(self.endpoint, self.turn) as note_on_span:
-            response, interrupted = await self._send(prompt, live, sent_at if cleared.probes else None)
+            response, interrupted = await self._send(prompt, live, cleared.sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
             if isinstance(answer, Degenerated) and self._is_checked:
                 answer = answer.but(excerpt="…")
@@ -87,11 +92,11 @@ class Sending:
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
             note_on_span(row, response)
         result = ModelResult(answer=self._for_history(answer), spent=spent + Usage(model_requests=earlier))
-        row = row.but(seconds=round(time.time() - sent_at, 3), asked=result)
+        row = row.but(seconds=round(time.monotonic() - began, 3), asked=result)
         row = row.but(outcome="lost", error_class=None) if interrupted else row
         received = self._received(row.id, response, answer)
         report = Report(
-            sent_at,
+            cleared.sent_at,
             answer.failure if isinstance(answer, Failed) else None,
             response.buckets,
             booked_tokens=cleared.tokens,
@@ -107,26 +112,29 @@ class Sending:
         log.info("request", request_id=row.id, model=self.ask.model, outcome=row.outcome, error_class=row.error_class)
         if recorded is None:
             log.warning("a reply came after its request had been given up", request_id=row.id)
-            return StillRunning()
+            return Running()
         if recorded.open_breakers is not None:
             accounting.report_open_breakers(recorded.open_breakers)
         return ToInterpret(received, result.spent) if received else Finished(result)
 
     async def _send(self, prompt: Prompt, live: LiveText, probing_since: float | None) -> tuple[ProviderResponse, bool]:
-        response, self.flight.repeatable = ProviderResponse(), True
+        response = ProviderResponse()
+        self.work.is_cheap_to_cut = True
         lookout = asyncio.create_task(self._tell_once_it_flows(response, probing_since)) if probing_since else None
         try:
             on_text = None if self.ask.compaction or self._is_checked else live.add
             repeated_chars = self.turn.spec.settings.detector.repeated_chars
-            await self.runtime.providers.send(self.endpoint, prompt, repeated_chars, response, on_text)
+            async with self.runtime.file_memory.reserved(sum(file.size for file in prompt.files)) as free_memory:
+                prompt = await retry_through_outage(partial(with_file_data, self.runtime, self.turn, prompt), 10)
+                await self.runtime.providers.send(self.endpoint, prompt, repeated_chars, response, on_text, free_memory)
         except BaseException as error:
             await live.rest()
-            if not (isinstance(error, asyncio.CancelledError) and self.flight.unwanted):
+            if not (isinstance(error, asyncio.CancelledError) and self.work.is_unwanted):
                 raise
-            self.flight.task.uncancel()
+            self.work.task.uncancel()
             return response, True
         finally:
-            self.flight.repeatable = False
+            self.work.is_cheap_to_cut = False
             if lookout:
                 lookout.cancel()
         return response, False
@@ -139,7 +147,7 @@ class Sending:
             await asyncio.sleep(_PROBE_LOOK_SECONDS)  # An error often follows the first event.
         with suppress(HeadwayError):
             policy = self.runtime.project.config.breaker
-            await self.runtime.ledger.note_traffic(self.turn.id, self.endpoint, Report(sent_at), policy, time.time())
+            await self.runtime.ledger.record_probe(self.turn.id, self.endpoint, sent_at, policy)
 
     def _judge(self, prompt: Prompt, response: ProviderResponse) -> Answer:
         match result := response.result:

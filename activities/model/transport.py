@@ -31,6 +31,7 @@ from headway.policies.turn.limits import MAX_CALLS_IN_A_STEP
 MAX_REPLY_CHARS = 4 << 20
 _MAX_STREAM_BYTES = 256 << 20
 _SLICE_CHARS = 10_000
+_PART_BYTES = 1 << 20
 _MAX_ERROR_BYTES = 256 << 10
 _FIRST_TOKEN_SECONDS = {"hosted": 600, "local": 900}
 _SILENT_THINKING_SECONDS = 1800
@@ -76,10 +77,13 @@ class Providers:
         repeated_chars: int,
         response: ProviderResponse,
         on_text: OnText | None = None,
+        on_files_sent: Callable[[], None] = lambda: None,
     ) -> None:
+        """Fills in `response`. It empties the prompt's file data, so that no copy stays while the reply streams."""
         reader = dialect_of(endpoint).StreamReader()
         try:
-            result = await self._stream(endpoint, prompt, _Listener(reader, repeated_chars, response, on_text))
+            listener = _Listener(reader, repeated_chars, response, on_text)
+            result = await self._stream(endpoint, prompt, listener, on_files_sent)
         except TimeoutError:
             silent = Failure(error_class=ErrorClass.TRANSIENT, message="timed out waiting for content")
             result = reader.completion() if reader.finish_reason else silent
@@ -94,20 +98,24 @@ class Providers:
         response.result = self._without_keys(result)
 
     async def _stream(
-        self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener"
+        self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener", on_files_sent: Callable[[], None]
     ) -> Completion | Failure | Degenerated:
         provider, loop = endpoint.provider, asyncio.get_running_loop()
         heavy = bool(prompt.data)
         content, listener.response.prefix = (
             await asyncio.to_thread(_encoded, prompt, endpoint) if heavy else _encoded(prompt, endpoint)
         )
+        size = len(content)
+        body = _in_parts(content, on_files_sent) if heavy else content
+        del content
+        prompt.data.clear()
         deadline = loop.time() + provider.request_seconds
         first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
         async with (
             self._connections.to(provider) as client,
             asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience,
         ):
-            http = await client.send(_request(client, endpoint, content), stream=True)
+            http = await client.send(_request(client, endpoint, body, size), stream=True)
             try:
                 listener.response.buckets = buckets(dict(http.headers), time.time())
                 if http.status_code >= 300:
@@ -198,12 +206,22 @@ def _encoded(prompt: Prompt, endpoint: Endpoint) -> tuple[bytes, str]:
     return to_json(rendered.body), rendered.prefix
 
 
-def _request(client: httpx.AsyncClient, endpoint: Endpoint, content: bytes) -> httpx.Request:
+async def _in_parts(content: bytes, on_sent: Callable[[], None]) -> AsyncIterator[bytes]:
+    """httpx would keep plain bytes for as long as the response is open."""
+    for start in range(0, len(content), _PART_BYTES):
+        yield content[start : start + _PART_BYTES]
+    on_sent()
+
+
+def _request(
+    client: httpx.AsyncClient, endpoint: Endpoint, content: bytes | AsyncIterator[bytes], size: int
+) -> httpx.Request:
     provider = endpoint.provider
     dialect = dialect_of(endpoint)
     own_header = {provider.api_key_header: endpoint.api_key} if provider.api_key_header else {}
     headers = httpx.Headers(dialect.headers("" if own_header else endpoint.api_key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
+    headers["content-length"] = str(size)
     base, mark, query = endpoint.base_url.partition("?")
     url = base.rstrip("/") + dialect.PATH + mark + query
     return client.build_request("POST", url, headers=headers, content=content)

@@ -3,7 +3,7 @@
 import json
 
 from headway._types.errors import StoreBehind
-from headway._types.operations import AnswerCall, CallResult, Decided
+from headway._types.operations import AnswerCall, CallResult
 from headway._types.records import Reply, Result
 from headway._types.stored import StoredCall
 from headway._types.text import clip
@@ -12,6 +12,7 @@ from headway.activities.runtime import Runtime
 from headway.activities.tools import results
 from headway.activities.tools.invoke import Returned
 from headway.activities.tools.screening import screened
+from headway.activities.turn.peoples_words import checked_decision
 from headway.policies import wording
 from headway.policies.context import large_results
 from headway.policies.models import slips
@@ -27,17 +28,16 @@ async def read_pending(runtime: Runtime, view: Turn) -> Turn:
     return view.but(pending=await runtime.ledger.whole_arguments(view.turn_id, view.pending))
 
 
-def redacted(runtime: Runtime, decided: Decided) -> Decided:
-    return Decided.model_validate_json(runtime.redacted(decided.model_dump_json()))
-
-
 async def answer_call(runtime: Runtime, given: AnswerCall) -> CallResult:
     turn = (await runtime.session()).turn
     stored = await runtime.ledger.read_call(turn, given.slot)
     if stored.result:
         return stored.result.ran
     if given.decision:
-        stored, _ = await runtime.ledger.decide(stored, redacted(runtime, given.decision))
+        decision = await checked_decision(runtime, turn, given.decision)
+        stored, _ = await runtime.ledger.decide(stored, decision)
+        if not decision.approved:  # The workflow worded this with the reason as it came.
+            given = given.but(text=wording.denied_by_person(decision.reason))
     if given.same_as:
         if (first := (await runtime.ledger.read_call(turn, given.same_as)).result) is None:
             raise StoreBehind(f"a result of step {given.same_as.step}")

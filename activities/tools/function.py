@@ -1,6 +1,7 @@
 """Reads a function's schema, and validates, normalises and makes the calls to it."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path, PurePath
@@ -33,6 +34,7 @@ class FunctionTool:
             self.spec = self._describe()
         except (NameError, TypeError, ValueError, PydanticUserError) as error:
             raise InvalidInput(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
+        self.validates_with_users_code = bool(self._normalize) or _has_users_code(self._model.__pydantic_core_schema__)
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
         """The value that is signed, judged, shown and run. Raises UsageError, worded for the model."""
@@ -118,6 +120,18 @@ def arguments_for(function: Callable[..., Any], call: Call | None, arguments: di
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
             raise InvalidInput(f"reconcile takes {name}, which is not one of its tool's arguments")
     return named
+
+
+def _has_users_code(schema: object) -> bool:
+    """Whether pydantic's schema names a function or a class from outside Python, pydantic and headway."""
+    if isinstance(schema, dict):
+        return any(map(_has_users_code, schema.values()))
+    if isinstance(schema, list | tuple):
+        return any(map(_has_users_code, schema))
+    if isinstance(schema, partial):
+        return _has_users_code([schema.func, schema.args, schema.keywords])
+    package = str(getattr(schema, "__module__", "")).partition(".")[0]
+    return callable(schema) and package not in (*sys.stdlib_module_names, "pydantic", "pydantic_core", "headway")
 
 
 def _resolved(value: Any, workspace: Path) -> Any:

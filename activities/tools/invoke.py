@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from headway._setup.file import File, check_together
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
 from headway._types.errors import Blocked, InvalidInput, OutcomeUnknown, Refused, ToolFailed
+from headway._types.records import Holder
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
@@ -42,6 +44,7 @@ class Returned:
 class Unknown:
     why: str
     over: bool = True  # The attempt itself can do nothing more.
+    lost_with: Holder | None = None  # Set if the attempt was another worker's.
 
 
 class _Cancellation(threading.Event):
@@ -72,6 +75,10 @@ class Invocation:
         self._cancellation.set()
         if not self._in_thread:
             self.task.cancel()
+
+    def when_over(self, callback: Callable[[], None]) -> None:
+        """The callback is never called for a thread that is no longer listened to, since that may run on."""
+        self.task.add_done_callback(lambda task: None if task.cancelled() and self._in_thread else callback())
 
     async def _outcome(self) -> Returned | Unknown:
         try:

@@ -28,6 +28,7 @@ _PATTERN_SECONDS = 1
 class McpTool:
     action_type: ActionType | None = None
     in_thread = False
+    validates_with_users_code = False
 
     def __init__(self, listed: mcp.types.Tool, server: str, timeout: float, send: Send, is_new: bool) -> None:
         self.listed_name = listed.name

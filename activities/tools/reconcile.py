@@ -4,14 +4,14 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from headway._types.errors import HeadwayError
+from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.stored import StoredCall
 from headway._types.text import preview
 from headway.activities.runtime import Runtime
-from headway.activities.threads import call_users_code
 from headway.activities.tools.function import arguments_for
 from headway.activities.tools.invoke import Returned, Unknown, call_for, returned
 from headway.activities.tools.toolbox import BoundTool
+from headway.activities.tools.write_marks import may_still_write
 from headway.policies.redaction import without_credentials
 from headway.policies.turn.lost_answers import words_of
 
@@ -36,13 +36,16 @@ async def reconcile(
     if (bound := await reconciler(runtime, stored)) is None or (check := bound.reconcile) is None:
         return lost
     await asyncio.sleep(_SETTLE_SECONDS)
+    is_over = lost.over and not may_still_write(lost.lost_with)  # First, or it could happen after the check.
     call = replace(call_for(runtime, stored), approved_by=approved_by)
 
     def ask() -> object:
         return check(**arguments_for(check, call, bound.tool.typed(stored.call.arguments)))
 
     try:
-        found = await call_users_code("reconcile", ask, max(stored.contract.timeout, 30))
+        found = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))
+    except StoreUnreachable:
+        raise
     except Exception as error:
         said = preview(without_credentials(words_of(error)), 200)
         return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")
@@ -52,7 +55,5 @@ async def reconcile(
     if found is not None:
         return returned(found)
     return (
-        DidNotHappen()
-        if lost.over
-        else Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")
+        DidNotHappen() if is_over else Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")
     )

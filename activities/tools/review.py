@@ -5,18 +5,19 @@ import json
 import os
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from headway._types.completion import RawCall
-from headway._types.errors import HeadwayError
+from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.operations import CallResult, EditCall, Edited, Review, Screened, ShowCall
 from headway._types.records import Shown
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
 from headway._types.turn import Pending, Stop
+from headway.activities.hooks import HookFailed
 from headway.activities.model.interpret import prepare, signed
 from headway.activities.runtime import Runtime
-from headway.activities.threads import call_users_code
 from headway.activities.tools import results
 from headway.activities.tools.builtin.files import diff_of
 from headway.activities.tools.invoke import call_for
@@ -90,7 +91,9 @@ async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pe
         if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
             raise HeadwayError(f"the tool {name} is no longer available")
         stored = replace(stored, contract=approval.stricter(stored.contract, bound.contract))
-        today = stored if stored.starts else await _as_it_would_run(stored, bound)
+        today = stored if stored.starts else await _as_it_would_run(runtime, stored, bound)
+    except StoreUnreachable:
+        raise
     except HeadwayError as error:
         return MayRun(stored) if stored.starts else Rejected(f"Error: {error}")
     if stored.starts:  # It was cleared then, and what matters now is what became of it.
@@ -138,13 +141,13 @@ async def _diff(runtime: Runtime, stored: StoredCall) -> str:
     )
 
 
-async def _as_it_would_run(stored: StoredCall, bound: BoundTool) -> StoredCall:
+async def _as_it_would_run(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> StoredCall:
     """A deploy may have given the tool another default, which the reviewer never saw."""
     spec, call, schema = stored.turn.spec, stored.call, schema_digest(bound.tool.spec)
     if schema == (call.fits or next((schema_digest(tool) for tool in spec.tools if tool.name == call.name), "")):
         return stored
     workspace = Path(spec.workspace)
-    arguments = await call_users_code(
+    arguments = await runtime.users_code.call(
         f"a validator of {call.name}", lambda: bound.tool.validated(call.arguments, workspace)
     )
     if arguments == call.arguments:
@@ -165,8 +168,14 @@ async def _needs_approval(runtime: Runtime, stored: StoredCall, bound: BoundTool
         return True
     if (condition := bound.needs_approval) is None:
         return False
-    given = call_for(runtime, stored), deepcopy(arguments)
-    return bool(await call_users_code(f"the approval function of {stored.call.name}", lambda: condition(*given)))
+    what = f"the approval function of {stored.call.name}"
+    ask = partial(condition, call_for(runtime, stored), deepcopy(arguments))
+    try:
+        return bool(await runtime.users_code.call(what, ask))
+    except StoreUnreachable:
+        raise
+    except Exception as error:  # Even one of headway's own errors is the function's fault, and no outage.
+        raise HookFailed(what) from error
 
 
 def _touches_own_files(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> bool:

@@ -34,6 +34,7 @@ class Runnable(Protocol):
     contract: Contract
     action_type: ActionType | None
     in_thread: bool
+    validates_with_users_code: bool
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
     def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
@@ -75,7 +76,6 @@ class Toolbox:
         ]
         for reference in (each for override in overrides for each in (override.approval, override.reconcile)):
             self._project.function(reference)
-        self.reconciles = any(override.reconcile for override in overrides)
         for agent in project.agents.values():
             try:
                 self._load(agent)
@@ -206,7 +206,6 @@ class Toolbox:
         )
         bound = self._overridden(own, self._project.config.tools.get(found.name))
         if bound.reconcile:
-            self.reconciles = True
             arguments_for(bound.reconcile, None, dict.fromkeys(found.spec.parameters["properties"]))
         if bound.contract.allow and "command" not in found.spec.parameters["properties"]:
             raise InvalidInput(f"`allow` matches an argument called command, which the tool {found.name} does not have")

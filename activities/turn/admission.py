@@ -8,8 +8,8 @@ from temporalio import activity
 from headway._setup.file import File, check_together
 from headway._telemetry import tracing
 from headway._temporal import executions
-from headway._types.errors import HeadwayError, InvalidInput, Unavailable, UsageError, parse
-from headway._types.files import FileRef
+from headway._types.errors import Busy, HeadwayError, InvalidInput, Unavailable, UsageError, parse
+from headway._types.files import MAX_BYTES_TOGETHER, FileRef
 from headway._types.operations import Admitted, Duplicate, NotAdmitted, Open, Opened
 from headway._types.requests import TurnRequest
 from headway._types.settings import Settings, TurnSpec
@@ -22,7 +22,7 @@ from headway.activities.tools.results import keep
 from headway.activities.turn import order
 from headway.activities.turn.spec import spec_for
 from headway.policies import wording
-from headway.policies.turn import abilities
+from headway.policies.turn import abilities, joining
 
 
 async def open_turn(runtime: Runtime, given: Open) -> Opened:
@@ -41,9 +41,9 @@ async def open_turn(runtime: Runtime, given: Open) -> Opened:
         if isinstance(outcome, Duplicate) and turn.view.message_id != message_id:
             outcome, asked = outcome.but(joined=True), ""
     except UsageError as error:
-        outcome = NotAdmitted(
-            stop=Stop(code=StopCode.INVALID_INPUT, reason=preview(runtime.redacted(str(error)), 2000))
-        )
+        reason = preview(runtime.redacted(str(error)), 2000)
+        evidence = (joining.REJECTED_AS_BUSY,) if isinstance(error, Busy) else ()
+        outcome = NotAdmitted(stop=Stop(code=StopCode.INVALID_INPUT, reason=reason, evidence=evidence))
     return Opened(turn=view, asked=asked, store=store, searchable=await runtime.searchable(), outcome=outcome)
 
 
@@ -51,8 +51,9 @@ async def _stored(
     runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
 ) -> tuple[StoredTurn, Stop | None]:
     """The turn that answers this message, and why it cannot begin yet. Even then, it keeps its place in line."""
-    if request.conversation_id is not None and parent is None:
-        await order.check_same_store(runtime, view.conversation_id)
+    has_a_queue = request.conversation_id is not None and parent is None
+    if has_a_queue:
+        await order.check_same_store(runtime, view.conversation_id, given)
     agents = (*(parent.spec.hooked if parent else ()), request.agent)
     await runtime.prefer_another_with(*map(abilities.agent, agents), *map(abilities.provider, request.models))
     if parent and parent.spec.hooked:
@@ -67,13 +68,17 @@ async def _stored(
         root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
         parent_id=parent.id if parent else None,
         started_at=given.started_at,
+        namespace=await runtime.namespaces.of(activity.client()),
     )
+    if has_a_queue and not await order.is_recorded(runtime, given):  # First, since the hooks may take a while.
+        await runtime.ledger.record_message(replace(turn, spec=turn.spec.but(unopened=True)))
     if await _is_worked_out(runtime, request, view, parent):
         return await runtime.ledger.open_turn(turn), None
     if not isinstance(found := await _spec_and_message(runtime, given, request, view, parent), Stop):
         caller = parent.spec.trace.own if parent and parent.spec.trace else given.traceparent
         turn = replace(turn, spec=found[0].but(trace=tracing.begin_turn(view, caller)), message=found[1])
-    files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
+    async with runtime.file_memory.reserved(MAX_BYTES_TOGETHER if request.files else 0):
+        files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
     turn = await runtime.ledger.open_turn(replace(turn, spec=turn.spec.but(files=files)))
     return turn, found if isinstance(found, Stop) else None
 
@@ -99,8 +104,7 @@ async def _admit(
         )
     runtime.remember(turn)
     if request.conversation_id is not None and turn.parent_id is None:
-        place = await order.take_place(runtime, turn, given.after)
-        await order.reject_if_busy(runtime, turn, place)
+        place = await order.first_place(runtime, turn, given)
     else:
         place = await runtime.ledger.take_place(turn)
     patterns = await runtime.ledger.patterns(request.agent, time.time())

@@ -1,6 +1,7 @@
-"""The turns that Temporal has started and no worker has opened. Only Temporal knows of them."""
+"""Finds, in Temporal's listings, the turns that it has started and no worker has opened."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,18 +10,19 @@ from datetime import timedelta
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._retrying import for_up_to
-from headway._temporal.executions import RPC_TIMEOUT, plain_errors, request_of
+from headway._telemetry.logs import log
+from headway._temporal.executions import plain_errors, request_of
 from headway._types import temporal_names as names
-from headway._types.errors import Unavailable
+from headway._types.errors import HeadwayError
 from headway._types.requests import TurnRequest
 from headway._types.stored import StoredTurn
 
-_SETTLE_SECONDS = 0.1  # Listings lag, and not by quite the same for two turns.
-_LONGEST_LAG_SECONDS = 300  # A listing that still lacks a turn this old is taken to be switched off.
+_LONGEST_WAIT_SECONDS = 10  # For all of one turn's listings together.
+_LONGEST_LAG_SECONDS = 5  # A turn waits this long to appear in a listing itself.
+_RELIST_SECONDS = 1
+_AFTER_FAILURE_SECONDS = 10  # Listings are left alone for this long once one has failed.
 _MAX_LISTED = 100_000
-# A busy server lists slowly, and the more so the more turns are unopened. Giving up soon would open none of them.
-_LISTING_TIMEOUT = timedelta(seconds=30)
+_LISTING_TIMEOUT = timedelta(seconds=30)  # A listing that outlasts one turn's patience still serves the next.
 
 
 @dataclass(frozen=True, order=True)
@@ -33,7 +35,7 @@ class Arrival:
 
 @dataclass
 class _Listing:
-    began: float = 0
+    began: float = -math.inf
     ids: set[str] = field(default_factory=set)
     by_conversation: dict[str, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
 
@@ -45,34 +47,46 @@ class Arrivals:
         self._latest: dict[str, _Listing] = defaultdict(_Listing)
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._read: dict[str, dict[str, Arrival | None]] = defaultdict(dict)  # By queue, and then by run.
+        self._failed_at = -math.inf
 
-    async def before(self, client: Client, queue: str, turn: StoredTurn, searchable: bool) -> list[Arrival]:
-        """Those of its conversation that were sent before it. Some may have been opened since."""
-        settled = min(turn.started_at, time.time()) + _SETTLE_SECONDS
-        await asyncio.sleep(max(0, settled - time.time()))
-        listing = await self._listed_since(settled, client, queue, searchable)
-        if turn.id not in listing.ids:
-            await _until_listed(client, turn)
-            listing = await self._listed_since(time.time(), client, queue, searchable)
-        others = listing.by_conversation.get(turn.view.conversation_id, ())
+    async def before(
+        self, client: Client, queue: str, turn: StoredTurn, searchable: bool, is_opening: bool
+    ) -> list[Arrival]:
+        """Those of its conversation that were sent before it. Some may have been opened since.
+
+        If listings are down or too slow, this gives what is known, since order is not worth an outage.
+        """
+        if turn.id not in self._latest[queue].ids and time.monotonic() - self._failed_at > _AFTER_FAILURE_SECONDS:
+            try:
+                async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                    await self._list_afresh(client, queue, searchable, turn.id if is_opening else None)
+            except (HeadwayError, TimeoutError) as error:
+                self._failed_at = time.monotonic()
+                why = str(error) or "Temporal's listings are slow"
+                log.warning(f"messages from clients that lack the store may swap places. {why}")
+        others = self._latest[queue].by_conversation.get(turn.view.conversation_id, ())
         return [other for other in others if (other.sent_at, other.turn_id) < (turn.started_at, turn.id)]
 
-    async def _listed_since(self, moment: float, client: Client, queue: str, searchable: bool) -> _Listing:
-        for _ in range(2):  # The one under way may have begun too early. The next one cannot.
-            if self._latest[queue].began >= moment:
-                break
+    async def _list_afresh(self, client: Client, queue: str, searchable: bool, until_listed: str | None) -> None:
+        """Listings lag. Once one holds a turn, it holds those that were sent well before that turn too."""
+        deadline = time.monotonic() + _LONGEST_LAG_SECONDS
+        while True:
             if queue not in self._under_way or self._under_way[queue].done():
                 self._under_way[queue] = asyncio.create_task(self._list(client, queue, searchable))
                 self._under_way[queue].add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.shield(self._under_way[queue])
-        return self._latest[queue]
+            if until_listed is None or until_listed in self._latest[queue].ids or time.monotonic() > deadline:
+                return
 
     async def _list(self, client: Client, queue: str, searchable: bool) -> None:
         query = (
             f"WorkflowType = '{names.WORKFLOW}' AND ExecutionStatus = 'Running' AND TaskQueue = {names.quoted(queue)}"
         )
         query += f" AND {names.STATUS} IS NULL" if searchable else ""
-        listing, read, runs = _Listing(time.time()), self._read[queue], set()
+        await asyncio.sleep(max(self._latest[queue].began + _RELIST_SECONDS - time.monotonic(), 0))
+        listing = _Listing(time.monotonic())
+        read = self._read[queue]
+        runs = set()
         with plain_errors():
             async for execution in client.list_workflows(query, limit=_MAX_LISTED, rpc_timeout=_LISTING_TIMEOUT):
                 if execution.run_id not in read:
@@ -81,13 +95,16 @@ class Arrivals:
                     listing.by_conversation[arrival.conversation_id].append(arrival)
                 listing.ids.add(execution.id)
                 runs.add(execution.run_id)
-        self._latest[queue], self._read[queue] = listing, {run: read[run] for run in runs}
+        self._latest[queue] = listing
+        self._read[queue] = {run: read[run] for run in runs}
 
 
 async def arrival_of(client: Client, execution: WorkflowExecution) -> Arrival | None:
     """None for a turn that has been opened, or that holds no one up: it is invalid, or its start is put off."""
     memo = await execution.memo()
-    if names.MEMO_STORE in memo or (execution.execution_time or execution.start_time).timestamp() > time.time() + 1:
+    begins_at = execution.execution_time or execution.start_time
+    is_put_off = begins_at > execution.start_time and begins_at.timestamp() > time.time() + 1
+    if names.MEMO_STORE in memo or is_put_off:
         return None
     view, sent_at = memo.get(names.MEMO_TURN), memo.get(names.MEMO_SENT_AT) or execution.start_time.timestamp()
     if isinstance(view, dict) and view.get("conversation_id"):
@@ -106,13 +123,3 @@ async def _ids_in_its_input(client: Client, execution: WorkflowExecution) -> tup
     except Exception:  # Whatever is wrong with it, its own opening will say.
         pass
     return None
-
-
-async def _until_listed(client: Client, turn: StoredTurn) -> None:
-    """Once a turn can be listed, so can those that were sent well before it."""
-    async for _ in for_up_to(2):
-        with plain_errors():
-            counted = await client.count_workflows(f"WorkflowId = {names.quoted(turn.id)}", rpc_timeout=RPC_TIMEOUT)
-        if counted.count or time.time() > turn.started_at + _LONGEST_LAG_SECONDS:
-            return
-    raise Unavailable("Temporal's listings lag, so the turn cannot yet tell whether others were sent before it")

@@ -9,13 +9,23 @@ from headway._retrying import for_up_to
 from headway._temporal import executions, follow_up
 from headway._types.errors import Unavailable
 from headway._types.files import FileRef
-from headway._types.operations import CallResult, Incoming, Nothing, ShowCall, TakeAnswer, Taken, UserQuestion
+from headway._types.operations import (
+    CallResult,
+    Incoming,
+    Nothing,
+    ReasonText,
+    ShowCall,
+    TakeAnswer,
+    Taken,
+    UserQuestion,
+)
 from headway._types.records import Answered, HookVerdict, Message
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
 from headway.activities.tools.invoke import Returned
 from headway.activities.tools.screening import screened
+from headway.activities.turn.peoples_words import checked_reason, checked_text
 from headway.policies import wording
 from headway.policies.turn import joining
 
@@ -56,9 +66,14 @@ async def take_answer(runtime: Runtime, given: TakeAnswer) -> Taken:
     return Taken(is_new=await runtime.ledger.take_answer(stored, given.answer, said, result, whole))
 
 
-async def start_follow_up(_: Runtime, incoming: Incoming) -> Nothing:
+async def screen_reason(runtime: Runtime, reason: ReasonText) -> ReasonText:
+    turn = (await runtime.session()).turn
+    return ReasonText(text=await checked_reason(runtime, turn, reason.text))
+
+
+async def start_follow_up(runtime: Runtime, incoming: Incoming) -> Nothing:
     try:
-        await follow_up.start(activity.client(), str(activity.info().workflow_id), incoming)
+        await follow_up.start(activity.client(), runtime.ledger, str(activity.info().workflow_id), incoming)
     except (Unavailable, asyncio.CancelledError) as error:
         raise ApplicationError(str(error)) from None  # Unlike the other activities, the server retries this one.
     return Nothing()
@@ -69,7 +84,7 @@ async def _words(
 ) -> tuple[HookVerdict, tuple[FileRef, ...]] | None:
     subject, top = f"message {incoming.message_id}", turn
     if incoming.turn_id is None:
-        return await heard(runtime, turn, subject, incoming.text), ()
+        return await checked_text(runtime, turn, subject, incoming.text), ()
     while top.parent_id:
         top = await runtime.stored_turn(top.parent_id)
     if (sent := await _once_opened(runtime, incoming.turn_id)) is None or not joining.may_join(sent, top):
@@ -77,23 +92,18 @@ async def _words(
     if (sent.view.conversation_id, sent.view.message_id) != (top.view.conversation_id, incoming.message_id):
         return None
     passed_already = turn is top or not sent.message  # By the same hooks, when it opened.
-    verdict = HookVerdict(text=sent.message) if passed_already else await heard(runtime, turn, subject, sent.message)
+    verdict = (
+        HookVerdict(text=sent.message) if passed_already else await checked_text(runtime, turn, subject, sent.message)
+    )
     return verdict, sent.spec.files
 
 
 async def _once_opened(runtime: Runtime, turn_id: str) -> StoredTurn | None:
     """A client tells a turn at once of a message that steers it, even before a worker has read that message."""
     async for _ in for_up_to(_OPENING_SECONDS):
-        if (turn := await runtime.ledger.turn(turn_id)) or not await executions.is_unopened(activity.client(), turn_id):
-            return turn or await runtime.ledger.turn(turn_id)
+        turn = await runtime.ledger.turn(turn_id)
+        if turn and not turn.spec.unopened:
+            return turn
+        if not await executions.is_unopened(activity.client(), turn_id):
+            return await runtime.ledger.turn(turn_id)
     raise Unavailable(f"it waits for the message of {turn_id}, which no worker has opened")
-
-
-async def heard(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> HookVerdict:
-    """The words, as `on_message` leaves them."""
-    if turn.spec.hooked:
-        await runtime.require(turn.spec)
-    if not (hooks := runtime.hooks(turn.view, turn.spec)).at("on_message"):
-        return HookVerdict(text=runtime.redacted(text))
-    verdict = await runtime.verdict(turn, subject, lambda: hooks.on_message(runtime.redacted(text)))
-    return verdict.but(text=verdict.text or wording.EMPTIED)

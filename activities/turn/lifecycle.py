@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from temporalio import activity
 from temporalio.service import RPCError, RPCStatusCode
@@ -11,23 +12,25 @@ from headway._telemetry import tracing
 from headway._telemetry.logs import log
 from headway._temporal import executions
 from headway._types.errors import HeadwayError, Unavailable
-from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, Nothing, Publish, Published
+from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, Nothing, Publish, Published, Withdraw
 from headway._types.records import HookVerdict, Message
-from headway._types.stored import Stamp
+from headway._types.stored import Stamp, StoredTurn
 from headway._types.text import digest, preview
 from headway._types.turn import Turn
 from headway.activities.runtime import Runtime
-from headway.activities.turn.incoming import heard
+from headway.activities.turn.peoples_words import checked_text
 from headway.activities.turn.spec import refreshed
 from headway.policies import wording
 from headway.policies.turn import abilities, inheritance, previews
+
+T = TypeVar("T")
 
 
 async def publish(runtime: Runtime, given: Publish) -> Published:
     turn = (await runtime.session()).turn
     view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
     if view.status.ended:
-        published = await runtime.ledger.close_turn(turn, view)
+        published = await _close(runtime, turn, view, given.stamp)
         tracing.end_turn(turn, published.ending or view)
         published = published.but(output=previews.of_answer(published.output, turn))
     else:
@@ -42,14 +45,23 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
 async def give_up_place(runtime: Runtime, given: GiveUpPlace) -> Published:
     """It needs no session, since what kept the turn from being admitted may still be wrong."""
     view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
-    return await runtime.ledger.close_unadmitted(view, given.started_at)
+    published = await runtime.ledger.close_unadmitted(view, given.started_at)
+    runtime.notifier.nudge()
+    return published
+
+
+async def withdraw(runtime: Runtime, given: Withdraw) -> Nothing:
+    turn = (await runtime.session()).turn
+    await runtime.ledger.withdraw_work(turn, given.name)
+    runtime.runner.stop(turn.id, given.name)  # If the work is here, it need not wait for the next look.
+    return Nothing()
 
 
 async def add_note(runtime: Runtime, note: Note) -> Noted:
     turn = (await runtime.session()).turn
     verdict = HookVerdict(text=runtime.redacted(note.text))
     if note.source == "person" and note.text != wording.RESUMED:
-        verdict = await heard(runtime, turn, f"note {note.key} {digest(note.text)}", note.text)
+        verdict = await checked_text(runtime, turn, f"note {note.key} {digest(note.text)}", note.text)
     if not verdict.stop:
         await runtime.ledger.add_note(turn, note.key, Message(text=verdict.text, source=note.source))
     return Noted(stop=verdict.stop)
@@ -86,11 +98,23 @@ async def do_nothing(_: Runtime, __: Nothing) -> Nothing:
     return Nothing()
 
 
-async def _stamped(number: int, change: Callable[[Stamp], Awaitable[OtherRun | None]]) -> None:
+async def _close(runtime: Runtime, turn: StoredTurn, view: Turn, stamp_number: int) -> Published:
+    closed = await _stamped(stamp_number, lambda stamp: runtime.ledger.close_turn(turn, view, stamp))
+    if not isinstance(closed, Published):  # No one hears this, since Temporal has given the task to another worker.
+        raise Unavailable("another worker has gone on with this turn")
+    runtime.notifier.nudge()
+    return closed
+
+
+async def _stamped(number: int, change: Callable[[Stamp], Awaitable[T | OtherRun]]) -> T | OtherRun:
     """After continue-as-new or a reset, only the run that Temporal calls the current one may write."""
     info = activity.info()
     stamp = Stamp(str(info.workflow_run_id), number)
-    if other := await change(stamp):
+    outcome = await change(stamp)
+    if isinstance(outcome, OtherRun):
         current = await executions.describe(activity.client(), str(info.workflow_id))
-        if current and current.run_id == stamp.run_id and await change(replace(stamp, replaces=other.run_id)):
-            raise Unavailable("another run of this turn is writing to the store")
+        if current and current.run_id == stamp.run_id:
+            outcome = await change(replace(stamp, replaces=outcome.run_id))
+            if isinstance(outcome, OtherRun):
+                raise Unavailable("another run of this turn is writing to the store")
+    return outcome

@@ -8,7 +8,7 @@ from typing import Literal
 
 from headway._setup.agent import Agent, name_of
 from headway._setup.providers import SMALL_WINDOW, Endpoint
-from headway._types.errors import HeadwayError
+from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.observation import CallPosition
 from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
@@ -17,7 +17,6 @@ from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities.runtime import Runtime
-from headway.activities.threads import call_users_code
 from headway.policies import control_tools, wording
 from headway.policies.turn import approval, inheritance, limits
 
@@ -161,7 +160,9 @@ async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context:
         if callable(source):
             run = await runtime.run_of(view, context)
             try:
-                source = await call_users_code(f"the instructions of {agent.name}", partial(source, run))
+                source = await runtime.users_code.call(f"the instructions of {agent.name}", partial(source, run))
+            except StoreUnreachable:
+                raise
             except HeadwayError as error:  # Or it would read as a fault in the turn's input.
                 raise RuntimeError(str(error)) from error
         if not isinstance(source, str):

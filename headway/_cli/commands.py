@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 import typer
 from typer import Argument, Option
 
+import headway
 from headway._hooks import PROGRAMS
 
 if TYPE_CHECKING:
@@ -47,6 +48,9 @@ Every = Annotated[bool, Option("--all", help="Every stopped turn that matches --
 Code = Annotated[str | None, Option(metavar="C", help="With --all, only this stop code.")]
 OnlyAgent = Annotated[str | None, Option("--agent", metavar="A", help="With --all, only this agent's.")]
 DryRun = Annotated[bool, Option("--dry-run", help="With --all, only list them.")]
+AgentsInPython = Annotated[
+    list[str] | None, Argument(metavar="[MODULE:AGENT]...", help="Agents defined in Python, beside those in the file.")
+]
 Reason = Annotated[str | None, Option(help="Why.")]
 
 
@@ -63,9 +67,7 @@ def _one_or_all(turn_id: str | None, every: bool, *filters: object) -> None:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"headway {version('headway')}")
+        print(f"headway {headway.__version__}")
         raise typer.Exit
 
 
@@ -154,7 +156,7 @@ def resume(
     from headway._cli import sweep, turns
 
     def command(project: "Project") -> Awaitable[int]:
-        signal = turns.resuming(guidance, model, limits, refresh)
+        signal = turns.resuming(guidance, model, limits, refresh, as_listed=turn_id is None)
         if turn_id is None:
             return sweep.sweep(project, "resumed", signal, sweep.Filter(code, agent, labels), dry_run, as_json)
         return turns.follow(project, turn_id, signal, as_json, yes)
@@ -254,7 +256,7 @@ def cancel(
     from headway._cli import sweep, turns
 
     def command(project: "Project") -> Awaitable[int]:
-        signal = turns.cancelling(reason)
+        signal = turns.cancelling(reason, as_listed=turn_id is None)
         if turn_id is None:
             return sweep.sweep(project, "cancelled", signal, sweep.Filter(code, agent, labels), dry_run, as_json)
         return turns.follow(project, turn_id, signal, as_json)
@@ -315,7 +317,13 @@ def chat(
 
 @app.command("list")
 def list_(
-    status: Annotated[str | None, Option(metavar="S", help="Only turns with this status.")] = None,
+    statuses: Annotated[
+        list[str] | None, Option("--status", metavar="S", help="Only turns with this status; may be repeated.")
+    ] = None,
+    needs_person: Annotated[
+        bool, Option("--needs-person", help="Only turns that are stopped, or await an approval or an answer.")
+    ] = False,
+    labels: Labels = None,
     agent: Annotated[str | None, Option(metavar="A", help="Only this agent's.")] = None,
     conversation: Conversation = None,
     limit: Annotated[int, Option(min=1, max=10_000, help="Turns to a page.")] = 50,
@@ -326,7 +334,11 @@ def list_(
     """List turns."""
     from headway._cli import inspection
 
-    _execute(config, lambda project: inspection.list_turns(project, status, agent, conversation, limit, page, as_json))
+    def command(project: "Project") -> Awaitable[int]:
+        wanted = inspection.wanted_turns(statuses, needs_person, agent, conversation, labels)
+        return inspection.list_turns(project, wanted, limit, page, as_json)
+
+    _execute(config, command)
 
 
 @app.command()
@@ -454,6 +466,7 @@ def delete(
 
 @app.command()
 def worker(
+    agents: AgentsInPython = None,
     concurrency: Annotated[int | None, Option(min=1, help="Model and tool calls at once.  [default: 200]")] = None,
     grace_seconds: Annotated[float | None, Option(min=0, help="How long to drain on SIGTERM.  [default: 30]")] = None,
     config: Config = None,
@@ -465,17 +478,18 @@ def worker(
         config,
         lambda project: worker.serve(project, dev=False),
         serving=True,
+        agents=agents or (),
         concurrency=concurrency,
         grace_seconds=grace_seconds,
     )
 
 
 @app.command()
-def dev(config: Config = None) -> None:
+def dev(agents: AgentsInPython = None, config: Config = None) -> None:
     """Run the embedded server with its UI, and a worker."""
     from headway._cli import worker
 
-    _execute(config, lambda project: worker.serve(project, dev=True), serving=True)
+    _execute(config, lambda project: worker.serve(project, dev=True), serving=True, agents=agents or ())
 
 
 @app.command()

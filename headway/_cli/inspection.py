@@ -4,6 +4,8 @@ from typing import Any
 
 from headway._cli import timeline
 from headway._cli.output import Exit, note, note_diff, say, say_json, say_table
+from headway._cli.turns import labels_of
+from headway._client import listing
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.full_values import diff_of
@@ -13,22 +15,28 @@ from headway._inspect import report as reports
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput
 from headway._types.text import preview
-from headway._types.turn import Turn
+from headway._types.turn import Status, Turn, TurnFilter
 
 
-async def list_turns(
-    project: Project,
-    status: str | None,
+def wanted_turns(
+    statuses: list[str] | None,
+    needs_person: bool,
     agent: str | None,
     conversation: str | None,
-    limit: int,
-    page: int,
-    as_json: bool,
-) -> int:
+    labels: list[str] | None,
+) -> TurnFilter:
+    wanted = listing.turn_filter(statuses or (), agent, conversation, labels_of(labels))
+    if not needs_person:
+        return wanted
+    waiting = frozenset(status for status in wanted.statuses or Status if status.needs_person)
+    if not waiting:
+        raise InvalidInput("no turn with that --status needs a person; leave out one of the two options")
+    return wanted.but(statuses=waiting)
+
+
+async def list_turns(project: Project, wanted: TurnFilter, limit: int, page: int, as_json: bool) -> int:
     async with open_connection(project, "cli", False) as connection:
-        found = await Client(connection).turns(
-            status=status, agent=agent, conversation=conversation, limit=limit + 1, offset=(page - 1) * limit
-        )
+        found = await listing.list_turns(connection, wanted, limit + 1, (page - 1) * limit)
     if as_json:
         say_json([turn.model_dump(mode="json") for turn in found[:limit]])
     elif found:

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import structlog
@@ -25,12 +25,15 @@ def execute(
     config: Path | None,
     command: Callable[[Project], int | Awaitable[int]],
     serving: bool = False,
+    agents: Sequence[str] = (),
     **environment: object,
 ) -> int:
     gc.freeze()
     gc.enable()
     try:
         project = projects.load(config, (), None, **environment)
+        if agents:  # They are imported from beside the configuration, so that is read first.
+            project = projects.load(config, [project.imported_agent(name) for name in agents], None, **environment)
         _set_up_logging(project.environment, project.config.secrets(), serving)
         work = command(project)
         status = work if isinstance(work, int) else asyncio.run(_terminable(work))

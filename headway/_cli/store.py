@@ -1,5 +1,6 @@
 """The commands that look after the store: breakers, patterns and old conversations."""
 
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,8 +12,9 @@ from headway._client.connect import client_settings, open_connection
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
+from headway._store.ledger.deleting import Deletion
 from headway._types.errors import InvalidInput
-from headway._types.text import preview
+from headway._types.text import preview, printable
 from headway.policies.models.breaker import Health
 
 _PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at")
@@ -22,7 +24,7 @@ async def providers(project: Project, reset: bool, as_json: bool) -> int:
     async with workers_store(project) as store:
         if reset:
             await store.reset_breakers()
-        rows = await _provider_rows(store, project, time.time())
+        rows = await _provider_rows(store, project, await store.now())
     if as_json:
         say_json([dict(zip(_PROVIDER_FIELDS, row, strict=True)) for row in rows])
     else:
@@ -50,23 +52,27 @@ async def patterns(project: Project, forget: bool, agent: str | None, as_json: b
 async def delete(project: Project, conversations: list[str] | None, older_than: float | None, as_json: bool) -> int:
     if bool(conversations) == (older_than is not None):
         raise InvalidInput("name the conversations to delete, or pass --older-than DAYS, but not both")
+    if older_than is not None and not math.isfinite(older_than):
+        raise InvalidInput("--older-than takes a number of days")
     async with workers_store(project) as store:
-        since = time.time() - (older_than or 0) * 86400
-        if conversations:
+        since = None if older_than is None else await store.now() - older_than * 86400
+        conversations = [printable(name) for name in conversations or ()]
+        if since is None:
             still_open = [turn.id for name in conversations for turn in await store.open_turns_of(name)]
         else:
             still_open = await store.open_since_before(since)
         if still_open:
             async with open_connection(project, "cli", False) as connection:
                 await history.close_abandoned(connection, still_open)
-        idle = [] if conversations else await store.idle_conversations(since)
-        counts = {name: await store.delete_conversation(name) for name in conversations or idle}
-    for name, count in counts.items():
-        if not count:
-            note(f"{preview(name)} was not deleted: {'a turn is still open' if count is None else 'there is none'}.")
-    deleted = [name for name, count in counts.items() if count]
+        chosen = conversations if since is None else await store.idle_conversations(since)
+        outcomes = {name: await store.delete_conversation(name, since) for name in chosen}
+    for name, outcome in outcomes.items():
+        if outcome is not Deletion.DELETED:
+            note(f"{preview(name)} was not deleted: {outcome.value}.")
+    deleted = [name for name, outcome in outcomes.items() if outcome is Deletion.DELETED]
     say_json({"deleted": deleted}) if as_json else say(f"Deleted {len(deleted)} conversation(s).")
-    return Exit.COMPLETED if len(deleted) == len(counts) else Exit.FAILED
+    # A conversation that has come back into use is no longer old, so leaving it is no failure.
+    return Exit.COMPLETED if since is not None or len(deleted) == len(outcomes) else Exit.FAILED
 
 
 async def _provider_rows(store: Ledger, project: Project, now: float) -> list[tuple[str | None, ...]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from headway._cli.output import Exit, note, say, say_json, say_table
@@ -10,7 +11,7 @@ from headway._cli.turns import Signal, labels_of
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._setup.project import Project
-from headway._types.errors import InvalidInput, unknown
+from headway._types.errors import Conflict, InvalidInput, unknown
 from headway._types.turn import STOPPED, StopCode, Turn
 
 _MAX_TURNS = 100_000
@@ -72,22 +73,29 @@ def _without_unknown_outcomes(turns: Sequence[Turn]) -> list[Turn]:
 async def _in_waves(client: Client, turns: Sequence[Turn], signal: Signal) -> list[Turn]:
     """Each wave is twice the last, unless the provider turned that one away."""
 
-    async def see_through(turn: Turn) -> Turn:
-        await signal(handle := client.turn(turn.turn_id))
-        return await handle.wait()
+    async def signal_and_wait(turn: Turn) -> Turn | None:
+        handle = client.turn(turn.turn_id)
+        handle._showing(turn)  # The signal is for the stop that was listed, and for no later one.
+        if (await client.turn(turn.turn_id).status()).revision == turn.revision:
+            with suppress(Conflict):
+                await signal(handle)
+                return await handle.wait()
+        note(f"{turn.turn_id} has changed since it was listed, and is left alone.")
+        return None
 
-    begun: list[asyncio.Task[Turn]] = []
+    begun: list[asyncio.Task[Turn | None]] = []
     width = 1
     try:
-        while wave := [asyncio.create_task(see_through(turn)) for turn in turns[len(begun) : len(begun) + width]]:
+        while wave := [asyncio.create_task(signal_and_wait(turn)) for turn in turns[len(begun) : len(begun) + width]]:
             begun += wave
             settled, _ = await asyncio.wait(wave, timeout=_WAVE_SECONDS)
             width = 1 if any(_was_turned_away(task.result()) for task in settled) else min(2 * width, _WIDEST)
-        return await asyncio.gather(*begun)
+        return [turn for turn in await asyncio.gather(*begun) if turn]
     finally:
         for task in begun:
             task.cancel()
 
 
-def _was_turned_away(turn: Turn) -> bool:
-    return turn.status in STOPPED and turn.stop is not None and turn.stop.code is StopCode.PROVIDERS_EXHAUSTED
+def _was_turned_away(turn: Turn | None) -> bool:
+    stop = turn.stop if turn and turn.status in STOPPED else None
+    return stop is not None and stop.code is StopCode.PROVIDERS_EXHAUSTED

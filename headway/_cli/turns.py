@@ -112,19 +112,23 @@ async def answer(project: Project, turn_id: str, text: str, as_json: bool, yes: 
     return await follow(project, turn_id, lambda turn: turn.answer(text), as_json, yes, ANSWERED)
 
 
-def resuming(guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool) -> Signal:
+def resuming(
+    guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool, as_listed: bool
+) -> Signal:
+    """If `as_listed`, it answers only the stop that the handle has shown already."""
     granted = limits_of(limits) or None
 
     async def resume(handle: TurnHandle) -> None:
-        if (turn := await handle.status()).status is Status.RUNNING and turn.waiting and turn.waiting.until:
+        turn = None if as_listed else await handle.status()
+        if turn and turn.status is Status.RUNNING and turn.waiting and turn.waiting.until:
             note(f"That changes nothing while it waits. Stop it first: headway escalate {turn.turn_id}")
         await handle.resume(guidance, model=model, limits=granted, refresh=refresh)
 
     return resume
 
 
-def cancelling(reason: str | None) -> Signal:
-    return lambda turn: turn.cancel(reason)
+def cancelling(reason: str | None, as_listed: bool) -> Signal:
+    return lambda turn: turn._cancel_as_shown(reason) if as_listed else turn.cancel(reason)
 
 
 def approving(call_id: str | None, arguments: str | None, by: str | None, reason: str | None) -> Signal:

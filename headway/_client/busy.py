@@ -15,14 +15,16 @@ from headway._types.turn import Status, Turn
 from headway.policies.turn import joining
 
 _OPENING_SECONDS = 10
+_VERDICT_SECONDS = 300  # For a message that asked to be rejected, when only a worker can tell whether it is.
 
 
-async def see_to(connection: Connection, request: TurnRequest, turn: Turn) -> None:
+async def see_to(connection: Connection, request: TurnRequest, turn: Turn, is_recorded: bool) -> None:
     if request.if_busy == "steer" and connection.has_store:
         with suppress(Unavailable, RPCError):  # The new turn tells it too, once a worker has opened that.
             await _tell_the_running_turn(connection, request, turn)
     if connection.brings_worker or await pollers.is_served(connection.temporal, connection.queue):
-        await _until_placed(connection, turn.turn_id)
+        needs_a_verdict = request.if_busy == "reject" and not is_recorded
+        await _until_placed(connection, turn.turn_id, _VERDICT_SECONDS if needs_a_verdict else _OPENING_SECONDS)
 
 
 async def _tell_the_running_turn(connection: Connection, request: TurnRequest, turn: Turn) -> None:
@@ -34,12 +36,12 @@ async def _tell_the_running_turn(connection: Connection, request: TurnRequest, t
         await connection.temporal.get_workflow_handle(host.id).signal(names.OFFER, ops.encoded(offer))
 
 
-async def _until_placed(connection: Connection, turn_id: str) -> None:
-    async for _ in for_up_to(_OPENING_SECONDS):
+async def _until_placed(connection: Connection, turn_id: str, seconds: float) -> None:
+    async for _ in for_up_to(seconds):
         if (described := await executions.describe(connection.temporal, turn_id)) is None:
             return
         view = await executions.view_of(described)
-        if view.status is Status.FAILED and view.stop and view.stop.reason.startswith(joining.BUSY):
+        if view.status is Status.FAILED and view.stop and joining.REJECTED_AS_BUSY in view.stop.evidence:
             raise Conflict(view.stop.reason)
         if view.status is not Status.QUEUED or view.waiting:
             return

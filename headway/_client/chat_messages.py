@@ -14,8 +14,8 @@ from headway._types.files import FileRef
 from headway._types.observation import CallPosition
 from headway._types.operations import Replied
 from headway._types.records import Entry, Message, Record, Reply, Result, ToolCall, call_id
-from headway._types.requests import GivenFile, Text
-from headway._types.text import as_tool_name
+from headway._types.requests import MAX_DEPTH, GivenFile, Text, is_deeper_than
+from headway._types.text import as_tool_name, well_formed
 from headway.policies.detector.fingerprint import arguments_in, attempt_of
 
 Json = dict[str, Any]
@@ -123,11 +123,20 @@ class Import:
         self._steps += 1
         for position, given in enumerate(message.tool_calls or ()):
             own_id = call_id(self._turn_id, CallPosition(step=self._steps, position=position))
-            arguments, name = arguments_in(given.function.arguments), as_tool_name(given.function.name)
+            arguments = _storable(arguments_in(given.function.arguments))
+            name = as_tool_name(given.function.name)
             self._open.append((given.id, ToolCall(id=own_id, name=name, written=arguments, arguments=arguments)))
         calls = tuple(call for _, call in self._open)
         answer = Replied(attempts=tuple(attempt_of(call.name, call.arguments) for call in calls))
         return Reply(step=self._steps, model="imported", text=message.text, calls=calls, answer=answer)
+
+
+def _storable(arguments: Json) -> Json:
+    """Arguments that came as JSON text may spell half an emoji, or be nested too deep to store."""
+    if is_deeper_than(arguments, MAX_DEPTH):
+        raise InvalidInput(f"a call's arguments are nested over {MAX_DEPTH} deep")
+    mended: Json = json.loads(well_formed(json.dumps(arguments, ensure_ascii=False)))
+    return mended
 
 
 def _file(part: _Part) -> File:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -11,12 +12,15 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from headway._client.record_watch import RecordWatch
+from headway._client.waiter import Lookout
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
 from headway._temporal import pollers
 from headway._temporal.executions import plain_errors
+from headway._temporal.namespaces import Namespaces
 from headway._types.errors import InvalidInput, Unavailable
+from headway._types.turn import Status
 from headway.workers import preflight
 from headway.workers.embedded import Server
 from headway.workers.worker import Workers
@@ -34,14 +38,24 @@ class Connection:
     server: Server | None  # The embedded one.
     surface: str
     brings_worker: bool
-    waiters: int = 0
     last_sent: dict[str, str] = field(default_factory=dict)  # To each conversation lately, oldest first.
     _starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
     _silent_at: float = 0
 
     @cached_property
     def workers(self) -> Workers:
-        return Workers(self.project)
+        return Workers(self.project, self.namespaces)
+
+    @cached_property
+    def namespaces(self) -> Namespaces:
+        return Namespaces(is_guest=self.server is not None and self.project.environment.store is not None)
+
+    @cached_property
+    def lookout(self) -> Lookout:
+        async def statuses(turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
+            return await self.store.statuses(turn_ids) if self.has_store else {}
+
+        return Lookout(self.temporal, statuses)
 
     @cached_property
     def store(self) -> Ledger:
@@ -55,6 +69,13 @@ class Connection:
     def has_store(self) -> bool:
         """Looking must not create an empty store on a machine that has none."""
         return self.brings_worker or self.store.exists()
+
+    @property
+    def may_use_store(self) -> bool:
+        """The embedded server's workers will use this store, even if none has made it yet."""
+        with suppress(InvalidInput):  # A store that this machine cannot open is only the workers' concern.
+            return self.server is not None or self.has_store
+        return False
 
     async def serve(self, queue: str) -> None:
         if self.brings_worker:
@@ -87,9 +108,7 @@ class Connection:
         if self.server or self.brings_worker:
             make_home(self.project.home)
         elif not self.has_store:
-            raise InvalidInput(
-                f"no worker has made {self.store}; start one or, if they use another store, set HEADWAY_STORE to theirs"
-            )
+            raise self._no_store_yet()
         elif await pollers.other_stores(self.temporal, self.queue, await self.store.id()):
             raise InvalidInput(f"the workers use another store than {self.store}; set HEADWAY_STORE to theirs")
         return self.store
@@ -105,13 +124,22 @@ class Connection:
 
     async def own_store(self, theirs: str | None, what: str) -> Ledger:
         """The store, provided that it is the one that holds something."""
-        if not self.has_store or theirs not in (None, await self.store.id()):
+        if theirs is None and not self.may_use_store:
+            raise self._no_store_yet()
+        if not self.may_use_store or theirs not in (None, await self.store.id()):
             raise InvalidInput(
                 f"{what} is kept in the workers' store, and {self.store} is another; set HEADWAY_STORE to theirs"
             )
         return self.store
 
+    def _no_store_yet(self) -> InvalidInput:
+        return InvalidInput(
+            f"no worker has made {self.store}; start one or, if they use another store, set HEADWAY_STORE to theirs"
+        )
+
     async def close(self) -> None:
+        if "lookout" in vars(self):
+            await self.lookout.close()
         if "record_watch" in vars(self):
             await self.record_watch.close()
         if "workers" in vars(self):

@@ -14,7 +14,7 @@ from headway._types.turn import Event
 _OWN = ("status", "request", "text", "response", "call", "progress", "result", "summary", "message", "answer")
 _FOR_THE_FAMILY = ("late_result", "decision", "awaited", "question", "answered")  # A turn has its sub-agents' too.
 KINDS = (*_OWN, *_FOR_THE_FAMILY)
-_PRIVATE = {"kind", "asked", "ran", "holder", "effect", "signature", "masked", "unchecked", "source"}
+_PRIVATE = {"kind", "asked", "ran", "holder", "released", "effect", "signature", "masked", "unchecked", "source"}
 _PRIVATE |= {"upto", "pinned", "clip", "files_upto"}
 _PAGE = 500
 _LOOK_SECONDS = 20  # In case the shared poll has missed a record.
@@ -26,9 +26,14 @@ async def follow(
 ) -> AsyncGenerator[Event, None]:
     """`turn_id` changes when another turn takes this one's message."""
     read = store.records_of_tree if subagents else store.records_of
+    root: str | None = None
     while True:
         last_look, top, page, pause = waiter.is_done, turn_id(), [], _RETRY_SECONDS
-        with record_watch.of(None if subagents else top) as waiter.follower:
+        if subagents and root is None:
+            with suppress(StoreUnreachable):  # The turn's own records wake this until the store knows the turn.
+                stored = await store.turn(top)
+                root = stored.root_conversation_id if stored else None
+        with record_watch.of(root or top) as waiter.follower:
             with suppress(StoreUnreachable):
                 page, pause = await read(top, KINDS, after, _PAGE), _LOOK_SECONDS
                 for record in page:

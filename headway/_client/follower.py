@@ -24,17 +24,18 @@ from headway._client.full_values import filled_in
 from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._telemetry.logs import log
-from headway._temporal import executions, pollers
+from headway._temporal import executions
 from headway._temporal.executions import OPEN, plain_errors, view_of
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.errors import NotFound, Unavailable
-from headway._types.requests import turn_id_of
+from headway._types.errors import NotFound, Unavailable, parse
+from headway._types.requests import EventsQuery, turn_id_of
 from headway._types.text import preview, printable
-from headway._types.turn import Event, Status, Turn
+from headway._types.turn import STOPPED, Event, Status, Turn
 
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
+_STORE_WAIT_SECONDS = 0.5
 _MOVING = (Status.RUNNING, Status.COMPLETED)  # The memo lacks the answer.
 _LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go on while a person is waited for.
 
@@ -48,6 +49,7 @@ class TurnFollower:
         self._last_warning = ""
         self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
         self._question_id: str | None = None  # The same for a question.
+        self._stop_revision: int | None = None  # The turn's revision at the stop that this handle last showed.
         self._steered: tuple[str, str] | None = None  # A turn, and the id of a message that it may end without.
 
     @property
@@ -65,6 +67,8 @@ class TurnFollower:
     def _showing(self, turn: Turn) -> Turn:
         self._shown = [call.id for call in turn.pending] or self._shown
         self._question_id = turn.question_id or self._question_id
+        if turn.status in STOPPED:
+            self._stop_revision = turn.revision
         return turn
 
     async def _status(self) -> Turn:
@@ -101,33 +105,31 @@ class TurnFollower:
     async def _wait_here(self, waiter: Waiter) -> Turn | None:
         """None if another turn has taken this one's message."""
         turn_id = self.turn_id
-        closed = asyncio.create_task(self._workflow.result())
-        closed.add_done_callback(lambda task: task.cancelled() or task.exception())
-        heard = checked = time.monotonic()
-        self._connection.waiters += 1
-        try:
-            while not closed.done() or closed.exception():
+        lookout = self._connection.lookout
+        began = time.monotonic()
+        answered_at = began
+        with lookout.watching(waiter, turn_id):
+            while not (closed := lookout.result_of(turn_id)).done():
                 try:
-                    with plain_errors():
-                        if turn := await self._settled():
-                            return await self._whole(turn)
+                    with plain_errors(), lookout.timing_a_look():
+                        turn = await self._settled()
+                    if turn:
+                        return await self._whole(turn)
                     if self.turn_id != turn_id:
                         return None
-                    heard = time.monotonic()
+                    answered_at = time.monotonic()
                 except Unavailable:
-                    if time.monotonic() - heard > _OUTAGE_SECONDS:
+                    if time.monotonic() - answered_at > _OUTAGE_SECONDS:
                         raise
-                if time.monotonic() - checked > _WARN_AFTER_SECONDS:
-                    checked = time.monotonic()
+                if time.monotonic() - began > _WARN_AFTER_SECONDS:
                     await self._warn_if_unserved()
-                await waiter.pause(closed, self._connection.waiters, self._is_running)
+                closed_meanwhile = closed.done() and not isinstance(closed.exception(), RPCError)
+                if not closed_meanwhile:
+                    await waiter.pause(closed, lookout.share, self._is_running)
             turn = await self._whole(closed.result())
-            if turn.turn_id != turn_id:
-                await self._describe()
-            return turn
-        finally:
-            self._connection.waiters -= 1
-            closed.cancel()
+        if turn.turn_id != turn_id:
+            await self._describe()
+        return turn
 
     async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncIterator[Event]:
         """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen.
@@ -135,19 +137,33 @@ class TurnFollower:
         Args:
             subagents: Give theirs too. An event's `turn_id` says whose it is.
         """
-        waiting = asyncio.create_task(self._wait(waiter := Waiter()))
+        after = parse(EventsQuery, {"after": after}, "cannot follow the turn").after
+        waiter = Waiter()
+        waiting = asyncio.create_task(self._wait(waiter))
         waiting.add_done_callback(lambda _: waiter.wake_its_follower(done=True))
         try:
-            store, record_watch = await self._store(), self._connection.record_watch
-            async with aclosing(
-                events.follow(store, record_watch, lambda: self.turn_id, after, subagents, waiter)
-            ) as followed:
+            await self._until_there_is_a_store(waiting)
+            store = await self._store()
+            followed = events.follow(
+                store, self._connection.record_watch, lambda: self.turn_id, after, subagents, waiter
+            )
+            async with aclosing(followed):
                 async for event in followed:
+                    if event.kind == "status" and event.turn_id == self.turn_id and event.data["status"] in STOPPED:
+                        self._stop_revision = event.data["revision"]
                     yield event
             await waiting
             await self._store()  # Which store has the turn is known only once a worker has opened it.
         finally:
             waiting.cancel()
+
+    async def _until_there_is_a_store(self, waiting: "asyncio.Task[Turn]") -> None:
+        """The first worker makes a SQLite store, and that worker may be yet to start."""
+        connection = self._connection
+        while not (connection.may_use_store or waiting.done()):
+            if not await executions.is_unopened(connection.temporal, self.turn_id):
+                return
+            await asyncio.wait([waiting], timeout=_STORE_WAIT_SECONDS)
 
     async def _settled(self) -> Turn | None:
         described = await self._describe()
@@ -191,7 +207,7 @@ class TurnFollower:
 
     async def _warn_if_unserved(self) -> None:
         connection, queue = self._connection, self._queue
-        if queue and not connection.brings_worker and not await pollers.is_served(connection.temporal, queue):
+        if queue and not connection.brings_worker and not await connection.lookout.is_served(queue):
             self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
 
     def _warn(self, why: str) -> None:

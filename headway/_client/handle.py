@@ -8,12 +8,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import updates
 from headway._client.follower import TurnFollower
-from headway._temporal import follow_up
+from headway._temporal import executions, follow_up
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
-from headway._types.errors import InvalidInput, UnknownName, parse
-from headway._types.requests import AnswerRequest, DecisionRequest, Resume, Steer, message_id_of
+from headway._types.errors import Conflict, InvalidInput, UnknownName, parse
+from headway._types.requests import AnswerRequest, DecisionRequest, Reason, Resume, Steer, message_id_of
 from headway._types.settings import Limits
+from headway._types.turn import STOPPED, Status
 from headway.policies.redaction import without_keys
 from headway.workers import preflight
 
@@ -31,6 +32,9 @@ class TurnHandle(TurnFollower):
     ) -> None:
         """Let a BLOCKED or ESCALATED turn go on.
 
+        This answers the stop that the handle last showed, or the present one if it has shown none. If the turn has
+        stopped again since, it raises Conflict: look at the new stop first. If it is not stopped, this does nothing.
+
         Args:
             model: Goes first in its chain.
             limits: New totals.
@@ -43,7 +47,17 @@ class TurnHandle(TurnFollower):
         parse(Limits, resume.limits or {}, "cannot resume")
         if model and self._connection.brings_worker:
             preflight.check_keys(self._connection.project, [model], required=True)
-        await self._signal("resume", resume.model_dump(exclude_defaults=True))
+        with plain_errors():
+            turn = await self._view(await self._describe())
+        revision = self._stop_revision
+        if turn.status in STOPPED and turn.stop:
+            if revision is not None and revision < turn.revision:
+                raise Conflict(
+                    f"{self.turn_id} has stopped again since this handle showed it, now with {turn.stop.code}: "
+                    f"{turn.stop.reason}. Look at that stop before you resume it"
+                )
+            revision = turn.revision if revision is None else revision
+        await self._signal("resume", resume.model_dump(exclude_defaults=True), revision)
 
     async def approve(
         self,
@@ -89,18 +103,39 @@ class TurnHandle(TurnFollower):
         if was_open:
             handle._steered = self.turn_id, str(steer.message_id)
         else:
+            connection = self._connection
+            store = connection.store if connection.has_store else None
             incoming = ops.Incoming(message_id=str(steer.message_id), text=steer.message)
-            handle.turn_id = await follow_up.start(self._connection.temporal, self.turn_id, incoming)
+            handle.turn_id = await follow_up.start(connection.temporal, store, self.turn_id, incoming)
         return handle
 
     def _masked(self, text: str) -> str:
         return without_keys(text, self._connection.project.config.secrets()) if isinstance(text, str) else text
 
     async def escalate(self, reason: str | None = None) -> None:
-        await self._signal("escalate", {"reason": reason})
+        """Hand the turn to its manager, and then to a person."""
+        self._stop_revision = None  # Whoever escalates a stop may go on to resume it.
+        await self._signal("escalate", self._reason(reason, "cannot escalate"))
 
     async def cancel(self, reason: str | None = None) -> None:
-        await self._signal("cancel", {"reason": reason})
+        """Stop the turn for good."""
+        if not await self._signal("cancel", self._reason(reason, "cannot cancel")):
+            await self._cancel_in_the_store()
+
+    async def _cancel_as_shown(self, reason: str | None) -> None:
+        """Does nothing if the turn has changed since this handle showed its stop."""
+        await self._signal("cancel", self._reason(reason, "cannot cancel"), self._stop_revision)
+
+    async def _cancel_in_the_store(self) -> None:
+        """For an open turn whose own server is gone, which would otherwise hold up its conversation for ever."""
+        connection = self._connection
+        if connection.has_store and await self._describe() is None:
+            turn = await connection.store.turn(self.turn_id)
+            if turn and not turn.view.status.ended:
+                await connection.store.close_abandoned(turn.id, executions.as_ended(turn.view, Status.CANCELLED, None))
+
+    def _reason(self, reason: str | None, what: str) -> dict[str, Any]:
+        return parse(Reason, {"reason": reason and self._masked(reason)}, what).model_dump()
 
     async def _decide(self, name: str, fields: dict[str, Any]) -> bool:
         decision = parse(DecisionRequest, fields, f"cannot {name}")
@@ -122,15 +157,16 @@ class TurnHandle(TurnFollower):
             raise UnknownName(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
         return meant[0] in pending
 
-    async def _signal(self, name: str, payload: dict[str, Any]) -> bool:
-        """Returns whether the turn was still open."""
+    async def _signal(self, name: str, payload: dict[str, Any], revision: int | None = None) -> bool:
+        """Returns whether the turn was still open. With a `revision`, a turn that is at another ignores the signal."""
+        payloads = [payload] if revision is None else [payload, {"revision": revision}]
         with plain_errors():
             described = await self._describe()
             await self._view(described)
             if described and described.status in OPEN:
                 await self._connection.serve(described.task_queue)
                 try:
-                    await self._workflow.signal(name, payload)
+                    await self._workflow.signal(name, args=payloads)
                     return True
                 except RPCError as error:
                     if error.status is not RPCStatusCode.NOT_FOUND:  # It has just ended.

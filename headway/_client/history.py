@@ -4,17 +4,19 @@ import asyncio
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from headway._client.chat_messages import Import, as_chat, files_in
 from headway._client.connection import Connection
-from headway._temporal import executions
+from headway._store.ledger.deleting import Deletion
+from headway._temporal.abandoned import close_if_abandoned
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.records import Reply
 from headway._types.requests import TurnRequest, turn_id_of
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.text import digest, instant, preview, printable
+from headway._types.text import digest, instant, preview, printable, well_formed
 from headway._types.turn import Status, Turn, Usage
 from headway.policies.redaction import without_keys
 
@@ -25,9 +27,10 @@ _IMPORT = "headway-import"
 
 
 async def messages(connection: Connection, conversation: str, limit: int, offset: int) -> list[dict[str, Any]]:
-    if not (0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
+    if not (isinstance(limit, int) and isinstance(offset, int) and 0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
         raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")
-    store, conversation = await connection.workers_store(), printable(conversation)
+    store = await connection.workers_store()
+    conversation = _usable(conversation)
     page = await store.said_in(conversation, limit, offset)
     if not (page or await store.latest_turn(conversation)):
         raise _no_such(conversation)
@@ -69,27 +72,36 @@ async def import_messages(
 
 
 async def delete(connection: Connection, conversation: str) -> None:
-    store, conversation = await connection.workers_store(), printable(conversation)
+    store = await connection.workers_store()
+    conversation = _usable(conversation)
     await close_abandoned(connection, [turn.id for turn in await store.open_turns_of(conversation)])
-    if (count := await store.delete_conversation(conversation)) is None:
-        raise Conflict(f"a turn of {preview(conversation)} is still open; cancel it, or wait for it")
-    if not count:
-        raise _no_such(conversation)
+    match await store.delete_conversation(conversation):
+        case Deletion.MISSING:
+            raise _no_such(conversation)
+        case Deletion.OPEN:
+            raise Conflict(f"a turn of {preview(conversation)} is still open; cancel it, or wait for it")
+        case Deletion.ARRIVING:
+            raise Conflict(f"a message with files is on its way to {preview(conversation)}; try again in a minute")
 
 
 async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> None:
     """The store does not hear of a termination."""
-    # An embedded server knows nothing of a store that other workers share, so its silence proves nothing.
-    theirs = connection.server is None or connection.project.environment.store is None
     for turn_id in turn_ids:
-        await executions.close_if_abandoned(connection.temporal, connection.store, turn_id, forgotten_too=theirs)
+        with suppress(Conflict):  # The turn is another server's, and stays open.
+            await close_if_abandoned(connection.temporal, connection.store, connection.namespaces, turn_id)
+
+
+def _usable(conversation: object) -> str:
+    if not isinstance(conversation, str):
+        raise InvalidInput(f"a conversation's id is a text, and this is a {type(conversation).__name__}")
+    return printable(conversation)
 
 
 def _as_text(given: object, secrets: Sequence[str]) -> str:
     if not isinstance(given, list | tuple) or len(given) > MAX_IMPORTED:
         raise InvalidInput(f"messages must be a list of at most {MAX_IMPORTED:,}")
     try:
-        text = json.dumps(given, allow_nan=False)
+        text = well_formed(json.dumps(given, allow_nan=False, ensure_ascii=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"messages must be plain JSON: {error}") from None
     if len(text) > MAX_IMPORTED_CHARS:

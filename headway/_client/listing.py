@@ -1,33 +1,41 @@
 """Lists turns: those that Temporal knows, then those that only the store still has."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client.connection import Connection
 from headway._client.full_values import filled_in
-from headway._temporal.executions import OPEN, view_of
+from headway._temporal.executions import OPEN, plain_errors, view_of
 from headway._types import temporal_names as names
-from headway._types.errors import InvalidInput, StoreUnreachable, unknown
-from headway._types.turn import Status, Turn
+from headway._types.errors import InvalidInput, StoreUnreachable, parse, unknown
+from headway._types.requests import Page
+from headway._types.text import printable
+from headway._types.turn import Status, Turn, TurnFilter
 
 _MAX_SCANNED = 100_000
 
 
-async def list_turns(
-    connection: Connection, status: str | None, agent: str | None, conversation: str | None, count: int
-) -> list[Turn]:
-    status = status and status.upper()
-    if status and status not in Status.__members__:
-        raise InvalidInput(unknown("status", status, Status.__members__))
+def turn_filter(
+    statuses: Iterable[str], agent: str | None, conversation: str | None, labels: Mapping[str, str] | None = None
+) -> TurnFilter:
+    names_of_statuses = [str(status).upper() for status in statuses if status]
+    for status in names_of_statuses:
+        if status not in Status.__members__:
+            raise InvalidInput(unknown("status", status, Status.__members__))
+    fields = {"statuses": names_of_statuses, "agent": agent, "conversation": conversation, "labels": labels or {}}
+    wanted = parse(TurnFilter, fields, "cannot list turns")
+    return wanted.but(agent=agent and printable(agent), conversation=conversation and printable(conversation))
 
-    def wanted(turn: Turn) -> bool:
-        return (
-            status in (None, turn.status)
-            and agent in (None, turn.agent)
-            and conversation in (None, turn.conversation_id)
-        )
 
+async def list_turns(connection: Connection, wanted: TurnFilter, limit: int, offset: int = 0) -> list[Turn]:
+    page = parse(Page, {"limit": limit, "offset": offset}, "cannot list turns")
+    with plain_errors():
+        return (await _first_turns(connection, wanted, page.offset + page.limit))[page.offset :] if page.limit else []
+
+
+async def _first_turns(connection: Connection, wanted: TurnFilter, count: int) -> list[Turn]:
     async def current(turn: Turn) -> Turn:
         """A listing lags a little, and the store does not hear of a termination."""
         with suppress(RPCError):
@@ -42,31 +50,40 @@ async def list_turns(
             if names.MEMO_JOINED in await execution.memo():  # Its message is a part of another turn.
                 continue
             turn = await view_of(execution)
-            if wanted(turn := await current(turn) if execution.status in OPEN else turn):
+            if wanted.matches(turn := await current(turn) if execution.status in OPEN else turn):
                 found.setdefault(turn.turn_id, turn)
             if len(found) >= count:
                 return
 
     try:
-        await search(*_clauses(status, agent, conversation))
+        await search(*_clauses(wanted))
     except RPCError as error:
         if error.status is not RPCStatusCode.INVALID_ARGUMENT:
             raise
         await search()  # The search attributes are not registered.
     if len(found) < count and connection.has_store:
         with suppress(StoreUnreachable):
-            for turn in await connection.store.newest_turns(conversation, wanted, count + len(found)):
-                if turn.turn_id not in found and wanted(turn := turn if turn.status.ended else await current(turn)):
+            for turn in await connection.store.newest_turns(wanted, min(count + len(found), _MAX_SCANNED)):
+                if turn.turn_id not in found and wanted.matches(
+                    turn := turn if turn.status.ended else await current(turn)
+                ):
                     found[turn.turn_id] = turn.but(output=None)
     return [await filled_in(connection, turn) for turn in list(found.values())[:count]]
 
 
-def _clauses(status: str | None, agent: str | None, conversation: str | None) -> list[str]:
+def _clauses(wanted: TurnFilter) -> list[str]:
     # A turn that no worker has opened has no attributes yet, and a terminated one keeps its last.
-    filters = {
-        names.STATUS: None if status == Status.FAILED else status,
-        names.AGENT: agent,
-        names.CONVERSATION: conversation,
+    may_have_failed = Status.FAILED in wanted.statuses
+    filters: dict[str, Sequence[str]] = {
+        names.STATUS: [] if may_have_failed else sorted(wanted.statuses),
+        names.AGENT: [names.as_keyword(wanted.agent)] if wanted.agent else [],
+        names.CONVERSATION: [names.as_keyword(wanted.conversation)] if wanted.conversation else [],
     }
-    clauses = [f"({name} = {names.quoted(value)} OR {name} IS NULL)" for name, value in filters.items() if value]
-    return [*clauses, "ExecutionStatus != 'Completed'"] if status == Status.FAILED else clauses
+    clauses = [
+        f"({name} IN ({', '.join(map(names.quoted, values))}) OR {name} IS NULL)"
+        for name, values in filters.items()
+        if values
+    ]
+    if may_have_failed and Status.COMPLETED not in wanted.statuses:
+        clauses.append("ExecutionStatus != 'Completed'")
+    return clauses

@@ -17,13 +17,14 @@ _OVERLAP = 20  # Polls. On PostgreSQL, a record can be committed after one with 
 class RecordWatch:
     def __init__(self, store: Ledger) -> None:
         self._store = store
-        self._listeners: dict[asyncio.Event, str | None] = {}
+        self._listeners: dict[asyncio.Event, str] = {}
         self._polling: asyncio.Task[None] | None = None
 
     @contextmanager
-    def of(self, turn_id: str | None) -> Iterator[asyncio.Event]:
-        """Gives an event that is set when the turn has a new record. With None, when any turn has."""
-        self._listeners[heard := asyncio.Event()] = turn_id
+    def of(self, subject: str) -> Iterator[asyncio.Event]:
+        """Gives an event that is set at each new record of a turn, or of a conversation and its sub-agents."""
+        heard = asyncio.Event()
+        self._listeners[heard] = subject
         if self._polling is None or self._polling.done():
             self._polling = asyncio.create_task(self._poll())
         try:
@@ -38,16 +39,16 @@ class RecordWatch:
 
     async def _poll(self) -> None:
         floors: deque[int] = deque(maxlen=_OVERLAP)
-        known: dict[int, str] = {}
+        known: dict[int, tuple[str, str]] = {}
         quiet_polls = 0
         while self._listeners:
             with suppress(HeadwayError):
                 is_first, found = not floors, await self._store.newest_records(floors[0] if floors else None)
-                changed = {turn_id for number, turn_id in found.items() if number not in known}
+                changed = {subject for number in found.keys() - known.keys() for subject in found[number]}
                 floors.append(max([*found, floors[-1] if floors else 0]))
                 known = found
-                for heard, turn_id in self._listeners.items() if changed or is_first else ():
-                    if is_first or turn_id is None or turn_id in changed:
+                for heard, subject in self._listeners.items() if changed or is_first else ():
+                    if is_first or subject in changed:
                         heard.set()
                         quiet_polls = 0
             quiet_polls += 1

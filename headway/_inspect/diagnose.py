@@ -13,7 +13,7 @@ from headway.activities import faults
 from headway.activities.hooks import HookFailed
 from headway.activities.model.compact import token_budget_for
 from headway.activities.model.interpret import prepare
-from headway.activities.model.prompts import ready_to_send
+from headway.activities.model.prompts import fitted, with_file_data
 from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
 from headway.policies.context.compaction import measure
@@ -56,9 +56,8 @@ async def _trial(
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)
-    prompt = await ready_to_send(
-        runtime, turn, endpoint, measure(shown.for_a_model(endpoint.accepts, budget), turn.spec, model, budget)
-    )
+    measured = measure(shown.for_a_model(endpoint.accepts, budget), turn.spec, model, budget)
+    prompt = await with_file_data(runtime, turn, fitted(turn, endpoint, measured))
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result
     match replies.judge(result, response.tokens.output) if isinstance(result, Completion) else result:

@@ -41,7 +41,7 @@ class Project:
         return self.agents[name]
 
     def workspace(self, agent: Agent) -> Path:
-        return (self.folder / Path(agent.workspace or ".").expanduser()).resolve()
+        return (self.folder / os.path.expanduser(agent.workspace or ".")).resolve()
 
     def chain(self, agent: Agent, models: Sequence[str] = ()) -> tuple[str, ...]:
         chain = tuple(dict.fromkeys(self.config.endpoint(name).name for name in models or agent.models))
@@ -62,6 +62,14 @@ class Project:
             if not hasattr(found, part):
                 raise InvalidInput(f"in {module_name}, {unknown('name', part, (n for n in dir(found) if n[0] != '_'))}")
             found = getattr(found, part)
+        return found
+
+    def imported_agent(self, reference: str) -> Agent:
+        if ":" not in reference:
+            raise InvalidInput(f"name an agent as module:name, such as app:oncall, and not as {reference!r}")
+        found = self.imported(reference)
+        if not isinstance(found, Agent):
+            raise InvalidInput(f"{reference} is a {type(found).__name__}, and not a headway.Agent")
         return found
 
     def function(self, reference: object) -> Callable[..., Any] | None:
@@ -99,7 +107,11 @@ def load(
         if given.setdefault(agent.name, agent) != agent:
             raise InvalidInput(f"two different agents are named {agent.name}; rename one")
     everyone = {agent.name: agent for agent in _with_relatives([*settings.agents.values()])} | given
-    file = Path(source).expanduser().resolve() if isinstance(source, str | os.PathLike) else folder / config.FILE_NAME
+    file = (
+        Path(os.path.expanduser(source)).resolve()
+        if isinstance(source, str | os.PathLike)
+        else folder / config.FILE_NAME
+    )
     defined = everyone or {"default": Agent()}
     project = Project(settings, folder, defined, bool(everyone), environment.read(**overrides), file, deps)
     for name in settings.models:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, bindparam, select
 
 from headway._setup.providers import Endpoint
-from headway._store.database import upsert
+from headway._store.database import delete_unlocked, upsert
 from headway._store.schema import breakers
 from headway.policies.models.breaker import Health
 
@@ -20,7 +20,7 @@ def get(connection: Connection, keys: tuple[str, str], now: float) -> dict[str, 
 
 
 def put(connection: Connection, key: str, health: Health, now: float) -> None:
-    connection.execute(breakers.delete().where(_c.expires_at <= now))
+    delete_unlocked(connection, breakers, _c.expires_at <= now)
     upsert(connection, breakers, {"key": key, "expires_at": health.expires_at, "health": health.model_dump_json()})
 
 

@@ -12,7 +12,23 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, exc, inspect, make_url, select, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    ExceptionContext,
+    Executable,
+    Table,
+    create_engine,
+    event,
+    exc,
+    inspect,
+    make_url,
+    select,
+    text,
+    tuple_,
+)
 
 from headway._setup.environment import make_home
 from headway._store import schema
@@ -25,21 +41,26 @@ Mode = Literal["read", "write", "synced"]  # A synced write is on the disk befor
 _ALEMBIC = threading.Lock()  # It keeps its state in globals, so a process migrates one store at a time.
 _POSTGRES_CONNECTIONS = 8
 _SQLITE_WAIT_SECONDS = 5
+_READ_ONLY = "25006"  # PostgreSQL's code for a write in a read-only transaction.
 _PAUSES_FOR_A_LOCK = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 # A worker that freezes inside a transaction must not keep its locks. The settings last for the transaction alone,
 # since a pooler lends the session to others.
 _BOUNDS = "set_config('idle_in_transaction_session_timeout', :idle, true), set_config('lock_timeout', '60s', true)"
 _LOCK = text(f"SELECT {_BOUNDS}, pg_advisory_xact_lock(:name)")
+_BOUND = text(f"SELECT {_BOUNDS}")
 _SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'")
 
 
 class Database:
     """Runs each piece of work as one transaction. The event loop never waits for a lock or a network."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, impatient: bool = False) -> None:
+        """An `impatient` one gives up on a silent PostgreSQL within a lease period, and connects again."""
         self._url = _checked(url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
-        self._engine = _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS) if self._sqlite else _postgres_engine(self._url)
+        self._engine = (
+            _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS) if self._sqlite else _postgres_engine(self._url, impatient)
+        )
         self._never_waiting = _sqlite_engine(self._url, 0) if self._sqlite else None
         # SQLite has one writer at a time, and a queue is cheaper than its busy-wait.
         self._threads = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_CONNECTIONS, "headway-store")
@@ -134,6 +155,19 @@ def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
         connection.execute(_LOCK, {"name": int(digest("headway", name), 16), "idle": f"{idle_seconds}s"})
 
 
+def limit_idling(connection: Connection, seconds: int) -> None:
+    """For a transaction that locks rows without calling `lock`."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(_BOUND, {"idle": f"{seconds}s"})
+
+
+def delete_unlocked(connection: Connection, table: Table, condition: ColumnElement[bool]) -> None:
+    """For tidying up. It leaves the rows that another transaction holds, and so waits for no one."""
+    key = table.primary_key.columns
+    free = select(*key).where(condition).with_for_update(skip_locked=True)
+    connection.execute(table.delete().where(tuple_(*key).in_(free)))
+
+
 def now(connection: Connection) -> float:
     """By the store's clock, which all workers share. Those of a SQLite store share a machine."""
     if connection.dialect.name == "postgresql":
@@ -186,11 +220,15 @@ def _sqlite_engine(url: URL, wait_seconds: float) -> Engine:
     return create_engine(url, connect_args={"timeout": wait_seconds, "isolation_level": None}, hide_parameters=True)
 
 
-def _postgres_engine(url: URL) -> Engine:
-    bounds = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 30}
+def _postgres_engine(url: URL, impatient: bool) -> Engine:
+    bounds = {
+        "connect_timeout": 2 if impatient else 5,
+        "tcp_user_timeout": 2000 if impatient else 30_000,
+        "keepalives_idle": 1 if impatient else 30,
+    }
     unprepared = {"prepare_threshold": None}  # A pooler in transaction mode does not keep prepared statements.
     try:
-        return create_engine(
+        engine = create_engine(
             url,
             pool_size=_POSTGRES_CONNECTIONS,
             pool_pre_ping=True,
@@ -199,3 +237,11 @@ def _postgres_engine(url: URL) -> Engine:
         )
     except ImportError:
         raise InvalidInput("a PostgreSQL store needs the postgres extra: pip install 'headway[postgres]'") from None
+    event.listen(engine, "handle_error", _drop_read_only_connections)
+    return engine
+
+
+def _drop_read_only_connections(context: ExceptionContext) -> None:
+    """A connection that was made during a failover may lead to a replica for good, so the pool must not keep it."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True

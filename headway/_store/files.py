@@ -1,10 +1,10 @@
 """The bytes of pictures and PDFs, once for each digest. A conversation can reach only those that it was given."""
 
-import time
 from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection, exists, select
 
+from headway._store import database
 from headway._store.database import lock, upsert
 from headway._store.schema import file_uses, files
 
@@ -12,12 +12,14 @@ _uses = file_uses.c
 
 
 def add(connection: Connection, conversation_id: str, contents: Mapping[str, bytes]) -> None:
+    lock(connection, conversation_id)  # So that the conversation is not deleted meanwhile.
     lock(connection, "files")
+    now = database.now(connection)
     stored = set(connection.scalars(select(files.c.digest).where(files.c.digest.in_(contents))))
     for digest, data in contents.items():
         if digest not in stored:
             connection.execute(files.insert(), {"digest": digest, "data": data})
-        upsert(connection, file_uses, {"conversation_id": conversation_id, "digest": digest, "at": time.time()})
+        upsert(connection, file_uses, {"conversation_id": conversation_id, "digest": digest, "at": now})
 
 
 def read(connection: Connection, conversation_id: str, digests: Collection[str]) -> dict[str, bytes]:
@@ -25,12 +27,10 @@ def read(connection: Connection, conversation_id: str, digests: Collection[str])
     return {row.digest: row.data for row in connection.execute(select(files).where(files.c.digest.in_(own)))}
 
 
-def delete(connection: Connection, conversation_id: str) -> int:
-    """Returns how many the conversation had."""
+def delete(connection: Connection, conversation_id: str) -> None:
     lock(connection, "files")
     own = file_uses.delete().where(_uses.conversation_id == conversation_id).returning(_uses.digest)
     digests = connection.scalars(own).all()
     connection.execute(
         files.delete().where(files.c.digest.in_(digests), ~exists().where(_uses.digest == files.c.digest))
     )
-    return len(digests)

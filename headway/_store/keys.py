@@ -67,6 +67,14 @@ def started(call_id: str, start: int) -> str:
     return f"started/{call_id}/{start}"
 
 
+def code_started(name: str, start: int) -> str:
+    return f"code/{digest(name)}/{start}"
+
+
+def withdrawn(work_name: str) -> str:
+    return f"withdrawn/{work_name}"
+
+
 def progress(call_id: str, start: int, number: int) -> str:
     return f"progress/{call_id}/{start}/{number}"
 

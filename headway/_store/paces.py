@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, Text, bindparam, select, union_all
 
-from headway._store.database import upsert
+from headway._store.database import delete_unlocked, upsert
 from headway._store.schema import breakers, paces
 from headway.policies.models.pacing import Pace
 
@@ -26,7 +26,7 @@ def get(connection: Connection, keys: tuple[str, str], now: float) -> dict[str, 
 
 
 def put(connection: Connection, key: str, pace: Pace, now: float) -> None:
-    connection.execute(paces.delete().where(_c.expires_at <= now))
+    delete_unlocked(connection, paces, _c.expires_at <= now)
     if pace.expires_at > now:
         upsert(connection, paces, {"key": key, "expires_at": pace.expires_at, "pace": pace.model_dump_json()})
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Executable, bindparam, func, literal_column, 
 
 from headway._store import keys
 from headway._store.schema import records, turns
-from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Summary
+from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Start, Summary
 from headway._types.stored import StoredTurn
 from headway.policies import wording
 
@@ -28,9 +28,18 @@ _LATEST_SUMMARY = (
     .limit(1)
 )
 _NEWER = _TRANSCRIPT.with_only_columns(_c.id).limit(1)
-_LAST = select(_c.id, _c.turn_id).order_by(_c.id.desc()).limit(1)
-_SINCE = select(_c.id, _c.turn_id).where(_c.id > bindparam("after")).order_by(_c.id).limit(10_000)
+_ID_OF_KEY = select(_c.id).where(_c.turn_id == bindparam("turn"), _c.key == bindparam("since")).correlate(None)
+_SAID_SINCE = select(_c.id).where(
+    _c.turn_id == bindparam("turn"), _c.id > _ID_OF_KEY.scalar_subquery(), (_c.kind == "message") | (_c.kind == "reply")
+)
+_WITH_ROOT = select(_c.id, _c.turn_id, turns.c.root_conversation_id).join(turns, turns.c.id == _c.turn_id)
+_LAST = _WITH_ROOT.order_by(_c.id.desc()).limit(1)
+_SINCE = _WITH_ROOT.where(_c.id > bindparam("after")).order_by(_c.id).limit(10_000)
 _REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bindparam("removed"))
+_REMOVE_CODE_STARTS = records.delete().where(
+    _c.conversation_id == "", _c.kind == "code", _c.turn_id == bindparam("turn")
+)
+_MAX_OPEN_STARTS = 500  # A turn's open starts are all in its last step, which has at most 128 calls.
 _BARE_RESUME = f'"text":"{wording.RESUMED}","source":"person"'
 _LAST_ID = 2**63 - 1
 
@@ -81,6 +90,10 @@ class Log:
         query = _ALL.where(_c.turn_id == self.turn_id, _c.kind == "reply").order_by(_c.id.desc()).limit(1)
         return next((found.body for found in _read(connection, query) if isinstance(found.body, Reply)), None)
 
+    def has_gone_past(self, connection: Connection, key: str) -> bool:
+        """Has the turn taken a message, or been given a reply, since the record with this key?"""
+        return connection.scalar(_SAID_SINCE, {"turn": self.turn_id, "since": key}) is not None
+
     def has_moved_on(self, connection: Connection, after: int) -> bool:
         """Has anything joined the transcript since that record?"""
         return connection.scalar(_NEWER, {"conversation": self.conversation_id, "after": after}) is not None
@@ -126,16 +139,38 @@ def of_turns(connection: Connection, turn_ids: Collection[str], kinds: Collectio
     return _read(connection, _ALL.where(_c.turn_id.in_(turn_ids), _c.kind.in_(kinds)).order_by(_c.id))
 
 
+def existing(connection: Connection, turn_ids: Collection[str], wanted: Collection[str]) -> set[tuple[str, str]]:
+    """Each turn id and key, among those given, that has a record."""
+    query = select(_c.turn_id, _c.key).where(_c.key.in_(wanted), _c.turn_id.in_(turn_ids))
+    return {(row.turn_id, row.key) for row in connection.execute(query)}
+
+
+def latest_starts(connection: Connection, turn_id: str) -> list[tuple[int, Start]]:
+    """With their record ids, the newest first."""
+    query = _ALL.where(_c.turn_id == turn_id, _c.kind.in_(("call", "request", "code"))).order_by(_c.id.desc())
+    found = _read(connection, query.limit(_MAX_OPEN_STARTS))
+    return [(record.id, record.body) for record in found if isinstance(record.body, Start)]
+
+
+def rewrite(connection: Connection, record_id: int, start: Start) -> None:
+    """A start is the only record that ever changes."""
+    connection.execute(records.update().where(_c.id == record_id).values(body=start.model_dump_json()))
+
+
+def remove_code_starts(connection: Connection, turn_id: str) -> None:
+    connection.execute(_REMOVE_CODE_STARTS, {"turn": turn_id})
+
+
 def has_masked_result(connection: Connection, turn: StoredTurn) -> bool:
     family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == turn.root_conversation_id)
     masked = (_c.conversation_id.in_(family), _c.kind == "result", _c.body.contains('"masked":true'))
     return connection.scalar(select(_c.id).where(*masked).limit(1)) is not None
 
 
-def newest(connection: Connection, after: int | None) -> dict[int, str]:
-    """The turn of each record since that one. With None, of the very last."""
+def newest(connection: Connection, after: int | None) -> dict[int, tuple[str, str]]:
+    """The turn and the root conversation of each record since that one. With None, of the very last."""
     rows = connection.execute(_LAST) if after is None else connection.execute(_SINCE, {"after": after})
-    return {row.id: row.turn_id for row in rows}
+    return {row.id: (row.turn_id, row.root_conversation_id) for row in rows}
 
 
 def last_id(connection: Connection, turn_id: str) -> int:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -26,11 +26,24 @@ turns = Table(
     Column("view", Text, nullable=False),
     Column("run_id", Text),  # With the stamp, it says how new the view and the settings are.
     Column("stamp", BigInteger),
+    Column("namespace_id", Text),  # Where its workflow runs.
+    Column("namespace", Text),
     Index("headway_turns_by_message", "conversation_id", "message_id", unique=True),
     Index("headway_turns_by_phase", "conversation_id", "phase", "started_at"),
     Index("headway_turns_by_root", "root_conversation_id"),
     Index("headway_turns_by_start", "started_at"),
+    Index("headway_turns_by_age", "phase", "updated_at"),
 )
+
+# Two more indexes are over these fields of a turn's view, which every version of headway keeps up to date. PostgreSQL's
+# JSON functions refuse a text with a NUL in it, so there the fields are found by pattern.
+VIEW_FIELDS = {
+    "sqlite": {"status": "json_extract(view, '$.status')", "agent": "json_extract(view, '$.agent')"},
+    "postgresql": {
+        "status": """substring(view from '"status": ?"([A-Z_]+)", ?"revision": ?[0-9]')""",
+        "agent": r"""substring(view from '"agent": ?"(([^"\\]|\\.)*)"')""",
+    },
+}
 
 records = Table(
     "headway_records",
@@ -83,6 +96,19 @@ leases = Table(
     Column("id", Text, primary_key=True),
     Column("expires_at", Double, nullable=False),
     Column("worker", Text, nullable=False),
+)
+
+# The outbox. A row that names a lease is held back for as long as that lease lives.
+wakeups = Table(
+    "headway_wakeups",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("turn_id", Text, nullable=False),
+    Column("signal", Text, nullable=False),
+    Column("payload", Text, nullable=False),
+    Column("lease", Text),
+    Column("due_at", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
 )
 
 # Each migration adds a row. One that only adds things names an older revision, whose workers can then go on.

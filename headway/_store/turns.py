@@ -1,19 +1,18 @@
 """Turns, and their order within a conversation."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, case, func, select
+from sqlalchemy import Connection, Row, Text, bindparam, literal_column, select
 
-from headway._store import files, keys
-from headway._store.database import lock
-from headway._store.schema import file_uses, observations, records, turns
+from headway._store import database, keys
+from headway._store.schema import VIEW_FIELDS, records, turns
 from headway._types.base import recorded
 from headway._types.settings import TurnSpec
-from headway._types.stored import Stamp, StoredTurn
-from headway._types.turn import Turn
+from headway._types.stored import Namespace, Stamp, StoredTurn
+from headway._types.turn import Status, Turn, TurnFilter
 
 _c = turns.c
 _IS_OPEN = _c.phase.in_(("active", "queued"))
@@ -35,6 +34,8 @@ _HEAD = (
     .order_by(_c.phase, _c.started_at, _c.id)
     .limit(1)
 )
+
+_FRONT_OF_QUEUE = _HEAD.with_only_columns(turns).limit(2)
 
 
 class TurnState(NamedTuple):
@@ -64,11 +65,10 @@ def mark_joined(connection: Connection, turn_id: str) -> None:
     connection.execute(_UPDATE.where(_c.phase == "queued"), {"turn": turn_id, "phase": "joined"})
 
 
-def withdraw(connection: Connection, turn: StoredTurn) -> None:
-    """Forgets a turn that never began."""
-    lock(connection, turn.root_conversation_id)
-    if connection.execute(turns.delete().where(_c.id == turn.id, _c.phase == "queued")).rowcount:
-        connection.execute(records.delete().where(records.c.turn_id == turn.id))
+def remove(connection: Connection, turn_id: str) -> None:
+    """For a turn that never began. The starts of its code stay, since they count the workers that it has killed."""
+    connection.execute(turns.delete().where(_c.id == turn_id))
+    connection.execute(records.delete().where(records.c.turn_id == turn_id, records.c.kind != "code"))
 
 
 def open_before(connection: Connection, turn: StoredTurn, limit: int) -> list[str]:
@@ -80,7 +80,9 @@ def open_before(connection: Connection, turn: StoredTurn, limit: int) -> list[st
 def add(connection: Connection, turn: StoredTurn) -> None:
     row = {name: getattr(turn, name) for name in ("id", "fingerprint", "root_conversation_id", "parent_id")}
     row |= {"conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
-    row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": turn.started_at}
+    row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": database.now(connection)}
+    if turn.namespace:
+        row |= {"namespace_id": turn.namespace.id, "namespace": turn.namespace.description}
     row |= {"message": json.dumps(turn.message), "view": turn.view.model_dump_json()}
     connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
 
@@ -101,6 +103,16 @@ def set_stamp(connection: Connection, turn_id: str, stamp: Stamp) -> None:
 def head(connection: Connection, conversation_id: str) -> str | None:
     first: str | None = connection.scalar(_HEAD, {"conversation": conversation_id})
     return first
+
+
+def queue_of(connection: Connection, conversation_id: str) -> list[StoredTurn]:
+    """The first two of a conversation's open turns, which is enough to tell whether it is busy."""
+    return [_stored(row) for row in connection.execute(_FRONT_OF_QUEUE, {"conversation": conversation_id})]
+
+
+def has_opened_turn(connection: Connection, conversation_id: str) -> bool:
+    query = select(_c.id).where(_c.conversation_id == conversation_id, _c.phase != "queued")
+    return connection.scalar(query.limit(1)) is not None
 
 
 def set_view(connection: Connection, view: Turn, now: float | None) -> None:
@@ -170,47 +182,32 @@ def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
     return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _IS_OPEN)))
 
 
+def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
+    """Each with its revision, for those of the turns that are active."""
+    views = connection.scalars(select(_c.view).where(_c.id.in_(turn_ids), _c.phase == "active"))
+    return {view.turn_id: (view.status, view.revision) for view in map(Turn.model_validate_json, views)}
+
+
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
     query = select(turns).where(_c.root_conversation_id == root_conversation_id, _IS_OPEN)
     return [_stored(row) for row in connection.execute(query)]
 
 
-def open_since_before(connection: Connection, moment: float) -> list[str]:
-    """Turns that are open by the store's account, and have not changed since."""
-    return list(connection.scalars(select(_c.id).where(_IS_OPEN, _c.updated_at < moment)))
-
-
-def newest(
-    connection: Connection, conversation_id: str | None, wanted: Callable[[Turn], bool], limit: int
-) -> list[Turn]:
+def newest(connection: Connection, wanted: TurnFilter, limit: int) -> list[Turn]:
+    """Labels have no index, so with no other filter they are looked for in every turn."""
+    dialect = connection.dialect.name
+    status = literal_column(VIEW_FIELDS[dialect]["status"], Text)
+    agent = literal_column(VIEW_FIELDS[dialect]["agent"], Text)
     query = select(_c.view).where(_IS_ITS_OWN).order_by(_c.started_at.desc()).execution_options(yield_per=200)
-    with connection.scalars(query.where(_c.conversation_id == conversation_id) if conversation_id else query) as views:
-        return list(islice(filter(wanted, map(Turn.model_validate_json, views)), limit))
-
-
-def idle_conversations(connection: Connection, since: float) -> list[str]:
-    """Those in which every turn ended before a moment."""
-    query = select(_c.root_conversation_id).group_by(_c.root_conversation_id)
-    still_open = func.sum(case((_IS_OPEN, 1), else_=0))
-    uses = file_uses.c  # Files may have been stored for a turn that was never started.
-    unsent = select(uses.conversation_id).where(uses.conversation_id.not_in(select(_c.root_conversation_id)))
-    unsent = unsent.group_by(uses.conversation_id).having(func.max(uses.at) < since)
-    return [
-        *connection.scalars(query.having(func.max(_c.updated_at) < since, still_open == 0)),
-        *connection.scalars(unsent),
-    ]
-
-
-def delete(connection: Connection, conversation_id: str) -> int | None:
-    """Deletes a conversation with its sub-agents'. Returns how many turns went, or None if one is still open."""
-    lock(connection, conversation_id)
-    if head(connection, conversation_id):
-        return None
-    family = _c.root_conversation_id == conversation_id
-    for table in (records, observations):
-        connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
-    had_files = bool(files.delete(connection, conversation_id))
-    return connection.execute(turns.delete().where(family)).rowcount or int(had_files)
+    if wanted.conversation:
+        query = query.where(_c.conversation_id == wanted.conversation)
+    if wanted.statuses:
+        query = query.where(status.in_([each.value for each in wanted.statuses]))
+    if wanted.agent:
+        as_in_json = json.dumps(wanted.agent, ensure_ascii=False)[1:-1]
+        query = query.where(agent == (wanted.agent if dialect == "sqlite" else as_in_json))
+    with connection.scalars(query) as views:
+        return list(islice(filter(wanted.matches, map(Turn.model_validate_json, views)), limit))
 
 
 def _stored(row: Row[Any]) -> StoredTurn:
@@ -222,4 +219,5 @@ def _stored(row: Row[Any]) -> StoredTurn:
         root_conversation_id=row.root_conversation_id,
         parent_id=row.parent_id,
         started_at=row.started_at,
+        namespace=Namespace(row.namespace_id, row.namespace) if row.namespace_id else None,
     )

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from headway._setup.providers import Endpoint
-from headway._store.database import upsert
+from headway._store.database import delete_unlocked, upsert
 from headway._store.schema import wait_list
 from headway._types.operations import JoinWaitList
 from headway.policies.models.wait_list import MAX_ON_THEIR_WAY, WAKE_AGAIN, WaitingTurn
@@ -29,7 +29,7 @@ def leave(connection: Connection, turn_id: str) -> None:
 
 
 def drop_expired(connection: Connection, now: float) -> None:
-    connection.execute(wait_list.delete().where(_c.expires_at <= now))
+    delete_unlocked(connection, wait_list, _c.expires_at <= now)
 
 
 def was_woken(connection: Connection, turn_id: str, model: str) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._store.ledger import Ledger
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError, Unavailable
 from headway._types.requests import context_digest
@@ -48,7 +47,11 @@ async def describe(client: Client, turn_id: str) -> WorkflowExecutionDescription
 
 async def is_unopened(client: Client, turn_id: str) -> bool:
     described = await describe(client, turn_id)
-    return described is not None and described.status in OPEN and names.MEMO_STORE not in await described.memo()
+    return described is not None and await awaits_opening(described)
+
+
+async def awaits_opening(described: WorkflowExecutionDescription) -> bool:
+    return described.status in OPEN and names.MEMO_STORE not in await described.memo()
 
 
 async def store_of(client: Client, turn_id: str) -> str | None:
@@ -58,7 +61,7 @@ async def store_of(client: Client, turn_id: str) -> str | None:
 
 
 async def request_of(client: Client, turn_id: str, run_id: str) -> Any:
-    """What a run was started with."""
+    """What a run was started with. Ask only for the latest run, since earlier ones may be past retention."""
     history = client.get_workflow_handle(turn_id, run_id=run_id).fetch_history_events(
         page_size=1, rpc_timeout=RPC_TIMEOUT
     )
@@ -66,12 +69,12 @@ async def request_of(client: Client, turn_id: str, run_id: str) -> Any:
     return next(iter(await client.data_converter.decode(payloads)), None)
 
 
-async def context_of(client: Client, described: WorkflowExecutionDescription) -> str:
-    """Its digest. Only headway's own client puts that in the memo."""
-    if noted := await described.memo_value(names.MEMO_CONTEXT, None):
+async def context_of(client: Client, described: WorkflowExecutionDescription) -> str | None:
+    """The digest of a turn's context, or None if Temporal no longer has that."""
+    if noted := await described.memo_value(names.MEMO_CONTEXT, None):  # Only headway's own client puts it there.
         return str(noted)
-    request = await request_of(client, described.id, described.raw_info.first_run_id)
-    return context_digest(request.get("context") if isinstance(request, dict) else None)
+    request = await request_of(client, described.id, described.run_id)
+    return context_digest(request.get("context")) if isinstance(request, dict) else None
 
 
 async def view_of(execution: WorkflowExecution) -> Turn:
@@ -79,28 +82,16 @@ async def view_of(execution: WorkflowExecution) -> Turn:
     if execution.status in OPEN or turn.status.ended:
         return turn
     how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
-    return _failed(
-        turn, Stop(code=StopCode.INVALID_INPUT, reason=f"Temporal closed its workflow from outside, as {how}")
+    return as_ended(
+        turn,
+        Status.FAILED,
+        Stop(code=StopCode.INVALID_INPUT, reason=f"Temporal closed its workflow from outside, as {how}"),
     )
 
 
-async def close_if_abandoned(client: Client, ledger: Ledger, turn_id: str, forgotten_too: bool = True) -> bool:
-    """A terminated workflow cannot say that it ended, and would hold up its conversation for ever."""
-    described = await describe(client, turn_id)
-    if described.status in OPEN if described else not forgotten_too:
-        return False
-    if (turn := await ledger.turn(turn_id)) and not turn.view.status.ended:
-        last = await view_of(described) if described else turn.view
-        if last.status is not Status.CANCELLED:
-            reason = "its workflow was terminated, or closed without telling the store"
-            last = _failed(turn.view, Stop(code=StopCode.SUPERSEDED, reason=reason))
-        await ledger.close_abandoned(turn, last)
-    return True
-
-
-def _failed(turn: Turn, stop: Stop) -> Turn:
+def as_ended(turn: Turn, status: Status, stop: Stop | None) -> Turn:
     return turn.but(
-        status=Status.FAILED,
+        status=status,
         revision=turn.revision + 1,
         stop=stop,
         pending=(),

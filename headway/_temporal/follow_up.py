@@ -2,31 +2,35 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
+from headway._store.ledger import Ledger
 from headway._temporal import executions
 from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, NotFound
 from headway._types.operations import Incoming
-from headway._types.requests import turn_id_of
-
-_KEPT = ("agent", "context", "models", "labels", "budget", "limits", "on_stuck", "surface")
+from headway._types.requests import inherited_by_follow_ups, turn_id_of
 
 
-async def start(client: Client, turn_id: str, incoming: Incoming) -> str:
-    """It is started as that turn was, and gives its id. If the conversation is busy again, it steers."""
-    if (described := await executions.describe(client, turn_id)) is None:
+async def start(client: Client, ledger: Ledger | None, turn_id: str, incoming: Incoming) -> str:
+    """Starts the turn as `turn_id` was started, and gives its id. If the conversation is busy again, it steers."""
+    described = await executions.describe(client, turn_id)
+    if described is None:
         raise NotFound(f"Temporal no longer has the turn {turn_id}; send the message to its conversation")
     with executions.plain_errors():
-        first = await executions.request_of(client, turn_id, described.raw_info.first_run_id)
-        if not (isinstance(first, dict) and first.keys() & {"message", "files", "action"}):
-            raise InvalidInput(f"{turn_id} has ended, and no user began it; steer the turn at the top")
-        conversation_id = (await executions.view_of(described)).conversation_id or first.get("conversation_id")
-        request = {name: first[name] for name in _KEPT if name in first} | {"conversation_id": conversation_id}
-        request |= {"message": incoming.text, "message_id": incoming.message_id, "if_busy": "steer"}
+        earlier = await _request_of(client, ledger, described)
+        conversation_id = (await executions.view_of(described)).conversation_id or earlier.get("conversation_id")
+        request = inherited_by_follow_ups(earlier) | {
+            "conversation_id": conversation_id,
+            "message": incoming.text,
+            "message_id": incoming.message_id,
+            "if_busy": "steer",
+        }
         follow_up_id = turn_id_of(conversation_id or "", incoming.message_id)
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
@@ -38,3 +42,38 @@ async def start(client: Client, turn_id: str, incoming: Incoming) -> str:
                 task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
             )
     return follow_up_id
+
+
+async def _request_of(client: Client, ledger: Ledger | None, described: WorkflowExecutionDescription) -> dict[str, Any]:
+    request = await executions.request_of(client, described.id, described.run_id)
+    if request is None:  # An older headway continued the turn as new, and did not pass its request on.
+        request = await _from_the_store(ledger, described.id) or await _from_the_first_run(client, described)
+    if not (isinstance(request, dict) and request.keys() & {"message", "files", "action"}):
+        raise InvalidInput(f"{described.id} has ended, and no user began it; steer the turn at the top")
+    return request
+
+
+async def _from_the_store(ledger: Ledger | None, turn_id: str) -> dict[str, Any] | None:
+    turn = await ledger.turn(turn_id) if ledger else None
+    if turn is None:
+        return None
+    spec = turn.spec
+    request = {
+        "agent": spec.agent,
+        "context": spec.context,
+        "models": list(spec.chosen_models or ()),
+        "labels": turn.view.labels,
+        "budget": spec.budget,
+        "limits": spec.chosen_limits,
+        "on_stuck": spec.chosen_on_stuck,
+    }
+    return request if turn.parent_id else request | {"message": turn.message}
+
+
+async def _from_the_first_run(client: Client, described: WorkflowExecutionDescription) -> object:
+    try:
+        return await executions.request_of(client, described.id, described.raw_info.first_run_id)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+    raise NotFound(f"Temporal no longer has the start of {described.id}; send the message to its conversation")

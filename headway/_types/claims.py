@@ -1,4 +1,4 @@
-"""How the ledger answers a worker that wants to send a request or run a call."""
+"""How a piece of work stands, as the ledger tells a worker. `_store/ledger/work.py` explains the states."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -10,26 +10,24 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Unclaimed:
+    """No one holds the work, and it may be started."""
+
+    earlier: int  # How many starts were lost or released before.
+
+
+@dataclass(frozen=True)
 class Claimed:
-    """It is this worker's to do."""
+    """The work is now this worker's to do."""
 
-    earlier: int  # How many attempts were lost before it.
-
-
-@dataclass(frozen=True)
-class Cleared(Claimed):
-    """The request may go now."""
-
-    tokens: int  # What it was taken to use.
-    probes: bool = False
+    earlier: int
 
 
 @dataclass(frozen=True)
-class Booked:
-    """The request has its slot in the model's pace."""
+class Running:
+    """A worker whose lease lives holds the work."""
 
-    tokens: int
-    seconds: float = 0  # Until then.
+    holder: Holder | None = None
 
 
 @dataclass(frozen=True)
@@ -38,24 +36,45 @@ class Finished(Generic[T]):
 
 
 @dataclass(frozen=True)
-class StillRunning:
-    """A worker whose lease lives is at it."""
+class Lost:
+    """No one holds the work any longer, and it may not simply be started again."""
+
+    starts: int
+    deaths: int  # The starts that were not released in good order.
+    holder: Holder | None = None  # Of the last start.
+
+
+# What only a model request can be told
 
 
 @dataclass(frozen=True)
-class Lost:
-    """It has been begun as often as it may be, and whoever began it is gone."""
+class Cleared(Claimed):
+    """The request is claimed, and its model's breaker and pace let it go now."""
 
-    starts: int
-    holder: Holder | None = None
+    tokens: int  # How many were booked for it.
+    sent_at: float  # By the store's clock.
+    probes: bool = False  # It tests whether a model that was down is back.
+
+
+@dataclass(frozen=True)
+class Booked:
+    """The request has a reserved time in its model's pace."""
+
+    tokens: int
+    seconds: float = 0  # Until that time.
+
+
+@dataclass(frozen=True)
+class ToInterpret:
+    """The reply is stored, and has yet to be read into the transcript."""
+
+    received: Received
+    spent: Usage
+
+
+# What only a tool call can be told
 
 
 @dataclass(frozen=True)
 class Repeated:
     """The same call has run before in this turn or a relative, and so needs approval."""
-
-
-@dataclass(frozen=True)
-class ToInterpret:
-    received: Received
-    spent: Usage

@@ -35,6 +35,10 @@ class Conflict(UsageError):
     """It clashes with what is there already, such as a message id that was used with another text."""
 
 
+class Busy(Conflict):
+    """A message that asked to be rejected found its conversation busy."""
+
+
 class Unavailable(HeadwayError):
     """Something cannot be reached just now. Nothing is lost by waiting."""
 
@@ -55,6 +59,13 @@ class StoreBehind(Exception):
             f"the store is behind this turn's history, as after a restore from an older backup: it lacks {what}. "
             "Restore a newer backup and resume, or cancel the turn"
         )
+
+
+class StaleEnding(Exception):
+    """The transcript has gone on since this ending was decided."""
+
+    def __init__(self) -> None:
+        super().__init__("the store has more of this turn than its history does, as after a reset; cancel the turn")
 
 
 class TurnEnded(Exception):

@@ -27,6 +27,10 @@ class Nothing(Frozen):
     pass
 
 
+# The workflow adds this field to each activity's input: how often the turn has gone on after a stop.
+RESUMES = "resumes"
+
+
 def encoded(message: Frozen) -> dict[str, Any]:
     """Plain JSON. What travels at every step leaves its defaults out, so those defaults can never change.
 
@@ -52,16 +56,19 @@ class Lineage(Frozen):
     task: CallPosition | Stop  # The call that holds a sub-agent's task, or the stop that a manager is asked about.
 
 
-class Open(Frozen):
+class Sender(Frozen):
+    """What is known of how a turn was sent. It decides how its place in its conversation is found."""
+
+    after: str | None = None  # The turn that the same client last sent to the conversation.
+    client_store: str | None = None  # The id of the store in which that client records its messages.
+    is_late: bool = False  # No worker picked the turn up promptly, so earlier ones may be waiting too.
+
+
+class Open(Sender):
     request: Any
     started_at: float
     lineage: Lineage | None = None
-    after: str | None = None
     traceparent: str | None = None  # Its caller's.
-
-
-class CheckQueue(Frozen):
-    after: str | None = None
 
 
 class Place(Frozen):
@@ -125,7 +132,7 @@ class GiveUpPlace(Frozen):
 
 class Published(Frozen):
     output: Any = None
-    next_turn: str | None = None
+    next_turn: str | None = None  # Only in older histories. The outbox now wakes the next turn.
     ending: Turn | None = None  # Set when the store knows better: it ended before, or a write was cut off.
     searchable: bool = False
 
@@ -178,6 +185,11 @@ class ModelRequest(Frozen):
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
     answered: CallPosition | None = None  # The last call whose result the workflow saw. The store must have it.
+    may_park: bool = False  # Under older rules, a turn does not know of parked requests.
+
+    @property
+    def name(self) -> str:
+        return f"request {self.number}"
 
 
 class JoinWaitList(Frozen):
@@ -249,6 +261,12 @@ Answer = Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Hal
 class ModelResult(Frozen):
     answer: Answer = Field(discriminator="kind")
     spent: Usage = Usage()
+
+
+class Parked(Frozen):
+    """What an activity gives in place of its result when the work goes on without it. A signal brings the result."""
+
+    parked: bool
 
 
 class Compactable(Frozen):
@@ -324,7 +342,6 @@ class CallResult(Frozen):
     stop: Stop | None = None
     pending: Pending | None = None  # Nothing ran, because today's rules want this approved.
     unfinished: bool = False  # A quick run needs longer.
-    parked: bool = False  # It goes on in its worker with no activity, and a signal tells of its end.
     fault: str = ""  # Its `after_call` failed, and so its result is withheld...
     seal: str = ""  # ...under this.
     subagent_usage: Usage | None = None
@@ -336,7 +353,22 @@ class Screened(Frozen):
     seal: str = ""  # For its result, until `after_call` has passed that.
 
 
+class Withdraw(Frozen):
+    name: str  # Of a request or a call.
+
+
+class WorkFailure(Frozen):
+    """How parked work failed. Its activity would have failed in the same way."""
+
+    type: str | None = None
+    message: str = ""
+
+
 # Hearing from the user
+
+
+class ReasonText(Frozen):
+    text: str
 
 
 class Incoming(Frozen):
@@ -375,7 +407,7 @@ class TakeAnswer(Frozen):
 
 
 OPEN = Operation("headway.open_turn", Open, Opened)
-CHECK_QUEUE = Operation("headway.check_queue", CheckQueue, Place)
+CHECK_QUEUE = Operation("headway.check_queue", Sender, Place)
 LOOK_UP = Operation("headway.look_up_turn", Lookup, Turn)
 PUBLISH = Operation("headway.publish_status", Publish, Published)
 GIVE_UP_PLACE = Operation("headway.give_up_place", GiveUpPlace, Published)
@@ -397,4 +429,6 @@ TAKE_MESSAGE = Operation("headway.take_message", Incoming, Taken)
 START_FOLLOW_UP = Operation("headway.start_sequel", Incoming, Nothing)
 READ_QUESTION = Operation("headway.read_question", ShowCall, UserQuestion)
 TAKE_ANSWER = Operation("headway.take_answer", TakeAnswer, Taken)
+WITHDRAW = Operation("headway.withdraw_work", Withdraw, Nothing)
+SCREEN_REASON = Operation("headway.screen_reason", ReasonText, ReasonText)
 CATCH_UP = Operation("headway.catch_up", Nothing, Nothing)

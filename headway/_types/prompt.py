@@ -1,6 +1,5 @@
 """A request in no provider's dialect."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,7 +40,7 @@ class Prompt:
     output_schema: dict[str, Any] | None = None  # For the provider's own field.
     is_summary: bool = False
     is_compacted: bool = False
-    data: Mapping[str, str] = field(default_factory=dict)  # Each file's base64, by its digest.
+    data: dict[str, str] = field(default_factory=dict)  # Each file's base64, by its digest.
 
     @property
     def files(self) -> list[FileRef]:

@@ -106,20 +106,32 @@ class FullResult(Frozen):
 
 
 class Holder(Frozen):
-    """One piece of work in one worker. It is under way for as long as the worker's lease lives and lists it."""
+    """Who has claimed a piece of work."""
 
-    lease: str
-    ticket: int
+    lease: str  # The worker's.
+    ticket: int  # Tells one attempt from another in that worker.
 
 
-class Started(Frozen):
-    """Written before a tool runs, so that a crash leaves a trace."""
+class Start(Frozen):
+    """The claim on a piece of work. It is written before the work begins, so that a crash leaves a trace."""
+
+    holder: Holder | None = None  # None in what 0.1 stored.
+    released: bool = Field(default=False, exclude_if=lambda released: not released)
+
+
+class CodeStarted(Start):
+    """The start of a hook or another function of the application's. It is removed when the function returns."""
+
+    kind: Literal["code"] = "code"
+
+
+class Started(Start):
+    """The start of a tool call."""
 
     kind: Literal["call"] = "call"
     call_id: str
     tool: str
     preview: str
-    holder: Holder | None = None
     effect: Effect | None = None
     signature: str | None = None
     arguments: dict[str, Any] | None = None  # Set when they are not the model's.
@@ -217,14 +229,19 @@ class Unsent(Frozen):
     told: ModelResult
 
 
-class Sent(Frozen):
-    """Written before a request leaves."""
+class Sent(Start):
+    """The start of a model request."""
 
     kind: Literal["request"] = "request"
     id: str
     step: int
     model: str
-    holder: Holder | None = None
+
+
+class Withdrawn(Frozen):
+    """The turn no longer wants a piece of work. Its worker stops it, and no one starts it."""
+
+    kind: Literal["withdrawn"] = "withdrawn"
 
 
 class Received(Frozen):
@@ -279,6 +296,7 @@ class StatusChange(Frozen):
     status: Status
     stop: Stop | None = None
     waiting: Waiting | None = None
+    revision: int | None = None  # The turn's. 0.2 did not record it.
 
 
 class Redelivery(Frozen):
@@ -309,6 +327,8 @@ Body = Annotated[
     | Summary
     | FullResult
     | Started
+    | CodeStarted
+    | Withdrawn
     | Progress
     | HookVerdict
     | Withheld

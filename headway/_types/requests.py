@@ -6,7 +6,7 @@ import json
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, StrictBool, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from headway._types.base import Strict
 from headway._types.errors import Conflict, InvalidInput, parse
@@ -16,6 +16,7 @@ from headway._types.text import digest, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_CONTEXT_BYTES = 64 << 10
+MAX_DEPTH = 100
 MAX_ID_CHARS = 255
 MAX_LABEL_BYTES = 2000
 
@@ -42,6 +43,13 @@ Labels = Annotated[dict[Id, Id], AfterValidator(_small)]
 def _usable_limits(limits: dict[str, float]) -> dict[str, float]:
     parse(Limits, limits, "they cannot be used")
     return limits
+
+
+def is_deeper_than(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(is_deeper_than(each, depth - 1) for each in inner)
 
 
 class GivenFile(Strict):
@@ -89,6 +97,8 @@ class TurnRequest(Strict):
             raise ValueError("the message is empty")
         if (size := len(self.message.encode())) > MAX_MESSAGE_BYTES:
             raise ValueError(f"the message is {size:,} bytes, over the limit of 1 MiB; let a tool read it from a file")
+        if is_deeper_than(self.context, MAX_DEPTH):
+            raise ValueError(f"the context is nested over {MAX_DEPTH} deep")
         try:
             context = json.dumps(self.context, allow_nan=False, ensure_ascii=False).encode()
         except (TypeError, ValueError) as error:
@@ -108,6 +118,12 @@ class TurnRequest(Strict):
         return digest(self.message, self.action, *files, length=20)
 
 
+def inherited_by_follow_ups(request: dict[str, Any]) -> dict[str, Any]:
+    """The part of a turn's input that a follow-up turn shares, if a steering message has to start one."""
+    shared = ("agent", "context", "models", "labels", "budget", "limits", "on_stuck", "surface")
+    return {name: request[name] for name in shared if name in request}
+
+
 def context_digest(context: object) -> str:
     return digest(json.loads(json.dumps(context)), length=20)  # As it reads once it has travelled.
 
@@ -125,6 +141,7 @@ class Resume(Strict):
     model: str | None = None
     limits: dict[str, float | None] | None = None
     refresh: StrictBool = False
+    revision: StrictInt | None = Field(default=None, exclude=True)  # It is checked on arrival, and never kept.
 
 
 def _not_blank(text: str) -> str:
@@ -155,6 +172,18 @@ class DecisionRequest(Strict):
     reason: Text | None = None
     by: Id | None = None
     arguments: dict[str, Any] | None = None
+
+
+MAX_NUMBER = 2**62  # The store's integers hold no more.
+
+
+class EventsQuery(Strict):
+    after: int = Field(le=MAX_NUMBER, ge=-MAX_NUMBER)  # A page's Last-Event-ID comes as a text, which will do.
+
+
+class Page(Strict):
+    limit: int = Field(ge=0, le=MAX_NUMBER)
+    offset: int = Field(ge=0, le=MAX_NUMBER)
 
 
 def turn_id_of(conversation_id: str, message_id: str) -> str:

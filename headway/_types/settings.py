@@ -18,7 +18,7 @@ YEAR = 365 * 86400
 
 # A turn keeps the rules that it opened with, so that its history replays. To change a decision, raise this, and keep
 # the old decision for turns with a lower number.
-RULES = 1
+RULES = 2
 
 
 class ActionType(StrEnum):
@@ -155,6 +155,7 @@ class TurnSpec(Frozen):
 
     agent: str
     settings: Settings
+    unopened: bool = False  # It only keeps a message's place in its conversation, until a worker opens the turn.
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
     ancestors: tuple[str, ...] = ()  # The agents above it, from the top. Their hooks are its hooks too.

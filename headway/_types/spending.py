@@ -3,7 +3,7 @@
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from headway._types.base import Frozen, Strict
-from headway._types.requests import Id
+from headway._types.requests import Id, Text
 
 
 class BudgetLimits(Strict):
@@ -21,6 +21,11 @@ class Budget(Frozen):
     cost_usd: float = 0
     total_tokens: int = 0
     unpriced: tuple[str, ...] = ()  # Models whose replies had no known price, and so are missing from the cost.
+
+
+class UsageQuery(Strict):
+    by: Text
+    since: NonNegativeFloat | None = None  # Days ago.
 
 
 class UsageRow(Frozen):

@@ -4,9 +4,20 @@ from dataclasses import dataclass
 
 from headway._types.base import Frozen
 from headway._types.observation import Attempt, CallPosition
-from headway._types.records import Reply, Result, ToolCall, Withheld
+from headway._types.records import Holder, Reply, Result, ToolCall, Withheld
 from headway._types.settings import Contract, TurnSpec
 from headway._types.turn import Turn
+
+# A stamp is the length of the history that a workflow task saw, times this, plus a count within the task.
+STAMPS_IN_A_TASK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """A namespace on one Temporal server. Several may share a store."""
+
+    id: str  # Temporal's own, which is the same whatever address reaches the server.
+    description: str  # Its name and an address, for people.
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class StoredTurn:
     root_conversation_id: str
     parent_id: str | None
     started_at: float
+    namespace: Namespace | None = None  # Where its workflow runs. 0.2 did not record it.
 
     @property
     def id(self) -> str:
@@ -51,16 +63,38 @@ class Stamp:
     number: int
     replaces: str | None = None  # An earlier run, once Temporal has said that this one is the current one.
 
+    def is_from_a_task_before(self, number: int) -> bool:
+        return self.number // STAMPS_IN_A_TASK < number // STAMPS_IN_A_TASK
+
 
 class Worker(Frozen):
     """What a worker says of itself when it renews its lease."""
 
     queues: tuple[str, ...] = ()
     abilities: frozenset[str] = frozenset()
-    issued: int = 0  # Its latest ticket.
-    active: frozenset[int] = frozenset()
-    parked: frozenset[str] = frozenset()  # The turns whose calls it runs with no activity. They are woken if it lapses.
-    owed: frozenset[str] = frozenset()  # Those that it has failed to tell of a call's end.
 
-    def is_at(self, ticket: int) -> bool:
-        return ticket > self.issued or ticket in self.active
+    # Only 0.2's workers set these. They listed their work in their leases.
+    issued: int = 0  # The latest ticket.
+    active: frozenset[int] = frozenset()  # The tickets whose work goes on.
+    parked: frozenset[str] = frozenset()  # The turns to wake if the lease lapses.
+
+    def has_dropped(self, ticket: int) -> bool:
+        return ticket <= self.issued and ticket not in self.active
+
+
+@dataclass(frozen=True)
+class Attempted:
+    """A worker's attempt at one piece of a turn's work."""
+
+    turn_id: str
+    holder: Holder
+
+
+@dataclass(frozen=True)
+class WakeUp:
+    """A signal that a turn is owed."""
+
+    id: str
+    turn_id: str
+    signal: str
+    payload: dict[str, object]

@@ -1,5 +1,11 @@
 """The names under which a turn appears in Temporal."""
 
+import json
+
+from headway._types.text import digest
+
+_MAX_KEYWORD_BYTES = 2000
+
 WORKFLOW = "AgentTurn"
 READ_PENDING = "headway.ReadPending"
 DEFAULT_QUEUE = "headway"
@@ -37,7 +43,13 @@ MEMO_CONTEXT = "context"  # Its digest.
 MEMO_SENT_AT = "sent_at"  # Set if a turn continues as new before it has opened.
 MEMO_JOINED = "joined"  # The turn that has taken its message.
 MEMO_TRACE = "traceparent"  # Its caller's.
+MEMO_CLIENT_STORE = "client_store"  # The store in which its client has recorded it.
 MEMO_AFTER = "after"  # The turn that the same client last sent to the conversation.
+
+
+def as_keyword(value: str) -> str:
+    """Temporal terminates a turn whose search attribute is over 2 kB as JSON, in which an emoji takes 12 bytes."""
+    return value if len(json.dumps(value)) <= _MAX_KEYWORD_BYTES else f"{value[:100]}…{digest(value)}"
 
 
 def quoted(value: str) -> str:

@@ -122,6 +122,23 @@ class Turn(Frozen):
     ended_at: str | None = None
 
 
+class TurnFilter(Frozen):
+    """Which turns to list. A field that is left empty lets every turn through."""
+
+    statuses: frozenset[Status] = frozenset()
+    agent: str | None = None
+    conversation: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    def matches(self, turn: Turn) -> bool:
+        return (
+            (not self.statuses or turn.status in self.statuses)
+            and self.agent in (None, turn.agent)
+            and self.conversation in (None, turn.conversation_id)
+            and self.labels.items() <= turn.labels.items()
+        )
+
+
 class Event(Frozen):
     """Something that happened in a turn. Numbers rise, with gaps."""
 

@@ -21,8 +21,15 @@ class Next(Enum):
     END = auto()
 
 
-def after(failure: str | None, lost: int, was_offered_to_all: bool, cancelling: bool, outage_seconds: float) -> Next:
-    """`failure` is the error's type. `lost` counts the earlier dispatches that went with their workers."""
+def max_lost_dispatches(rules: int) -> int:
+    """A missed heartbeat proves nothing, and the store counts real deaths. This bounds only what no claim covers."""
+    return 50 if rules >= 2 else MAX_LOST_WORKERS
+
+
+def after(
+    failure: str | None, may_dispatch_again: bool, was_offered_to_all: bool, cancelling: bool, outage_seconds: float
+) -> Next:
+    """`failure` is the error's type, or None if the activity timed out or its worker stopped."""
     match failure:
         case names.FAULT:
             return Next.FAULT
@@ -34,7 +41,7 @@ def after(failure: str | None, lost: int, was_offered_to_all: bool, cancelling: 
             return Next.GIVE_UP
         case names.WRONG_WORKER | names.UNREACHABLE:
             return Next.WAIT if outage_seconds < LONGEST_OUTAGE_SECONDS else Next.GIVE_UP
-    return Next.AGAIN if lost < MAX_LOST_WORKERS else Next.GIVE_UP
+    return Next.AGAIN if may_dispatch_again else Next.GIVE_UP
 
 
 def pause(failure: str | None, pauses: int) -> float:

@@ -7,11 +7,12 @@ from headway._types.settings import Effect
 from headway._types.turn import Stop, StopCode, Turn
 from headway.policies import wording
 
-MAX_STARTS = 3  # This bounds a call that kills its worker.
+MAX_DEATHS = 3  # This bounds a call, or a function of the application's, that kills its worker.
 
 
-def starts_allowed(effect: Effect) -> int:
-    return 1 if effect == "write" else MAX_STARTS
+def may_repeat(effect: Effect) -> bool:
+    """Whether a call that was cut short can be started again without knowing what became of it."""
+    return effect != "write"
 
 
 def matters_late(effect: Effect) -> bool:

@@ -46,4 +46,4 @@ lossy = headway.tool(name="lossy", **({"reconcile": find} if _reconciles else {}
 if os.environ.get("CHAOS_SABOTAGE"):  # Breaks a promise on purpose: a write is begun again after a crash.
     from headway.policies.turn import effects
 
-    effects.starts_allowed = lambda _: effects.MAX_STARTS
+    effects.may_repeat = lambda _: True

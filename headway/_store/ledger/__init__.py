@@ -4,36 +4,49 @@ Each method is one transaction. One that writes takes the conversation's lock, c
 any worker may have been frozen since it last looked. `TurnEnded` tells such a worker that it is too late.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, files, learning, leases, records, spending, turns, wait_list
+from headway._store import breakers, database, files, learning, leases, records, spending, turns, wait_list, wakeups
 from headway._store.database import Database, Mode
-from headway._store.ledger import approvals, calls, incoming, lifecycle, requests, traffic, verdicts
-from headway._types.stored import Worker
+from headway._store.ledger import (
+    approvals,
+    calls,
+    deleting,
+    incoming,
+    lifecycle,
+    opening,
+    requests,
+    traffic,
+    verdicts,
+    work,
+)
+from headway._types.stored import Attempted, Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def _transaction(
-    mode: Mode, work: Callable[Concatenate[Connection, P], R], brief: bool = False
+    mode: Mode, function: Callable[Concatenate[Connection, P], R], brief: bool = False
 ) -> Callable[Concatenate["Ledger", P], Coroutine[Any, Any, R]]:
     async def run(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
         runner = ledger._database.run_briefly if brief else ledger._database.run
-        return await runner(mode, lambda connection: work(connection, *args, **kwargs))
+        return await runner(mode, lambda connection: function(connection, *args, **kwargs))
 
     return run
 
 
 class Ledger:
-    open_turn = _transaction("write", lifecycle.open_turn, brief=True)
-    earlier_copy = _transaction("read", lifecycle.earlier_copy)
-    import_turn = _transaction("write", lifecycle.import_turn)
-    take_place = _transaction("write", lifecycle.take_place, brief=True)
+    record_message = _transaction("write", opening.record_message, brief=True)
+    open_turn = _transaction("write", opening.open_turn, brief=True)
+    earlier_copy = _transaction("read", opening.earlier_copy, brief=True)
+    import_turn = _transaction("write", opening.import_turn)
+    take_place = _transaction("write", opening.take_place, brief=True)
     add_note = _transaction("write", lifecycle.add_note)
     publish = _transaction("write", lifecycle.publish, brief=True)
     amend = _transaction("write", lifecycle.amend)
@@ -43,23 +56,22 @@ class Ledger:
 
     take_message = _transaction("write", incoming.take_message)
     take_answer = _transaction("write", incoming.take_answer)
-    withdraw_turn = _transaction("write", turns.withdraw)
+    withdraw_turn = _transaction("write", opening.withdraw_turn)
     open_before = _transaction("read", turns.open_before)
 
     read_request = _transaction("read", requests.read_request, brief=True)
-    begin_request = _transaction("write", requests.begin_request, brief=True)
+    claim_request = _transaction("write", requests.claim_request, brief=True)
     settle_request = _transaction("write", requests.settle_request, brief=True)
     add_text = _transaction("write", requests.add_text, brief=True)
     finish_request = _transaction("write", requests.finish_request, brief=True)
     accept_reply = _transaction("write", requests.accept_reply, brief=True)
     add_summary = _transaction("write", requests.add_summary)
 
-    note_traffic = _transaction("write", traffic.record)
+    record_probe = _transaction("write", traffic.record_probe)
     others_of = _transaction("read", traffic.others)
     join_wait_list = _transaction("write", traffic.join_wait_list)
     wake_from_wait_lists = _transaction("write", traffic.wake_from_wait_lists)
     leave_wait_list = _transaction("write", wait_list.leave)
-    models_waited_for = _transaction("read", wait_list.waited_for, brief=True)
 
     read_call = _transaction("read", calls.read_call, brief=True)
     claim_call = _transaction("write", calls.claim_call, brief=True)
@@ -91,10 +103,22 @@ class Ledger:
     usage = _transaction("read", spending.used)
 
     workers = _transaction("read", leases.workers)
-    left_parked = _transaction("read", leases.left_parked, brief=True)
+    claim_code = _transaction("write", work.claim_code, brief=True)
+    finish_code = _transaction("write", work.finish_code, brief=True)
+    park = _transaction("write", work.park, brief=True)
+    withdraw_work = _transaction("write", work.withdraw, brief=True)
+    unwanted_work = _transaction("read", work.unwanted, brief=True)
+
+    has_wakeups = _transaction("read", work.has_wakeups, brief=True)
+    put_wakeup = _transaction("write", wakeups.put, brief=True)
+    take_wakeups = _transaction("write", wakeups.take_due, brief=True)
+    remove_wakeups = _transaction("write", wakeups.remove, brief=True)
 
     turn = _transaction("read", turns.get, brief=True)
-    still_open = _transaction("read", turns.still_open)
+    now = _transaction("read", database.now, brief=True)
+    statuses = _transaction("read", turns.statuses)
+    queue_of = _transaction("read", turns.queue_of, brief=True)
+    has_opened_turn = _transaction("read", turns.has_opened_turn, brief=True)
     first_in_queue = _transaction("read", turns.head, brief=True)
     latest_turn = _transaction("read", turns.latest_of, brief=True)
     newest_turns = _transaction("read", turns.newest)
@@ -102,8 +126,8 @@ class Ledger:
     descendants = _transaction("read", turns.descendants)
     known_messages = _transaction("read", turns.known_messages)
     open_turns_of = _transaction("read", turns.open_in_family)
-    open_since_before = _transaction("read", turns.open_since_before)
-    idle_conversations = _transaction("read", turns.idle_conversations)
+    open_since_before = _transaction("read", deleting.open_since_before)
+    idle_conversations = _transaction("read", deleting.idle_conversations)
     transcript = _transaction("read", records.transcript)
     said_in = _transaction("read", records.said_in)
     records_of = _transaction("read", records.of_turn)
@@ -115,11 +139,12 @@ class Ledger:
     breaker_of = _transaction("read", breakers.health_of)
 
     add_diagnosis = _transaction("write", lifecycle.add_diagnosis)
-    delete_conversation = _transaction("write", turns.delete)
+    delete_conversation = _transaction("write", deleting.delete)
     forget_patterns = _transaction("write", learning.forget)
     reset_breakers = _transaction("write", traffic.reset)
 
     def __init__(self, url: str) -> None:
+        self._url = url
         self._database = Database(url)
 
     def __str__(self) -> str:
@@ -137,11 +162,17 @@ class Ledger:
 
     async def close(self) -> None:
         await self._database.close()
+        if "_lease_database" in vars(self):
+            await self._lease_database.close()
 
-    # These two block. They are for the lease's own thread, which must never wait in line behind turns.
+    # The two lease methods block. They are for the lease's own thread, which must never queue behind turns.
 
-    def renew_lease(self, lease: str, worker: Worker) -> None:
-        self._database.transact("write", lambda connection: leases.renew(connection, lease, worker))
+    def renew_lease(self, lease: str, worker: Worker, dropped: Collection[Attempted]) -> None:
+        self._lease_database.transact("write", lambda connection: work.renew_lease(connection, lease, worker, dropped))
 
-    def give_up_lease(self, lease: str, worker: Worker) -> None:
-        self._database.transact("write", lambda connection: leases.give_up(connection, lease, worker))
+    def give_up_lease(self, lease: str, dropped: Collection[Attempted]) -> None:
+        self._lease_database.transact("write", lambda connection: work.give_up_lease(connection, lease, dropped))
+
+    @cached_property
+    def _lease_database(self) -> Database:
+        return self._database if self.file else Database(self._url, impatient=True)

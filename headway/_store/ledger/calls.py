@@ -3,12 +3,14 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection
 
-from headway._store import keys, learning, leases, records, turns
-from headway._store.ledger import fence
-from headway._types.claims import Claimed, Finished, Lost, Repeated, StillRunning
+from headway._store import keys, learning, records, turns, wakeups
+from headway._store.ledger import fence, work
+from headway._types import temporal_names as names
+from headway._types.claims import Claimed, Finished, Lost, Repeated, Running, Unclaimed
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
 from headway._types.operations import CallResult
@@ -28,57 +30,75 @@ from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
 from headway.policies.turn import effects
 
+# A withheld result is one that the tool gave and `after_call` has yet to pass.
+CallState = Claimed | Running | Finished[CallResult] | Lost | Repeated | Withheld
+
 
 @dataclass(frozen=True)
 class Late:
-    """The call had been given up. Its result is kept beside that answer, and these open turns should hear of it."""
+    """The call had been given up, so its result is kept beside the answer that it was given then."""
 
     answered: CallResult
-    open_turns: tuple[str, ...]
 
 
 def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> StoredCall:
     own_id = call_id(turn.id, slot)
-    wanted = keys.reply(slot.step), keys.result(own_id), keys.withheld(own_id), *_start_keys(own_id)
+    wanted = keys.reply(slot.step), keys.result(own_id), keys.withheld(own_id), keys.started(own_id, 1)
     found = fence.log_of(turn).get(connection, *wanted)
-    if not isinstance(reply := found.get(keys.reply(slot.step)), Reply):
+    reply, result, withheld, first_start = map(found.get, wanted)
+    if not isinstance(reply, Reply):
         raise StoreBehind(f"the reply of step {slot.step}")
-    call, attempt, starts = reply.calls[slot.position], reply.answer.attempts[slot.position], _starts(own_id, found)
+    call = reply.calls[slot.position]
+    attempt = reply.answer.attempts[slot.position]
     contract = reply.answer.contracts.get(call.name) or turn.spec.settings.contracts.get(call.name, Contract())
-    if starts:  # Every attempt is of the call that the first one was.
-        first = starts[0]
-        call = call if first.arguments is None else call.but(arguments=first.arguments)
-        attempt = attempt.but(preview=first.preview, signature=first.signature or attempt.signature)
-        contract = contract.but(effect=first.effect or contract.effect)
-    result = result if isinstance(result := found.get(keys.result(own_id)), Result) else None
-    withheld = withheld if isinstance(withheld := found.get(keys.withheld(own_id)), Withheld) else None
-    return StoredCall(turn, slot, reply, result, call, attempt, contract, len(starts), withheld)
+    starts = 0
+    if isinstance(first_start, Started):  # Every later start runs the call as it ran the first time.
+        call = call if first_start.arguments is None else call.but(arguments=first_start.arguments)
+        attempt = attempt.but(preview=first_start.preview, signature=first_start.signature or attempt.signature)
+        contract = contract.but(effect=first_start.effect or contract.effect)
+        starts = len(work.starts_of(connection, _work_of(turn, own_id)))
+    return StoredCall(
+        turn=turn,
+        slot=slot,
+        reply=reply,
+        result=result if isinstance(result, Result) else None,
+        call=call,
+        attempt=attempt,
+        contract=contract,
+        starts=starts,
+        withheld=withheld if isinstance(withheld, Withheld) else None,
+    )
 
 
-def claim_call(
-    connection: Connection, stored: StoredCall, holder: Holder, undone: int = 0
-) -> Claimed | Finished[CallResult] | StillRunning | Lost | Repeated:
+def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undone: int = 0) -> CallState:
     """`undone` counts the starts that are known to have had no effect. A holder may ask again, to make sure."""
     fence.fenced(connection, stored.turn)
-    log, own_id, next_step = fence.log_of(stored.turn), stored.call.id, keys.reply(stored.slot.step + 1)
-    found = log.get(connection, keys.result(own_id), next_step, *_start_keys(own_id))
-    if isinstance(result := found.get(keys.result(own_id)), Result):
+    call_work = _work_of(stored.turn, stored.call.id)
+    wanted = keys.result(stored.call.id), keys.withheld(stored.call.id), keys.reply(stored.slot.step + 1)
+    result, withheld, next_reply = map(call_work.log.get(connection, *wanted).get, wanted)
+    if isinstance(result, Result):
         return Finished(result.ran)
-    if next_step in found:  # The workflow gave it up, and went on.
+    if next_reply:  # The workflow gave the call up, and went on.
         return Finished(CallResult(outcome=Outcome(failed=True)))
-    if len(starts := _starts(own_id, found)) > undone:
-        if (last := starts[-1]).holder == holder:
+
+    starts = work.starts_of(connection, call_work)
+    state = work.state_of(connection, call_work, starts)
+    is_in_doubt = len(starts) > undone
+    if state == Running(holder):
+        if is_in_doubt:
             return Claimed(len(starts) - 1)
-        if leases.is_at_work(connection, last.holder):
-            return StillRunning()
-        if len(starts) >= min(
-            map(effects.starts_allowed, (stored.contract.effect, last.effect or stored.contract.effect))
-        ):
-            return Lost(len(starts), last.holder)
-    elif not starts and stored.contract.approval == "repeat" and not stored.approved and ran_before(connection, stored):
+        state = Unclaimed(len(starts))  # The holder's own start had no effect.
+    if isinstance(withheld, Withheld) and not isinstance(state, Running):
+        return withheld
+    if not isinstance(state, Unclaimed):
+        return state
+    ran_as = [start.effect for start in starts if isinstance(start, Started) and start.effect]
+    if is_in_doubt and not all(map(effects.may_repeat, [stored.contract.effect, *ran_as])):
+        return work.as_lost(starts)
+    if not starts and stored.contract.approval == "repeat" and not stored.approved and ran_before(connection, stored):
         return Repeated()
-    started = Started(
-        call_id=own_id,
+    start = Started(
+        call_id=stored.call.id,
         tool=stored.call.name,
         preview=stored.attempt.preview,
         holder=holder,
@@ -86,8 +106,7 @@ def claim_call(
         signature=stored.attempt.signature,
         arguments=stored.call.arguments if stored.is_revised else None,
     )
-    log.insert(connection, {keys.started(own_id, len(starts) + 1): started})
-    return Claimed(len(starts))
+    return work.claim(connection, call_work, state, start)
 
 
 def ran_before(connection: Connection, stored: StoredCall) -> bool:
@@ -140,7 +159,8 @@ def finish_call(connection: Connection, stored: StoredCall, result: Result, whol
     ran_again = stored.contract.effect == "write" and answered.runs > result.ran.runs  # And this attempt was not over.
     if (earlier and not (answered.unknown or ran_again)) or not effects.matters_late(stored.contract.effect):
         return answered
-    return Late(answered, _keep_late(connection, stored, result, whole))
+    _keep_late(connection, stored, result, whole)
+    return Late(answered)
 
 
 def withhold_result(connection: Connection, stored: StoredCall, withheld: Withheld) -> bool:
@@ -159,12 +179,8 @@ def unknown_calls(connection: Connection, turn: StoredTurn) -> tuple[str, ...]:
     return tuple(each for body in found if isinstance(body, Result) for each in body.ran.unknown if body.ran.stop)
 
 
-def _start_keys(own_id: str) -> list[str]:
-    return [keys.started(own_id, start + 1) for start in range(effects.MAX_STARTS)]
-
-
-def _starts(own_id: str, found: dict[str, Body]) -> list[Started]:
-    return [body for key in _start_keys(own_id) if isinstance(body := found.get(key), Started)]
+def _work_of(turn: StoredTurn, own_id: str) -> work.Work:
+    return work.Work(fence.log_of(turn), partial(keys.started, own_id), effects.MAX_DEATHS)
 
 
 def _earlier(connection: Connection, stored: StoredCall) -> Result | None:
@@ -179,7 +195,7 @@ def _keep(connection: Connection, stored: StoredCall, result: Result, whole: str
     return result
 
 
-def _keep_late(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> tuple[str, ...]:
+def _keep_late(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> None:
     late = LateResult(
         call_id=stored.call.id,
         tool=stored.call.name,
@@ -187,13 +203,13 @@ def _keep_late(connection: Connection, stored: StoredCall, result: Result, whole
         text=result.text,
         failed=result.ran.outcome.failed,
     )
-    lineage = turns.lineage(connection, stored.turn.id)
-    for turn in lineage:
+    for turn in turns.lineage(connection, stored.turn.id):
         log = fence.log_of(turn)
         log.append(connection, {keys.late_result(late.call_id): late})
         if whole is not None:
             log.append(connection, _in_full(stored, whole))
-    return tuple(turn.id for turn in lineage if not turn.view.status.ended)
+        if not turn.view.status.ended:
+            wakeups.add(connection, turn.id, names.LATE_RESULT, {"call_id": late.call_id})
 
 
 def _in_full(stored: StoredCall, whole: str | None) -> dict[str, Body]:

@@ -1,31 +1,27 @@
-"""A turn's opening, its place in line, its views and its end."""
+"""What becomes of a turn once it is open: its notes, its views and its end."""
 
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import files, keys, turns, wait_list
-from headway._store.database import lock
+from headway._store import database, keys, records, turns, wait_list, wakeups
 from headway._store.ledger import approvals, calls, fence
-from headway._types.errors import Conflict, StoreBehind
+from headway._types import temporal_names as names
+from headway._types.errors import StaleEnding, StoreBehind
 from headway._types.observation import Outcome
-from headway._types.operations import CallResult, Place, Published
+from headway._types.operations import CallResult, Published
 from headway._types.records import (
     Asked,
     Awaited,
     Concluded,
     Diagnosis,
-    Entry,
     Message,
-    Redelivery,
     Reply,
     Result,
     StatusChange,
     Withheld,
 )
-from headway._types.requests import another_context, another_text, context_digest
 from headway._types.settings import Contract, TurnSpec
 from headway._types.stored import Stamp, StoredTurn
 from headway._types.text import digest
@@ -44,64 +40,9 @@ class OtherRun:
     run_id: str
 
 
-def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
-    """Gives the turn that answers this message: this one, an earlier copy, or one that took it in. Raises Conflict."""
-    lock(connection, turn.root_conversation_id)
-    if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
-        _check_same_context(turn, taker)
-        turns.mark_joined(connection, turn.id)  # Its row stays, since a lost workflow task may be run again.
-        return taker
-    if (earlier := turns.earlier_copy(connection, turn.view)) is None:
-        turns.add(connection, turn)
-        return turn
-    _check_same_message(turn, earlier)
-    if earlier.id == turn.id and not earlier.view.status.ended:
-        if earlier.spec.settings.chain:
-            return earlier
-        turns.set_spec(connection, turn.id, turn.spec, turn.message)  # It was only keeping its place.
-        return turn
-    if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
-        fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
-    return earlier
-
-
-def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
-    return turns.taker_of(connection, view.conversation_id, view.message_id) or turns.earlier_copy(connection, view)
-
-
-def import_turn(
-    connection: Connection, turn: StoredTurn, entries: Sequence[Entry], contents: Mapping[str, bytes]
-) -> None:
-    """One that has ended, and holds messages from elsewhere. The same import may be repeated."""
-    lock(connection, conversation_id := turn.view.conversation_id)
-    if (earlier := turns.get(connection, turn.id)) and earlier.fingerprint == turn.fingerprint:
-        return
-    if turns.latest_of(connection, conversation_id):
-        raise Conflict(f"the conversation {conversation_id} has begun, and only an empty one takes an import")
-    turns.add(connection, turn)
-    files.add(connection, conversation_id, contents)
-    if entries:
-        fence.log_of(turn).insert(connection, {_key_of(entry, number): entry for number, entry in enumerate(entries)})
-    _set_view(connection, turn, turn.view)
-
-
-def _key_of(entry: Entry, number: int) -> str:
-    if isinstance(entry, Message):
-        return keys.note(f"imported-{number}")
-    return keys.reply(entry.step) if isinstance(entry, Reply) else keys.result(entry.call_id)
-
-
-def take_place(connection: Connection, turn: StoredTurn) -> Place:
-    """With no turn to wait for, this one becomes active, and its message joins the transcript."""
-    if fence.fenced(connection, turn).phase == "joined":
-        return Place(joined=True)
-    if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
-        return Place(behind=first)
-    turns.activate(connection, turn.id)
-    if turn.message or turn.spec.files:
-        message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
-        fence.log_of(turn).append(connection, {keys.MESSAGE: message})
-    return Place()
+@dataclass(frozen=True)
+class Outdated:
+    """Nothing was changed, because a later workflow task of the same run has written since."""
 
 
 def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
@@ -120,7 +61,7 @@ def add_diagnosis(connection: Connection, turn: StoredTurn, found: Diagnosis) ->
 def publish(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> OtherRun | None:
     """Stores an open turn's view, unless a newer one is there."""
     if (newest := _stamped(connection, turn, stamp)) is True:
-        _set_view(connection, turn, view)
+        set_view(connection, turn, view)
     return newest if isinstance(newest, OtherRun) else None
 
 
@@ -130,38 +71,79 @@ def amend(connection: Connection, turn: StoredTurn, spec: TurnSpec, stamp: Stamp
     return newest if isinstance(newest, OtherRun) else None
 
 
-def close_turn(connection: Connection, turn: StoredTurn, view: Turn) -> Published:
-    """The first ending stands."""
-    if fence.locked(connection, turn).phase == "ended":
+def close_turn(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> Published | OtherRun | Outdated:
+    """The first ending stands, provided that it was decided on all that the turn has done.
+
+    A worker that freezes can bring an ending from before a message, or a `resume`, that another worker has acted on.
+    """
+    last = fence.locked(connection, turn)
+    if last.phase != "ended":
+        if last.run_id and last.run_id not in (stamp.run_id, stamp.replaces):
+            return OtherRun(last.run_id)
+        if last.run_id == stamp.run_id and stamp.is_from_a_task_before(last.stamp or 0):
+            return Outdated()
+        answer_key = keys.reply(view.usage.steps)
+        if view.status is Status.COMPLETED and fence.log_of(turn).has_gone_past(connection, answer_key):
+            raise StaleEnding
+    return _close(connection, turn, view, has_ended=last.phase == "ended")
+
+
+def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> Published:
+    """For a turn that ends before it was admitted. Its client, or its opening, may have left a row."""
+    turn = _locked_turn(connection, view.turn_id)
+    if turn and turn.spec.unopened:
+        remove(connection, turn)
+        return Published()
+    if turn is None or turn.started_at != started_at:  # That row is an earlier workflow's, with the same id.
+        return Published()
+    phase = fence.locked(connection, turn).phase
+    if phase == "joined":
+        return Published()
+    known = ("agent", "conversation_id", "message_id", "labels", "started_at")  # Its workflow may never have heard.
+    view = view.but(**{name: getattr(turn.view, name) for name in known})
+    published = _close(connection, turn, view, has_ended=phase == "ended")
+    return published.but(ending=published.ending or view)
+
+
+def close_abandoned(connection: Connection, turn_id: str, view: Turn) -> None:
+    """For a turn whose workflow has gone. It counts as idle since it last changed, and not since this was noticed."""
+    turn = _locked_turn(connection, turn_id)
+    if turn and turn.spec.unopened:
+        remove(connection, turn)
+    elif turn and not turn.view.status.ended:
+        set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
+
+
+def remove(connection: Connection, turn: StoredTurn) -> None:
+    """For a turn that never began. Call it under the conversation's lock."""
+    turns.remove(connection, turn.id)
+    records.remove_code_starts(connection, turn.id)
+    _wake_the_next(connection, turn)
+
+
+def _locked_turn(connection: Connection, turn_id: str) -> StoredTurn | None:
+    """The turn is read twice, since only its row says which lock covers it."""
+    if turn := turns.get(connection, turn_id):
+        database.lock(connection, turn.root_conversation_id)
+    return turn and turns.get(connection, turn_id)
+
+
+def _close(connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool) -> Published:
+    if has_ended:
         stored = turns.get(connection, turn.id)
         assert stored
         ending = stored.view
     else:
         completed = view.status is Status.COMPLETED
         ending = view.but(output=_answer(connection, turn, view)) if completed else cut_short(connection, turn, view)
-        _set_view(connection, turn, ending)
-    return Published(
-        output=ending.output,
-        next_turn=turns.head(connection, turn.view.conversation_id),
-        ending=None if ending.but(output=None) == view else ending.but(output=None),
-    )
+        set_view(connection, turn, ending)
+    without_output = ending.but(output=None)
+    return Published(output=ending.output, ending=None if without_output == view else without_output)
 
 
-def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> Published:
-    """Its opening may have left a row. One with another start is that of an earlier workflow with the same id."""
-    turn = turns.get(connection, view.turn_id)
-    if turn is None or turn.started_at != started_at or fence.locked(connection, turn).phase == "joined":
-        return Published()
-    known = ("agent", "conversation_id", "message_id", "labels", "started_at")  # Its workflow may never have heard.
-    view = view.but(**{name: getattr(turn.view, name) for name in known})
-    published = close_turn(connection, turn, view)
-    return published.but(ending=published.ending or view)
-
-
-def close_abandoned(connection: Connection, turn: StoredTurn, view: Turn) -> None:
-    """It counts as idle since it last changed, and not since this was noticed."""
-    if fence.locked(connection, turn).phase != "ended":
-        _set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
+def _wake_the_next(connection: Connection, turn: StoredTurn) -> None:
+    if next_turn := turns.head(connection, turn.view.conversation_id):
+        wakeups.add(connection, next_turn, names.WAKE)
 
 
 def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
@@ -175,8 +157,12 @@ def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun
     return True
 
 
-def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
-    turns.set_view(connection, view, time.time() if touch else None)
+def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
+    turns.set_view(connection, view, database.now(connection) if touch else None)
+    if view.status.ended:
+        _wake_the_next(connection, turn)
+    if view.status.ended and view.status is not Status.COMPLETED:  # Code that killed its worker left its starts.
+        records.remove_code_starts(connection, turn.id)
     if view.status is not Status.RUNNING:
         wait_list.leave(connection, turn.id)
     log = fence.log_of(turn)
@@ -187,7 +173,7 @@ def _set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool 
     if view.question and view.question_id:
         log.append(connection, {keys.question(view.question_id): Asked(id=view.question_id, text=view.question)})
     answer = {} if view.output is None else {keys.ANSWER: Concluded()}
-    change = StatusChange(status=view.status, stop=view.stop, waiting=view.waiting)
+    change = StatusChange(status=view.status, stop=view.stop, waiting=view.waiting, revision=view.revision)
     log.append(connection, {**answer, keys.status(view): change})
 
 
@@ -220,17 +206,3 @@ def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: b
             log.remove(connection, key)
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
     return view.but(stop=stop)
-
-
-def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
-    new, old = turn.view, earlier.view
-    if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
-        raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
-    if turn.fingerprint != earlier.fingerprint:
-        raise another_text(new.message_id)
-    _check_same_context(turn, earlier)
-
-
-def _check_same_context(turn: StoredTurn, earlier: StoredTurn) -> None:
-    if context_digest(turn.spec.context) != context_digest(earlier.spec.context):
-        raise another_context(turn.view.message_id)

@@ -1,14 +1,13 @@
 """A request to a model: claimed, recorded and charged, and only then read into the transcript."""
 
-import time
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
 from headway._setup.providers import Endpoint
-from headway._store import breakers, keys, leases, records, spending
-from headway._store.ledger import fence, traffic
-from headway._types.claims import Booked, Claimed, Cleared, Finished, Lost, StillRunning, ToInterpret
+from headway._store import breakers, database, keys, records, spending
+from headway._store.ledger import fence, traffic, work
+from headway._types.claims import Booked, Cleared, Finished, Lost, Running, ToInterpret, Unclaimed
 from headway._types.errors import StoreBehind
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Failed, ModelRequest, ModelResult, Replied
@@ -31,7 +30,9 @@ from headway._types.text import digest
 from headway._types.turn import Usage
 from headway.policies.turn.limits import MAX_LOST_WORKERS
 
-Standing = Claimed | Finished[ModelResult] | StillRunning | Lost | ToInterpret
+RequestState = Unclaimed | Running | Finished[ModelResult] | Lost | ToInterpret
+
+_WITHDRAWN = Failure(error_class=ErrorClass.TRANSIENT, message="the request was interrupted", sent=False, own=True)
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,9 @@ class Recorded:
 
 
 def request_id(turn: StoredTurn, ask: ModelRequest, earlier: int) -> str:
-    return _attempt_ids(turn, ask)[earlier]
-
-
-def _attempt_ids(turn: StoredTurn, ask: ModelRequest) -> list[str]:
-    """A request that is sent again after a crash may be billed again, so each attempt has its own id."""
+    """A request that is sent again after a crash may be billed again, so each start has its own id."""
     first = f"{digest(turn.id, length=6)}-{ask.step}-{ask.number}"
-    return [first, *(f"{first}.{attempt}" for attempt in range(2, MAX_LOST_WORKERS + 2))]
+    return f"{first}.{earlier + 1}" if earlier else first
 
 
 def blank_row(turn: StoredTurn, ask: ModelRequest, earlier: int) -> RequestRow:
@@ -74,38 +71,44 @@ def blank_row(turn: StoredTurn, ask: ModelRequest, earlier: int) -> RequestRow:
 
 def read_request(
     connection: Connection, turn: StoredTurn, ask: ModelRequest, after: int
-) -> tuple[Standing, list[Record]]:
-    """How the request stands, with the transcript's records since `after`. Here Claimed means that it can be."""
+) -> tuple[RequestState, list[Record]]:
+    """How the request stands, with the transcript's records since `after`."""
     _check_nothing_is_missing(connection, turn, ask)
-    return _standing(connection, turn, ask), records.transcript(connection, turn.view.conversation_id, after)
+    return _state_of(connection, turn, ask), records.transcript(connection, turn.view.conversation_id, after)
 
 
-def begin_request(
+def claim_request(
     connection: Connection, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint, holder: Holder, size: int | Booked
-) -> Standing | Booked:
+) -> RequestState | Cleared | Booked:
+    """The model's breaker and pace are consulted in the same transaction, so a stray wake-up sends nothing."""
     if fence.fenced(connection, turn).phase != "active":
         raise StoreBehind("the turn's message")
-    if not isinstance(standing := _standing(connection, turn, ask), Claimed):
-        return standing
-    log = fence.log_of(turn)
-    for earlier in range(standing.earlier):
+    state = _state_of(connection, turn, ask)
+    if not isinstance(state, Unclaimed):
+        return state
+    for earlier in range(state.earlier):
         lost = blank_row(turn, ask, earlier).but(error_class=ErrorClass.TRANSIENT, error="its worker went away")
-        log.append(connection, {keys.response(lost.id): lost})
-    match verdict := traffic.admit(connection, turn.id, ask, endpoint, size, time.time()):
+        fence.log_of(turn).append(connection, {keys.response(lost.id): lost})
+    now = database.now(connection)
+    match verdict := traffic.admit(connection, turn.id, ask, endpoint, size, now):
         case Failure():
-            return Finished(ModelResult(answer=Failed(failure=verdict), spent=Usage(model_requests=standing.earlier)))
+            return Finished(ModelResult(answer=Failed(failure=verdict), spent=Usage(model_requests=state.earlier)))
         case Booked():
             return verdict
-    sent = Sent(id=request_id(turn, ask, standing.earlier), step=ask.step, model=ask.model, holder=holder)
-    log.insert(connection, {keys.sent(sent.id): sent})
-    return Cleared(standing.earlier, verdict.tokens, verdict.probes)
+    start = Sent(id=request_id(turn, ask, state.earlier), step=ask.step, model=ask.model, holder=holder)
+    work.claim(connection, _work_of(turn, ask), state, start)
+    return Cleared(state.earlier, verdict.tokens, now, verdict.probes)
 
 
-def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, result: ModelResult) -> Standing:
-    """Makes `result` the answer to every attempt, unless the request has one already or another attempt has sent it."""
+def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, result: ModelResult) -> RequestState:
+    """Stores the answer to a request that was not sent, so that a frozen worker which thaws does not send it late.
+
+    If the request has an answer already, or another worker has sent it, this gives that state instead.
+    """
     if fence.locked(connection, turn).phase != "ended":
-        if not isinstance(standing := _standing(connection, turn, ask), Claimed):
-            return standing
+        state = _state_of(connection, turn, ask)
+        if not isinstance(state, Unclaimed):
+            return state
         fence.log_of(turn).insert(connection, {keys.unsent(ask.number): Unsent(told=result)})
     return Finished(result)
 
@@ -125,7 +128,7 @@ def finish_request(
     policy: Breaker,
 ) -> Recorded | None:
     """Its account is kept even if the turn has ended. None if the attempt had been given up, and another begun."""
-    row, now = response.row, time.time()
+    row = response.row
     bodies: dict[str, Body] = {keys.response(row.id): row}
     if fence.locked(connection, turn).phase != "ended":
         text = {keys.fragment(row.id, n): Fragment(request=row.id, text=text) for n, text in response.text.items()}
@@ -135,6 +138,7 @@ def finish_request(
     if earlier := taken.get(keys.response(row.id)):
         return Recorded() if isinstance(earlier, RequestRow) and earlier.asked else None
     log.insert(connection, {key: body for key, body in bodies.items() if key not in taken})
+    now = database.now(connection)
     changed = response.report and traffic.record(connection, turn.id, endpoint, response.report, policy, now)
     if row.asked:
         spending.charge(connection, turn, ask.model, row.asked.spent, now)
@@ -171,24 +175,32 @@ def add_summary(connection: Connection, turn: StoredTurn, number: int, summary: 
     )
 
 
-def _standing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> Standing:
-    ids = _attempt_ids(turn, ask)
-    wanted = [_place(ask), keys.received(ask.number), *map(keys.sent, ids), *map(keys.response, ids)]
-    found = fence.log_of(turn).get(connection, keys.unsent(ask.number), *wanted)
-    if isinstance(unsent := found.get(keys.unsent(ask.number)), Unsent):
+def _work_of(turn: StoredTurn, ask: ModelRequest) -> work.Work:
+    return work.Work(
+        fence.log_of(turn), lambda start: keys.sent(request_id(turn, ask, start - 1)), MAX_LOST_WORKERS + 1
+    )
+
+
+def _state_of(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> RequestState:
+    request_work = _work_of(turn, ask)
+    starts = work.starts_of(connection, request_work)
+    responses = [keys.response(request_id(turn, ask, earlier)) for earlier in range(len(starts))]
+    wanted = keys.unsent(ask.number), _place(ask), keys.received(ask.number), keys.withdrawn(ask.name)
+    found = request_work.log.get(connection, *wanted, *responses)
+    unsent, in_transcript, received, withdrawn = map(found.get, wanted)
+    if isinstance(unsent, Unsent):
         return Finished(unsent.told)
     told = next((body.asked for body in found.values() if isinstance(body, RequestRow) and body.asked), None)
     spent = told.spent if told else Usage()
     if told and not isinstance(told.answer, Replied):
         return Finished(told)
-    if kept := found.get(_place(ask)):
-        return Finished(ModelResult(answer=_told(kept), spent=spent))
-    if isinstance(received := found.get(keys.received(ask.number)), Received):
+    if in_transcript:
+        return Finished(ModelResult(answer=_told(in_transcript), spent=spent))
+    if isinstance(received, Received):
         return ToInterpret(received, spent)
-    sent = [body for each in ids if isinstance(body := found.get(keys.sent(each)), Sent)]
-    if sent and keys.response(sent[-1].id) not in found and leases.is_at_work(connection, sent[-1].holder):
-        return StillRunning()
-    return Claimed(len(sent)) if len(sent) < len(ids) else Lost(len(sent))
+    if withdrawn:
+        return Finished(ModelResult(answer=Failed(failure=_WITHDRAWN)))
+    return work.state_of(connection, request_work, starts)
 
 
 def _check_nothing_is_missing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> None:

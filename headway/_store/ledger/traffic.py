@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._setup.providers import Endpoint
-from headway._store import breakers, paces, wait_list
-from headway._store.database import lock
+from headway._store import breakers, database, paces, wait_list, wakeups
 from headway._store.ledger import fence
+from headway._types import temporal_names as names
 from headway._types.claims import Booked
 from headway._types.failure import ErrorClass, Failure, Others
 from headway._types.operations import JoinWaitList, ModelRequest
@@ -23,8 +23,6 @@ from headway.policies.models.breaker import Health
 from headway.policies.models.hints import Bucket
 from headway.policies.models.pacing import Pace, Rates
 from headway.policies.models.wait_list import WaitingTurn, refusal, to_wake
-
-_LOCK = "breakers"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def admit(
     """`size` is the request's input in tokens, or the slot that it was given a moment ago."""
     passed = Passed(size.tokens if isinstance(size, Booked) else size)
     if not _is_quiet(connection, endpoint, now):
-        lock(connection, _LOCK)
+        _lock_accounts(connection, [endpoint.keys])
         healths = {} if ask.insist else breakers.get(connection, endpoint.keys, now)
         tripped = {key: health for key, health in healths.items() if health.retry_at}
         probes: dict[str, Health] = {}
@@ -80,7 +78,7 @@ def record(
     failure = report.failure if report.failure and breaker.concerns_the_model(report.failure) else None
     if not (failure or any(map(pacing.is_nearly_empty, report.buckets))) and _is_quiet(connection, endpoint, now):
         return False
-    lock(connection, _LOCK)
+    _lock_accounts(connection, [endpoint.keys])
     (account, model), rates = endpoint.keys, _rates(endpoint)
     healths, found = breakers.get(connection, endpoint.keys, now), paces.get(connection, endpoint.keys, now)
     learns = not any(rates.values())
@@ -108,32 +106,37 @@ def record(
     return bool(failure or healths)
 
 
-def others(connection: Connection, turn_id: str, endpoint: Endpoint, now: float) -> Others:
+def record_probe(connection: Connection, turn_id: str, endpoint: Endpoint, sent_at: float, policy: Breaker) -> None:
+    """A probe has begun to get a reply."""
+    record(connection, turn_id, endpoint, Report(sent_at), policy, database.now(connection))
+
+
+def others(connection: Connection, turn_id: str, endpoint: Endpoint) -> Others:
+    now = database.now(connection)
     return pacing.others(paces.get(connection, endpoint.keys, now).get(endpoint.keys[1], Pace()), turn_id, now)
 
 
 def join_wait_list(
-    connection: Connection,
-    turn: StoredTurn,
-    namespace: str,
-    endpoints: Sequence[Endpoint],
-    joining: JoinWaitList,
-    now: float,
+    connection: Connection, turn: StoredTurn, namespace: str, endpoints: Sequence[Endpoint], joining: JoinWaitList
 ) -> None:
     fence.fenced(connection, turn)
-    lock(connection, _LOCK)
+    _lock_accounts(connection, [endpoint.keys for endpoint in endpoints])
+    now = database.now(connection)
     wait_list.leave(connection, turn.id)
     for endpoint in endpoints:
         wait_list.join(connection, turn.id, namespace, endpoint, joining, now)
 
 
-def wake_from_wait_lists(connection: Connection, namespace: str, now: float) -> list[WaitingTurn]:
-    lock(connection, _LOCK)
+def wake_from_wait_lists(connection: Connection, namespace: str) -> list[WaitingTurn]:
+    """Adds a wake-up for each turn whose model is ready for it, and gives those turns."""
+    waited_for = wait_list.waited_for(connection, namespace)
+    _lock_accounts(connection, waited_for)
+    now = database.now(connection)
     wait_list.drop_expired(connection, now)
     healths: dict[str, Health] = {}
     found: dict[str, Pace] = {}
     fronts = []
-    for keys in wait_list.waited_for(connection, namespace):
+    for keys in waited_for:
         healths |= breakers.get(connection, keys, now)
         found |= paces.get(connection, keys, now)
         is_down = any(key in healths and healths[key].retry_at for key in keys)
@@ -145,12 +148,19 @@ def wake_from_wait_lists(connection: Connection, namespace: str, now: float) -> 
     waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
     for waiter in (woken := to_wake(waiters, healths, found, now)):
         wait_list.note_wake(connection, waiter, now)
+        wakeups.add(connection, waiter.turn_id, names.MODEL_READY, {"model": waiter.model})
     return woken
 
 
 def reset(connection: Connection) -> None:
     breakers.reset(connection)
     paces.reset(connection)
+
+
+def _lock_accounts(connection: Connection, endpoint_keys: Iterable[tuple[str, str]]) -> None:
+    """An account's lock covers its models too. They are taken in one order, so that no two takers deadlock."""
+    for account in sorted({account for account, _ in endpoint_keys}):
+        database.lock(connection, f"traffic {account}")
 
 
 def _book(

@@ -1,0 +1,64 @@
+"""Finds idle conversations, and deletes conversations."""
+
+from enum import Enum
+
+from sqlalchemy import Connection, exists, func, select
+
+from headway._store import database, files
+from headway._store.schema import file_uses, observations, records, turns
+
+_SENDING_SECONDS = 30  # A client stores a message's files first, and records the message within this time.
+
+_c = turns.c
+_uses = file_uses.c
+_OPEN_PHASES = ("active", "queued")
+
+
+class Deletion(Enum):
+    """What came of deleting a conversation. Each value ends a sentence for people."""
+
+    DELETED = "it is deleted"
+    MISSING = "there is none"
+    OPEN = "a turn is still open"
+    ARRIVING = "a message with files is on its way to it"
+    RECENT = "it has been used since"
+
+
+def open_since_before(connection: Connection, moment: float) -> list[str]:
+    """The turns that are open by the store's account, and have not changed since `moment`."""
+    return list(connection.scalars(select(_c.id).where(_c.phase.in_(_OPEN_PHASES), _c.updated_at < moment)))
+
+
+def idle_conversations(connection: Connection, since: float) -> list[str]:
+    """Those in which every turn ended before `since`, and those that hold only files from before it."""
+    other = turns.alias().c
+    is_in_use = exists().where(
+        other.root_conversation_id == _c.root_conversation_id,
+        other.phase.in_(_OPEN_PHASES) | (other.updated_at >= since),
+    )
+    ended = select(_c.root_conversation_id).where(_c.phase == "ended", _c.updated_at < since, ~is_in_use).distinct()
+    has_turns = exists().where(_c.root_conversation_id == _uses.conversation_id)
+    unsent = select(_uses.conversation_id).where(~has_turns).group_by(_uses.conversation_id)
+    return [*connection.scalars(ended), *connection.scalars(unsent.having(func.max(_uses.at) < since))]
+
+
+def delete(connection: Connection, conversation_id: str, idle_since: float | None = None) -> Deletion:
+    """Deletes a conversation with its sub-agents' and its files. With `idle_since`, only if it is still that idle."""
+    database.lock(connection, conversation_id)
+    family = _c.root_conversation_id == conversation_id
+    if connection.scalar(select(exists().where(_c.conversation_id == conversation_id, _c.phase.in_(_OPEN_PHASES)))):
+        return Deletion.OPEN
+    last_change = connection.scalar(select(func.max(_c.updated_at)).where(family)) or 0
+    last_file = connection.scalar(select(func.max(_uses.at)).where(_uses.conversation_id == conversation_id)) or 0
+    if not (last_change or last_file):
+        return Deletion.MISSING
+    if idle_since is not None and max(last_change, last_file) >= idle_since:
+        return Deletion.RECENT
+    if last_file > max(last_change, database.now(connection) - _SENDING_SECONDS):
+        return Deletion.ARRIVING
+    for table in (records, observations):
+        connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
+    if last_file:
+        files.delete(connection, conversation_id)
+    connection.execute(turns.delete().where(family))
+    return Deletion.DELETED

@@ -1,0 +1,128 @@
+"""How a message enters the store: its place in its conversation's queue, and its turn's opening.
+
+A message can be recorded before any worker has seen it. Its row is then *unopened*: it keeps the message's place, and
+holds no text. The worker that opens the turn replaces that row. If the turn never opens, the row is simply removed,
+so that the message id is not spent.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import Connection
+
+from headway._store import files, keys, turns
+from headway._store.database import lock
+from headway._store.ledger import fence, lifecycle
+from headway._types.errors import Conflict
+from headway._types.operations import Place
+from headway._types.records import Entry, Message, Redelivery, Reply
+from headway._types.requests import another_context, another_text, context_digest
+from headway._types.stored import StoredTurn
+from headway._types.turn import Turn
+from headway.policies.turn import joining
+
+
+def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | None:
+    """Stores an unopened turn, unless its message is known already.
+
+    If it is not to be stored because it asked to be rejected, this gives the turn that the conversation is busy with.
+    """
+    lock(connection, turn.root_conversation_id)
+    earlier = earlier_copy(connection, turn.view)
+    if earlier and not (earlier.spec.unopened and earlier.id == turn.id):
+        return None
+    if earlier:  # It is from an earlier workflow with the same id, or from an earlier try at opening this one.
+        turns.remove(connection, turn.id)
+    elif turn.spec.if_busy == "reject":
+        queue = turns.queue_of(connection, turn.view.conversation_id)
+        if busy_with := joining.busy_with(turn.view.agent, turn.spec.context, queue):
+            return busy_with
+    turns.add(connection, turn)
+    return None
+
+
+def withdraw_turn(connection: Connection, turn: StoredTurn) -> None:
+    """Forgets a turn that has not begun."""
+    lock(connection, turn.root_conversation_id)
+    state = turns.state_of(connection, turn.id)
+    if state and state.phase == "queued":
+        lifecycle.remove(connection, turn)
+
+
+def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
+    """Gives the turn that answers this message: this one, an earlier copy, or one that took it in. Raises Conflict."""
+    lock(connection, turn.root_conversation_id)
+    if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
+        _check_same_context(turn, taker)
+        turns.mark_joined(connection, turn.id)  # Its row stays, since a lost workflow task may be run again.
+        return taker
+    earlier = turns.earlier_copy(connection, turn.view)
+    if earlier and earlier.spec.unopened and earlier.id == turn.id:
+        turns.remove(connection, turn.id)
+        earlier = turns.earlier_copy(connection, turn.view)
+    if earlier is None:
+        turns.add(connection, turn)
+        return turn
+    _check_same_message(turn, earlier)
+    if earlier.id == turn.id and not earlier.view.status.ended:
+        if earlier.namespace and turn.namespace and earlier.namespace.id != turn.namespace.id:
+            raise joining.on_another_server(earlier, turn.namespace)
+        if earlier.spec.settings.chain:
+            return earlier
+        turns.set_spec(connection, turn.id, turn.spec, turn.message)  # It could not be set up until now.
+        return turn
+    if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
+        fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
+    return earlier
+
+
+def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
+    return turns.taker_of(connection, view.conversation_id, view.message_id) or turns.earlier_copy(connection, view)
+
+
+def import_turn(
+    connection: Connection, turn: StoredTurn, entries: Sequence[Entry], contents: Mapping[str, bytes]
+) -> None:
+    """One that has ended, and holds messages from elsewhere. The same import may be repeated."""
+    lock(connection, conversation_id := turn.view.conversation_id)
+    if (earlier := turns.get(connection, turn.id)) and earlier.fingerprint == turn.fingerprint:
+        return
+    if turns.latest_of(connection, conversation_id):
+        raise Conflict(f"the conversation {conversation_id} has begun, and only an empty one takes an import")
+    turns.add(connection, turn)
+    files.add(connection, conversation_id, contents)
+    if entries:
+        fence.log_of(turn).insert(connection, {_key_of(entry, number): entry for number, entry in enumerate(entries)})
+    lifecycle.set_view(connection, turn, turn.view)
+
+
+def _key_of(entry: Entry, number: int) -> str:
+    if isinstance(entry, Message):
+        return keys.note(f"imported-{number}")
+    return keys.reply(entry.step) if isinstance(entry, Reply) else keys.result(entry.call_id)
+
+
+def take_place(connection: Connection, turn: StoredTurn) -> Place:
+    """With no turn to wait for, this one becomes active, and its message joins the transcript."""
+    if fence.fenced(connection, turn).phase == "joined":
+        return Place(joined=True)
+    if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
+        return Place(behind=first)
+    turns.activate(connection, turn.id)
+    if turn.message or turn.spec.files:
+        message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
+        fence.log_of(turn).append(connection, {keys.MESSAGE: message})
+    return Place()
+
+
+def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
+    new, old = turn.view, earlier.view
+    if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
+        raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
+    if turn.fingerprint != earlier.fingerprint:
+        raise another_text(new.message_id)
+    _check_same_context(turn, earlier)
+
+
+def _check_same_context(turn: StoredTurn, earlier: StoredTurn) -> None:
+    if context_digest(turn.spec.context) != context_digest(earlier.spec.context):
+        raise another_context(turn.view.message_id)

@@ -1,0 +1,33 @@
+"""The outbox of wake-ups, each turn's namespace, and indexes for finding turns by status, agent and age."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+_VIEW_FIELDS = {
+    "sqlite": {"status": "json_extract(view, '$.status')", "agent": "json_extract(view, '$.agent')"},
+    "postgresql": {
+        "status": """substring(view from '"status": ?"([A-Z_]+)", ?"revision": ?[0-9]')""",
+        "agent": r"""substring(view from '"agent": ?"(([^"\\]|\\.)*)"')""",
+    },
+}
+
+
+def upgrade() -> None:
+    op.create_table(
+        "headway_wakeups",
+        sa.Column("id", sa.Text, primary_key=True),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("turn_id", "signal", "payload")),
+        sa.Column("lease", sa.Text),
+        sa.Column("due_at", sa.Double, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+    )
+    op.add_column("headway_turns", sa.Column("namespace_id", sa.Text))
+    op.add_column("headway_turns", sa.Column("namespace", sa.Text))
+    op.create_index("headway_turns_by_age", "headway_turns", ["phase", "updated_at"])
+    connection = op.get_bind()
+    for name, field in _VIEW_FIELDS[connection.dialect.name].items():
+        connection.exec_driver_sql(f"CREATE INDEX headway_turns_by_{name} ON headway_turns (({field}), started_at)")
+    op.execute("INSERT INTO headway_compatibility (revision, oldest_reader) VALUES ('0006', '0005')")
