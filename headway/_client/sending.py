@@ -10,8 +10,14 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
-from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import (
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowHandle,
+    WorkflowHistoryEventFilterType,
+)
 from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
@@ -132,9 +138,10 @@ class Outgoing:
         with suppress(WorkflowAlreadyStartedError):
             await self._start(WorkflowIDReusePolicy.REJECT_DUPLICATE)
             return
-        first = await self._temporal.get_workflow_handle(self._turn.turn_id).describe()
+        handle = self._temporal.get_workflow_handle(self._turn.turn_id)
+        first = await handle.describe()
         fingerprint = self._request.fingerprint
-        if await _was_refused(first):  # Then it has not spent its message id.
+        if await _was_refused(handle, first):  # Then it has not spent its message id.
             with suppress(WorkflowAlreadyStartedError):
                 await self._start(WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
         elif await first.memo_value(names.MEMO_FINGERPRINT, fingerprint) != fingerprint:
@@ -218,10 +225,12 @@ class Outgoing:
         log.info(f"the store will know of {self._turn.turn_id} only once a worker has opened it: {why}")
 
 
-async def _was_refused(described: WorkflowExecutionDescription) -> bool:
+async def _was_refused(handle: WorkflowHandle[Any, Any], described: WorkflowExecutionDescription) -> bool:
     """Whether the turn was refused before it had done any work."""
     if described.status is WorkflowExecutionStatus.TERMINATED:
-        return names.MEMO_STORE not in await described.memo()
+        ending = handle.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
+        reasons = [event.workflow_execution_terminated_event_attributes.reason async for event in ending]
+        return reasons == [joining.REJECTED_AS_BUSY]
     turn = await executions.view_of(described)
     is_invalid = turn.stop is not None and turn.stop.code is StopCode.INVALID_INPUT
     return described.status is WorkflowExecutionStatus.FAILED and is_invalid and turn.usage == Usage()
