@@ -23,7 +23,6 @@ MEASUREMENTS: list[Any] = [
     alone.long_conversation,
     alone.blocked_turns,
     alone.reaction_times,
-    alone.recovery_with_few_heartbeats,
     alone.start_up,
     alone.hook_time,
     outages.blips,

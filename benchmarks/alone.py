@@ -28,15 +28,13 @@ async def lookup(n: int) -> str:
 
 
 @asynccontextmanager
-async def _served(
-    folder: Path, limits: str = "", top: str = ""
-) -> AsyncIterator[tuple[headway.Client, ScriptedProvider, Site, Any]]:
+async def _served(folder: Path, limits: str = "") -> AsyncIterator[tuple[headway.Client, ScriptedProvider, Site, Any]]:
     with (
         TemporalServer(folder) as server,
         ScriptedProvider(answer, keep=1) as provider,
         Site(folder, TEMPORAL_ADDRESS=server.address) as site,
     ):
-        site.configure(provider, f'tools = ["mytools:lookup"]\nlimits = {{ {limits} }}', tools=_TOOLS, top=top)
+        site.configure(provider, f'tools = ["mytools:lookup"]\nlimits = {{ {limits} }}', tools=_TOOLS)
         worker = psutil.Process(site.worker().pid)
         async with site.connect() as client:
             yield client, provider, site, worker
@@ -86,33 +84,27 @@ async def blocked_turns(folder: Path) -> AsyncIterator[str]:
 
 
 async def reaction_times(folder: Path) -> AsyncIterator[str]:
+    """Each is tried on a request that still has its activity, and on one that is parked."""
     async with _served(folder) as (client, provider, site, worker):
-        cancels, recoveries = [], []
-        for _ in range(5):
+        cancels = []
+        recoveries = []
+        for seconds in (0.2, 1, 3, 3.3, 3.6):
             provider.requests.clear()
             turn = await client.start("default", "stall")
             first = (await eventually(lambda: provider.requests))[0]
-            await asyncio.sleep(1)
+            await asyncio.sleep(seconds)
             worker.kill()
-            worker, began = site.worker(), time.perf_counter()
+            began = time.perf_counter()
+            worker = site.worker()
             await eventually(lambda: provider.requests[0] is not first)  # noqa: B023
             recoveries.append(time.perf_counter() - began)
+            await asyncio.sleep(seconds)
             began = time.perf_counter()
             await turn.cancel()
             await eventually(lambda: provider.requests[0].hung_up)
             cancels.append(time.perf_counter() - began)
     yield f"seconds, worst of 5: from cancel to a closed stream {max(cancels):.1f}"
-    yield f"seconds, worst of 5: from a worker's return {max(recoveries):.1f}"
-
-
-async def recovery_with_few_heartbeats(folder: Path) -> AsyncIterator[str]:
-    async with _served(folder, top="heartbeat_seconds = 60\n") as (client, provider, site, worker):
-        await client.start("default", "stall")
-        first = (await eventually(lambda: provider.requests))[0]
-        worker.kill()
-        began, _ = time.perf_counter(), site.worker()
-        await eventually(lambda: provider.requests[0] is not first, 120)
-        yield f"seconds from kill -9 to the request's being sent again: {time.perf_counter() - began:.0f}"
+    yield f"seconds, worst of 5: from kill -9 to the request's being sent again {max(recoveries):.1f}"
 
 
 def start_up(folder: Path) -> Iterator[str]:

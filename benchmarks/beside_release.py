@@ -46,18 +46,15 @@ def crowd(folder: Path) -> Iterator[str]:
 
 def cloud_actions(folder: Path) -> Iterator[str]:
     """By the server's own `action` metric."""
-    for seconds in (1, 60):
-        said, _, actions = _scene(folder / str(seconds), {}, "long_reply", top=f"heartbeat_seconds = {seconds}\n")
-        yield f"heartbeat_seconds = {seconds}: {sum(actions.values())} for a 60 s reply; {actions}; {said}"
+    said, _, actions = _scene(folder / "headway", {}, "long_reply")
+    yield f"{sum(actions.values())} for a 60 s reply; {actions}; {said}"
 
 
 def _versions(folder: Path) -> dict[str, dict[str, str]]:
     return {"headway": {}, "0.1": install(RELEASE, folder / "release")}
 
 
-def _scene(
-    folder: Path, environment: dict[str, str], scene: str, workers: int = 1, top: str = ""
-) -> tuple[str, int, dict[str, int]]:
+def _scene(folder: Path, environment: dict[str, str], scene: str, workers: int = 1) -> tuple[str, int, dict[str, int]]:
     """What the client found, the provider's count of requests, and the server's of actions."""
     folder.mkdir()
     (port,) = free_ports(0)
@@ -66,7 +63,7 @@ def _scene(
         ScriptedProvider(answer, keep=1) as provider,
         Site(folder, TEMPORAL_ADDRESS=server.address, **environment) as site,
     ):
-        site.configure(provider, 'tools = ["mytools:lookup", "mytools:sleep"]', tools=_TOOLS, top=top)
+        site.configure(provider, 'tools = ["mytools:lookup", "mytools:sleep"]', tools=_TOOLS)
         for _ in range(workers):
             site.worker()
         command = [sys.executable, str(Path(__file__).parent / "contestants/as_a_client.py"), scene, str(server.pid)]
