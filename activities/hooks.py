@@ -89,6 +89,7 @@ class TurnHooks:
     async def _ask(self, point: Point, text: str | None, call: Callable[[Hooks, Run, str], object]) -> HookVerdict:
         """Each is given what the one before it gave. Raises HookFailed."""
         deadline = time.monotonic() + SECONDS
+        text = text and self.redacted(text)
         for hooks in self.at(point):
             name, run = f"{type(hooks).__name__}.{point}", await self.run_of(self.view, self.spec.context)
             work = partial(call, hooks, run, text or "")

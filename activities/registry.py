@@ -34,7 +34,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
             beating = None if info.is_local else asyncio.create_task(_beat())
             try:
                 with failures.classified(runtime):
-                    return ops.encoded(await perform(runtime, recorded(operation.takes, given)))
+                    return runtime.encoded(await perform(runtime, recorded(operation.takes, given)))
             except asyncio.CancelledError:
                 if (why := activity.cancellation_details()) and why.cancel_requested:
                     raise

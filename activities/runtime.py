@@ -1,6 +1,7 @@
 """What one worker's activities share."""
 
 import asyncio
+import json
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
@@ -8,6 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import structlog
 from temporalio import activity
@@ -19,6 +21,8 @@ from headway._setup.tool import Run
 from headway._store.ledger import Ledger
 from headway._temporal import executions
 from headway._temporal.namespaces import Namespaces
+from headway._types import operations as ops
+from headway._types.base import Frozen
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
 from headway._types.records import HookVerdict, Record
 from headway._types.settings import RULES, TurnSpec
@@ -40,7 +44,7 @@ from headway.activities.work.notifier import Notifier
 from headway.activities.work.runner import Runner
 from headway.activities.work.users_code import UsersCode
 from headway.policies.context import compaction, transcript
-from headway.policies.redaction import without_keys
+from headway.policies.redaction import as_json_without_keys, without_keys
 from headway.policies.turn import abilities
 
 _MIN_SESSIONS = 128
@@ -83,14 +87,14 @@ class Runtime:
             name: project.function(provider.api_key_from) for name, provider in project.config.providers.items()
         }
         self.providers = Providers(lambda: self.secrets)
-        self.ledger = Ledger(project.store_url)
+        self.ledger = Ledger(project.store_url, lambda: self.secrets)
         self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
         concurrency = project.environment.concurrency
         self.namespaces = namespaces or Namespaces()
         self.notifier = Notifier(self.ledger, self.namespaces)
         self.lease = WorkerLease(self.ledger, self.abilities, self.notifier.nudge)
-        self.runner = Runner(self.ledger, self.lease, self.notifier, concurrency)
+        self.runner = Runner(self.ledger, self.lease, self.notifier, concurrency, self.encoded)
         self.users_code = UsersCode(self.ledger, self.lease, self.runner)
         self.write_marks = WriteMarks(self.lease.id)
         self.request_slots = asyncio.Semaphore(concurrency)
@@ -171,7 +175,15 @@ class Runtime:
                 with suppress(Exception):  # A request meets the same trouble, and says what it is.
                     await self.endpoint(model, view, context)
 
+    def encoded(self, result: Frozen) -> dict[str, Any]:
+        """An activity's result, as it may enter Temporal's history."""
+        plain: dict[str, Any] = json.loads(
+            as_json_without_keys(json.dumps(ops.encoded(result), ensure_ascii=False), self.secrets)
+        )
+        return plain
+
     def redacted(self, text: str) -> str:
+        """For a text that is about to be cut, digested, sealed, or shown to a hook or a model."""
         return without_keys(text, self.secrets)
 
     def protects_own_files(self, spec: TurnSpec) -> bool:

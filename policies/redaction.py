@@ -1,5 +1,6 @@
 """Takes secrets out of text."""
 
+import json
 import re
 from collections.abc import Collection
 
@@ -11,6 +12,9 @@ _PLACEHOLDER_WORDS = re.compile(
     r"|placeholder|your|my|api|key|token|here|change|me|any|thing|ignored|x|[-_. <>])++",
     re.IGNORECASE,
 )
+
+_PROSE_FIELDS = {"text", "note", "reason", "evidence", "problem", "message", "error", "by", "question", "labels"}
+_EXACT_FIELDS = {"arguments", "native"}  # A call runs as it was stored, and a provider's own items are signed.
 
 _SOME_LINES = re.compile(r"(?s).{1,20000}[^\n]{0,20000}")
 
@@ -71,6 +75,32 @@ def without_keys(text: str, keys: Collection[str]) -> str:
     for key in keys:
         text = text.replace(key, MARK)
     return text
+
+
+def as_json_without_keys(json_text: str, keys: Collection[str]) -> str:
+    """The gate through which a worker's data enters the store and Temporal's history.
+
+    It masks the keys in every field that holds prose. Code that cuts, digests or seals a text, or shows it to a hook or
+    a model, must mask it first, since no gate can recognise half of a key.
+    """
+    if not any(json.dumps(key, ensure_ascii=False)[1:-1] in json_text for key in keys):
+        return json_text
+    return json.dumps(
+        _prose_without_keys(json.loads(json_text), keys, False), ensure_ascii=False, separators=(",", ":")
+    )
+
+
+def _prose_without_keys(value: object, keys: Collection[str], is_prose: bool) -> object:
+    if isinstance(value, dict):
+        return {
+            name: inner
+            if name in _EXACT_FIELDS
+            else _prose_without_keys(inner, keys, is_prose or name in _PROSE_FIELDS)
+            for name, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_prose_without_keys(inner, keys, is_prose) for inner in value]
+    return without_keys(value, keys) if is_prose and isinstance(value, str) else value
 
 
 def without_secrets(text: str) -> str:

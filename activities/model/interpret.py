@@ -140,7 +140,7 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
         said = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
-        call = call.but(problem=runtime.redacted(without_credentials(preview(said, 2000))) or "bad arguments")
+        call = call.but(problem=without_credentials(preview(said, 2000)) or "bad arguments")
     attempt = signed(spec, call, declared)
     if not call.problem and control_tools.stop_code(call.name):
         attempt = attempt.but(

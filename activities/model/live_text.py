@@ -32,7 +32,7 @@ class LiveText:
         self._closed.set()
         if self._writer:
             await self._writer
-        self._cut(self._runtime.redacted("".join(self._pending)), "")
+        self._cut("".join(self._pending), "")
         return self._ready
 
     async def _write_now_and_then(self) -> None:

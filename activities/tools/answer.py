@@ -47,7 +47,7 @@ async def answer_call(runtime: Runtime, given: AnswerCall) -> CallResult:
         return await runtime.ledger.answer_call(stored, reused)
     if given.child_id:
         return await _answer_from_child(runtime, stored, given)
-    text = runtime.redacted(given.text) or f"Error: {stored.call.problem}"
+    text = given.text or f"Error: {stored.call.problem}"
     return await results.answer(runtime, stored, text, CallResult(), given.failed, refused=given.refused)
 
 

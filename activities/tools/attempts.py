@@ -154,9 +154,7 @@ class CallAttempts:
             faults.reported(runtime, error)
             why = "its answer was lost"
         preview = stored.attempt.preview
-        text, ran = effects.lost_track(
-            stored.call.id, preview, stored.contract.effect, runtime.redacted(why), self._starts
-        )
+        text, ran = effects.lost_track(stored.call.id, preview, stored.contract.effect, why, self._starts)
         if ran.stop and not stored.turn.spec.settings.previews:
             ran = ran.but(stop=ran.stop.but(reason=f"{preview} may or may not have happened"))
         return await retry_through_outage(lambda: results.answer(runtime, stored, text, ran, True, note=self.note))

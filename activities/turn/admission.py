@@ -125,12 +125,12 @@ async def _spec_and_message(
         )
         if request.action or not request.message:
             return spec, ""
-        verdict = await runtime.hooks(view, spec).on_message(runtime.redacted(request.message))
+        verdict = await runtime.hooks(view, spec).on_message(request.message)
         return verdict.stop or (spec, verdict.text or wording.EMPTIED)
     except (UsageError, Unavailable):
         raise
     except HeadwayError as error:  # An MCP server is unreachable.
-        return Stop(code=StopCode.TOOL_BLOCKED, reason=runtime.redacted(str(error)))
+        return Stop(code=StopCode.TOOL_BLOCKED, reason=str(error))
     except Exception as error:
         return Stop(code=StopCode.INTERNAL_ERROR, reason=faults.reported(runtime, error))
 

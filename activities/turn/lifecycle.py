@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 async def publish(runtime: Runtime, given: Publish) -> Published:
     turn = (await runtime.session()).turn
-    view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
+    view = given.turn
     if view.status.ended:
         published = await _close(runtime, turn, view, given.stamp)
         tracing.end_turn(turn, published.ending or view)
@@ -44,8 +44,7 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
 
 async def give_up_place(runtime: Runtime, given: GiveUpPlace) -> Published:
     """It needs no session, since what kept the turn from being admitted may still be wrong."""
-    view = Turn.model_validate_json(runtime.redacted(given.turn.model_dump_json()))
-    published = await runtime.ledger.close_unadmitted(view, given.started_at)
+    published = await runtime.ledger.close_unadmitted(given.turn, given.started_at)
     runtime.notifier.nudge()
     return published
 
@@ -59,7 +58,7 @@ async def withdraw(runtime: Runtime, given: Withdraw) -> Nothing:
 
 async def add_note(runtime: Runtime, note: Note) -> Noted:
     turn = (await runtime.session()).turn
-    verdict = HookVerdict(text=runtime.redacted(note.text))
+    verdict = HookVerdict(text=note.text)
     if note.source == "person" and note.text != wording.RESUMED:
         verdict = await checked_text(runtime, turn, f"note {note.key} {digest(note.text)}", note.text)
     if not verdict.stop:

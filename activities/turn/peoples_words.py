@@ -15,9 +15,9 @@ async def checked_text(runtime: Runtime, turn: StoredTurn, subject: str, text: s
     if turn.spec.hooked:
         await runtime.require(turn.spec)
     hooks = runtime.hooks(turn.view, turn.spec)
-    if not hooks.at("on_message"):
-        return HookVerdict(text=runtime.redacted(text))
-    verdict = await runtime.verdict(turn, subject, lambda: hooks.on_message(runtime.redacted(text)))
+    if not hooks.at("on_message"):  # The text is only masked, so there is no verdict to keep.
+        return await hooks.on_message(text)
+    verdict = await runtime.verdict(turn, subject, lambda: hooks.on_message(text))
     return verdict.but(text=verdict.text or wording.EMPTIED)
 
 
@@ -33,4 +33,4 @@ async def checked_reason(runtime: Runtime, turn: StoredTurn, reason: str) -> str
 
 async def checked_decision(runtime: Runtime, turn: StoredTurn, decided: Decided) -> Decided:
     reason = decided.reason and await checked_reason(runtime, turn, decided.reason)
-    return decided.but(by=decided.by and runtime.redacted(decided.by), reason=reason)
+    return decided.but(reason=reason)

@@ -16,7 +16,6 @@ from temporalio.exceptions import ApplicationError
 
 from headway._retrying import for_up_to
 from headway._store.ledger import Ledger
-from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.base import Frozen
 from headway._types.claims import Running
@@ -51,7 +50,15 @@ Perform = Callable[[LocalWork], Coroutine[Any, Any, Result]]
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, lease: WorkerLease, notifier: Notifier, concurrency: int) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lease: WorkerLease,
+        notifier: Notifier,
+        concurrency: int,
+        encoded: Callable[[Frozen], object],
+    ) -> None:
+        self._encoded = encoded
         self._ledger = ledger
         self._lease = lease
         self._notifier = notifier
@@ -171,7 +178,7 @@ class Runner:
         elif isinstance(error := work.task.exception(), ApplicationError):
             outcome = {"call": name, "failure": {"type": error.type, "message": error.message}}
         elif error is None:
-            outcome = {"call": name, "result": ops.encoded(work.task.result())}
+            outcome = {"call": name, "result": self._encoded(work.task.result())}
         await self._notifier.deliver_parked(client, wakeup, outcome)
 
     async def _stop_unwanted_work(self) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
+from pydantic import BaseModel
 from sqlalchemy import (
     URL,
     ColumnElement,
@@ -34,9 +35,12 @@ from headway._setup.environment import make_home
 from headway._store import schema
 from headway._types.errors import InvalidInput, StoreUnreachable
 from headway._types.text import digest, preview
+from headway.policies.redaction import as_json_without_keys
 
 R = TypeVar("R")
 Mode = Literal["read", "write", "synced"]  # A synced write is on the disk before it returns.
+
+SECRETS = "secrets"  # In a connection's `info`: the keys to mask in the present transaction.
 
 _ALEMBIC = threading.Lock()  # It keeps its state in globals, so a process migrates one store at a time.
 _POSTGRES_CONNECTIONS = 8
@@ -153,6 +157,11 @@ def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
     """Holds `name` until the transaction ends. On SQLite, a write transaction holds everything already."""
     if connection.dialect.name == "postgresql":
         connection.execute(_LOCK, {"name": int(digest("headway", name), 16), "idle": f"{idle_seconds}s"})
+
+
+def to_json(connection: Connection, model: BaseModel) -> str:
+    """Every record and every view is stored through this, so that none holds an API key."""
+    return as_json_without_keys(model.model_dump_json(), connection.info.get(SECRETS, ()))
 
 
 def limit_idling(connection: Connection, seconds: int) -> None:

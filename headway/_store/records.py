@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Executable, bindparam, func, literal_column, select
 
-from headway._store import keys
+from headway._store import database, keys
 from headway._store.schema import records, turns
 from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Start, Summary
 from headway._types.stored import StoredTurn
@@ -79,7 +79,8 @@ class Log:
         """For keys that are known to be free."""
         place = {"conversation_id": self.conversation_id, "turn_id": self.turn_id}
         rows = [
-            {**place, "key": key, "kind": body.kind, "body": body.model_dump_json()} for key, body in bodies.items()
+            {**place, "key": key, "kind": body.kind, "body": database.to_json(connection, body)}
+            for key, body in bodies.items()
         ]
         connection.execute(_INSERT, rows)
 

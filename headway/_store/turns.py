@@ -83,7 +83,7 @@ def add(connection: Connection, turn: StoredTurn) -> None:
     row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": database.now(connection)}
     if turn.namespace:
         row |= {"namespace_id": turn.namespace.id, "namespace": turn.namespace.description}
-    row |= {"message": json.dumps(turn.message), "view": turn.view.model_dump_json()}
+    row |= {"message": json.dumps(turn.message), "view": database.to_json(connection, turn.view)}
     connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
 
 
@@ -117,7 +117,7 @@ def has_opened_turn(connection: Connection, conversation_id: str) -> bool:
 
 def set_view(connection: Connection, view: Turn, now: float | None) -> None:
     changes = ({"phase": "ended"} if view.status.ended else {}) | ({"updated_at": now} if now else {})
-    connection.execute(_UPDATE, {"turn": view.turn_id, "view": view.model_dump_json(), **changes})
+    connection.execute(_UPDATE, {"turn": view.turn_id, "view": database.to_json(connection, view), **changes})
 
 
 def set_spec(connection: Connection, turn_id: str, spec: TurnSpec, message: str | None = None) -> None:

@@ -1,4 +1,7 @@
-"""Decides whether a worker can do a turn's work, or should leave it to another. An ability is its own wording."""
+"""Decides whether a worker can do a turn's work, or should leave it to another.
+
+Workers compare abilities through their leases, those of older versions included, so these texts can never change.
+"""
 
 from collections.abc import Collection, Iterable
 

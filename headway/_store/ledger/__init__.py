@@ -36,7 +36,13 @@ def _transaction(
 ) -> Callable[Concatenate["Ledger", P], Coroutine[Any, Any, R]]:
     async def run(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
         runner = ledger._database.run_briefly if brief else ledger._database.run
-        return await runner(mode, lambda connection: function(connection, *args, **kwargs))
+        secrets = ledger._secrets()  # Here, since the transaction's thread does not know which turn it is for.
+
+        def transaction(connection: Connection) -> R:
+            connection.info[database.SECRETS] = secrets
+            return function(connection, *args, **kwargs)
+
+        return await runner(mode, transaction)
 
     return run
 
@@ -143,7 +149,9 @@ class Ledger:
     forget_patterns = _transaction("write", learning.forget)
     reset_breakers = _transaction("write", traffic.reset)
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, secrets: Callable[[], Collection[str]] = tuple) -> None:
+        """`secrets` gives the API keys that must not be stored."""
+        self._secrets = secrets
         self._url = url
         self._database = Database(url)
 

@@ -48,7 +48,9 @@ class Outdated:
 def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
     fence.fenced(connection, turn)
     log, key = fence.log_of(turn), keys.note(name)
-    if log.get(connection, key).get(key, note) != note:  # A reset has wound the workflow's count back.
+    earlier = log.get(connection, key).get(key)
+    if earlier and database.to_json(connection, earlier) != database.to_json(connection, note):
+        # A reset has wound the workflow's count back.
         key = keys.note(f"{name}-{digest(note.text)}")
     log.append(connection, {key: note})
 
