@@ -5,9 +5,11 @@ import time
 from collections import deque
 
 from headway.testing import bad_key, call, cut_stream, endless, error, outage, reply, throttled
+from tests.chaos import jobs
 
 WRITES = ("write", "approved", "tightened", "lossy")
 TOOLS = ("read", "poll", "idempotent", *WRITES)
+STAGED_TOOLS = ("long_write", "payment")
 FAULTS = [outage(), throttled(0.2), throttled(), cut_stream(), endless(), error(529, "Overloaded"), bad_key()]
 WORTH_ANOTHER_TRY = ("Not run: the user", "Error: TimeoutError")
 
@@ -17,11 +19,26 @@ def plan_for(seed, job):
     chance = random.Random(f"{seed} {job}")
     if job == "job-0":
         return [("write", {"what": "job-0/0", "fatal": True})]
+    if not job.removeprefix("job-")[0].isdigit():
+        return _staged_plan(job, chance)
     steps = []
     for n, tool in enumerate(chance.choices([*TOOLS, *["child"] * (job.count("/") < 2)], k=chance.randint(0, 4))):
         slow = chance.choice([0, 0, 0, 0.3, 1.5])
         steps.append((tool, {"task": f"{job}/{n}"} if tool == "child" else {"what": f"{job}/{n}", "seconds": slow}))
     return steps
+
+
+def _staged_plan(job, chance):
+    if job.startswith(jobs.LONG_WRITE):
+        return [("long_write", {"what": f"{job}/0", "seconds": round(chance.uniform(8, 15), 1)})]
+    if job.startswith(jobs.OUTAGE_WRITE):
+        # It must still be running after it has been parked, the store has restarted, and `reconcile` has been asked.
+        return [("long_write", {"what": f"{job}/0", "seconds": round(chance.uniform(20, 24), 1)})]
+    if job.startswith(jobs.TWO_OPERATORS):
+        return [("payment", {"what": f"{job}/{n}"}) for n in range(2)]
+    if job.startswith(jobs.BEFORE_DELETE):
+        return [("read", {"what": f"{job}/0", "seconds": 1.5})]
+    return []
 
 
 def place_of(request):
@@ -57,3 +74,18 @@ class Model:
         job, done = place_of(request)
         plan = plan_for(self._seed, job) if job else ()
         return call(plan[done][0], **plan[done][1]) if done < len(plan) else reply(f"finished {job}", pause=0.02)
+
+
+class BrieflyThrottledModel(Model):
+    """Answers each job's first request with a 429 that asks for a second's wait, and has no other fault."""
+
+    def __init__(self, seed):
+        super().__init__(seed, fault_rate=0)
+        self._throttled = set()
+
+    def __call__(self, request):
+        job, _ = place_of(request)
+        if job in self._throttled:
+            return super().__call__(request)
+        self._throttled.add(job)
+        return throttled(1)
