@@ -2,34 +2,16 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from itertools import pairwise
 
-from tests.chaos.model import WRITES, place_of, plan_for
-from tests.chaos.people import People
+from tests.chaos import staged_checks
+from tests.chaos.jobs import POISONED, THROTTLED
+from tests.chaos.model import WRITES, place_of
 from tests.rig import is_well_formed
 
 REQUESTS_A_STEP = 18  # The documented bound for two models.
 STARTS_A_CALL = 3
-
-
-@dataclass
-class Evidence:
-    seed: int
-    people: People
-    journal: list  # Of (event, what, key, pid, deploy).
-    requests: list
-    blows: int
-    running: list
-    turns: list  # The store's, as (id, phase, view).
-    records: list  # Its messages and requests, as (conversation, turn, kind, body).
-
-    def tool_of(self, what):
-        job, _, position = what.rpartition("/")
-        return plan_for(self.seed, job)[int(position)][0]
-
-    @property
-    def runs(self):
-        return [rest for event, *rest in self.journal if event == "began"]
+LISTINGS_A_MESSAGE = 0.25
 
 
 def every_message_is_answered_once(seen):
@@ -46,26 +28,40 @@ def every_message_is_answered_once(seen):
             yield f"{job.name} was lost: {job.ended.status} {job.ended.stop}"
 
 
+def no_client_call_fails(seen):
+    yield from seen.people.errors
+    if seen.deletions:
+        yield from seen.deletions.errors
+
+
 def no_write_runs_twice(seen):
-    keys = defaultdict(list)
-    for what, key, *_ in seen.runs:
-        keys[what].append(key)
-    for what, runs in keys.items():
-        if len(runs) > (1 if (tool := seen.tool_of(what)) in WRITES else STARTS_A_CALL):
-            yield f"the {tool} {what} ran {len(runs)} times"
-        elif len(set(runs)) > 1:
+    for what, starts in seen.starts_by_call.items():
+        tool = seen.tool_of(what)
+        if tool in (*WRITES, "payment"):
+            is_too_often = len(starts) > 1
+        else:
+            is_too_often = len(starts) - _cut_by_a_deploy(seen, starts) > STARTS_A_CALL
+        if is_too_often:
+            yield f"the {tool} {what} ran {len(starts)} times"
+        elif len({start.key for start in starts}) > 1:
             yield f"{what} got different keys"
 
 
+def _cut_by_a_deploy(seen, starts):
+    """How many starts were on a worker that had been sent SIGTERM by the time of the next start."""
+    return sum("stopped" in seen.timeline.kinds(start.pid, start.at, after.at) for start, after in pairwise(starts))
+
+
 def no_call_runs_unapproved(seen):
-    for what, _, _, deploy in seen.runs:
-        needs_approval = (tool := seen.tool_of(what)) == "approved" or (tool == "tightened" and deploy != "1")
-        if needs_approval and what not in seen.people.approved:
-            yield f"the {tool} call {what} ran unapproved"
+    for start in seen.runs:
+        tool = seen.tool_of(start.what)
+        needs_approval = tool == "approved" or (tool == "tightened" and start.deploy != 1)
+        if needs_approval and start.what not in seen.people.approved:
+            yield f"the {tool} call {start.what} ran unapproved"
 
 
 def every_request_is_sound(seen):
-    ran = {what for what, *_ in seen.runs}
+    ran = {start.what for start in seen.runs}
     for request in seen.requests:
         if not is_well_formed(request):
             yield f"request {request.number} parts a call from its result"
@@ -78,7 +74,7 @@ def every_request_is_sound(seen):
 def requests_are_bounded(seen):
     conversations = {job.name: job.conversation for job in seen.people.jobs}
     for (name, step), count in Counter(map(place_of, seen.requests)).items():
-        resumes = seen.people.resumes[conversations[name.partition("/")[0]]] if name else 0
+        resumes = seen.people.resumes[conversations.get(name.partition("/")[0])] if name else 0
         if name and count > REQUESTS_A_STEP * (1 + resumes) + seen.blows:
             yield f"step {step} of {name} took {count} requests"
 
@@ -97,10 +93,8 @@ def order_is_kept_and_no_steering_message_is_lost(seen):
 
 
 def the_store_agrees_with_temporal(seen):
-    yield from (
-        f"the store has {turn_id} as {phase}" for turn_id, phase, _ in seen.turns if phase not in ("ended", "joined")
-    )
-    stored = {turn_id: json.loads(view) for turn_id, _, view in seen.turns}
+    yield from (f"the store has {row.id} as {row.phase}" for row in seen.turns if row.phase not in ("ended", "joined"))
+    stored = {row.id: json.loads(row.view) for row in seen.turns}
     for ended in filter(None, (job.ended for job in seen.people.jobs)):
         view = stored.get(ended.turn_id, {"status": "CANCELLED", "output": None})  # It was cancelled before it opened.
         if (view["status"], view["output"]) != (ended.status, ended.output):
@@ -109,23 +103,26 @@ def the_store_agrees_with_temporal(seen):
 
 def nothing_stays_blocked_that_time_would_fix(seen):
     for turn in seen.people.stops:
+        if turn.message_id.startswith((POISONED, THROTTLED)):  # These have checks of their own.
+            continue
         waits_in_vain = turn.stop.code == "PROVIDERS_EXHAUSTED" and turn.agent != "default"  # Its model only blips.
         if waits_in_vain or turn.stop.code == "INTERNAL_ERROR":
             yield f"{turn.message_id} stopped with {turn.stop.code}: {turn.stop.reason}"
     for turn, living in seen.people.left_alone:
-        for event, what, _, pid, _ in seen.journal:
-            if event == "ended" and int(pid) in living and f'"{what}"' in turn.stop.reason.replace("'", '"'):
-                yield f"{turn.message_id} stayed stopped, though a living worker had finished {what}"
+        for entry in seen.entries("ended"):
+            if entry.pid in living and f'"{entry.what}"' in turn.stop.reason.replace("'", '"'):
+                yield f"{turn.message_id} stayed stopped, though a living worker had finished {entry.what}"
 
 
 def the_budget_holds(seen):
     if not seen.people.budgets:
         return
-    budgeted = {turn_id for turn_id, _, view in seen.turns if json.loads(view).get("labels")}
+    budgeted = {row.id for row in seen.turns if json.loads(row.view).get("labels")}
     rows = [json.loads(body) for _, turn_id, kind, body in seen.records if kind == "response" and turn_id in budgeted]
     counts = ("input_tokens", "output_tokens", "estimated_tokens")
     spent = [sum(row["asked"]["spent"][name] for name in counts) for row in rows if row["asked"]]
-    if (total := seen.people.budgets[-1].total_tokens) != sum(spent):
+    is_final = all(job.ended for job in seen.people.jobs)  # A run that timed out never took the last reading.
+    if is_final and (total := seen.people.budgets[-1].total_tokens) != sum(spent):
         yield f"the budget was charged {total} tokens, and its turns spent {sum(spent)}"
     in_flight = sum(sorted(spent)[-sum(job.budgeted for job in seen.people.jobs) :])  # One request for each, at most.
     for budget in seen.people.budgets:
@@ -133,8 +130,20 @@ def the_budget_holds(seen):
             yield f"the budget of {budget.max_total_tokens} tokens went to {budget.total_tokens}"
 
 
+def workers_seldom_list(seen):
+    if seen.staged and seen.listings > LISTINGS_A_MESSAGE * seen.messages:
+        yield f"the workers made {seen.listings} visibility calls for {seen.messages} messages"
+
+
+def workers_share_no_temporary_folder(seen):
+    """This checks the rig. Workers that share the folder can see each other's lock files, which hides lost leases."""
+    folders = Counter(entry.what for entry in seen.entries("booted"))
+    yield from (f"{count} workers had {folder}" for folder, count in folders.items() if count > 1)
+
+
 CHECKS = [
     every_message_is_answered_once,
+    no_client_call_fails,
     no_write_runs_twice,
     no_call_runs_unapproved,
     every_request_is_sound,
@@ -143,4 +152,7 @@ CHECKS = [
     the_store_agrees_with_temporal,
     nothing_stays_blocked_that_time_would_fix,
     the_budget_holds,
+    workers_seldom_list,
+    workers_share_no_temporary_folder,
+    *staged_checks.CHECKS,
 ]
