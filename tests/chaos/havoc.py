@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from tests.chaos.jobs import BACKLOG, OUTAGE_WRITE
 from tests.chaos.timeline import STORE
 
-_LONGEST_CALM_SECONDS = 10
+_WAIT_FOR_WRITES_SECONDS = 10
 _WRITES_BEFORE_AN_OUTAGE = 3
 _PARKING_SECONDS = 7  # A call that has run this long is parked, and only its worker's lease shows that it still runs.
 _RECONNECT_GAP_SECONDS = 0.8
@@ -34,7 +34,7 @@ class Havoc:
         self.outage_cues = [f"{OUTAGE_WRITE}{n}-" for n in range(len(self._store_blows))]  # Their jobs' prefixes.
         self._outage_cues_left = iter(self.outage_cues)
 
-    async def strike(self, progress, cues):
+    async def strike(self, progress, cues, longest_calm_seconds):
         """Each blow falls at a point of the run's progress, or soon if the turns are all waiting.
 
         Those of the `cues` that belong to no particular blow are each given with a blow that the seed picks.
@@ -51,7 +51,7 @@ class Havoc:
         in_the_background = self.blip, self.rate_limit, self.deploy, self.cut_worker_from_temporal
         under_way = []
         for number, (point, blow) in enumerate(zip(points, blows, strict=True)):
-            deadline = time.monotonic() + _LONGEST_CALM_SECONDS
+            deadline = time.monotonic() + longest_calm_seconds
             while progress() < point and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
             for cue in cues_by_blow[number]:
@@ -108,7 +108,7 @@ class Havoc:
     async def _during_long_writes(self, outage):
         cue = next(self._outage_cues_left)
         self.cues[cue].set()
-        deadline = time.monotonic() + _LONGEST_CALM_SECONDS
+        deadline = time.monotonic() + _WAIT_FOR_WRITES_SECONDS
         while self._fleet.calls_begun(cue) < _WRITES_BEFORE_AN_OUTAGE and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
         await asyncio.sleep(_PARKING_SECONDS)

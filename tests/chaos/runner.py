@@ -132,7 +132,8 @@ async def _storm(connection, people, deletions, havoc, fleet, calm):
             havoc.over.set()
             havoc.cues[BACKLOG].set()
         else:
-            await havoc.strike(people.progress, cues)
+            # A small run often has every turn waiting, and long pauses between blows would be most of its time.
+            await havoc.strike(people.progress, cues, longest_calm_seconds=min(len(people.jobs) / 30, 10))
         with suppress(TimeoutError):
             await asyncio.wait_for(working, PATIENCE_SECONDS)
         running = await _still_running(client.temporal)
