@@ -257,16 +257,17 @@ def charge() -> str:
 
 
 @pytest.mark.slow
-async def test_a_write_is_not_run_again_beside_a_worker_that_is_only_frozen(scripted, site, postgres):
+async def test_a_write_is_not_run_again_beside_a_frozen_worker_on_the_same_machine(scripted, site, postgres):
     site.environment["HEADWAY_STORE"] = postgres.new_database()
     a, rest = scripted(call("charge"), lambda r: r.results[0]), '[tools.charge]\nreconcile = "mytools:nothing_yet"'
     site.configure(a, 'tools = ["mytools:charge"]', rest, FROZEN)
-    frozen = site.worker()
+    one_machine = {"TMPDIR": str(site.folder)}
+    frozen = site.worker(env=one_machine)
     async with site.connect() as client:
         turn = await client.start("default", "Go")
         await eventually(lambda: site.lines("began"))
         frozen.send_signal(signal.SIGSTOP)
-        site.worker()
+        site.worker(env=one_machine)
         assert "may still go on" in (await turn.wait()).stop.reason
         site.write("go", "")
         frozen.send_signal(signal.SIGCONT)

@@ -25,7 +25,7 @@ def blocks(language):
 
 
 def played(block, site):
-    """The block, with what its commands show now. On a terminal, the answer is not printed a second time."""
+    """The block, with what its commands show now."""
     text, turn_id = "", ""
     environment = {**os.environ, **site.environment, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     for line in re.findall(r"^\$ (.*)", block, re.MULTILINE):
@@ -38,7 +38,8 @@ def played(block, site):
             capture_output=True,
             text=True,
         )
-        text, turn_id = f"{text}$ {line}\n{done.stderr}", [*re.findall(r"turn-\w+", done.stderr), turn_id][0]
+        text += f"$ {line}\n{done.stderr}{done.stdout}"
+        turn_id = [*re.findall(r"turn-\w+", done.stderr), turn_id][0]
     return text
 
 

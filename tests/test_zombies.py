@@ -213,3 +213,62 @@ async def test_a_reply_to_a_cancelled_turn_never_enters_the_transcript(scripted,
         await eventually(lambda: "request_id" in cut_off.log.read_text())
         await client.run("default", "three", conversation=conversation)
     assert "stale" not in str(a.requests[2].messages) and "Second answer." in str(a.requests[2].messages)
+
+
+FREEZE_BEFORE_ENDING = """
+import signal
+from headway._store.ledger import Ledger
+
+if os.environ.get("FREEZE"):
+    close_turn = Ledger.close_turn
+
+    async def freeze_first(*arguments):
+        open("frozen", "w").close()
+        os.kill(os.getpid(), signal.SIGSTOP)
+        try:
+            return await close_turn(*arguments)
+        finally:
+            open("tried", "w").close()
+
+    Ledger.close_turn = freeze_first
+"""
+
+
+@pytest.mark.usefixtures("on_postgres")
+async def test_a_worker_that_thaws_cannot_end_a_turn_that_has_taken_a_message_since(scripted, site):
+    a = scripted("The old answer.", call("pay", order="7"), "Paid.")
+    site.configure(a, AGENT, tools=TOOLS + FREEZE_BEFORE_ENDING)
+    frozen = site.worker(env={"FREEZE": "1"})
+    async with site.connect() as client:
+        turn = await client.start("default", "Go")
+        await eventually((site.folder / "frozen").exists)
+        await turn.steer("Pay order 7 too.")
+        site.worker()
+        await eventually(lambda: site.lines("payments"))
+        frozen.send_signal(signal.SIGCONT)
+        await eventually((site.folder / "tried").exists)
+        frozen.kill()
+        site.write("go", "")
+        ended = await turn.wait()
+    assert (ended.status, ended.output, site.lines("payments")) == ("COMPLETED", "Paid.", ["7"])
+
+
+@pytest.mark.usefixtures("on_postgres")
+async def test_a_worker_that_thaws_cannot_cancel_a_turn_that_has_been_resumed_since(scripted, site):
+    a = scripted(call("mark_blocked", reason="Stuck"), call("pay", order="7"), "Paid.")
+    site.configure(a, AGENT, tools=TOOLS + FREEZE_BEFORE_ENDING)
+    frozen = site.worker(env={"FREEZE": "1"})
+    async with site.connect() as client:
+        turn = await client.start("default", "Go", conversation=client.task_queue)
+        await turn.wait()
+        await client.start("default", "A newer message", conversation=client.task_queue)
+        await eventually((site.folder / "frozen").exists)
+        await turn.resume("Pay it.")
+        site.worker()
+        await eventually(lambda: site.lines("payments"))
+        frozen.send_signal(signal.SIGCONT)
+        await eventually((site.folder / "tried").exists)
+        frozen.kill()
+        site.write("go", "")
+        ended = await turn.wait()
+    assert (ended.status, ended.output, site.lines("payments")) == ("COMPLETED", "Paid.", ["7"])
