@@ -16,7 +16,8 @@ _PAUSES = Backoff(0.05, 1)
 
 async def for_up_to(seconds: float) -> AsyncIterator[None]:
     """Yields at once, and then after growing pauses until the time is up."""
-    deadline, pauses = time.monotonic() + seconds, 0
+    deadline = time.monotonic() + seconds
+    pauses = 0
     yield
     while time.monotonic() < deadline:
         await asyncio.sleep(_PAUSES.after(pauses))

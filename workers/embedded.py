@@ -70,7 +70,8 @@ class Lease:
             raise HeadwayError(f"cannot run the embedded server in {self._folder}: {error}") from None
 
     def release(self) -> None:
-        users, self._users = self._users, None
+        users = self._users
+        self._users = None
         if users is None:
             return
         with users, suppress(BlockingIOError):

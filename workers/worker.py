@@ -60,7 +60,8 @@ class Workers:
         self.runtime.runner.hurry()
 
     async def drain(self) -> None:
-        running, self._running = list(self._running.values()), {}
+        running = list(self._running.values())
+        self._running = {}
         self.runtime.begin_draining()
         await asyncio.gather(*(worker.shutdown() for worker, task in running if not task.done()))
         await asyncio.gather(*(task for _, task in running), return_exceptions=True)

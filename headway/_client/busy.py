@@ -18,9 +18,9 @@ _OPENING_SECONDS = 10
 _VERDICT_SECONDS = 300  # For a message that asked to be rejected, when only a worker can tell whether it is.
 
 
-async def see_to(connection: Connection, request: TurnRequest, turn: Turn, is_recorded: bool) -> None:
+async def take_effect(connection: Connection, request: TurnRequest, turn: Turn, is_recorded: bool) -> None:
     if request.if_busy == "steer" and connection.has_store:
-        with suppress(Unavailable, RPCError):  # The new turn tells it too, once a worker has opened that.
+        with suppress(Unavailable, RPCError):  # The new turn makes the same offer once it is opened.
             await _tell_the_running_turn(connection, request, turn)
     if connection.brings_worker or await pollers.is_served(connection.temporal, connection.queue):
         needs_a_verdict = request.if_busy == "reject" and not is_recorded

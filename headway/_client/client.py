@@ -1,6 +1,6 @@
 """The Python client."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from temporalio import client as temporal
@@ -25,8 +25,8 @@ from headway._types.turn import Status, Turn
 class Client:
     """Starts and finds turns. Get one from `headway.connect`."""
 
-    def __init__(self, link: Connection) -> None:
-        self._connection = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     @property
     def temporal(self) -> temporal.Client:
@@ -94,7 +94,7 @@ class Client:
             if_busy: If the conversation has an open turn: wait behind it, join it, end it, or raise Conflict.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
-        fields |= {"limits": dict(limits or {}), "if_busy": if_busy}
+        fields |= {"limits": limits or {}, "if_busy": if_busy}
         return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
@@ -160,7 +160,8 @@ class Client:
 
     async def _start(self, agent: Agent | str, files: Sequence[File] = (), **fields: Any) -> TurnHandle:
         connection = self._connection
-        files = [files] if isinstance(files, File) else files
+        if not isinstance(files, list | tuple):
+            files = list(files) if isinstance(files, Iterable) else [] if files is None else [files]
         check_together(files)
         fields["files"] = [sending.given_file(connection, file) for file in files]
         request = parse(TurnRequest, {"agent": name_of(agent), "surface": connection.surface, **fields}, "cannot start")

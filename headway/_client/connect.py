@@ -76,7 +76,8 @@ async def open_connection(
     data_converter: DataConverter | None = None,
     usual_ports: bool = False,
 ) -> AsyncIterator[Connection]:
-    options, server = client_settings(address), None
+    options = client_settings(address)
+    server = None
     async with AsyncExitStack() as stack:
         if "target_host" not in options:
             lease = Lease(project.home, project.environment.temporal_bin)

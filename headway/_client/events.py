@@ -28,14 +28,18 @@ async def follow(
     read = store.records_of_tree if subagents else store.records_of
     root: str | None = None
     while True:
-        last_look, top, page, pause = waiter.is_done, turn_id(), [], _RETRY_SECONDS
+        is_last_look = waiter.is_done
+        top = turn_id()
+        page = []
+        pause = _RETRY_SECONDS
         if subagents and root is None:
             with suppress(StoreUnreachable):  # The turn's own records wake this until the store knows the turn.
                 stored = await store.turn(top)
                 root = stored.root_conversation_id if stored else None
         with record_watch.of(root or top) as waiter.follower:
-            with suppress(StoreUnreachable):
-                page, pause = await read(top, KINDS, after, _PAGE), _LOOK_SECONDS
+            with suppress(StoreUnreachable):  # The store is tried again after a short pause.
+                page = await read(top, KINDS, after, _PAGE)
+                pause = _LOOK_SECONDS
                 for record in page:
                     if isinstance(record.body, StatusChange) and record.body.status.needs_person:
                         waiter.look_now()
@@ -43,7 +47,7 @@ async def follow(
                         yield event
                     after = record.id
             if len(page) < _PAGE:
-                if last_look:
+                if is_last_look:
                     return
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
@@ -58,9 +62,11 @@ async def _event(store: Ledger, record: Record) -> Event | None:
         case Message(source="headway"):
             return None
         case Message(source="person"):
-            kind, data = "guidance", {"text": body.text}
+            kind = "guidance"
+            data = {"text": body.text}
         case Message() | Answered():
-            kind, data = "message", {"question_id": None, **data}
+            kind = "message"
+            data = {"question_id": None, **data}
         case Started():
             del data["arguments"]
         case Result():
@@ -68,7 +74,8 @@ async def _event(store: Ledger, record: Record) -> Event | None:
         case Summary(unchecked=True):
             data["text"] = ""
         case Awaited(call=call):
-            kind, data = "pending", {"call_id": call.id.partition("-")[0], **call.model_dump(mode="json")}
+            kind = "pending"
+            data = {"call_id": call.id.partition("-")[0], **call.model_dump(mode="json")}
         case Concluded():
             turn = await store.turn(record.turn_id)
             data = {"output": turn and turn.view.output}

@@ -21,6 +21,7 @@ from temporalio.service import RPCError
 from headway._client import events
 from headway._client.connection import Connection
 from headway._client.full_values import filled_in
+from headway._client.ids import as_id
 from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._telemetry.logs import log
@@ -30,24 +31,24 @@ from headway._types import operations as ops
 from headway._types import temporal_names as names
 from headway._types.errors import NotFound, Unavailable, parse
 from headway._types.requests import EventsQuery, turn_id_of
-from headway._types.text import preview, printable
+from headway._types.text import preview
 from headway._types.turn import STOPPED, Event, Status, Turn
 
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
 _STORE_WAIT_SECONDS = 0.5
-_MOVING = (Status.RUNNING, Status.COMPLETED)  # The memo lacks the answer.
+_MOVING = (Status.RUNNING, Status.COMPLETED)  # In these, the memo lacks the latest usage, or the answer.
 _LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go on while a person is waited for.
 
 
 class TurnFollower:
-    def __init__(self, link: Connection, turn_id: str) -> None:
-        self.turn_id = printable(turn_id)
-        self._connection = link
+    def __init__(self, connection: Connection, turn_id: str) -> None:
+        self.turn_id = as_id(turn_id, "a turn's id")
+        self._connection = connection
         self._queue: str | None = None
         self._is_running = False
         self._last_warning = ""
-        self._shown: list[str] = []  # The pending calls that this handle last gave its caller.
+        self._shown_calls: list[str] = []  # The pending calls that this handle last gave its caller.
         self._question_id: str | None = None  # The same for a question.
         self._stop_revision: int | None = None  # The turn's revision at the stop that this handle last showed.
         self._steered: tuple[str, str] | None = None  # A turn, and the id of a message that it may end without.
@@ -65,7 +66,8 @@ class TurnFollower:
         return self._showing(await self._wait(Waiter()))
 
     def _showing(self, turn: Turn) -> Turn:
-        self._shown = [call.id for call in turn.pending] or self._shown
+        """Notes what the caller is shown, since a decision that names nothing means that."""
+        self._shown_calls = [call.id for call in turn.pending] or self._shown_calls
         self._question_id = turn.question_id or self._question_id
         if turn.status in STOPPED:
             self._stop_revision = turn.revision
@@ -76,31 +78,37 @@ class TurnFollower:
             described = await self._describe()
             turn = await self._view(described)
         # The memo is written when the status changes. Only a worker knows what has happened since.
-        if described and described.status in OPEN and (turn.status in _MOVING or _has_news(described)):
-            with suppress(RPCError, WorkflowQueryFailedError):
+        if described and described.status in OPEN and (turn.status in _MOVING or _has_unhandled_events(described)):
+            with suppress(RPCError, WorkflowQueryFailedError):  # With no worker up, the memo will do.
                 turn = await self._workflow.query("status", rpc_timeout=timedelta(seconds=1))
-        return await self._whole(turn)
+        return await self._filled_in(turn)
 
     async def _wait(self, waiter: Waiter) -> Turn:
-        while (turn := await self._wait_here(waiter)) is None or (
-            turn.status.ended and await self._move_to_follow_up()
-        ):
+        """The handle moves on if its message joins another turn, or if a message that it steered with starts one."""
+        while True:
+            turn = await self._wait_here(waiter)
+            if turn and not (turn.status.ended and await self._move_to_follow_up()):
+                return turn
             waiter.wake_its_follower()
-        return turn
 
     async def _move_to_follow_up(self) -> bool:
-        if (steered := self._steered) is None:
+        """Returns whether this handle's steering message came too late, and so has started a turn of its own."""
+        if self._steered is None:
             return False
-        (signalled, message_id), temporal, self._steered = steered, self._connection.temporal, None
-        with suppress(RPCError, WorkflowFailureError):
-            if signalled != self.turn_id:  # It was joining this turn, and has the message to pass on.
-                await temporal.get_workflow_handle(signalled).signal(names.WAKE)
-                await temporal.get_workflow_handle(signalled).result()
+        steered_turn, message_id = self._steered
+        self._steered = None
+        temporal = self._connection.temporal
+        if steered_turn != self.turn_id:  # That turn was joining this one, and still has the message to pass on.
+            with suppress(RPCError, WorkflowFailureError):  # However it has ended, it has done so by now.
+                await temporal.get_workflow_handle(steered_turn).signal(names.WAKE)
+                await temporal.get_workflow_handle(steered_turn).result()
         with plain_errors():
-            turn_id = turn_id_of((await self._view(await self._describe())).conversation_id, message_id)
-        if found := bool(await executions.describe(temporal, turn_id)):
-            self.turn_id = turn_id
-        return found
+            conversation_id = (await self._view(await self._describe())).conversation_id
+        follow_up_id = turn_id_of(conversation_id, message_id)
+        if await executions.describe(temporal, follow_up_id) is None:
+            return False
+        self.turn_id = follow_up_id
+        return True
 
     async def _wait_here(self, waiter: Waiter) -> Turn | None:
         """None if another turn has taken this one's message."""
@@ -114,7 +122,7 @@ class TurnFollower:
                     with plain_errors(), lookout.timing_a_look():
                         turn = await self._settled()
                     if turn:
-                        return await self._whole(turn)
+                        return await self._filled_in(turn)
                     if self.turn_id != turn_id:
                         return None
                     answered_at = time.monotonic()
@@ -126,7 +134,7 @@ class TurnFollower:
                 closed_meanwhile = closed.done() and not isinstance(closed.exception(), RPCError)
                 if not closed_meanwhile:
                     await waiter.pause(closed, lookout.share, self._is_running)
-            turn = await self._whole(closed.result())
+            turn = await self._filled_in(closed.result())
         if turn.turn_id != turn_id:
             await self._describe()
         return turn
@@ -166,11 +174,13 @@ class TurnFollower:
             await asyncio.wait([waiting], timeout=_STORE_WAIT_SECONDS)
 
     async def _settled(self) -> Turn | None:
+        """The turn, if it has ended or needs a person."""
         described = await self._describe()
         turn = await self._view(described)
         if described is None or described.status not in OPEN:
             return turn
-        self._queue, self._is_running = described.task_queue, turn.status is Status.RUNNING
+        self._queue = described.task_queue
+        self._is_running = turn.status is Status.RUNNING
         await self._connection.serve(described.task_queue)
         if turn.waiting and turn.waiting.outage:
             self._warn(turn.waiting.reason)
@@ -179,7 +189,7 @@ class TurnFollower:
             with suppress(RPCError):
                 ahead = await self._connection.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
                 await self._connection.serve(ahead.task_queue)
-        return turn if turn.status.needs_person and not (_has_news(described) or turn.waiting) else None
+        return turn if turn.status.needs_person and not (_has_unhandled_events(described) or turn.waiting) else None
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
         """From the moment that another turn has taken this one's message, the handle is on that turn."""
@@ -198,7 +208,7 @@ class TurnFollower:
             return (await self._connection.store.earlier_copy(stored.view) or stored).view  # Temporal has forgotten it.
         raise NotFound(f"there is no turn {preview(self.turn_id)!r}; `headway list` shows those there are")
 
-    async def _whole(self, view: object) -> Turn:
+    async def _filled_in(self, view: object) -> Turn:
         return self._typed(await filled_in(self._connection, Turn.model_validate(view)))
 
     async def _store(self) -> Ledger:
@@ -206,7 +216,8 @@ class TurnFollower:
         return await self._connection.own_store(theirs, f"the turn {self.turn_id}")
 
     async def _warn_if_unserved(self) -> None:
-        connection, queue = self._connection, self._queue
+        connection = self._connection
+        queue = self._queue
         if queue and not connection.brings_worker and not await connection.lookout.is_served(queue):
             self._warn(f"no worker is serving the queue {queue}; start `headway worker`")
 
@@ -223,7 +234,7 @@ class TurnFollower:
         return turn
 
 
-def _has_news(described: WorkflowExecutionDescription) -> bool:
+def _has_unhandled_events(described: WorkflowExecutionDescription) -> bool:
     """Something, such as a signal, has yet to be acted on."""
     raw = described.raw_description
     return raw.HasField("pending_workflow_task") or any(

@@ -18,7 +18,7 @@ _WORKER_SECONDS = 5
 
 
 async def filled_in(connection: Connection, turn: Turn) -> Turn:
-    """As far as it can be. What stays a preview says so."""
+    """If neither the store nor a worker can be reached, a preview stays, and is marked as one."""
     with suppress(HeadwayError):
         turn = await _from_the_store(connection, turn)
     with suppress(HeadwayError, WorkflowFailureError):

@@ -1,5 +1,6 @@
 """What people can tell a turn."""
 
+import json
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +13,23 @@ from headway._temporal import executions, follow_up
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
 from headway._types.errors import Conflict, InvalidInput, UnknownName, parse
-from headway._types.requests import AnswerRequest, DecisionRequest, Reason, Resume, Steer, message_id_of
+from headway._types.requests import (
+    MAX_DEPTH,
+    AnswerRequest,
+    DecisionRequest,
+    Reason,
+    Resume,
+    Steer,
+    is_deeper_than,
+    message_id_of,
+)
 from headway._types.settings import Limits
+from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
 from headway.policies.redaction import without_keys
 from headway.workers import preflight
+
+_MAX_SIGNAL_BYTES = 1_500_000  # Temporal refuses a payload over 2 MiB.
 
 
 class TurnHandle(TurnFollower):
@@ -47,17 +60,9 @@ class TurnHandle(TurnFollower):
         parse(Limits, resume.limits or {}, "cannot resume")
         if model and self._connection.brings_worker:
             preflight.check_keys(self._connection.project, [model], required=True)
-        with plain_errors():
-            turn = await self._view(await self._describe())
-        revision = self._stop_revision
-        if turn.status in STOPPED and turn.stop:
-            if revision is not None and revision < turn.revision:
-                raise Conflict(
-                    f"{self.turn_id} has stopped again since this handle showed it, now with {turn.stop.code}: "
-                    f"{turn.stop.reason}. Look at that stop before you resume it"
-                )
-            revision = turn.revision if revision is None else revision
-        await self._signal("resume", resume.model_dump(exclude_defaults=True), revision)
+        if self._stop_revision is not None:
+            await self._check_for_a_newer_stop(self._stop_revision)
+        await self._signal("resume", resume.model_dump(exclude_defaults=True), self._stop_revision)
 
     async def approve(
         self,
@@ -76,6 +81,7 @@ class TurnHandle(TurnFollower):
         return await self._decide("approve", {"call_id": call_id, "arguments": arguments, "by": by, "reason": reason})
 
     async def deny(self, call_id: str | None = None, reason: str | None = None, *, by: str | None = None) -> bool:
+        """Refuse a pending call, and tell the model the reason. Returns whether this took effect."""
         return await self._decide("deny", {"call_id": call_id, "by": by, "reason": reason})
 
     async def answer(self, text: str, question_id: str | None = None) -> bool:
@@ -83,34 +89,34 @@ class TurnHandle(TurnFollower):
         answer = parse(AnswerRequest, {"text": self._masked(text), "question_id": question_id}, "cannot answer")
         with plain_errors():
             described = await self._describe()
-            asked = (await self._view(described)).question_id
-        if not ((meant := question_id or self._question_id or asked) and described and described.status in OPEN):
+            open_question = (await self._view(described)).question_id
+        meant = question_id or self._question_id or open_question
+        if not (meant and described and described.status in OPEN):
             return False
         await self._connection.serve(described.task_queue)
         payload = answer.but(question_id=meant).model_dump()
-        if (took_effect := await updates.answer_of(self._workflow, "answer", payload)) is not None:
+        took_effect = await updates.answer_of(self._workflow, "answer", payload)
+        if took_effect is not None:
             return took_effect
-        return meant == asked and await self._signal("answer", payload)
+        return meant == open_question and await self._signal("answer", payload)  # It is left for the next worker.
 
     async def steer(self, message: str, *, message_id: str | None = None) -> "TurnHandle":
         """Add a message of the user's, which the model sees before another call runs and before the turn ends.
 
         Gives a handle on the turn that answers it: this one or, if this one ends first, a new one.
         """
+        connection = self._connection
         fields = {"message": self._masked(message), "message_id": message_id or message_id_of(uuid.uuid4())}
         steer = parse(Steer, fields, "cannot steer")
-        was_open, handle = await self._signal("steer", steer.model_dump()), TurnHandle(self._connection, self.turn_id)
+        was_open = await self._signal("steer", steer.model_dump())
+        handle = TurnHandle(connection, self.turn_id)
         if was_open:
             handle._steered = self.turn_id, str(steer.message_id)
         else:
-            connection = self._connection
             store = connection.store if connection.has_store else None
             incoming = ops.Incoming(message_id=str(steer.message_id), text=steer.message)
             handle.turn_id = await follow_up.start(connection.temporal, store, self.turn_id, incoming)
         return handle
-
-    def _masked(self, text: str) -> str:
-        return without_keys(text, self._connection.project.config.secrets()) if isinstance(text, str) else text
 
     async def escalate(self, reason: str | None = None) -> None:
         """Hand the turn to its manager, and then to a person."""
@@ -134,31 +140,50 @@ class TurnHandle(TurnFollower):
             if turn and not turn.view.status.ended:
                 await connection.store.close_abandoned(turn.id, executions.as_ended(turn.view, Status.CANCELLED, None))
 
+    async def _check_for_a_newer_stop(self, shown_revision: int) -> None:
+        """The turn makes the same check, but cannot answer a signal."""
+        with plain_errors():
+            turn = await self._view(await self._describe())
+        if turn.status in STOPPED and turn.stop and turn.revision > shown_revision:
+            raise Conflict(
+                f"{self.turn_id} has stopped again since this handle showed it, now with {turn.stop.code}: "
+                f"{turn.stop.reason}. Look at that stop before you resume it"
+            )
+
+    def _masked(self, text: Any) -> Any:
+        """Anything but a text is left for validation to refuse."""
+        return without_keys(text, self._connection.project.config.secrets()) if isinstance(text, str) else text
+
     def _reason(self, reason: str | None, what: str) -> dict[str, Any]:
-        return parse(Reason, {"reason": reason and self._masked(reason)}, what).model_dump()
+        return parse(Reason, {"reason": self._masked(reason)}, what).model_dump()
 
     async def _decide(self, name: str, fields: dict[str, Any]) -> bool:
-        decision = parse(DecisionRequest, fields, f"cannot {name}")
+        decision = parse(DecisionRequest, fields | {"reason": self._masked(fields["reason"])}, f"cannot {name}")
+        payload = _sendable(name, decision)
         with plain_errors():
             described = await self._describe()
             pending = [call.id for call in (await self._view(described)).pending]
-        meant = [decision.call_id] if decision.call_id else [each for each in self._shown or pending if each in pending]
-        if len(meant) > 1:
-            raise InvalidInput(f"name one of the calls that await approval in {self.turn_id}: {', '.join(meant)}")
-        if not (meant and described and described.status in OPEN):
+        shown_and_pending = [call_id for call_id in self._shown_calls or pending if call_id in pending]
+        candidates = [decision.call_id] if decision.call_id else shown_and_pending
+        if len(candidates) > 1:
+            raise InvalidInput(f"name one of the calls that await approval in {self.turn_id}: {', '.join(candidates)}")
+        if not (candidates and described and described.status in OPEN):
             return False
+        meant = candidates[0]
+        payload["call_id"] = meant
         await self._connection.serve(described.task_queue)
-        payload = decision.but(call_id=meant[0]).model_dump(mode="json", exclude_none=True)
-        if (took_effect := await updates.answer_of(self._workflow, name, payload)) is not None:
+        took_effect = await updates.answer_of(self._workflow, name, payload)
+        if took_effect is not None:
             return took_effect
-        if meant[0] in pending:  # No worker has answered, so it is left for the next one.
+        if meant in pending:  # No worker has answered, so the decision is left for the next one.
             await self._signal(name, payload)
-        elif pending and meant[0] not in self._shown:
+        elif pending and meant not in self._shown_calls:
             raise UnknownName(f"name one of the calls that await approval in {self.turn_id}: {', '.join(pending)}")
-        return meant[0] in pending
+        return meant in pending
 
     async def _signal(self, name: str, payload: dict[str, Any], revision: int | None = None) -> bool:
         """Returns whether the turn was still open. With a `revision`, a turn that is at another ignores the signal."""
+        _check_size(name, payload)
         payloads = [payload] if revision is None else [payload, {"revision": revision}]
         with plain_errors():
             described = await self._describe()
@@ -169,6 +194,22 @@ class TurnHandle(TurnFollower):
                     await self._workflow.signal(name, args=payloads)
                     return True
                 except RPCError as error:
-                    if error.status is not RPCStatusCode.NOT_FOUND:  # It has just ended.
+                    if error.status is not RPCStatusCode.NOT_FOUND:  # The turn has just ended.
                         raise
         return False
+
+
+def _sendable(name: str, decision: DecisionRequest) -> dict[str, Any]:
+    if is_deeper_than(decision.arguments, MAX_DEPTH):
+        raise InvalidInput(f"cannot {name}: the arguments are nested over {MAX_DEPTH} deep")
+    try:
+        payload = decision.model_dump(mode="json", exclude_none=True)
+    except ValueError as error:
+        raise InvalidInput(f"cannot {name}: it is not JSON: {preview(str(error), 200)}") from None
+    _check_size(name, payload)
+    return payload
+
+
+def _check_size(name: str, payload: dict[str, Any]) -> None:
+    if (size := len(json.dumps(payload))) > _MAX_SIGNAL_BYTES:
+        raise InvalidInput(f"cannot {name}: that takes {size:,} bytes, over the limit of {_MAX_SIGNAL_BYTES:,}")

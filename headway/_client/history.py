@@ -9,6 +9,7 @@ from typing import Any
 
 from headway._client.chat_messages import Import, as_chat, files_in
 from headway._client.connection import Connection
+from headway._client.ids import as_id
 from headway._store.ledger.deleting import Deletion
 from headway._temporal.abandoned import close_if_abandoned
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
@@ -16,7 +17,7 @@ from headway._types.records import Reply
 from headway._types.requests import TurnRequest, turn_id_of
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
-from headway._types.text import digest, instant, preview, printable, well_formed
+from headway._types.text import digest, instant, preview, well_formed
 from headway._types.turn import Status, Turn, Usage
 from headway.policies.redaction import without_keys
 
@@ -30,7 +31,7 @@ async def messages(connection: Connection, conversation: str, limit: int, offset
     if not (isinstance(limit, int) and isinstance(offset, int) and 0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
         raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")
     store = await connection.workers_store()
-    conversation = _usable(conversation)
+    conversation = as_id(conversation, "a conversation's id")
     page = await store.said_in(conversation, limit, offset)
     if not (page or await store.latest_turn(conversation)):
         raise _no_such(conversation)
@@ -45,7 +46,8 @@ async def import_messages(
     parse(TurnRequest, {"agent": agent, "conversation_id": conversation, "message": _IMPORT}, "cannot import")
     if connection.project.defines_agents:
         connection.project.agent(agent)
-    turn_id, now = turn_id_of(conversation, _IMPORT), time.time()
+    turn_id = turn_id_of(conversation, _IMPORT)
+    now = time.time()
     text = await asyncio.to_thread(_as_text, given, connection.project.config.secrets())
     read = await asyncio.to_thread(lambda: Import(turn_id, json.loads(text)))
     view = Turn(
@@ -73,7 +75,7 @@ async def import_messages(
 
 async def delete(connection: Connection, conversation: str) -> None:
     store = await connection.workers_store()
-    conversation = _usable(conversation)
+    conversation = as_id(conversation, "a conversation's id")
     await close_abandoned(connection, [turn.id for turn in await store.open_turns_of(conversation)])
     match await store.delete_conversation(conversation):
         case Deletion.MISSING:
@@ -89,12 +91,6 @@ async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> No
     for turn_id in turn_ids:
         with suppress(Conflict):  # The turn is another server's, and stays open.
             await close_if_abandoned(connection.temporal, connection.store, connection.namespaces, turn_id)
-
-
-def _usable(conversation: object) -> str:
-    if not isinstance(conversation, str):
-        raise InvalidInput(f"a conversation's id is a text, and this is a {type(conversation).__name__}")
-    return printable(conversation)
 
 
 def _as_text(given: object, secrets: Sequence[str]) -> str:

@@ -7,11 +7,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client.connection import Connection
 from headway._client.full_values import filled_in
+from headway._client.ids import as_id
 from headway._temporal.executions import OPEN, plain_errors, view_of
 from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, StoreUnreachable, parse, unknown
 from headway._types.requests import Page
-from headway._types.text import printable
 from headway._types.turn import Status, Turn, TurnFilter
 
 _MAX_SCANNED = 100_000
@@ -24,9 +24,13 @@ def turn_filter(
     for status in names_of_statuses:
         if status not in Status.__members__:
             raise InvalidInput(unknown("status", status, Status.__members__))
-    fields = {"statuses": names_of_statuses, "agent": agent, "conversation": conversation, "labels": labels or {}}
-    wanted = parse(TurnFilter, fields, "cannot list turns")
-    return wanted.but(agent=agent and printable(agent), conversation=conversation and printable(conversation))
+    fields = {
+        "statuses": names_of_statuses,
+        "agent": None if agent is None else as_id(agent, "an agent's name"),
+        "conversation": None if conversation is None else as_id(conversation, "a conversation's id"),
+        "labels": labels or {},
+    }
+    return parse(TurnFilter, fields, "cannot list turns")
 
 
 async def list_turns(connection: Connection, wanted: TurnFilter, limit: int, offset: int = 0) -> list[Turn]:
@@ -50,7 +54,9 @@ async def _first_turns(connection: Connection, wanted: TurnFilter, count: int) -
             if names.MEMO_JOINED in await execution.memo():  # Its message is a part of another turn.
                 continue
             turn = await view_of(execution)
-            if wanted.matches(turn := await current(turn) if execution.status in OPEN else turn):
+            if execution.status in OPEN:
+                turn = await current(turn)
+            if wanted.matches(turn):
                 found.setdefault(turn.turn_id, turn)
             if len(found) >= count:
                 return
@@ -62,12 +68,13 @@ async def _first_turns(connection: Connection, wanted: TurnFilter, count: int) -
             raise
         await search()  # The search attributes are not registered.
     if len(found) < count and connection.has_store:
-        with suppress(StoreUnreachable):
+        with suppress(StoreUnreachable):  # What Temporal has listed is still of use.
             for turn in await connection.store.newest_turns(wanted, min(count + len(found), _MAX_SCANNED)):
-                if turn.turn_id not in found and wanted.matches(
-                    turn := turn if turn.status.ended else await current(turn)
-                ):
-                    found[turn.turn_id] = turn.but(output=None)
+                if turn.turn_id in found:
+                    continue
+                latest = turn if turn.status.ended else await current(turn)
+                if wanted.matches(latest):
+                    found[turn.turn_id] = latest.but(output=None)
     return [await filled_in(connection, turn) for turn in list(found.values())[:count]]
 
 

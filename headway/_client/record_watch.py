@@ -9,7 +9,7 @@ from headway._store.ledger import Ledger
 from headway._types.errors import HeadwayError
 
 _IDLE_SECONDS = 0.05
-_BUSY_SECONDS = 0.01  # For a while after a turn that is followed has had news.
+_BUSY_SECONDS = 0.01  # For a while after a turn that is followed has had a new record.
 _BUSY_POLLS = 30
 _OVERLAP = 20  # Polls. On PostgreSQL, a record can be committed after one with a higher id.
 
@@ -42,8 +42,9 @@ class RecordWatch:
         known: dict[int, tuple[str, str]] = {}
         quiet_polls = 0
         while self._listeners:
-            with suppress(HeadwayError):
-                is_first, found = not floors, await self._store.newest_records(floors[0] if floors else None)
+            with suppress(HeadwayError):  # Each follower meets the same trouble when it reads.
+                is_first = not floors
+                found = await self._store.newest_records(floors[0] if floors else None)
                 changed = {subject for number in found.keys() - known.keys() for subject in found[number]}
                 floors.append(max([*found, floors[-1] if floors else 0]))
                 known = found

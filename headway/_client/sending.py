@@ -90,7 +90,7 @@ class Outgoing:
         await connection.when_there_is_room(self._start_once)
         is_recorded = self._store_id is not None and await self._record()
         if self._request.conversation_id and self._request.if_busy != "queue":
-            await busy.see_to(connection, self._request, self._turn, is_recorded)
+            await busy.take_effect(connection, self._request, self._turn, is_recorded)
         return self._turn.turn_id
 
     # Before Temporal has the message

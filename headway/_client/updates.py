@@ -29,8 +29,8 @@ async def answer_of(workflow: WorkflowHandle[Any, Any], name: str, payload: dict
             case "Conflict":
                 return False
     except RPCError as error:
-        if error.status is RPCStatusCode.NOT_FOUND:  # It has just ended.
+        if error.status is RPCStatusCode.NOT_FOUND:  # The turn has just ended.
             return False
     except (TimeoutError, TemporalError):
-        pass
+        pass  # The caller falls back on a signal.
     return None

@@ -55,4 +55,6 @@ class Agent(Strict):
 
 
 def name_of(agent: str | Agent) -> str:
+    if not isinstance(agent, str | Agent):
+        raise InvalidInput(f"an agent is a headway.Agent or its name, and not a {type(agent).__name__}")
     return agent if isinstance(agent, str) else agent.name

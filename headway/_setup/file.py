@@ -39,6 +39,8 @@ class File:
     name: str = ""
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.name, str | None) and isinstance(self.media_type, str | None)):
+            raise InvalidInput("a file's name and media type must be texts")
         what = f"the file {preview(self.name, 100)}" if self.name else "the file"
         if not isinstance(self.data, bytes | bytearray | memoryview):
             raise InvalidInput(f"{what} must be given as bytes; for a path, use File.from_path")
@@ -63,7 +65,7 @@ class File:
 
     @cached_property
     def _ref(self) -> FileRef:
-        name = preview(self.name, 100) or f"file.{self.media_type.partition('/')[2]}"
+        name = preview(self.name or "", 100) or f"file.{self.media_type.partition('/')[2]}"
         digest = hashlib.sha256(self.data).hexdigest()
         return FileRef(digest=digest, media_type=self.media_type, name=name, size=len(self.data), tokens=self._tokens())
 
