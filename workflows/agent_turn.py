@@ -37,7 +37,7 @@ _PROMPT_SECONDS = 0.5  # A turn that is picked up later than this may be one of 
 _MIN_HISTORY_EVENTS = 20  # Whatever the server suggests, each run gets something done.
 
 
-# Import contracts and replay tests guard determinism, at no cost for each start as the sandbox has.
+# The sandbox is off because it slows every start. Import contracts and replay tests guard determinism instead.
 # RuntimeError is how the SDK reports an input that it cannot decode.
 @workflow.defn(name=names.WORKFLOW, sandboxed=False, failure_exception_types=[RuntimeError])
 class AgentTurn(Updates, InternalSignals):
@@ -54,24 +54,31 @@ class AgentTurn(Updates, InternalSignals):
 
     @workflow.run
     async def run(self, *arguments: Any) -> Any:
-        life, watch = asyncio.create_task(self._live()), asyncio.create_task(self._watch_the_history())
+        main_loop = asyncio.create_task(self._run_until_end_or_rollover())
+        history_watcher = asyncio.create_task(self._watch_the_history())
         self._passing_on = asyncio.create_task(steering.pass_on_what_is_left(self.state))
-        while not life.done():
+        while not main_loop.done():
             try:
-                await workflow.wait([life])
+                await workflow.wait([main_loop])
             except asyncio.CancelledError:
-                self._hear_temporals_cancel()
-        watch.cancel()
-        if life.result():
+                self._handle_temporal_cancel()
+        history_watcher.cancel()
+        has_ended = main_loop.result()
+        if has_ended:
             return await self._close()
-        state, info = self.state, workflow.info()
+        state = self.state
+        info = workflow.info()
         return workflow.continue_as_new(
             args=[as_utf8(self._request_for_the_next_run()), state.model_dump(mode="json")],
-            memo={name: RawValue(value) for name, value in info.raw_memo.items()},  # By default, the first run's.
+            # Without this, the new run would get the memo that the first run began with.
+            memo={name: RawValue(value) for name, value in info.raw_memo.items()},
         )
 
     def _request_for_the_next_run(self) -> Any:
-        """Earlier runs may pass retention while the turn is open, so each run keeps what a follow-up turn needs."""
+        """The part of the request that the next run needs.
+
+        Earlier runs may pass retention while the turn is open, so each run keeps what a follow-up turn needs.
+        """
         if not self.state.started:
             return self._request
         if self.state.lineage or not isinstance(self._request, dict):
@@ -79,12 +86,15 @@ class AgentTurn(Updates, InternalSignals):
         return inherited_by_follow_ups(self._request) | {"message": ""}
 
     async def _work(self) -> None:
+        """The main loop. Each pass does the one thing that the state says is next."""
         state = self.state
         while not state.turn.status.ended:
-            if stopped := state.fault or (None if state.ending else state.stopped):
-                await StopHandler(self.dispatcher, self.board, stopped).wait()
+            if state.fault:
+                await StopHandler(self.dispatcher, self.board, state.fault).wait()
             elif state.ending:
                 await self._end(state.ending)
+            elif state.stopped:
+                await StopHandler(self.dispatcher, self.board, state.stopped).wait()
             elif not state.started:
                 await self._begin()
             elif state.action:
@@ -97,25 +107,38 @@ class AgentTurn(Updates, InternalSignals):
                 await self._ask()
 
     async def _ask(self) -> None:
-        state, dispatcher = self.state, self.dispatcher
+        """Takes any guidance and steering messages, checks the limits, and gets the model's next reply."""
+        state = self.state
+        dispatcher = self.dispatcher
         if state.asking is None:
             if dispatcher.unwinding or workflow.info().get_current_history_length() >= MAX_HISTORY_EVENTS:
                 raise Rollover
-            if stop := await self._pass_on_guidance() or await steering.take_messages(dispatcher):
-                return self._stop(stop)
-            if state.has_answered and not state.inbox.steering:  # The message was none after all.
+            stop = await self._pass_on_guidance()
+            if stop is None:
+                stop = await steering.take_messages(dispatcher)
+            if stop:
+                self._stop(stop)
+                return
+            if state.has_answered and not state.inbox.steering:
+                # The steering message that kept the turn open added nothing, so the earlier answer stands.
                 state.ending = Ending(status=Status.COMPLETED)
-                return None
-            if stop := dispatcher.interruption() or limits.check(
-                state.spent, dispatcher.seconds_worked(), state.settings.limits
-            ):
-                return self._stop(stop)
+                return
+            stop = dispatcher.interruption()
+            if stop is None:
+                stop = limits.check(state.spent, dispatcher.seconds_worked(), state.settings.limits)
+            if stop:
+                self._stop(stop)
+                return
             state.asking = state.new_asking(state.settings.fallback)
         outcome = await ask_model(dispatcher, self.board, state.asking)
         state.asking = None
-        return self._take(outcome) if isinstance(outcome, Replied) else self._stop(outcome)
+        if isinstance(outcome, Replied):
+            self._take(outcome)
+        else:
+            self._stop(outcome)
 
     def _take(self, reply: Replied) -> None:
+        """Counts a reply, and sets what follows from it: the turn's end, a step, or another request."""
         state = self.state
         state.spend(Usage(steps=1, tool_calls=len(reply.attempts)))
         state.may_probe = False
@@ -124,13 +147,17 @@ class AgentTurn(Updates, InternalSignals):
             state.ending = None if state.has_answered else Ending(status=Status.COMPLETED)
             return
         known = state.settings.contracts | reply.contracts
-        if reply.slip == "pause":  # The model goes on from its own reply, with no word from us.
+        if reply.slip == "pause":  # The model continues its own reply, so no note is added.
             return
         state.step = StepProgress(
             reply=reply, contracts={a.tool: known.get(a.tool, Contract()) for a in reply.attempts}
         )
-        state.continuations = 0 if reply.attempts else state.continuations + (reply.cut is not None)
-        state.corrections += bool(reply.invalid)
+        if reply.attempts:
+            state.continuations = 0
+        elif reply.cut is not None:
+            state.continuations += 1
+        if reply.invalid:
+            state.corrections += 1
 
     async def _act_on(self, step: StepProgress) -> None:
         """Runs a reply's calls, or asks again for one that was cut off or does not fit its type."""
@@ -148,6 +175,7 @@ class AgentTurn(Updates, InternalSignals):
             self._stop(stop, tuple(step.unknown))
 
     async def _pass_on_guidance(self) -> Stop | None:
+        """Adds the waiting guidance to the transcript. Gives a stop if a hook blocks it."""
         state = self.state
         while state.guidance:
             stop = await self.dispatcher.add_note(state.guidance[0], "add the guidance", source="person")
@@ -164,15 +192,17 @@ class AgentTurn(Updates, InternalSignals):
         else:
             self.state.stopped = self.state.stopped_by(stop, unknown)
 
-    async def _live(self) -> bool:
+    async def _run_until_end_or_rollover(self) -> bool:
         """Returns whether the turn has ended. If not, it goes on in a new run."""
         state = self.state
-        for attempt in (self._pick_up, self._work):  # The second closes a turn that the first was ended in.
+        # If `Ended` cuts the first pass short, the second pass records that ending.
+        for attempt in (self._pick_up, self._work):
             try:
                 await attempt()
                 return True
             except Ended as ended:
-                state.fault, state.ending = None, Ending(status=ended.status, stop=ended.stop)
+                state.fault = None
+                state.ending = Ending(status=ended.status, stop=ended.stop)
             except Rollover:
                 break
             except Unreadable:
@@ -188,21 +218,32 @@ class AgentTurn(Updates, InternalSignals):
         await self._work()
 
     def _note_fault(self, error: Exception) -> None:
-        """The turn blocks in a new run, so that the fix need not replay a history that the fault has shaped."""
+        """Records a fault.
+
+        The turn then blocks in a new run, so that fixed code need not replay a history that the fault has shaped.
+        """
         if not isinstance(error, Fault) and (workflow.unsafe.is_replaying() or self.state.fault):
-            # This run cannot be left as it is, or cannot even block. Its task fails until a deploy fixes that.
+            # The error came during replay, or while the turn was already blocking on a fault, so the turn cannot block
+            # on it. The workflow task fails until a deploy fixes the error.
             raise Unreadable(f"headway failed: {error!r}") from error
         cause = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error} ({place_of(error)})"
         self._stop(Stop(code=StopCode.INTERNAL_ERROR, reason=preview(cause, 1000)))
 
     async def _begin(self) -> None:
-        state, place = self.state, None
-        if not state.admitted and (place := await self._open()) is None:
-            return
-        if isinstance(reached := await wait_in_queue(self.dispatcher, self.board, place), Stop):
+        """Opens the turn, and waits until its conversation's earlier turns have ended."""
+        state = self.state
+        place = None
+        if not state.admitted:
+            place = await self._open()
+            if place is None:
+                return
+        reached = await wait_in_queue(self.dispatcher, self.board, place)
+        if isinstance(reached, Stop):
             self._stop(reached)
-        elif reached.joined:  # Opened again, it is a duplicate of the turn that took its message.
-            state.admitted, state.looks = False, 0
+        elif reached.joined:
+            # Another turn has taken the message. Opening again finds this turn to be a duplicate of that one.
+            state.admitted = False
+            state.looks = 0
         else:
             state.started = True
             if newer := state.inbox.interrupted_by:
@@ -210,6 +251,7 @@ class AgentTurn(Updates, InternalSignals):
             await self.board.move_to(Status.RUNNING)
 
     async def _open(self) -> ops.Place | None:
+        """Gives the turn's place in the queue, or None if the turn was not admitted or is a duplicate."""
         state = self.state
         state.is_late = state.is_late or workflow.time() - state.sent_at > _PROMPT_SECONDS
         given = ops.Open(
@@ -221,14 +263,20 @@ class AgentTurn(Updates, InternalSignals):
         )
         opened = await self.dispatcher.local(ops.OPEN, given, "open the turn")
         state.turn = opened.turn.but(revision=state.turn.revision)
-        state.asked, state.searchable = opened.asked, opened.searchable
-        state.store, starts = opened.store, isinstance(opened.outcome, Admitted) and opened.outcome.starts_at_once
-        if not starts:  # Otherwise it goes with the first status, which saves an Action on Temporal Cloud.
+        state.asked = opened.asked
+        state.searchable = opened.searchable
+        state.store = opened.store
+        starts_at_once = isinstance(opened.outcome, Admitted) and opened.outcome.starts_at_once
+        # A turn that starts at once writes this memo with its first status, which saves an Action on Temporal Cloud.
+        if not starts_at_once:
             workflow.upsert_memo({names.MEMO_STORE: opened.store})
-        match admission := opened.outcome:
+        admission = opened.outcome
+        match admission:
             case Admitted():
                 state.adopt(admission.settings)
-                state.admitted, state.patterns, state.action = True, admission.patterns, admission.action
+                state.admitted = True
+                state.patterns = admission.patterns
+                state.action = admission.action
                 return admission.place
             case NotAdmitted(mendable=True):
                 state.settings = state.settings.but(
@@ -247,15 +295,18 @@ class AgentTurn(Updates, InternalSignals):
         return None
 
     async def _end(self, ending: Ending) -> None:
-        state, self.dispatcher.closing = self.state, True
-        with suppress(Fault, Ended):  # Then they become turns of their own.
+        """Records the ending in the store, and tells the turns that depend on this one."""
+        state = self.state
+        self.dispatcher.closing = True
+        with suppress(Fault, Ended):  # Messages that cannot be kept here become turns of their own.
             await steering.keep_the_superseded(self.dispatcher)
         try:
             published = await self.board.move_to(ending.status, ending.stop)
         except Fault:
-            if ending.status is Status.COMPLETED:  # Its answer is in the store, and nowhere else.
+            # Only the store has the answer, so the turn cannot complete without it.
+            if ending.status is Status.COMPLETED:
                 raise
-            state.admitted = False  # It can end without the store, and the next turn tells the store so.
+            state.admitted = False  # End without the store. The conversation's next turn records this end.
             published = await self.board.move_to(ending.status, ending.stop)
         await children.cancel_children(state)
         if published.next_turn:
@@ -264,6 +315,8 @@ class AgentTurn(Updates, InternalSignals):
             await tell(state.lineage.parent_id, names.WAKE, {"turn_id": state.turn.turn_id})
 
     async def _watch_the_history(self) -> None:
+        """Starts a rollover once the history is long, even if the turn is in the middle of a wait."""
+
         def is_long() -> bool:
             info = workflow.info()
             suggested = info.is_continue_as_new_suggested()
@@ -273,16 +326,17 @@ class AgentTurn(Updates, InternalSignals):
         if workflow.patched("rollover-while-waiting"):  # A history from 0.1 may have gone on past this point.
             self.dispatcher.unwinding = True
 
-    def _hear_temporals_cancel(self) -> None:
-        """It does what the signal does, unless it only marks the parent's continuing as new."""
+    def _handle_temporal_cancel(self) -> None:
+        """Treats Temporal's cancel as the `cancel` signal, unless the parent has only continued as new."""
         if self.state.inbox.spare_cancel:
             self.state.inbox.spare_cancel = False
-            self.dispatcher.unwinding = True  # A run can be cancelled only once.
+            self.dispatcher.unwinding = True  # A run can be cancelled only once, so continue in a new run.
         else:
             self.cancel()
 
     async def _prepare_to_continue(self) -> None:
-        self.dispatcher.unwinding, self.state.previous_run = True, workflow.info().run_id
+        self.dispatcher.unwinding = True
+        self.state.previous_run = workflow.info().run_id
         await children.detach_children(self.state)
         await workflow.wait_condition(workflow.all_handlers_finished)
         if not self.state.admitted:
@@ -293,13 +347,14 @@ class AgentTurn(Updates, InternalSignals):
         turn: Turn = self.state.turn
         # Only a workflow whose cancellation was requested can close as Canceled.
         if turn.status is Status.CANCELLED and workflow.cancellation_reason() is None:
+            # The cancel arrives as a CancelledError. After any of the others, the turn has still ended in the store.
             with suppress(asyncio.CancelledError, TimeoutError, Fault, Rollover):
                 await self.dispatcher.local(ops.REQUEST_CANCEL, ops.Nothing(), "close as Canceled")
                 await workflow.wait_condition(lambda: workflow.cancellation_reason() is not None, timeout=60)
         inbox = self.state.inbox
         while inbox.steering or inbox.left_over:
             steering.give_up(self.state)
-            with suppress(asyncio.CancelledError):
+            with suppress(asyncio.CancelledError):  # A cancel must not lose these messages, so the loop waits again.
                 await workflow.wait_condition(lambda: not inbox.left_over)
         if turn.status is Status.FAILED and turn.stop:
             benign = ApplicationErrorCategory.BENIGN
@@ -312,8 +367,8 @@ class AgentTurn(Updates, InternalSignals):
 
 
 def _callers_span() -> str | None:
-    """headway's client puts it in the memo, and Temporal's tracing interceptor in a header."""
-    with suppress(Exception):
+    """The caller's traceparent, from the memo (headway's client) or a header (Temporal's tracing interceptor)."""
+    with suppress(Exception):  # Tracing is optional, so a missing or malformed value means no parent span.
         header = workflow.info().headers.get("_tracer-data")
         carrier = workflow.payload_converter().from_payload(header) if header else {}
         return str(workflow.memo_value(names.MEMO_TRACE, None) or carrier["traceparent"])[:100]

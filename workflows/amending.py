@@ -1,4 +1,4 @@
-"""Takes the model, the limits and the refresh that a `resume` brings."""
+"""Applies the model, the limits and the refresh that a `resume` brings."""
 
 from headway._types import operations as ops
 from headway._types.requests import Resume
@@ -6,7 +6,7 @@ from headway.workflows.dispatch import Dispatcher
 
 
 async def amend(dispatcher: Dispatcher, resume: Resume) -> str | None:
-    """Gives the line for the stop's evidence, if the resume is refused."""
+    """Amends the turn's settings. If the resume is refused, gives the reason, to add to the stop's evidence."""
     state = dispatcher.state
     if state.admitted and (resume.model or resume.limits or resume.refresh):
         wanted = ops.Amend(resume=resume, settings=state.settings, stamp=dispatcher.stamp())
@@ -14,5 +14,6 @@ async def amend(dispatcher: Dispatcher, resume: Resume) -> str | None:
         if amended.settings is None:
             state.refused_resumes += 1
             return f"resume was refused: {amended.problem}"
-        state.settings, state.edition = amended.settings, state.edition + 1
+        state.settings = amended.settings
+        state.edition += 1
     return None

@@ -15,12 +15,17 @@ from headway.workflows.status import StatusBoard
 async def request(
     dispatcher: Dispatcher, board: StatusBoard, slot: CallPosition, call: Pending
 ) -> tuple[ops.Decided, Attempt | None] | None:
-    """The decision, with the call as it was edited. None if the turn was escalated or steered first."""
-    state, decisions, answer = dispatcher.state, dispatcher.state.inbox.decisions, None
-    if (own := next((each for each in state.own_pending if each.call.id == call.id), None)) is None:
-        state.own_pending.append(
-            own := OwnPending(call=call, deadline=workflow.time() + state.settings.limits.max_wait_seconds)
-        )
+    """Waits for a person's decision, and gives it with the edited call, if there is one.
+
+    Gives None if the turn was escalated or steered first.
+    """
+    state = dispatcher.state
+    decisions = state.inbox.decisions
+    own = next((each for each in state.own_pending if each.call.id == call.id), None)
+    if own is None:
+        own = OwnPending(call=call, deadline=workflow.time() + state.settings.limits.max_wait_seconds)
+        state.own_pending.append(own)
+    answer = None
     while answer is None:
         await board.announce()
         await _wait_for_news(dispatcher, own)
@@ -34,13 +39,17 @@ async def request(
 
 
 async def _wait_for_news(dispatcher: Dispatcher, own: OwnPending) -> None:
-    state, call = dispatcher.state, own.call
+    """Waits for a decision, a diversion, or a new problem to show. Fails the turn at the call's deadline."""
+    state = dispatcher.state
+    call = own.call
+
+    def has_unshown_problem() -> bool:
+        if not own.call.problem or own.call in state.turn.pending:
+            return False
+        return any(shown.id == call.id for shown in state.turn.pending)
 
     def has_news() -> bool:
-        unshown = (
-            own.call.problem and own.call not in state.turn.pending and any(c.id == call.id for c in state.turn.pending)
-        )
-        return call.id in state.inbox.decisions or dispatcher.diverted() or bool(unshown)
+        return call.id in state.inbox.decisions or dispatcher.diverted() or has_unshown_problem()
 
     if not await dispatcher.wait(has_news, own.deadline - workflow.time(), f"approval of {call.tool}"):
         seconds = state.settings.limits.max_wait_seconds
@@ -51,6 +60,7 @@ async def _wait_for_news(dispatcher: Dispatcher, own: OwnPending) -> None:
 async def _take(
     dispatcher: Dispatcher, slot: CallPosition, own: OwnPending, approved: bool, decision: DecisionRequest
 ) -> tuple[ops.Decided, Attempt | None] | None:
+    """Checks a decision's edit, if it has one. Gives None if the edit is refused, and the call then stays pending."""
     decided = ops.Decided(pending_id=own.call.id, approved=approved, by=decision.by, reason=decision.reason or None)
     if decision.arguments is None:
         return decided, None
@@ -64,7 +74,7 @@ async def _take(
 
 
 def note_problem(state: State, named: list[object], problem: str) -> None:
-    """On the calls that a signal names, under whatever field."""
+    """Shows `problem` on each pending call whose id is among `named`, the values of a malformed signal."""
 
     def noted(call: Pending) -> Pending:
         return call.but(problem=preview(problem, 200)) if call.id in named else call
@@ -76,13 +86,19 @@ def note_problem(state: State, named: list[object], problem: str) -> None:
 
 
 def hear_child(state: State, report: ChildReport) -> None:
-    if (before := report_of(state, report.turn_id)) is None:
+    """Records a child's latest report, and forgets the forwarded edits that the child has taken or refused."""
+    before = report_of(state, report.turn_id)
+    if before is None:
         state.reports.append(report)
         return
     problems = {call.id: call.problem for call in report.pending}
+    # An edit was taken if its call is no longer pending, and refused if its call has a new problem.
     _settle(state, [call.id for call in before.pending if problems.get(call.id) not in ("", call.problem)])
-    before.pending, before.stop, before.waiting = report.pending, report.stop, report.waiting
-    before.question, before.is_answered = report.question, False
+    before.pending = report.pending
+    before.stop = report.stop
+    before.waiting = report.waiting
+    before.question = report.question
+    before.is_answered = False
 
 
 def report_of(state: State, child_id: str) -> ChildReport | None:
@@ -90,13 +106,18 @@ def report_of(state: State, child_id: str) -> ChildReport | None:
 
 
 def decided_for(state: State, child_id: str) -> list[str]:
-    report, inbox = report_of(state, child_id), state.inbox
-    return [c.id for c in (report.pending if report else ()) if c.id in inbox.decisions and c.id not in inbox.forwarded]
+    """The ids of a child's pending calls whose decisions have yet to be sent to the child."""
+    report = report_of(state, child_id)
+    if report is None:
+        return []
+    inbox = state.inbox
+    return [call.id for call in report.pending if call.id in inbox.decisions and call.id not in inbox.forwarded]
 
 
 def hand_over(state: State, child_id: str) -> list[tuple[bool, DecisionRequest]]:
-    """An edited call stays pending until the sub-agent has checked it."""
-    inbox, report = state.inbox, report_of(state, child_id)
+    """Gives the decisions to send to a child. An edited call stays pending until the child has checked it."""
+    inbox = state.inbox
+    report = report_of(state, child_id)
     decided = {call_id: inbox.decisions[call_id] for call_id in decided_for(state, child_id)}
     for call_id, (_, decision) in decided.items():
         if decision.arguments is not None:
@@ -114,6 +135,7 @@ def forget_child(state: State, child_id: str) -> None:
 
 
 def _settle(state: State, call_ids: list[str]) -> None:
+    """Forgets the forwarded edits of these calls."""
     for call_id in call_ids:
         if call_id in state.inbox.forwarded:
             state.inbox.forwarded.remove(call_id)

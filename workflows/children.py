@@ -22,7 +22,7 @@ from headway.workflows.dispatch import Dispatcher, Rollover
 from headway.workflows.state import Child, State, read
 from headway.workflows.status import StatusBoard, tell
 
-_LOOKS = Backoff(5, 3600)  # A detached child says when it ends. Looking matters only if it is terminated.
+_LOOKS = Backoff(5, 3600)  # A detached child signals its own end, so looking it up matters only if it was terminated.
 
 
 def child_id(state: State, place: object) -> str:
@@ -30,6 +30,8 @@ def child_id(state: State, place: object) -> str:
 
 
 class ChildTurn:
+    """A parent's side of one child turn. `task` is a sub-agent's call, or the stop that a manager is asked about."""
+
     def __init__(self, dispatcher: Dispatcher, board: StatusBoard, turn_id: str, task: CallPosition | Stop) -> None:
         self._dispatcher = dispatcher
         self._state = dispatcher.state
@@ -38,12 +40,17 @@ class ChildTurn:
         self._task = task
 
     async def run(self, agent: str, siblings: int, summary: str) -> Turn:
-        ended = await (self._follow() if self._id in self._state.children else self._start(agent, siblings, summary))
+        """Starts the child, or follows it if an earlier run started it. Gives the child as it ended."""
+        if self._id in self._state.children:
+            ended = await self._follow()
+        else:
+            ended = await self._start(agent, siblings, summary)
         self._state.children.pop(self._id, None)
         return ended
 
     async def _start(self, agent: str, siblings: int, summary: str) -> Turn:
-        state, child = self._state, Turn(turn_id=self._id)
+        state = self._state
+        child = Turn(turn_id=self._id)
         budget = limits.share(state.spent, self._dispatcher.seconds_worked(), state.settings.limits, siblings)
         if spent := [name for name, part in budget.items() if part <= 0]:
             stop = Stop(code=StopCode.LIMIT_REACHED, reason=f"too little of {spent[0]} is left to share")
@@ -59,18 +66,19 @@ class ChildTurn:
                 ],
                 id=self._id,
                 task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
-                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,  # So that it cleans up.
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,  # So that the child can clean up.
                 static_summary=code_span(summary, 180),
             )
             await self._attend(handle.done)
             await self._dismiss()
             return read(Turn, handle.result())
         except FailureError as error:
+            # A failed or cancelled turn puts its view in the error's details. A terminated one has none.
             details = getattr(error.cause, "details", None)
             return read(Turn, details[0]) if details else child.but(status=Status.FAILED)
 
     async def _follow(self) -> Turn:
-        """One that an earlier run started. Temporal tells only that run how it ends."""
+        """Waits for a child that an earlier run started. Temporal reports a child's end only to that run."""
         child = self._state.children[self._id]
         while True:
             child.ended = False
@@ -83,11 +91,15 @@ class ChildTurn:
     async def _attend_until_next_look(self, child: Child) -> None:
         timer = asyncio.create_task(workflow.sleep(_LOOKS.after(child.looks), summary=f"wait for {self._id}"))
         await self._attend(lambda: child.ended or timer.done())
-        child.looks += timer.done()
+        if timer.done():
+            child.looks += 1
         timer.cancel()
 
     async def _attend(self, until: Callable[[], bool]) -> None:
-        dispatcher, state, board = self._dispatcher, self._state, self._board
+        """Passes signals down to the child, and shows what the child needs, until `until` comes true."""
+        dispatcher = self._dispatcher
+        state = self._state
+        board = self._board
 
         def has_work() -> bool:
             return (
@@ -103,41 +115,63 @@ class ChildTurn:
             if signal := self._due():
                 state.children[self._id].passed_down.append(signal)
                 approvals.forget_child(state, self._id)
-                if state.settings.rules >= 1:  # First, so that whoever sent it does not see the old state.
+                # Announce first, so that the signal's sender does not see the old status.
+                if state.settings.rules >= 1:
                     await board.announce()
                 await self._tell(self._id, signal, {"reason": f"its parent was sent {signal}"})
-            decided, messages = approvals.hand_over(state, self._id), self._hand_over_messages()
-            # Beside the new status, and not before it, so that whoever sent them does not see the old one.
+            decided = approvals.hand_over(state, self._id)
+            messages = self._hand_over_messages()
+            # The messages go down while the new status is published. If they went before, their sender could still
+            # see the old status.
             passing_down = asyncio.create_task(self._pass_down(messages))
             try:
                 await board.announce()
             finally:
-                await passing_down  # First, so that it holds back a call that was approved after it.
+                await passing_down  # Messages go first, so that one holds back a call that was approved after it.
                 for approved, decision in decided:
                     await self._tell(
                         self._id, "approve" if approved else "deny", decision.model_dump(exclude_none=True)
                     )
 
     def _messages(self) -> list[tuple[str | None, ops.Incoming]]:
-        """The answer to its question, and the steering messages that it has yet to see. A manager sees none."""
-        inbox, report = self._state.inbox, approvals.report_of(self._state, self._id)
+        """The messages to send to the child, each with the id of the question that it answers, or None if it steers.
+
+        A manager is sent no steering messages.
+        """
+        inbox = self._state.inbox
+        report = approvals.report_of(self._state, self._id)
+        messages: list[tuple[str | None, ops.Incoming]] = []
         question_id = report.question.id if report and report.question else ""
-        answers = [(question_id, inbox.answers[question_id])] if question_id in inbox.answers else []
+        if question_id in inbox.answers:
+            messages.append((question_id, inbox.answers[question_id]))
         seen = self._state.children[self._id].messages
-        unseen = [] if isinstance(self._task, Stop) else [m for m in inbox.steering if m.message_id not in seen]
-        return [*answers, *((None, message.but(passed_down=True, superseded=False)) for message in unseen)]
+        is_manager = isinstance(self._task, Stop)
+        if not is_manager:
+            for message in inbox.steering:
+                if message.message_id not in seen:
+                    messages.append((None, message.but(passed_down=True, superseded=False)))
+        return messages
 
     def _hand_over_messages(self) -> list[tuple[str | None, ops.Incoming]]:
-        """What each will settle is shown no longer, so that its sender does not see the old state."""
-        state, messages, report = self._state, self._messages(), approvals.report_of(self._state, self._id)
+        """Marks the child's messages as sent, and gives them.
+
+        The question or the calls that a message will settle stop being shown now, so that its sender does not see the
+        old status.
+        """
+        state = self._state
+        messages = self._messages()
+        report = approvals.report_of(state, self._id)
         for question_id, message in messages:
             if question_id is None:
                 state.children[self._id].messages.append(message.message_id)
             else:
                 del state.inbox.answers[question_id]
             if report:
-                report.is_answered = report.is_answered or question_id is not None
-                report.question, report.pending = None, report.pending if question_id else ()
+                if question_id is not None:
+                    report.is_answered = True
+                report.question = None
+                if not question_id:
+                    report.pending = ()
         return messages
 
     async def _pass_down(self, messages: list[tuple[str | None, ops.Incoming]]) -> None:
@@ -146,46 +180,62 @@ class ChildTurn:
 
     async def _tell(self, turn_id: str, signal: str, payload: object) -> None:
         if not await tell(turn_id, signal, payload) and turn_id in self._state.children:
-            self._state.children[turn_id].ended = True  # It was terminated, and so never said.
+            # The child has closed without saying so, as when it is terminated.
+            self._state.children[turn_id].ended = True
 
     async def _dismiss(self) -> None:
+        """Stops showing what a child that has ended needed."""
         approvals.forget_child(self._state, self._id)
         await self._board.announce()
 
     def _due(self) -> str | None:
+        """The cancelling or escalating signal that the child has yet to be sent, if any."""
         report = approvals.report_of(self._state, self._id)
         is_advising = isinstance(self._task, Stop) and not (report and report.stop)
-        escalated = self._dispatcher.interrupted() and not is_advising
-        cancel = names.INTERRUPT if self._state.inbox.gently else "cancel"
-        wanted = cancel if self._dispatcher.cancelled() else "escalate" if escalated else None
+        if self._dispatcher.cancelled():
+            wanted = names.INTERRUPT if self._state.inbox.gently else "cancel"
+        elif self._dispatcher.interrupted() and not is_advising:  # A manager at work is the escalation already.
+            wanted = "escalate"
+        else:
+            return None
         return None if wanted in self._state.children[self._id].passed_down else wanted
 
     def _is_answered(self) -> bool:
-        """It has met a fault, which this turn shows as its own, and a person has answered."""
-        report, inbox = approvals.report_of(self._state, self._id), self._state.inbox
+        """Whether the child has a stop, which this turn shows as its own, and a resume or a newer message has come."""
+        report = approvals.report_of(self._state, self._id)
+        inbox = self._state.inbox
         return bool(report and report.stop and (inbox.resume or inbox.superseded_by))
 
     async def _answer_its_stop(self) -> None:
+        """Passes a resume on to every stopped child, or cancels this turn if a newer message came instead."""
         if not self._is_answered():
             return
-        state, inbox = self._state, self._state.inbox
-        resume, newer, inbox.resume, inbox.superseded_by = inbox.resume, inbox.superseded_by, None, None
+        state = self._state
+        inbox = state.inbox
+        resume = inbox.resume
+        newer = inbox.superseded_by
+        inbox.resume = None
+        inbox.superseded_by = None
         if resume is None:
-            inbox.cancel, inbox.superseded = "a newer message came", escalation.superseded(str(newer))
+            inbox.cancel = "a newer message came"
+            inbox.superseded = escalation.superseded(str(newer))
             return
         stopped = [report for report in state.reports if report.stop]
-        refusal = await amend(self._dispatcher, resume)  # Its limits are this turn's totals.
+        # The resume's limits apply to this turn's totals, and not to a child's.
+        refusal = await amend(self._dispatcher, resume)
         for report in stopped:
             report.stop = report.stop.adding(refusal) if refusal and report.stop else None
         try:
             await self._board.announce()
         finally:
-            for report in () if refusal else stopped:
-                await self._tell(report.turn_id, "resume", resume.model_dump(exclude_defaults=True, exclude={"limits"}))
+            if not refusal:
+                for report in stopped:
+                    payload = resume.model_dump(exclude_defaults=True, exclude={"limits"})
+                    await self._tell(report.turn_id, "resume", payload)
 
 
 async def detach_children(state: State) -> None:
-    """Before continuing as new, which would otherwise cancel them."""
+    """Tells each child that this turn is continuing as new, which would otherwise cancel the child."""
     for turn_id in sorted(state.children):
         if not state.children[turn_id].detached:
             state.children[turn_id].detached = True
@@ -193,7 +243,7 @@ async def detach_children(state: State) -> None:
 
 
 async def cancel_children(state: State) -> None:
-    """Temporal does this for those that the present run started."""
+    """Cancels the children that earlier runs started. Temporal cancels those that the present run started."""
     for turn_id in sorted(state.children):
         if state.children[turn_id].detached:
             await tell(turn_id, "cancel", {"reason": "its parent has ended"})

@@ -1,4 +1,4 @@
-"""The two moves that the rest of a turn is made of: run an activity until it answers, and wait."""
+"""The two things that the rest of a turn is built from: running an activity until it answers, and waiting."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -25,9 +25,9 @@ from headway.policies.turn.dispatching import Next
 from headway.workflows.display import display
 from headway.workflows.state import State, read
 
-# The server's own retries leave no history, so they would be invisible. Every retry is made here,
+# The server's own retries leave no history, so they would be invisible. The workflow makes the retries instead.
 _ONCE = RetryPolicy(maximum_attempts=1)
-# but for work that a worker has declined: only the server can offer that to the next worker.
+# The exception is work that a worker has declined, since only the server can offer it to the next worker.
 _UNTIL_TAKEN = RetryPolicy(
     initial_interval=timedelta(milliseconds=10),
     backoff_coefficient=1.2,
@@ -48,7 +48,7 @@ class Ended(Exception):
 
 
 class Rollover(Exception):
-    """Unwinds the turn, to continue as new. Its state says where it goes on."""
+    """Unwinds the turn, to continue as new. `State` says where the next run goes on."""
 
 
 class Fault(Exception):
@@ -62,9 +62,9 @@ class Unanswered(Fault):
 class Dispatcher:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.closing = False
+        self.closing = False  # The turn is recording its end, so a cancel no longer interrupts it.
         self.unwinding = False  # Every wait ends, so that the turn can continue as new.
-        self.offers_to_all_workers = False  # This run's worker has declined its work.
+        self.offers_to_all_workers = False  # Set once a worker declines work. Local activities then become normal ones.
         self._stamps = 0
         self._signals_held_in_task = 0  # The last workflow task in which a local activity may have taken long.
 
@@ -72,14 +72,15 @@ class Dispatcher:
         return self.state.inbox.cancel is not None and not self.closing
 
     def interrupted(self) -> bool:
+        """Whether the turn has been cancelled or escalated."""
         return self.cancelled() or self.state.inbox.escalate is not None
 
     def diverted(self) -> bool:
-        """No further call may begin until the model has been asked again."""
+        """Whether the turn is interrupted or steered. No call may then begin until the model is asked again."""
         return self.interrupted() or bool(self.state.inbox.steering)
 
     def interruption(self) -> Stop | None:
-        """Ends a cancelled turn. For one that a person has escalated, gives the stop."""
+        """Raises `Ended` if the turn is cancelled. Gives the stop if a person has escalated it, and otherwise None."""
         if self.cancelled():
             raise Ended(Status.CANCELLED, self.state.inbox.superseded or self.state.turn.stop)
         reason = self.state.inbox.escalate
@@ -90,12 +91,13 @@ class Dispatcher:
         return self.state.seconds_worked + (workflow.time() - self.state.status_since if running else 0)
 
     def stamp(self) -> int:
+        """A number that rises through a run, by which the store refuses a stale worker's changes."""
         self._stamps += 1
         return workflow.info().get_current_history_length() * STAMPS_IN_A_TASK + self._stamps
 
     async def wait(self, until: Callable[[], object], seconds: float, why: str) -> bool:
         """Returns whether `until` came true in time. Ends a cancelled turn, and rolls a long history over."""
-        with suppress(TimeoutError):
+        with suppress(TimeoutError):  # The return value reports a time-out.
             await workflow.wait_condition(
                 lambda: bool(until()) or self.cancelled() or self.unwinding,
                 timeout=max(seconds, 0.001),
@@ -107,7 +109,7 @@ class Dispatcher:
         return bool(until())
 
     async def local(self, operation: Operation[In, Out], given: In, summary: str) -> Out:
-        """For short work. It costs no trip through a task queue, and its input stays out of history."""
+        """Runs short work as a local activity, which skips the task queue and keeps its input out of history."""
 
         def start() -> workflow.ActivityHandle[Any]:
             if self.offers_to_all_workers:
@@ -126,7 +128,10 @@ class Dispatcher:
         return read(operation.gives, answer)
 
     async def catch_up(self) -> None:
-        """Signals that come during a local activity wait for the next workflow task. This brings that task on."""
+        """Lets in the signals that Temporal held back during a local activity.
+
+        They wait for the next workflow task, which an empty normal activity brings on.
+        """
         if (
             self.state.settings.rules >= 1
             and self._signals_held_in_task == workflow.info().get_current_history_length()
@@ -146,9 +151,10 @@ class Dispatcher:
         )
 
     async def add_note(self, text: str, summary: str, source: Literal["person", "headway"] = "headway") -> Stop | None:
+        """Adds a note to the transcript. Gives a stop if a hook blocks the note."""
         note = ops.Note(key=str(self.state.serial + 1), text=text, source=source)
         noted = await self.local(ops.ADD_NOTE, note, summary)
-        self.state.next_serial()  # Only now, so that a note that is tried again has the same key.
+        self.state.next_serial()  # Advanced only now, so that a note that is tried again has the same key.
         return noted.stop
 
     def _start_remote(
@@ -181,35 +187,42 @@ class Dispatcher:
         while True:
             retries.was_offered_to_all = self.offers_to_all_workers
             try:
-                with self._showing_why_declined(retries.declined):
+                with self._showing_decline_reason(retries.declined):
                     answer = await _outcome(start(), give_up, leave)
             except ActivityError as error:
                 cause = error.cause
-            except (ApplicationError, TemporalTimeout, CancelledError) as error:  # A local activity's come unwrapped.
+            # A local activity's errors are not wrapped in an ActivityError.
+            except (ApplicationError, TemporalTimeout, CancelledError) as error:
                 cause = error
             else:
                 self.state.outage_since = None
                 return answer
-            await retries.after(
-                ops.WorkFailure(type=cause.type, message=cause.message)
-                if isinstance(cause, ApplicationError)
-                else ops.WorkFailure(message=str(cause))
-            )
+            if isinstance(cause, ApplicationError):
+                failure = ops.WorkFailure(type=cause.type, message=cause.message)
+            else:
+                failure = ops.WorkFailure(message=str(cause))
+            await retries.after(failure)
 
     @contextmanager
-    def _showing_why_declined(self, declined: str) -> Iterator[None]:
-        """Work that every worker has declined is taken to be waiting still, until a round of offers must be over."""
+    def _showing_decline_reason(self, declined: str) -> Iterator[None]:
+        """Keeps showing why the turn waits while the activity is offered again.
+
+        If the activity has not come back declined by the time that a round of offers must be over, a worker has
+        accepted it.
+        """
         if not declined:
             yield
             return
-        state, before = self.state, self.state.turn.waiting
+        state = self.state
+        before = state.turn.waiting
 
-        async def taken() -> None:
+        async def clear_once_accepted() -> None:
             await workflow.sleep(_ROUND_OF_OFFERS_SECONDS, summary="offer it to each worker")
             state.turn = state.turn.but(waiting=before)
             display(state)
 
-        state.turn, timer = state.turn.but(waiting=Waiting(reason=declined, outage=True)), asyncio.create_task(taken())
+        state.turn = state.turn.but(waiting=Waiting(reason=declined, outage=True))
+        timer = asyncio.create_task(clear_once_accepted())
         try:
             yield
         finally:
@@ -217,7 +230,9 @@ class Dispatcher:
             state.turn = state.turn.but(waiting=None if before and before.outage else before)
 
     async def wait_out(self, outage: str, seconds: float) -> None:
-        state, before = self.state, self.state.turn.waiting
+        """Sleeps for `seconds`, and shows the outage as the reason."""
+        state = self.state
+        before = state.turn.waiting
         state.outage_since = state.outage_since or workflow.time()
         state.turn = state.turn.but(waiting=Waiting(reason=outage, outage=True))
         display(state)
@@ -232,7 +247,7 @@ class Retries:
 
     def __init__(self, dispatcher: Dispatcher, name: str, give_up: Callable[[], bool]) -> None:
         self.was_offered_to_all = dispatcher.offers_to_all_workers
-        self.declined = ""  # Why, if every worker declined the last dispatch.
+        self.declined = ""  # The reason, if every worker declined the last dispatch.
         self._dispatcher = dispatcher
         self._name = name
         self._give_up = give_up
@@ -249,9 +264,10 @@ class Retries:
         outage_seconds = workflow.time() - (state.outage_since or workflow.time())
         may_dispatch_again = self._lost < dispatching.max_lost_dispatches(state.settings.rules)
         is_cancelling = state.inbox.cancel is not None
-        match dispatching.after(
+        next_move = dispatching.after(
             failure.type, may_dispatch_again, self.was_offered_to_all, is_cancelling, outage_seconds
-        ):
+        )
+        match next_move:
             case Next.AGAIN:
                 self._lost += 1
             case Next.ELSEWHERE:
@@ -275,6 +291,7 @@ class Retries:
 
 
 async def _outcome(handle: workflow.ActivityHandle[Any], give_up: Callable[[], bool], leave: Callable[[], bool]) -> Any:
+    """Waits for an activity. `give_up` cancels it, and `leave` rolls the turn over while the work goes on."""
     await workflow.wait_condition(lambda: handle.done() or give_up() or leave())
     if not handle.done():
         if not give_up():

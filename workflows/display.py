@@ -13,17 +13,20 @@ from headway.workflows.state import State
 
 
 def display(state: State) -> None:
+    """Updates the workflow's memo and its current details."""
     store = {names.MEMO_STORE: state.store} if state.store else {}
     workflow.upsert_memo({**_lines(state), **store, names.MEMO_TURN: previews.for_memo(state.turn)})
     details = [f"**{state.turn.status}**"]
     details += [f"{name.title()}: {code_span(line, 1100)}" for name, line in _lines(state).items() if line]
     details += [f"Awaiting approval: {code_span(f'{call.tool}({call.arguments})', 500)}" for call in state.turn.pending]
-    details += [f"Question: {code_span(state.turn.question, 500)}"] if state.turn.question else []
+    if state.turn.question:
+        details.append(f"Question: {code_span(state.turn.question, 500)}")
     details += [f"Not approved: {code_span(call.problem, 400)}" for call in state.turn.pending if call.problem]
     workflow.set_current_details("\n\n".join(details))
 
 
 def index(state: State) -> None:
+    """Updates the search attributes that have changed."""
     turn = state.turn
     stop_code = turn.stop.code.value if turn.stop else None
     values = (turn.status.value, stop_code, names.as_keyword(turn.agent), names.as_keyword(turn.conversation_id))
@@ -39,13 +42,19 @@ def index(state: State) -> None:
 
 
 def _lines(state: State) -> dict[str, str | None]:
-    stop, waiting, signal = state.turn.stop, state.turn.waiting, next_signal(state.turn)
+    """The memo's fields for people: what the user asked, why the turn is held up, and which signal to send."""
+    stop = state.turn.stop
+    waiting = state.turn.waiting
+    signal = next_signal(state.turn)
+    why = None
+    if stop:
+        why = f"{stop.code}: {preview(stop.reason, 900)}"
+    elif waiting:
+        why = preview(waiting.reason, 900)
+        if waiting.until:
+            why += f" (until {waiting.until})"
     return {
         "asked": state.asked or None,
-        "why": f"{stop.code}: {preview(stop.reason, 900)}"
-        if stop
-        else preview(waiting.reason, 900) + (f" (until {waiting.until})" if waiting.until else "")
-        if waiting
-        else None,
+        "why": why,
         "next": f"send the signal {signal[0]} with {json.dumps(signal[1])}" if signal else None,
     }

@@ -30,11 +30,11 @@ async def execute_turn(
     if_busy: IfBusy = "queue",
     task_queue: str | None = None,
 ) -> Turn:
-    """Run a turn as a child workflow, until it ends. One that failed or was cancelled is a result, not an exception.
+    """Run a turn as a child workflow, until it ends. A failed or cancelled turn is returned, and not raised.
 
     Args:
-        on_stuck: With "fail", a stopped turn ends, and this does not wait for a person.
-        task_queue: That of headway's workers, if it is not this workflow's.
+        on_stuck: With "fail", a stopped turn ends, so the calling workflow does not wait for a person.
+        task_queue: The task queue of headway's workers, if it differs from the calling workflow's.
     """
     request = {
         "agent": agent if isinstance(agent, str) else agent.name,
@@ -60,7 +60,8 @@ async def execute_turn(
         )
     except ChildWorkflowError as error:
         details = getattr(error.cause, "details", None)
-        if not details or workflow.cancellation_reason() is not None:  # It was terminated, or its caller is cancelled.
+        # The turn was terminated, or the calling workflow is itself being cancelled.
+        if not details or workflow.cancellation_reason() is not None:
             raise
         ended = details[0]
     return Turn.model_validate(ended)

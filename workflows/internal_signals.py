@@ -18,6 +18,8 @@ from headway.workflows.state import ChildReport
 
 
 class InternalSignals(Signals):
+    """A payload that does not parse is ignored, since an error in a handler would hang the workflow."""
+
     @workflow.signal(name=names.OFFER, description="Internal.")
     def offer(self, *payloads: Any) -> None:
         with suppress(ValidationError):
@@ -28,7 +30,8 @@ class InternalSignals(Signals):
         given = as_object(payloads, "message")
         with suppress(ValidationError):
             message = recorded(Incoming, given.get("message"))
-            if (question_id := given.get("question_id")) is None:
+            question_id = given.get("question_id")
+            if question_id is None:
                 self._steer_with(message)
             elif question_id == self._open_question():
                 self.state.inbox.answers[question_id] = message
@@ -36,18 +39,21 @@ class InternalSignals(Signals):
     @workflow.signal(name=names.INTERRUPT, description="Internal.")
     def interrupt(self, *_: Any) -> None:
         if self.state.inbox.cancel is None:
-            self.state.inbox.cancel, self.state.inbox.gently = "a newer message came", True
+            self.state.inbox.cancel = "a newer message came"
+            self.state.inbox.gently = True
 
     @workflow.signal(name=names.WAKE, description="Internal.")
     def wake(self, *payloads: Any) -> None:
-        if child := self.state.children.get(str(as_object(payloads, "turn_id").get("turn_id"))):
+        turn_id = str(as_object(payloads, "turn_id").get("turn_id"))
+        if child := self.state.children.get(turn_id):
             child.ended = True
         else:
             self.state.inbox.woken = True
 
     @workflow.signal(name=names.SUPERSEDE, description="Internal.")
     def supersede(self, *payloads: Any) -> None:
-        state, newer = self.state, as_object(payloads, "turn_id")
+        state = self.state
+        newer = as_object(payloads, "turn_id")
         sent_at = newer.get("sent_at")
         if state.turn.status in STOPPED and isinstance(sent_at, float) and sent_at >= state.status_since:
             state.inbox.superseded_by = preview(str(newer.get("turn_id")), 255)
@@ -55,17 +61,20 @@ class InternalSignals(Signals):
     @workflow.signal(name=names.CHILD_PENDING, description="Internal.")
     def child_pending(self, *payloads: Any) -> None:
         with suppress(ValidationError):
-            if (report := recorded(ChildReport, as_object(payloads, "turn_id"))).turn_id in self.state.children:
+            report = recorded(ChildReport, as_object(payloads, "turn_id"))
+            if report.turn_id in self.state.children:
                 approvals.hear_child(self.state, report)
 
     @workflow.signal(name=names.DETACH, description="Internal.")
     def detach(self, *_: Any) -> None:
         if self.state.lineage and not self.state.inbox.detached:
-            self.state.inbox.detached, self.state.inbox.spare_cancel = True, True
+            self.state.inbox.detached = True
+            self.state.inbox.spare_cancel = True
 
     @workflow.signal(name=names.LATE_RESULT, description="Internal.")
     def late_result(self, *payloads: Any) -> None:
-        inbox, call_id = self.state.inbox, preview(str(as_object(payloads, "call_id").get("call_id")), 64)
+        inbox = self.state.inbox
+        call_id = preview(str(as_object(payloads, "call_id").get("call_id")), 64)
         inbox.late_results = [*inbox.late_results, call_id][-REMEMBERED:]
 
     @workflow.signal(name=names.WORK_ENDED, description="Internal.")
@@ -81,7 +90,7 @@ class InternalSignals(Signals):
         if may_be_awaited and len(inbox.ended_calls) < REMEMBERED:
             result = given.get("result")
             inbox.ended_calls[name] = result if isinstance(result, dict) else None
-            with suppress(ValidationError):  # It has not failed.
+            with suppress(ValidationError):  # Work that has not failed comes with no failure to parse.
                 inbox.failed_work[name] = recorded(WorkFailure, given.get("failure"))
 
     @workflow.signal(name=names.MODEL_READY, description="Internal.")
@@ -90,7 +99,9 @@ class InternalSignals(Signals):
         inbox.called_to = inbox.called_to or preview(str(as_object(payloads, "model").get("model")), 1000)
 
     def _consider(self, offer: Offer) -> None:
-        state, message = self.state, Incoming(message_id=offer.message_id, turn_id=offer.turn_id)
+        """Takes a newer message as an answer or as steering, yields to it, or leaves it in the queue."""
+        state = self.state
+        message = Incoming(message_id=offer.message_id, turn_id=offer.turn_id)
         if offer.message_id in state.inbox.heard:
             return
         question_id = self._open_question()
@@ -103,6 +114,7 @@ class InternalSignals(Signals):
             self._yield_to(offer.turn_id)
 
     def _yield_to(self, newer: str) -> None:
+        """Lets a newer turn interrupt this one. A turn that has not started yields once its message is stored."""
         state = self.state
         if state.inbox.interrupted_by != newer:
             state.inbox.steering[:] = [message.but(superseded=True) for message in state.inbox.steering]

@@ -28,20 +28,25 @@ from headway.workflows.state import Asking, Compacting, State
 from headway.workflows.status import StatusBoard
 from headway.workflows.work import Assignment
 
-_LONGEST_REQUEST_SECONDS = 12 * 3600  # A provider's own, shorter time-outs are kept by the activity.
-_LONGEST_ON_WAIT_LIST_SECONDS = 3600  # Then it looks for itself, in case the store has lost its place.
+_LONGEST_REQUEST_SECONDS = 12 * 3600  # The activity enforces the provider's own, shorter time-outs.
+# After this the turn tries a model anyway, in case the store has lost its place.
+_LONGEST_ON_WAIT_LIST_SECONDS = 3600
 
 
 async def ask_model(dispatcher: Dispatcher, board: StatusBoard, asking: Asking) -> Replied | Stop:
-    state, chain = dispatcher.state, _Chain(dispatcher, board, asking)
+    """Gives the step's reply, or the stop that says why there is none."""
+    state = dispatcher.state
+    chain = _Chain(dispatcher, board, asking)
     while True:
         if compacting := state.compacting:
             shrank = await compact(dispatcher, board, compacting)
             if compacting.retry:
                 chain.make(Send(compacting.retry, "an overflow") if shrank else _move_on(compacting.retry))
-        match outcome := await chain.try_next():
+        outcome = await chain.try_next()
+        match outcome:
             case NeedsCompaction():
-                state.compacting, asking.may_compact = compaction_for(state, asking.chain.model, "crowded"), False
+                state.compacting = compaction_for(state, asking.chain.model, "crowded")
+                asking.may_compact = False
             case Shrink(progress):
                 state.compacting = compaction_for(state, progress.model, "overflow", progress)
             case Correct(progress):
@@ -65,7 +70,9 @@ def compaction_for(
 
 async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compacting) -> bool:
     """Returns whether the context shrank."""
-    state, wanted, clearing = dispatcher.state, compacting.wanted, compacting.wanted.why == "clear"
+    state = dispatcher.state
+    wanted = compacting.wanted
+    clearing = wanted.why == "clear"
     if compacting.asking is None:
         plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({wanted.why})")
         if not (clearing or plan.shrinks):
@@ -73,7 +80,10 @@ async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compac
             return False
         if plan.needs_summary and not clearing:  # A summary never waits for a model to come back.
             compacting.asking = state.new_asking(state.settings.fallback.but(deadline_seconds=0))
-    if not (compacting.asking and await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))):
+    summarised = False
+    if compacting.asking:
+        summarised = await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))
+    if not summarised:
         await dispatcher.local(ops.DROP_RESULTS, wanted, "clear the context" if clearing else "drop old tool results")
     state.spend(Usage(compactions=1))
     state.compacting = None
@@ -81,7 +91,7 @@ async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compac
 
 
 async def _summarise(chain: "_Chain") -> bool:
-    """A summary's request is never changed."""
+    """Returns whether a model wrote the summary. If a model needs the request changed, the next one is tried."""
     while isinstance(outcome := await chain.try_next(), Shrink | Correct):
         chain.make(_move_on(outcome.progress))
     return isinstance(outcome, Replied)
@@ -92,6 +102,8 @@ def _move_on(progress: ChainProgress) -> Send | Wait | Stop:
 
 
 class _Chain:
+    """Sends one step's or one summary's requests along the chain of models, as the fallback policy directs."""
+
     def __init__(
         self, dispatcher: Dispatcher, board: StatusBoard, asking: Asking, summary: Compact | None = None
     ) -> None:
@@ -103,7 +115,8 @@ class _Chain:
 
     async def try_next(self) -> Replied | Stop | NeedsCompaction | Shrink | Correct:
         """Sends requests until one is answered, none is left, or the request itself must change."""
-        dispatcher, asking = self._dispatcher, self._asking
+        dispatcher = self._dispatcher
+        asking = self._asking
         while not self._stop:
             if asking.wait and (stop := await self._wait_for_a_model(asking.wait)):
                 return stop
@@ -126,24 +139,33 @@ class _Chain:
                 return answer
             if isinstance(answer, Halted):
                 return answer.stop
-            if isinstance(move := self._move_after(answer), Shrink | Correct):
+            move = self._move_after(answer)
+            if isinstance(move, Shrink | Correct):
                 return move
             self.make(move)
         return self._stop
 
     def make(self, move: Send | Wait | Stop) -> None:
+        """Records the policy's next move, which `try_next` then carries out."""
         asking = self._asking
         asking.wait = move if isinstance(move, Wait) else None
         self._stop = move if isinstance(move, Stop) else None
         if not isinstance(move, Send):
             return
-        if moved_on := move.progress.model != asking.chain.model:
+        moved_on = move.progress.model != asking.chain.model
+        if moved_on:
             count("fallbacks", model=asking.chain.model)
-        asking.chain, asking.may_compact, asking.waited, asking.after = move.progress, moved_on, move.delay, move.why
+        asking.chain = move.progress
+        asking.may_compact = moved_on
+        asking.waited = move.delay
+        asking.after = move.why
         asking.not_before = workflow.time() + move.delay if move.delay else 0
 
     async def _wait_for_a_model(self, wait: Wait) -> Stop | None:
-        dispatcher, state, began = self._dispatcher, self._dispatcher.state, workflow.time()
+        """Joins the models' wait lists and sleeps. Gives a stop if the wait has used up the turn's time."""
+        dispatcher = self._dispatcher
+        state = dispatcher.state
+        began = workflow.time()
         rests = {model: max(at - began, 0) for model, at in wait.not_before.items()}
         longest = max(_LONGEST_ON_WAIT_LIST_SECONDS, min(rests.values()))
         if allowed := state.settings.limits.max_seconds:
@@ -162,7 +184,9 @@ class _Chain:
         return limits.check(Usage(), dispatcher.seconds_worked(), state.settings.limits)
 
     def _move_after(self, answer: Failed | Degenerated | TruncatedEarly) -> fallback.Move:
-        setback, progress = answer.failure if isinstance(answer, Failed) else answer, self._asking.chain
+        """Remembers what a failure has taught about the model, and asks the policy what to do next."""
+        setback = answer.failure if isinstance(answer, Failed) else answer
+        progress = self._asking.chain
         if isinstance(setback, Failure) and setback.window:
             self._dispatcher.state.windows[progress.model] = setback.window
         if isinstance(setback, Failure) and setback.refused:
@@ -170,7 +194,10 @@ class _Chain:
         return fallback.after(progress, setback, workflow.time(), workflow.random().random())
 
     async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Halted:
-        dispatcher, state, asking, progress = self._dispatcher, self._dispatcher.state, self._asking, self._asking.chain
+        dispatcher = self._dispatcher
+        state = dispatcher.state
+        asking = self._asking
+        progress = asking.chain
         asking.number = asking.number or state.next_serial()
         ask = ModelRequest(
             number=asking.number,
@@ -188,20 +215,25 @@ class _Chain:
             answered=state.answered,
             may_park=state.settings.rules >= 2,
         )
-        summary = f"{'summarise' if self._summary else f'step {ask.step}'}: {ask.model}"
-        summary += f", after {asking.after}" if asking.after else ""
+        purpose = "summarise" if self._summary else f"step {ask.step}"
+        summary = f"{purpose}: {ask.model}"
+        if asking.after:
+            summary += f", after {asking.after}"
         assignment = Assignment(dispatcher, ops.ASK_MODEL, ask, summary, dispatcher.interrupted)
         result = await assignment.result(_LONGEST_REQUEST_SECONDS)
         if not asking.charged:
             self._charge(result)
         if isinstance(result.answer, Uninterpreted):
-            asking.charged = True  # With its number kept, the same reply is read again after a fix.
+            asking.charged = True  # The request keeps its number, so the same reply is read again after a fix.
             raise Fault(result.answer.cause)
-        asking.number, asking.charged = None, False
+        asking.number = None
+        asking.charged = False
         return result.answer
 
     def _charge(self, result: ops.ModelResult) -> None:
-        model, answer, spent = self._asking.chain.model, result.answer, result.spent
+        model = self._asking.chain.model
+        answer = result.answer
+        spent = result.spent
         self._dispatcher.state.spend(spent)
         outcome = answer.failure.error_class.value if isinstance(answer, Failed) else answer.kind
         count("requests", spent.model_requests, model=model, outcome=outcome)

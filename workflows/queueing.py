@@ -1,4 +1,4 @@
-"""Keeps a turn QUEUED until its conversation's earlier turns have ended, or has it follow its original."""
+"""Keeps a turn QUEUED until its conversation's earlier turns have ended. A duplicate waits for its original."""
 
 from temporalio import workflow
 
@@ -11,7 +11,8 @@ from headway.workflows.dispatch import Dispatcher, Ended
 from headway.workflows.state import State
 from headway.workflows.status import StatusBoard, tell
 
-_LOOKS_IN_QUEUE = Backoff(5, 3600)  # A turn that ends wakes the next. Looking matters only when one could not.
+# A turn's end wakes the next turn, so checking matters only if that wake-up is lost.
+_LOOKS_IN_QUEUE = Backoff(5, 3600)
 _LOOKS_AT_THE_ORIGINAL = Backoff(0.25, 3600, factor=1.2)
 _MAX_LOOKS = 2000
 
@@ -28,13 +29,15 @@ def _memo_text(name: str) -> str | None:
 
 
 async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.Place | None) -> ops.Place | Stop:
-    """`place` is given when the turn has just opened."""
-    state, inbox = dispatcher.state, dispatcher.state.inbox
+    """Waits until no turn is ahead of this one. `place` is given when the turn has just opened."""
+    state = dispatcher.state
+    inbox = state.inbox
     if place and place.behind:
         await tell(place.behind, names.SUPERSEDE, {"turn_id": state.turn.turn_id, "sent_at": state.sent_at})
     while state.looks < _MAX_LOOKS:
         if place is None:
-            inbox.woken, state.looks = False, state.looks + 1
+            inbox.woken = False
+            state.looks += 1
             place = await dispatcher.local(ops.CHECK_QUEUE, sender_of(state), "see who is next")
         if place.behind is None:
             return place
@@ -51,15 +54,17 @@ async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.P
 
 
 async def _offer(state: State, place: ops.Place) -> None:
+    """Offers this turn's message to the earlier turns that it may answer, steer or interrupt."""
     turn = state.turn
     offer = ops.Offer(turn_id=turn.turn_id, message_id=turn.message_id, sent_at=state.sent_at, if_busy=place.if_busy)
     for turn_id in place.offer_to:
-        fits = place.fits if turn_id == place.behind else place.if_busy == "steer"  # Whoever takes it makes sure.
+        # The fit is known only for the turn that this one is behind. Any other turn checks it on taking the message.
+        fits = place.fits if turn_id == place.behind else place.if_busy == "steer"
         await tell(turn_id, names.OFFER, ops.encoded(offer.but(fits=fits)))
 
 
 async def follow(dispatcher: Dispatcher, board: StatusBoard, original: str) -> Turn:
-    """A message that came again under another workflow id gets the first one's result."""
+    """Waits for the turn that is answering the same message under another workflow id, and gives its result."""
     state = dispatcher.state
     while state.looks < _MAX_LOOKS:
         await steering.forward(state, original)

@@ -1,4 +1,7 @@
-"""Fetches pending calls' whole arguments for a client that has no store, in a history of its own."""
+"""Fetches pending calls' whole arguments for a client that has no store.
+
+This is a workflow of its own, so that long arguments stay out of the turn's history.
+"""
 
 from datetime import timedelta
 from typing import Any

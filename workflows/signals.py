@@ -1,4 +1,4 @@
-"""The signals that people send. Each only records, and one that is repeated or out of place does nothing."""
+"""The signals that people send. A handler only records its signal, and ignores a repeated or misplaced one."""
 
 import json
 from contextlib import suppress
@@ -30,7 +30,7 @@ DESCRIPTIONS = {
     "steer": 'Add a message of the user: {"message": "…"}. Optional: "message_id", which makes it safe to repeat',
     "answer": 'Answer its question: {"text": "…"}. Optional: "question_id", which makes it safe to repeat',
 }
-REMEMBERED = 200
+REMEMBERED = 200  # How many recent ids or results the inbox keeps of each kind.
 DEFAULT_ESCALATION = "a person escalated it"
 
 
@@ -61,7 +61,7 @@ class Signals:
             state.turn = state.turn.but(stop=state.turn.stop.adding(preview(str(error), 500)))
             display(state)
         except Conflict:
-            pass
+            pass  # The resume is repeated or stale. A signal has no way to reply, and the update reports this.
 
     @workflow.signal(description=DESCRIPTIONS["approve"])
     def approve(self, *payloads: Any) -> None:
@@ -73,7 +73,7 @@ class Signals:
 
     @workflow.signal(description=DESCRIPTIONS["steer"])
     def steer(self, *payloads: Any) -> None:
-        with suppress(InvalidInput):
+        with suppress(InvalidInput):  # A signal has no way to reply. The update reports a malformed message.
             given = self._checked_steer(payloads)
             self._steer_with(
                 Incoming(message_id=given.message_id or message_id_of(workflow.uuid4()), text=given.message)
@@ -81,24 +81,27 @@ class Signals:
 
     @workflow.signal(description=DESCRIPTIONS["answer"])
     def answer(self, *payloads: Any) -> None:
-        with suppress(InvalidInput, Conflict):
+        with suppress(InvalidInput, Conflict):  # A signal has no way to reply. The update reports these errors.
             question_id, text = self._checked_answer(payloads)
             self.state.inbox.answers[question_id] = Incoming(message_id=message_id_of(workflow.uuid4()), text=text)
 
     def _steer_with(self, message: Incoming) -> None:
+        """Keeps a steering message for the next step or, if the inbox is full, for a follow-up turn."""
         inbox = self.state.inbox
         if message.message_id in inbox.heard:
             return
         if joining.has_room(inbox.steering, message):
             inbox.steering.append(message)
             self._remember(message)
-        elif not (message.turn_id or message.passed_down):  # Those are held elsewhere, and will be offered again.
+        # A queued turn or the parent still holds any other message, so dropping it here loses nothing.
+        elif not (message.turn_id or message.passed_down):
             inbox.left_over.append(message)
 
     def _remember(self, message: Incoming) -> None:
         self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-REMEMBERED:]
 
     def _open_question(self) -> str | None:
+        """The id of the question that is shown, unless an answer to it has come already."""
         question_id = self.state.turn.question_id
         return None if question_id in self.state.inbox.answers else question_id
 
@@ -107,7 +110,8 @@ class Signals:
 
     def _checked_answer(self, payloads: Payloads) -> tuple[str, str]:
         given = parse(AnswerRequest, as_object(payloads, "text"), "it was refused")
-        if (question_id := self._open_question()) is None or given.question_id not in (None, question_id):
+        question_id = self._open_question()
+        if question_id is None or given.question_id not in (None, question_id):
             raise Conflict("the turn does not await that answer")
         return question_id, given.text
 
@@ -121,7 +125,8 @@ class Signals:
         if "revision" in given and not self._knows_revisions():
             raise InvalidInput("resume was refused: unknown field 'revision'")
         resume = parse(Resume, given, "resume was refused")
-        if self._is_stale(_revision_beside(payloads) if resume.revision is None else resume.revision):
+        revision = _revision_beside(payloads) if resume.revision is None else resume.revision
+        if self._is_stale(revision):
             raise Conflict(f"the turn has changed, and is now at revision {turn.revision}; look at its stop again")
         return resume
 
@@ -144,7 +149,8 @@ class Signals:
 
     def _check_awaited(self, call_id: object) -> None:
         # Only a call that is shown now can be decided, and only by its id: a late repeat must not approve the next.
-        inbox, shown = self.state.inbox, [call.id for call in self.state.turn.pending]
+        inbox = self.state.inbox
+        shown = [call.id for call in self.state.turn.pending]
         if call_id in shown and call_id not in inbox.decisions:
             return
         if shown and call_id not in shown and call_id not in inbox.decided:
@@ -152,20 +158,22 @@ class Signals:
         raise Conflict(f"the call {preview(str(call_id), 64)} does not await approval")
 
     def _decide(self, approved: bool, payloads: Payloads) -> None:
-        state, given = self.state, as_object(payloads, "call_id")
-        with suppress(NotFound, Conflict):
+        """Records an approval or a denial. A malformed approval is shown as a problem on the call instead."""
+        state = self.state
+        given = as_object(payloads, "call_id")
+        with suppress(NotFound, Conflict):  # A decision on a call that is not awaited does nothing.
             try:
                 decision = self._checked_decision(payloads)
             except InvalidInput as error:
                 if approved and self._is_strict():
-                    return approvals.note_problem(state, [*given.values()], f"approve: {error}")
+                    approvals.note_problem(state, [*given.values()], f"approve: {error}")
+                    return
                 self._check_awaited(given.get("call_id"))  # It is safe to deny, whatever else was sent.
                 decision = DecisionRequest(call_id=given["call_id"], reason=_reason((given,), ""))
             if decision.arguments is not None and not (approved and self._is_strict()):
                 decision = decision.but(arguments=None)
             state.inbox.decisions[str(decision.call_id)] = approved, decision
             state.inbox.decided = [*state.inbox.decided, str(decision.call_id)][-REMEMBERED:]
-        return None
 
     def _is_strict(self) -> bool:
         """0.1 approved whatever else the signal held, and its histories must replay."""
@@ -173,9 +181,13 @@ class Signals:
 
 
 def as_object(payloads: Payloads, main_field: str) -> dict[str, Any]:
-    """People typing into the UI often send the main field bare."""
+    """Gives the first payload as an object. A bare value, as people often type in the UI, becomes `main_field`."""
     payload = payloads[0] if payloads else None
-    return payload if isinstance(payload, dict) else {} if payload is None else {main_field: payload}
+    if payload is None:
+        return {}
+    if isinstance(payload, dict):
+        return payload
+    return {main_field: payload}
 
 
 def _revision_beside(payloads: Payloads) -> int | None:

@@ -37,7 +37,9 @@ class StatusBoard:
         pending: tuple[Pending, ...] = (),
         question: ops.UserQuestion | None = None,
     ) -> ops.Published:
-        state, before = self._state, self._state.turn
+        """Changes the turn's status and publishes it. The revision rises if a person would see a change."""
+        state = self._state
+        before = state.turn
         transitions.check(before.status, status)
         question_id = question.id if question else None
         changed = (status, pending, question_id) != (before.status, before.pending, before.question_id)
@@ -46,11 +48,11 @@ class StatusBoard:
         if question_id != before.question_id:
             state.asked_at = workflow.time()
         if status is not before.status:
-            state.seconds_worked, state.status_since = self._dispatcher.seconds_worked(), workflow.time()
-        state.turn = before.but(
-            status=status, stop=stop, waiting=waiting, pending=pending, revision=before.revision + changed
-        )
-        state.turn = state.turn.but(question=question and question.text, question_id=question_id)
+            state.seconds_worked = self._dispatcher.seconds_worked()
+            state.status_since = workflow.time()
+        revision = before.revision + 1 if changed else before.revision
+        state.turn = before.but(status=status, stop=stop, waiting=waiting, pending=pending, revision=revision)
+        state.turn = state.turn.but(question=question.text if question else None, question_id=question_id)
         if status.ended:
             state.turn = state.turn.but(ended_at=instant(workflow.time()))
         self._before_ending = before if status.ended else None
@@ -58,32 +60,35 @@ class StatusBoard:
             return await self._publish(notify=changed)
         except Exception:
             if status.ended and not before.status.ended:
-                state.turn = before  # It has not ended until the store says so.
+                state.turn = before  # The turn has not ended until the store says so.
             raise
         finally:
             self._before_ending = None
 
     @property
     def turn(self) -> Turn:
-        """An ending shows only together with its answer."""
+        """The turn as queries see it. An ending is hidden until the store has given the answer that goes with it."""
         now = self._state.turn
         return self._before_ending.but(waiting=now.waiting) if self._before_ending else now
 
     async def show_again(self) -> None:
-        """A new run has no details of its own yet, and the last one may have been cut off in an outage."""
+        """Shows the status in a new run.
+
+        A new run has no details of its own yet, and an outage may have kept the previous run from publishing.
+        """
         if self._state.unpublished and not self._state.ending:
             await self._publish(notify=True)
         elif self._state.admitted:
             display(self._state)
 
     async def pause(self, until: float, why: str) -> None:
-        """A durable timer, with the status saying why and until when."""
+        """Sleeps on a durable timer, while the status says why and until when."""
         seconds = until - workflow.time()
         await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self._sleep(seconds, why, lambda: False)
 
     async def pause_on_wait_list(self, until: float, why: str, longest: float) -> None:
-        """This may take hours, so its parent shows it too."""
+        """Sleeps until the turn is woken for a model. That may take hours, so the parent shows the wait too."""
         await self.move_to(Status.RUNNING, waiting=Waiting(reason=why, until=instant(until)))
         await self.report_to_parent()
         await self._sleep(min(until - workflow.time(), longest), why, lambda: self._state.inbox.called_to)
@@ -96,9 +101,10 @@ class StatusBoard:
         display(self._state)
 
     def out_of_date(self) -> bool:
+        """Whether the status differs from what this turn and its descendants now need or wait for."""
         state = self._state
-        needs = (state.turn.pending, state.turn.stop, self._shown_question())
-        return self._needs() != needs or self._below() != state.waiting_below
+        shown = (state.turn.pending, state.turn.stop, self._shown_question())
+        return self._needs() != shown or self._below() != state.waiting_below
 
     async def announce(self) -> None:
         """Shows what this turn and its descendants need of a person."""
@@ -106,17 +112,19 @@ class StatusBoard:
             if self.out_of_date():
                 pending, stop, question = self._needs()
                 status = transitions.awaiting(stop is not None, bool(pending), question is not None)
-                self._state.waiting_below = waiting = self._below()
+                waiting = self._below()
+                self._state.waiting_below = waiting
                 await self.move_to(status, stop, None if status.needs_person else waiting, pending, question)
                 await self.report_to_parent()
 
     async def report_to_parent(self) -> None:
+        """Tells the parent, if there is one, what this turn needs of a person or waits for."""
         turn = self._state.turn
         if lineage := self._state.lineage:
-            waiting = turn.waiting if turn.waiting and turn.waiting.until else None
-            waiting = waiting and waiting.but(
-                reason=preview(f"its sub-agent {turn.agent} waits: {waiting.reason}", 900)
-            )
+            waiting = None
+            if turn.waiting and turn.waiting.until:
+                reason = preview(f"its sub-agent {turn.agent} waits: {turn.waiting.reason}", 900)
+                waiting = turn.waiting.but(reason=reason)
             report = ChildReport(
                 turn_id=turn.turn_id,
                 pending=turn.pending,
@@ -127,6 +135,7 @@ class StatusBoard:
             await tell(lineage.parent_id, names.CHILD_PENDING, report.model_dump(mode="json"))
 
     def _below(self) -> Waiting | None:
+        """The first wait that a child has reported."""
         return next((report.waiting for report in self._state.reports if report.waiting), None)
 
     def _shown_question(self) -> ops.UserQuestion | None:
@@ -134,32 +143,40 @@ class StatusBoard:
         return ops.UserQuestion(id=turn.question_id, text=turn.question) if turn.question_id and turn.question else None
 
     def _needs(self) -> tuple[tuple[Pending, ...], Stop | None, ops.UserQuestion | None]:
+        """The pending calls, the child's stop and the question that should be shown now."""
         state = self._state
-        asked = [each.question for each in (state.own_question, *state.reports) if each and each.question]
-        asked = [] if any(report.is_answered for report in state.reports) else asked
-        shown = self._shown_question()  # One at a time, and it stays until it is answered.
+        questions = [each.question for each in (state.own_question, *state.reports) if each and each.question]
+        if any(report.is_answered for report in state.reports):
+            questions = []  # No question is shown until the child has reported on the answer that it was sent.
+        question = self._shown_question()  # One question is shown at a time, and it stays until it is answered.
+        if question not in questions:
+            question = questions[0] if questions else None
         stop = next((report.stop for report in state.reports if report.stop), None)
-        return state.awaited[:MAX_SHOWN], stop, shown if shown in asked else next(iter(asked), None)
+        return state.awaited[:MAX_SHOWN], stop, question
 
     async def _publish(self, notify: bool) -> ops.Published:
-        state, turn, published = self._state, self._state.turn, ops.Published()
+        """Writes the status to the store and the Temporal UI, and calls the webhook if a person is needed."""
+        state = self._state
+        turn = state.turn
+        published = ops.Published()
         if state.admitted:
             state.unpublished = True
             try:
                 given = ops.Publish(turn=turn, stamp=self._dispatcher.stamp())
                 published = await self._dispatcher.local(ops.PUBLISH, given, f"status {turn.status}")
             except Fault:
-                if not state.fault:  # A fault must show, even when it is the store's.
+                # A turn that is blocking on a fault must show that, even if the store cannot record it.
+                if not state.fault:
                     raise
-            state.unpublished, state.searchable = False, state.searchable or published.searchable
+            state.unpublished = False
+            state.searchable = state.searchable or published.searchable
         elif turn.status.ended and workflow.patched("give-up-its-place"):
-            with suppress(Fault):  # Then the conversation's next turn tells the store.
+            with suppress(Fault):  # If this fails, the conversation's next turn records this turn's end.
                 leaving = ops.GiveUpPlace(turn=turn, started_at=state.sent_at)
                 published = await self._dispatcher.local(ops.GIVE_UP_PLACE, leaving, "give up its place")
         if turn.status.ended:
-            state.turn = (_as_it_ended(published.ending, turn) if published.ending else turn).but(
-                output=published.output
-            )
+            ended = _as_it_ended(published.ending, turn) if published.ending else turn
+            state.turn = ended.but(output=published.output)
         display(state)
         index(state)
         if notify and turn.status.needs_person and turn.status is not Status.AWAITING_INPUT and state.settings.notify:
@@ -168,14 +185,15 @@ class StatusBoard:
 
 
 async def tell(turn_id: str, signal: str, payload: object) -> bool:
-    """Returns whether it was still open."""
-    with suppress(FailureError):
+    """Signals another turn, and returns whether that turn was still open."""
+    with suppress(FailureError):  # The return value reports that the turn has closed.
         await workflow.get_external_workflow_handle(turn_id).signal(signal, payload)
         return True
     return False
 
 
 def _as_it_ended(stored: Turn, own: Turn) -> Turn:
+    """Gives the store's ending. If this run failed only because the turn had ended before, the stop says so."""
     fenced_off = own.status is Status.FAILED and own.stop is None
     if stored.status is Status.COMPLETED or not fenced_off:
         return stored
@@ -185,7 +203,7 @@ def _as_it_ended(stored: Turn, own: Turn) -> Turn:
 
 
 def _notify(turn: dict[str, Any]) -> None:
-    """Nothing waits for this, so a dead webhook harms no turn."""
+    """Starts the webhook's activity. Nothing waits for it, so a dead webhook harms no turn."""
     handle: asyncio.Future[Any] = workflow.start_activity(
         ops.NOTIFY.name,
         turn,
@@ -193,4 +211,5 @@ def _notify(turn: dict[str, Any]) -> None:
         retry_policy=RetryPolicy(maximum_attempts=8, backoff_coefficient=3, maximum_interval=timedelta(minutes=10)),
         summary=f"tell the webhook: {turn['status']}",
     )
+    # Reading the exception keeps asyncio from logging it as never retrieved. The history shows the failure.
     handle.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -21,7 +21,11 @@ from headway.workflows.work import Assignment
 
 
 class ToolStep:
-    """It can be begun again from its progress: a call's plan says what is left to do, and its activities are keyed."""
+    """Runs one step's calls.
+
+    A new run can take the step up from its `StepProgress`, because each call's plan says what is left to do, and
+    repeating an activity is safe.
+    """
 
     def __init__(self, dispatcher: Dispatcher, board: StatusBoard, progress: StepProgress) -> None:
         self._dispatcher = dispatcher
@@ -30,7 +34,8 @@ class ToolStep:
         self._progress = progress
 
     async def run(self) -> None:
-        progress, settings = self._progress, self._state.settings
+        progress = self._progress
+        settings = self._state.settings
         every_batch = batches(progress.reply.attempts, progress.contracts, settings.limits.max_fan_out)
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
@@ -43,43 +48,54 @@ class ToolStep:
             progress.batch += 1
 
     def _call_at(self, position: int) -> PlannedCall:
-        progress, slot = self._progress, CallPosition(step=self._state.turn.usage.steps, position=position)
+        progress = self._progress
+        slot = CallPosition(step=self._state.turn.usage.steps, position=position)
         attempt = progress.edited.get(position) or progress.reply.attempts[position]
         return PlannedCall(slot, attempt, progress.contracts[attempt.tool])
 
     async def _run_batch(self, calls: list[PlannedCall]) -> None:
         if not self._progress.plans:
             self._plan(calls)
-        # All of them are waited for, so that a cancelled turn leaves nothing running behind it.
+        # Every call is waited for, so that a cancelled turn leaves nothing running behind it.
         positions = [call.slot.position for call in calls]
         outcomes = await asyncio.gather(*map(self._carry_out, positions), return_exceptions=True)
-        calls = [*map(self._call_at, positions)]
-        if unwinding := [
-            each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Unanswered)
-        ]:
-            if isinstance(first := min(unwinding, key=_urgency), Ended):
+        calls = [self._call_at(position) for position in positions]  # A person may have edited some meanwhile.
+        errors = [each for each in outcomes if isinstance(each, BaseException) and not isinstance(each, Unanswered)]
+        if errors:
+            first = min(errors, key=_urgency)
+            if isinstance(first, Ended):
                 self._observe(calls, outcomes[: outcomes.index(first)])
             raise first
         self._observe(calls, outcomes)
 
     def _plan(self, calls: list[PlannedCall]) -> None:
-        state, progress, detector = self._state, self._progress, self._detector()
+        state = self._state
+        progress = self._progress
+        detector = self._detector()
         if progress.batch == 0:
             detector.hear_words(progress.reply.words)
         planner = Planner(detector, state.settings, progress.reply, state.depth, progress.children)
         plans = planner.plan(calls)
-        state.memory, progress.children, progress.stops = detector.state, planner.children, planner.stops
+        state.memory = detector.state
+        progress.children = planner.children
+        progress.stops = planner.stops
         progress.plans = {call.slot.position: plan for call, plan in zip(calls, plans, strict=True)}
         for verdict in planner.verdicts:
             count("verdicts", verdict=verdict.kind)
 
     def _observe(self, calls: list[PlannedCall], outcomes: list[CallResult | BaseException | None]) -> None:
-        """The state changes only once nothing more can go wrong, so that no call is counted twice."""
-        state, progress, detector = self._state, self._progress, self._detector()
+        """Records a batch's outcomes.
+
+        The state changes only once nothing more can go wrong, so that no call is counted twice.
+        """
+        state = self._state
+        progress = self._progress
+        detector = self._detector()
         finished = [(call, ran) for call, ran in zip(calls, outcomes, strict=False) if isinstance(ran, CallResult)]
         for call, ran in finished:
             detector.observe(call.attempt, ran.outcome, call.contract.effect, call.slot)
-        state.memory, progress.plans = detector.state, {}
+        state.memory = detector.state
+        progress.plans = {}
         for call, outcome in zip(calls, outcomes, strict=False):
             if isinstance(outcome, Unanswered):
                 progress.stops.append(Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{call.attempt.preview}: {outcome}"))
@@ -100,15 +116,17 @@ class ToolStep:
         return Detector(settings.detector, self._state.memory.but(version=settings.rules), self._state.patterns)
 
     async def _carry_out(self, position: int) -> CallResult | None:
-        """Gives what there is to observe, if anything."""
+        """Takes one call through its plan, stage by stage. Gives the result, if the detector should observe it."""
         try:
             while True:
                 call = self._call_at(position)
-                match plan := self._progress.plans[position]:
+                plan = self._progress.plans[position]
+                match plan:
                     case Answering():
                         return await self._answer(plan)
                     case _ if self._progress.reply.screened and position not in self._progress.screened:
-                        if (screened := await self._screen(call)).refused:
+                        screened = await self._screen(call)
+                        if screened.refused:
                             return screened.refused
                         self._progress.screened[position] = screened.seal
                     case Questioning():
@@ -120,7 +138,8 @@ class ToolStep:
                     case Running(stage="approved"):
                         await self._wait_for_its_moment(call, plan)
                     case Running():
-                        if (ran := await self._run(call, plan)).fault:
+                        ran = await self._run(call, plan)
+                        if ran.fault:
                             self._progress.screened[position] = ran.seal
                             raise Fault(ran.fault)
                         if ran.pending is None:
@@ -128,10 +147,12 @@ class ToolStep:
                         self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
         except Exception as error:
             if not isinstance(error, Ended | Unanswered):
-                self._dispatcher.unwinding = True  # Its neighbours may be waiting for a person.
+                # End the waits of the batch's other calls, which may be waiting for a person.
+                self._dispatcher.unwinding = True
             raise
 
     def _then(self, call: PlannedCall, plan: Plan) -> None:
+        """Sets the plan that `_carry_out` follows next for this call."""
         self._progress.plans[call.slot.position] = plan
 
     def _not_run(self, call: PlannedCall) -> Answering:
@@ -139,15 +160,17 @@ class ToolStep:
 
     async def _ask_the_user(self, call: PlannedCall) -> None:
         answered = await questions.ask(self._dispatcher, self._board, call.slot)
-        self._progress.has_asked |= answered
+        if answered:
+            self._progress.has_asked = True
         self._forget_reads()
-        # Answering a call that has its result gives that result.
+        # The answer is stored as the call's result already, so answering the call again only fetches that result.
         self._then(call, call_plans.answering(call, "answered", observed=True) if answered else self._not_run(call))
         await self._board.announce()
 
     def _forget_reads(self) -> None:
-        """The world may have changed while a person was waited for."""
-        (detector := self._detector()).forget_reads()
+        """Lets earlier reads run again, since the world may have changed while the turn waited for a person."""
+        detector = self._detector()
+        detector.forget_reads()
         self._state.memory = detector.state
 
     async def _screen(self, call: PlannedCall) -> ops.Screened:
@@ -155,20 +178,23 @@ class ToolStep:
         return await self._dispatcher.local(ops.SCREEN_CALL, wanted, f"screen {call.attempt.preview}")
 
     async def _delegate(self, call: PlannedCall, plan: Delegating) -> None:
-        if (turn_id := child_id(self._state, call.slot)) not in self._state.children:
+        turn_id = child_id(self._state, call.slot)
+        if turn_id not in self._state.children:
             await self._dispatcher.catch_up()
             if self._state.inbox.steering:
-                return self._then(call, self._not_run(call))
+                self._then(call, self._not_run(call))
+                return
         child = ChildTurn(self._dispatcher, self._board, turn_id, call.slot)
         ended = await child.run(plan.agent, plan.siblings, call.attempt.preview)
         why = ended.stop.reason if ended.stop else ""
         answer = AnswerCall(slot=call.slot, child_id=ended.turn_id, text=why, warning=plan.warning)
         if ended.stop and ended.stop.code is StopCode.HOOK_BLOCKED:
             answer = answer.but(stop=ended.stop)
-        return self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
+        self._then(call, Answering(answer=answer, summary=f"{plan.agent}: {ended.status}", observed=True))
 
     async def _seek_approval(self, call: PlannedCall, plan: Running) -> None:
-        state, pending = self._state, plan.pending
+        state = self._state
+        pending = plan.pending
         if pending is None and approval.needed(call.contract.approval, call.attempt.signature, state.ran):
             wanted = ops.ShowCall(slot=call.slot, edition=state.edition)
             review = await self._dispatcher.local(ops.SHOW_CALL, wanted, f"show {call.attempt.preview}")
@@ -186,18 +212,23 @@ class ToolStep:
         following: Plan = plan
         if not decided.approved:
             following = call_plans.answering(call, wording.denied_by_person(decided.reason), failed=True, observed=True)
-        elif edited:  # It is another call now, so the gate judges it afresh.
-            state, progress, detector = self._state, self._progress, self._detector()
+        elif edited:  # An edited call is a different call, so the gate judges it afresh.
+            state = self._state
+            progress = self._progress
+            detector = self._detector()
             progress.edited[call.slot.position] = edited
             planner = Planner(detector, state.settings, progress.reply, state.depth, progress.children)
             (following,) = planner.plan([self._call_at(call.slot.position)])
             state.memory = detector.state
             progress.stops += planner.stops
-        following = following.but(stage="approved") if isinstance(following, Running) else following
+        if isinstance(following, Running):
+            following = following.but(stage="approved")
         return call_plans.recording(following, decided)
 
     async def _wait_for_its_moment(self, call: PlannedCall, plan: Running) -> None:
-        dispatcher, state = self._dispatcher, self._state
+        """Waits out the call's delay, and then checks for the last time that no signal holds the call back."""
+        dispatcher = self._dispatcher
+        state = self._state
         if plan.delay:
             why = f"wait {plan.delay:g} s: {call.attempt.preview} is unchanged"
             await dispatcher.wait(dispatcher.diverted, plan.delay, why)
@@ -209,15 +240,18 @@ class ToolStep:
             self._then(call, plan.but(stage="dispatched"))
 
     async def _run(self, call: PlannedCall, plan: Running) -> CallResult:
-        dispatcher, tool = self._dispatcher, call.attempt.tool
+        """Runs the tool. A `read` is tried as a local activity first, unless it has been slow before."""
+        dispatcher = self._dispatcher
+        inbox = self._state.inbox
+        tool = call.attempt.tool
         run = RunTool(
             slot=call.slot,
             warning=plan.warning,
             edition=self._state.edition,
             decision=plan.decision,
             seal=self._progress.screened.get(call.slot.position, ""),
+            steered=bool(inbox.steering),
         )
-        run, inbox = run.but(steered=bool(self._state.inbox.steering)), self._state.inbox
         dispatcher.interruption()
         if call.contract.effect == "read" and tool not in self._state.slow_reads:
             ran = await dispatcher.local(ops.RUN_TOOL, run.but(quick=True), call.attempt.preview)
@@ -237,4 +271,9 @@ class ToolStep:
 
 
 def _urgency(error: BaseException) -> int:
-    return 0 if isinstance(error, Ended) else 2 if isinstance(error, Rollover) else 1
+    """Ranks a batch's errors, lowest first: an ending, then a fault, then a rollover."""
+    if isinstance(error, Ended):
+        return 0
+    if isinstance(error, Rollover):
+        return 2
+    return 1

@@ -1,4 +1,4 @@
-"""An update for each signal. One that is out of place is refused with the reason, and leaves no history."""
+"""An update for each signal. A misplaced update is refused with the reason, and leaves no history."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from headway.workflows.signals import DESCRIPTIONS, Payloads, Signals, as_object
 
 
 class Updates(Signals):
-    """Each returns whether it took effect."""
+    """Each update returns whether it took effect."""
 
     @workflow.update(name="cancel", description=DESCRIPTIONS["cancel"])
     def cancel_update(self, *payloads: Any) -> bool:
@@ -41,9 +41,11 @@ class Updates(Signals):
 
     @workflow.update(name="resume", description=DESCRIPTIONS["resume"])
     async def resume_update(self, *payloads: Any) -> bool:
-        state, revision, refused = self.state, self.state.turn.revision, self.state.refused_resumes
+        state = self.state
+        revision = state.turn.revision
+        refused = state.refused_resumes
         self.resume(*payloads)
-        # Only an activity can tell whether the worker has the model that it names.
+        # Wait for the outcome, since only an activity can tell whether the worker has the model that the resume names.
         await workflow.wait_condition(
             lambda: (state.turn.revision, state.refused_resumes) != (revision, refused) or self.dispatcher.unwinding
         )
@@ -57,13 +59,16 @@ class Updates(Signals):
     @workflow.update(name="approve", description=DESCRIPTIONS["approve"])
     async def approve_update(self, *payloads: Any) -> bool:
         try:
-            decision = self._checked_decision(payloads)  # Again, since two may have passed the validator together.
+            # Checked again, since two updates may have passed the validator together.
+            decision = self._checked_decision(payloads)
         except UsageError:
             return False
         self.approve(*payloads)
         if decision.arguments is None:
             return True
-        state, dispatcher = self.state, self.dispatcher
+        # An edit may be refused, so wait until it has been checked.
+        state = self.state
+        dispatcher = self.dispatcher
         await workflow.wait_condition(
             lambda: decision.call_id not in state.inbox.decisions or dispatcher.unwinding or dispatcher.closing
         )
@@ -112,6 +117,7 @@ class Updates(Signals):
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
+        """Refuses an update if the turn is ending, and turns a usage error into the update's failure."""
         try:
             if self.state.inbox.cancel is not None or self.dispatcher.closing:
                 raise Conflict("the turn is ending")

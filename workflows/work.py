@@ -20,7 +20,8 @@ from headway.workflows.state import read
 
 Given = TypeVar("Given", ops.ModelRequest, ops.RunTool)
 
-_LOOKS = Backoff(120, 3600)  # Looking matters only if the store has lost the wake-up, as after a restore.
+# Dispatching again on a timer matters only if the store has lost the wake-up, as after a restore.
+_LOOKS = Backoff(120, 3600)
 _WIND_DOWN_SECONDS = 2  # How long withdrawn work has to report what it spent.
 
 
@@ -45,7 +46,7 @@ class Assignment(Generic[Given, Out]):
         self._is_over = False
 
     async def result(self, seconds: float) -> Out:
-        """`seconds` is the longest that the work itself may take."""
+        """Gives the work's result. `seconds` is the longest that the work itself may take."""
         if not self._has_outbox:
             return read(self._operation.gives, await self._until_answered(seconds))
         withdrawing = asyncio.create_task(self._withdraw_if_given_up())
@@ -58,6 +59,7 @@ class Assignment(Generic[Given, Out]):
         return read(self._operation.gives, answer)
 
     async def _settle(self, withdrawing: "asyncio.Task[None]") -> None:
+        """Ends the task that would withdraw the work, and waits for any withdrawal that it has begun."""
         self._is_over = True
         await withdrawing
 
@@ -80,17 +82,19 @@ class Assignment(Generic[Given, Out]):
         return result
 
     async def _sleep(self, seconds: float, nudges: int) -> None:
+        """Sleeps until a wake-up, a rollover or the time-out. Work that is given up gets a moment to report."""
+
         def is_woken() -> bool:
             return self._given.name in self._inbox.ended_calls or self._inbox.nudges != nudges
 
-        with suppress(TimeoutError):
+        with suppress(TimeoutError):  # The caller then dispatches the work again.
             await workflow.wait_condition(
                 lambda: is_woken() or self._give_up() or self._dispatcher.unwinding,
                 timeout=seconds,
                 timeout_summary=code_span(f"running: {self._summary}", 180),
             )
         if self._has_outbox and self._give_up() and not is_woken():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError):  # The turn goes on without the work's report.
                 summary = code_span(f"stopping: {self._summary}", 180)
                 await workflow.wait_condition(is_woken, timeout=_WIND_DOWN_SECONDS, timeout_summary=summary)
 
@@ -109,5 +113,6 @@ class Assignment(Generic[Given, Out]):
     async def _withdraw_if_given_up(self) -> None:
         await workflow.wait_condition(lambda: self._is_over or self._give_up())
         if not self._is_over:
-            with suppress(Ended, Fault, Rollover):  # The work is then stopped when its turn ends.
+            # If the withdrawal fails, the worker still stops the work when the turn ends.
+            with suppress(Ended, Fault, Rollover):
                 await self._dispatcher.local(ops.WITHDRAW, ops.Withdraw(name=self._given.name), f"stop {self._summary}")
