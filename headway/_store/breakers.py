@@ -29,6 +29,7 @@ def close(connection: Connection, keys: Collection[str]) -> None:
 
 
 def health_of(connection: Connection, endpoint: Endpoint, now: float) -> Health | None:
+    """Of an endpoint's two breakers, the account's and the model's, the one that stays open longer."""
     return max(get(connection, endpoint.keys, now).values(), key=lambda health: health.retry_at or 0, default=None)
 
 

@@ -42,7 +42,7 @@ Mode = Literal["read", "write", "synced"]  # A synced write is on the disk befor
 
 SECRETS = "secrets"  # In a connection's `info`: the keys to mask in the present transaction.
 
-_ALEMBIC = threading.Lock()  # It keeps its state in globals, so a process migrates one store at a time.
+_ALEMBIC = threading.Lock()  # Alembic keeps its state in globals, so a process migrates one store at a time.
 _POSTGRES_CONNECTIONS = 8
 _SQLITE_WAIT_SECONDS = 5
 _READ_ONLY = "25006"  # PostgreSQL's code for a write in a read-only transaction.
@@ -59,13 +59,15 @@ class Database:
     """Runs each piece of work as one transaction. The event loop never waits for a lock or a network."""
 
     def __init__(self, url: str, impatient: bool = False) -> None:
-        """An `impatient` one gives up on a silent PostgreSQL within a lease period, and connects again."""
+        """An `impatient` database gives up on a silent PostgreSQL within a lease period, and connects again."""
         self._url = _checked(url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
-        self._engine = (
-            _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS) if self._sqlite else _postgres_engine(self._url, impatient)
-        )
-        self._never_waiting = _sqlite_engine(self._url, 0) if self._sqlite else None
+        self._never_waiting: Engine | None = None  # For `run_briefly`. It fails at once if SQLite is locked.
+        if self._sqlite:
+            self._engine = _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS)
+            self._never_waiting = _sqlite_engine(self._url, 0)
+        else:
+            self._engine = _postgres_engine(self._url, impatient)
         # SQLite has one writer at a time, and a queue is cheaper than its busy-wait.
         self._threads = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_CONNECTIONS, "headway-store")
         self._id: str | None = None
@@ -81,28 +83,32 @@ class Database:
         return self.file is None or self.file.exists()
 
     async def id(self) -> str:
-        """Tells this store from any other."""
+        """The id that tells this store from any other. The first transaction reads it."""
         return self._id or await self.run("read", lambda _: str(self._id))
 
     async def run(self, mode: Mode, work: Callable[[Connection], R]) -> R:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.transact, mode, work)
 
     async def run_briefly(self, mode: Mode, work: Callable[[Connection], R]) -> R:
-        """For work on a few rows. On SQLite a thread would spend longer waiting for the GIL than at the work."""
+        """Runs work on a few rows, on the event loop if the store is SQLite.
+
+        A thread would spend longer waiting for the GIL than at the work.
+        """
         if self._never_waiting and self._id:
             for pause in _PAUSES_FOR_A_LOCK:
+                # The store is probably locked. If this lasts, `run` below waits for the lock or raises the error.
                 with suppress(StoreUnreachable):
                     return self._transact(self._never_waiting, mode, work)
                 await asyncio.sleep(pause)
         return await self.run(mode, work)
 
     async def close(self) -> None:
-        """Closes its connections. They are opened again if it is used again."""
+        """Closes the connections. They are opened again if the database is used again."""
         for engine in filter(None, (self._never_waiting, self._engine)):
             await asyncio.get_running_loop().run_in_executor(self._threads, engine.dispose)
 
     def transact(self, mode: Mode, work: Callable[[Connection], R]) -> R:
-        """In the calling thread."""
+        """Runs one transaction in the calling thread."""
         return self._transact(self._engine, mode, work)
 
     def _transact(self, engine: Engine, mode: Mode, work: Callable[[Connection], R]) -> R:
@@ -120,6 +126,7 @@ class Database:
             raise StoreUnreachable(f"the store at {self} is unreachable: {cause}") from None
 
     def _migrate(self) -> str:
+        """Brings the schema up to date, and gives the store's id."""
         try:
             if not self._sqlite:
                 return self._upgrade()
@@ -160,25 +167,25 @@ def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
 
 
 def to_json(connection: Connection, model: BaseModel) -> str:
-    """Every record and every view is stored through this, so that none holds an API key."""
+    """Serialises a model with the API keys masked. Every new record and every view is stored through this."""
     return as_json_without_keys(model.model_dump_json(), connection.info.get(SECRETS, ()))
 
 
 def limit_idling(connection: Connection, seconds: int) -> None:
-    """For a transaction that locks rows without calling `lock`."""
+    """Bounds how long a frozen worker can hold its locks, in a transaction that does not call `lock`."""
     if connection.dialect.name == "postgresql":
         connection.execute(_BOUND, {"idle": f"{seconds}s"})
 
 
 def delete_unlocked(connection: Connection, table: Table, condition: ColumnElement[bool]) -> None:
-    """For tidying up. It leaves the rows that another transaction holds, and so waits for no one."""
+    """Deletes matching rows without waiting, by skipping any that another transaction holds."""
     key = table.primary_key.columns
     free = select(*key).where(condition).with_for_update(skip_locked=True)
     connection.execute(table.delete().where(tuple_(*key).in_(free)))
 
 
 def now(connection: Connection) -> float:
-    """By the store's clock, which all workers share. Those of a SQLite store share a machine."""
+    """The time by the store's clock, which all workers share. A SQLite store's workers share a machine."""
     if connection.dialect.name == "postgresql":
         return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
     return time.time()
@@ -199,6 +206,7 @@ def _upserting(dialect: str, table: Table, adding: tuple[str, ...]) -> Executabl
 
 
 def _admits_this_version(connection: Connection, revision: str) -> bool:
+    """Whether a newer schema says that this version of headway may still use it."""
     table = schema.compatibility
     if not inspect(connection).has_table(table.name):
         return False

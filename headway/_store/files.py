@@ -1,4 +1,4 @@
-"""The bytes of pictures and PDFs, once for each digest. A conversation can reach only those that it was given."""
+"""The bytes of pictures and PDFs, stored once for each digest. A conversation can read only its own files."""
 
 from collections.abc import Collection, Mapping
 
@@ -28,6 +28,7 @@ def read(connection: Connection, conversation_id: str, digests: Collection[str])
 
 
 def delete(connection: Connection, conversation_id: str) -> None:
+    """Removes a conversation's uses of files, and the files that no other conversation uses."""
     lock(connection, "files")
     own = file_uses.delete().where(_uses.conversation_id == conversation_id).returning(_uses.digest)
     digests = connection.scalars(own).all()

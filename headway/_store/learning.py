@@ -8,7 +8,8 @@ from headway._types.observation import Outcome, Pattern
 from headway._types.settings import ActionType
 from headway.policies.detector import patterns
 
-_log, _index = schema.observations, schema.patterns
+_log = schema.observations
+_index = schema.patterns
 _INSERT = _log.insert().returning(_log.c.id)
 _TRIM = _log.delete().where(_log.c.id <= bindparam("oldest"))
 _LATEST = (
@@ -23,6 +24,7 @@ _OF_AGENT = select(_index.c.pattern).where(_index.c.agent == bindparam("agent"))
 def observe(
     connection: Connection, agent: str, conversation_id: str, action: ActionType, outcome: Outcome, now: float
 ) -> None:
+    """Logs a call's outcome, and updates the pattern for its agent and kind of action."""
     if action.bookkeeping:
         return
     key = {"agent": agent, "action_type": action.value}

@@ -1,4 +1,4 @@
-"""The pace of each account and model. One with no limit and no recent trouble has no row."""
+"""The pace of each account and model. An account or model with no limit and no recent trouble has no row."""
 
 from sqlalchemy import Connection, Text, bindparam, select, union_all
 
@@ -17,6 +17,7 @@ _EITHER = union_all(
 
 
 def or_breakers_exist(connection: Connection, keys: tuple[str, str], now: float) -> bool:
+    """Whether the account or the model has a live pace or a live breaker, found in one statement."""
     return connection.scalar(_EITHER, {"now": now, "account": keys[0], "model": keys[1]}) is not None
 
 

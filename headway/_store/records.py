@@ -46,9 +46,13 @@ _LAST_ID = 2**63 - 1
 
 @cache
 def _by_keys(count: int, with_bodies: bool) -> Executable:
-    """One statement for each count, since an expanding parameter is rewritten on every call."""
+    """Selects records by `count` keys.
+
+    Each count has its own statement, since SQLAlchemy would rewrite an expanding parameter on every call.
+    """
     wanted = _c.key.in_([bindparam(f"key{n}") for n in range(count)])
-    return select(_c.key, *[_c.body] * with_bodies).where(_c.turn_id == bindparam("turn"), wanted)
+    columns = [_c.key, _c.body] if with_bodies else [_c.key]
+    return select(*columns).where(_c.turn_id == bindparam("turn"), wanted)
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,14 @@ class Log:
         return {"turn": self.turn_id, **{f"key{n}": key for n, key in enumerate(wanted)}}
 
     def append(self, connection: Connection, bodies: Mapping[str, Body]) -> bool:
-        """Writes all of them or, if any key is taken, none. Call it under the conversation's lock."""
+        """Writes all the records or, if any key is taken, none. Call it under the conversation's lock."""
         if self.has(connection, *bodies):
             return False
         self.insert(connection, bodies)
         return True
 
     def insert(self, connection: Connection, bodies: Mapping[str, Body]) -> None:
-        """For keys that are known to be free."""
+        """Writes records whose keys are known to be free."""
         place = {"conversation_id": self.conversation_id, "turn_id": self.turn_id}
         rows = [
             {**place, "key": key, "kind": body.kind, "body": database.to_json(connection, body)}
@@ -96,12 +100,12 @@ class Log:
         return connection.scalar(_SAID_SINCE, {"turn": self.turn_id, "since": key}) is not None
 
     def has_moved_on(self, connection: Connection, after: int) -> bool:
-        """Has anything joined the transcript since that record?"""
+        """Has anything joined the transcript since the record with the id `after`?"""
         return connection.scalar(_NEWER, {"conversation": self.conversation_id, "after": after}) is not None
 
 
 def transcript(connection: Connection, conversation_id: str, after: int = 0, before: int = _LAST_ID) -> list[Record]:
-    """The records after `after`. With none given, those that the latest summary leaves in view."""
+    """The transcript's records between two ids. With no `after`, those that the latest summary leaves in view."""
     pinned: list[Record] = []
     if not after:
         for latest in _read(connection, _LATEST_SUMMARY, conversation=conversation_id, before=before):
@@ -120,7 +124,10 @@ def of_turn(
 
 
 def of_tree(connection: Connection, turn_id: str, kinds: Collection[str], after: int, limit: int) -> list[Record]:
-    """With its sub-agents'. It is one statement, so that one which begins meanwhile is not missed."""
+    """The records of a turn and its descendants.
+
+    One statement reads them, so that a sub-agent that begins meanwhile is not missed.
+    """
     tree = select(turns.c.id, turns.c.root_conversation_id).where(turns.c.id == turn_id).cte(recursive=True)
     below = (turns.c.root_conversation_id == tree.c.root_conversation_id) & (turns.c.parent_id == tree.c.id)
     tree = tree.union_all(select(turns.c.id, turns.c.root_conversation_id).join(tree, below))
@@ -129,7 +136,7 @@ def of_tree(connection: Connection, turn_id: str, kinds: Collection[str], after:
 
 
 def said_in(connection: Connection, conversation_id: str, limit: int, offset: int) -> list[Record]:
-    """Messages, replies and results, whatever has been compacted, without headway's own notes."""
+    """A conversation's messages, replies and results, including compacted ones, but not headway's own notes."""
     is_a_note = (_c.kind == "message") & (_c.body.contains('"source":"headway"') | _c.body.contains(_BARE_RESUME))
     shown = ~is_a_note & ~_c.body.endswith('"unchecked":"all"}')
     query = _ALL.where(_c.conversation_id == conversation_id, _c.kind.in_(("message", "reply", "result")), shown)
@@ -147,14 +154,14 @@ def existing(connection: Connection, turn_ids: Collection[str], wanted: Collecti
 
 
 def latest_starts(connection: Connection, turn_id: str) -> list[tuple[int, Start]]:
-    """With their record ids, the newest first."""
+    """A turn's recent starts with their record ids, the newest first."""
     query = _ALL.where(_c.turn_id == turn_id, _c.kind.in_(("call", "request", "code"))).order_by(_c.id.desc())
     found = _read(connection, query.limit(_MAX_OPEN_STARTS))
     return [(record.id, record.body) for record in found if isinstance(record.body, Start)]
 
 
 def rewrite(connection: Connection, record_id: int, start: Start) -> None:
-    """A start is the only record that ever changes."""
+    """Replaces a start, which is the only kind of record that ever changes."""
     connection.execute(records.update().where(_c.id == record_id).values(body=start.model_dump_json()))
 
 
@@ -163,13 +170,14 @@ def remove_code_starts(connection: Connection, turn_id: str) -> None:
 
 
 def has_masked_result(connection: Connection, turn: StoredTurn) -> bool:
+    """Whether a secret was taken out of any result in the turn's conversation or its sub-agents'."""
     family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == turn.root_conversation_id)
     masked = (_c.conversation_id.in_(family), _c.kind == "result", _c.body.contains('"masked":true'))
     return connection.scalar(select(_c.id).where(*masked).limit(1)) is not None
 
 
 def newest(connection: Connection, after: int | None) -> dict[int, tuple[str, str]]:
-    """The turn and the root conversation of each record since that one. With None, of the very last."""
+    """The turn id and root conversation id of each record since `after`, or of the last record if that is None."""
     rows = connection.execute(_LAST) if after is None else connection.execute(_SINCE, {"after": after})
     return {row.id: (row.turn_id, row.root_conversation_id) for row in rows}
 
@@ -179,10 +187,14 @@ def last_id(connection: Connection, turn_id: str) -> int:
 
 
 def whole_result(connection: Connection, conversation_id: str, call_id: str) -> str | None:
+    """The fullest text that the store has of a call's result."""
     best_first = (keys.whole_result(call_id), keys.late_result(call_id), keys.result(call_id))
     query = select(_c.key, _c.body).where(_c.key.in_(best_first), _c.conversation_id == conversation_id)
     found = {row.key: row.body for row in connection.execute(query)}
-    return next((getattr(_BODY.validate_json(found[key]), "text", None) for key in best_first if key in found), None)
+    for key in best_first:
+        if key in found:
+            return getattr(_BODY.validate_json(found[key]), "text", None)
+    return None
 
 
 def _read(connection: Connection, query: Executable, **values: Any) -> list[Record]:

@@ -21,9 +21,9 @@ turns = Table(
     Column("phase", Text, nullable=False),  # queued, active or ended; joined once another turn has its message.
     Column("started_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
-    Column("message", Text, nullable=False),  # This and the rest are JSON, which can hold a NUL.
-    Column("brief", Text, nullable=False),
-    Column("view", Text, nullable=False),
+    Column("message", Text, nullable=False),  # `message`, `brief` and `view` are JSON, which can hold a NUL.
+    Column("brief", Text, nullable=False),  # The `TurnSpec`.
+    Column("view", Text, nullable=False),  # The `Turn`.
     Column("run_id", Text),  # With the stamp, it says how new the view and the settings are.
     Column("stamp", BigInteger),
     Column("namespace_id", Text),  # Where its workflow runs.
@@ -111,7 +111,7 @@ wakeups = Table(
     Column("attempts", Integer, nullable=False),
 )
 
-# Each migration adds a row. One that only adds things names an older revision, whose workers can then go on.
+# Each migration adds a row. A migration that only adds things names an older revision, whose workers can go on.
 compatibility = Table(
     "headway_compatibility",
     metadata,
@@ -126,7 +126,7 @@ files = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# A file goes with the last conversation that has it.
+# A file is deleted with the last conversation that uses it.
 file_uses = Table(
     "headway_file_uses",
     metadata,
@@ -169,7 +169,7 @@ paces = Table(
     Column("pace", Text, nullable=False),
 )
 
-# A row for each turn that waits and each model that would do for it.
+# A row for each turn that waits and each model that could answer it.
 wait_list = Table(
     "headway_line",
     metadata,
@@ -181,7 +181,7 @@ wait_list = Table(
     Column("since", Double, nullable=False),
     Column("not_before", Double, nullable=False),
     Column("failures", Integer, nullable=False),
-    Column("calls", Integer, nullable=False),
+    Column("calls", Integer, nullable=False),  # How often the turn has been woken for this model.
     Column("expires_at", Double, nullable=False),
     Index("headway_line_in_order", "model_key", "since"),
 )

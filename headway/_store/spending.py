@@ -20,7 +20,7 @@ _SUMS = (*_COUNTS, "cost_usd", "unpriced_requests")
 
 
 def charge(connection: Connection, turn: StoredTurn, model: str, spent: Usage, now: float) -> None:
-    """Call it last in a transaction, since other turns wait for the same rows."""
+    """Adds a request's usage to the totals. Call it last in a transaction, since other turns wait for the same rows."""
     if name := turn.spec.budget:
         lock(connection, f"budget {name}")
         _put(connection, charged(_find(connection, name) or Budget(name=name), model, spent))
@@ -36,13 +36,14 @@ def charge(connection: Connection, turn: StoredTurn, model: str, spent: Usage, n
 
 
 def budget(connection: Connection, name: str) -> Budget:
-    if (found := _find(connection, name)) is None:
+    found = _find(connection, name)
+    if found is None:
         raise UnknownName(f"there is no budget {preview(name)!r}; make it with `headway budget` or `set_budget`")
     return found
 
 
 def set_budget(connection: Connection, limits: BudgetLimits) -> Budget:
-    """What was spent stays, and so does a limit that is not named."""
+    """Makes a budget, or changes its limits. What was spent stays, and so does a limit that is not named."""
     lock(connection, f"budget {limits.name}")
     changed = (_find(connection, limits.name) or Budget(name=limits.name)).but(**limits.model_dump(exclude_unset=True))
     _put(connection, changed)
@@ -57,7 +58,8 @@ def used(connection: Connection, by: str, since: float | None) -> list[UsageRow]
     query = select(column, *(func.sum(usage.c[name]) for name in _SUMS)).group_by(column)
     totals: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for key, *sums in connection.execute(query if since is None else query.where(usage.c.day >= _day(since))):
-        totals[json.loads(key).get(label) if label else key].update(dict(zip(_SUMS, sums, strict=True)))
+        group = json.loads(key).get(label) if label else key
+        totals[group].update(dict(zip(_SUMS, sums, strict=True)))
     return [_row(key, totals[key]) for key in sorted(totals, key=lambda key: (key is None, key))]
 
 

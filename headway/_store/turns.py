@@ -16,7 +16,7 @@ from headway._types.turn import Status, Turn, TurnFilter
 
 _c = turns.c
 _IS_OPEN = _c.phase.in_(("active", "queued"))
-_IS_ITS_OWN = _c.phase != "joined"  # The others are parts of other turns.
+_IS_ITS_OWN = _c.phase != "joined"  # A joined turn's message has become part of another turn.
 _BY_ID = select(turns).where(_c.id == bindparam("id"))
 _BY_MESSAGE = select(turns).where(
     _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
@@ -56,7 +56,7 @@ def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
 
 
 def taker_of(connection: Connection, conversation_id: str, message_id: str) -> StoredTurn | None:
-    """The turn that has taken this message in, while it was at work on another."""
+    """The turn that took this message, as steering or as an answer, while it worked on its own message."""
     turn_id = connection.scalar(_TAKER, {"key": keys.joined(message_id), "conversation": conversation_id})
     return get(connection, turn_id) if turn_id else None
 
@@ -66,12 +66,16 @@ def mark_joined(connection: Connection, turn_id: str) -> None:
 
 
 def remove(connection: Connection, turn_id: str) -> None:
-    """For a turn that never began. The starts of its code stay, since they count the workers that it has killed."""
+    """Deletes a turn that never began.
+
+    The starts of its application code stay, since they count the workers that the code has killed.
+    """
     connection.execute(turns.delete().where(_c.id == turn_id))
     connection.execute(records.delete().where(records.c.turn_id == turn_id, records.c.kind != "code"))
 
 
 def open_before(connection: Connection, turn: StoredTurn, limit: int) -> list[str]:
+    """The ids of the open turns that are ahead of this one in its conversation's queue."""
     ahead = (_c.phase == "active") | ((_c.phase == "queued") & (_c.started_at < turn.started_at))
     query = select(_c.id).where(_c.conversation_id == turn.view.conversation_id, _c.id != turn.id, ahead)
     return list(connection.scalars(query.order_by(_c.started_at).limit(limit)))
@@ -101,6 +105,7 @@ def set_stamp(connection: Connection, turn_id: str, stamp: Stamp) -> None:
 
 
 def head(connection: Connection, conversation_id: str) -> str | None:
+    """The id of the first turn in a conversation's queue."""
     first: str | None = connection.scalar(_HEAD, {"conversation": conversation_id})
     return first
 
@@ -116,12 +121,18 @@ def has_opened_turn(connection: Connection, conversation_id: str) -> bool:
 
 
 def set_view(connection: Connection, view: Turn, now: float | None) -> None:
-    changes = ({"phase": "ended"} if view.status.ended else {}) | ({"updated_at": now} if now else {})
+    changes: dict[str, Any] = {}
+    if view.status.ended:
+        changes["phase"] = "ended"
+    if now:
+        changes["updated_at"] = now
     connection.execute(_UPDATE, {"turn": view.turn_id, "view": database.to_json(connection, view), **changes})
 
 
 def set_spec(connection: Connection, turn_id: str, spec: TurnSpec, message: str | None = None) -> None:
-    changes = {"brief": spec.model_dump_json()} | ({} if message is None else {"message": json.dumps(message)})
+    changes = {"brief": spec.model_dump_json()}
+    if message is not None:
+        changes["message"] = json.dumps(message)
     connection.execute(_UPDATE, {"turn": turn_id, **changes})
 
 
@@ -132,7 +143,7 @@ def known_messages(connection: Connection, conversation_id: str, message_ids: Co
 
 
 def latest_of(connection: Connection, conversation_id: str) -> StoredTurn | None:
-    # From the log, whose index gives the newest at once however long the conversation is.
+    # The log is asked, because its index gives the newest turn at once however long the conversation is.
     newest = select(records.c.turn_id).where(records.c.conversation_id == conversation_id, records.c.kind == "status")
     turn_id = connection.scalar(newest.order_by(records.c.id.desc()).limit(1)) or head(connection, conversation_id)
     return get(connection, turn_id) if turn_id else None
@@ -149,13 +160,14 @@ def of_conversation(connection: Connection, conversation_id: str) -> list[tuple[
 
 
 def descendants(connection: Connection, turn: StoredTurn) -> list[tuple[str, Turn]]:
-    """Each with its parent's id, oldest first."""
+    """Each descendant of a turn with its parent's id, oldest first."""
     family = (_c.root_conversation_id == turn.root_conversation_id, _c.parent_id.is_not(None))
     found: list[tuple[str, Turn]] = []
     ids = {turn.view.turn_id}
     for parent_id, view in connection.execute(select(_c.parent_id, _c.view).where(*family).order_by(_c.started_at)):
         if parent_id in ids:
-            found.append((parent_id, child := Turn.model_validate_json(view)))
+            child = Turn.model_validate_json(view)
+            found.append((parent_id, child))
             ids.add(child.turn_id)
     return found
 
@@ -167,7 +179,7 @@ def lineage(connection: Connection, turn_id: str | None) -> list[StoredTurn]:
 
 
 def tree(connection: Connection, turn: StoredTurn) -> list[str]:
-    """The ids of the turn at the top, and then of all its descendants."""
+    """The id of this turn's top turn, and then the ids of all the top turn's descendants."""
     family = (_c.root_conversation_id == turn.root_conversation_id, _c.parent_id.is_not(None))
     parents = {row.id: row.parent_id for row in connection.execute(select(_c.id, _c.parent_id).where(*family))}
 
@@ -183,7 +195,7 @@ def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
 
 
 def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
-    """Each with its revision, for those of the turns that are active."""
+    """The status and revision of each of these turns that is active."""
     views = connection.scalars(select(_c.view).where(_c.id.in_(turn_ids), _c.phase == "active"))
     return {view.turn_id: (view.status, view.revision) for view in map(Turn.model_validate_json, views)}
 
@@ -194,7 +206,7 @@ def open_in_family(connection: Connection, root_conversation_id: str) -> list[St
 
 
 def newest(connection: Connection, wanted: TurnFilter, limit: int) -> list[Turn]:
-    """Labels have no index, so with no other filter they are looked for in every turn."""
+    """The newest turns that match. Labels have no index, so a filter on labels alone may read every turn."""
     dialect = connection.dialect.name
     status = literal_column(VIEW_FIELDS[dialect]["status"], Text)
     agent = literal_column(VIEW_FIELDS[dialect]["agent"], Text)

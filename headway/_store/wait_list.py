@@ -37,7 +37,7 @@ def was_woken(connection: Connection, turn_id: str, model: str) -> bool:
 
 
 def ahead(connection: Connection, key: str, since: float, now: float) -> int:
-    """How many came earlier to this model or account, and are ready to be called."""
+    """How many turns came earlier to this model or account, and are ready for their first wake-up."""
     of_key = (_c.model_key == key) | (_c.account_key == key)
     counted = select(func.count()).where(of_key, _c.since < since, _c.calls == 0, _c.not_before <= now)
     return connection.execute(counted).scalar_one()
@@ -52,12 +52,16 @@ def has_failed_turns(connection: Connection, model_key: str) -> bool:
 
 
 def waited_for(connection: Connection, namespace: str) -> list[tuple[str, str]]:
+    """The account key and model key of each model that some turn waits for."""
     rows = connection.execute(select(_c.account_key, _c.model_key).where(_c.namespace == namespace).distinct())
     return [(account_key, model_key) for account_key, model_key in rows]
 
 
 def front(connection: Connection, namespace: str, model_key: str, for_a_probe: bool, now: float) -> list[WaitingTurn]:
-    """Those on their way, and the first who are ready. A probe is best made by a request that has not failed."""
+    """The turns that have just been woken, and then the first that are ready to be woken.
+
+    With `for_a_probe`, turns that have been woken less and failed less come first, since they test the model best.
+    """
     rows = select(wait_list).where(_c.namespace == namespace, _c.model_key == model_key).limit(MAX_ON_THEIR_WAY)
     order = (_c.calls, _c.failures, _c.since) if for_a_probe else (_c.since,)
     coming = connection.execute(rows.where(_c.calls == 1, _c.not_before > now)).all()

@@ -22,7 +22,7 @@ _DUE = select(wakeups).where(_c.due_at <= bindparam("now"), ~_IS_HELD, ~_IS_ELSE
 
 
 def add(connection: Connection, turn_id: str, signal: str, payload: Mapping[str, object] | None = None) -> None:
-    """Call it in the transaction that makes the change which the turn must hear of."""
+    """Adds a wake-up. Call it in the transaction that makes the change which the turn must hear of."""
     put(connection, WakeUp(uuid.uuid4().hex, turn_id, signal, dict(payload or {})))
 
 
@@ -38,7 +38,7 @@ def any_due(connection: Connection, namespace_id: str | None) -> bool:
 
 
 def take_due(connection: Connection, namespace_id: str | None) -> list[WakeUp]:
-    """Each falls due again after a pause, in case whoever takes it fails to deliver it."""
+    """Gives a batch of due wake-ups. Each falls due again after a pause, in case its delivery fails."""
     database.lock(connection, "wakeups")
     now = database.now(connection)
     rows = connection.execute(_DUE.limit(_BATCH), {"now": now, "namespace": namespace_id}).all()

@@ -1,7 +1,7 @@
-"""The ledger: the only way to the store, and the home of the promises.
+"""The ledger: the only way to the store, and the place where headway's promises are enforced.
 
-Each method is one transaction. One that writes takes the conversation's lock, checks, and only then writes, because
-any worker may have been frozen since it last looked. `TurnEnded` tells such a worker that it is too late.
+Each method is one transaction. A method that writes takes the conversation's lock, checks, and only then writes,
+because a worker may have been frozen since its last read. `TurnEnded` tells such a worker that it is too late.
 """
 
 from collections.abc import Callable, Collection, Coroutine
@@ -34,9 +34,14 @@ R = TypeVar("R")
 def _transaction(
     mode: Mode, function: Callable[Concatenate[Connection, P], R], brief: bool = False
 ) -> Callable[Concatenate["Ledger", P], Coroutine[Any, Any, R]]:
+    """Makes a `Ledger` method that runs `function` in one transaction.
+
+    A `brief` transaction touches few rows, so on SQLite it runs on the event loop instead of in a thread.
+    """
+
     async def run(ledger: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> R:
         runner = ledger._database.run_briefly if brief else ledger._database.run
-        secrets = ledger._secrets()  # Here, since the transaction's thread does not know which turn it is for.
+        secrets = ledger._secrets()  # Read here, since the transaction's thread does not know which turn it works for.
 
         def transaction(connection: Connection) -> R:
             connection.info[database.SECRETS] = secrets
@@ -81,7 +86,7 @@ class Ledger:
 
     read_call = _transaction("read", calls.read_call, brief=True)
     claim_call = _transaction("write", calls.claim_call, brief=True)
-    claim_write = _transaction("synced", calls.claim_call)  # A power cut must not take back its start.
+    claim_write = _transaction("synced", calls.claim_call)  # A power cut must not undo a write's start.
     add_progress = _transaction("write", calls.add_progress)
     answer_call = _transaction("write", calls.answer_call, brief=True)
     finish_call = _transaction("write", calls.finish_call, brief=True)

@@ -19,13 +19,16 @@ def show_call(connection: Connection, stored: StoredCall, shown: Shown) -> None:
 
 
 def decide(connection: Connection, stored: StoredCall, decided: Decided) -> tuple[StoredCall, bool]:
-    """Gives the call that the decision covers, and whether the person edited it."""
+    """Records a person's decision. Gives the call that it covers, and whether the person edited that call."""
     fence.fenced(connection, stored.turn)
-    log, key = fence.log_of(stored.turn), keys.shown(decided.pending_id)
+    log = fence.log_of(stored.turn)
+    key = keys.shown(decided.pending_id)
     shown = log.get(connection, key).get(key)
     if isinstance(shown, Shown):
-        stored = stored if stored.starts else replace(stored, call=shown.call, attempt=shown.attempt, diff=shown.diff)
-    elif decided.pending_id != stored.call.id:  # One that 0.1 showed has no record, and is as the model made it.
+        if not stored.starts:  # A call that has started keeps the arguments that it started with.
+            stored = replace(stored, call=shown.call, attempt=shown.attempt, diff=shown.diff)
+    # A call that 0.1 showed has no record. It has the call's own id, and is as the model made it.
+    elif decided.pending_id != stored.call.id:
         raise StoreBehind("the call that was approved")
     edited = isinstance(shown, Shown) and shown.edited
     decision = Decision(
@@ -38,14 +41,19 @@ def decide(connection: Connection, stored: StoredCall, decided: Decided) -> tupl
         reason=decided.reason,
         arguments=stored.call.arguments if edited else None,
     )
-    for turn in turns.lineage(connection, stored.turn.id):  # It may have been made at the top, and is shown there too.
+    # The decision may have been made on an ancestor turn, so each ancestor records it too.
+    for turn in turns.lineage(connection, stored.turn.id):
         fence.log_of(turn).append(connection, {keys.decision(decided.pending_id): decision})
     return replace(stored, approved=decided.approved), edited
 
 
 def denial_of(connection: Connection, stored: StoredCall) -> Decision | None:
-    """A denial holds for a turn and its relatives, until the turn is given new guidance."""
-    tree, denial = turns.tree(connection, stored.turn), None
+    """An earlier denial of the same call.
+
+    A denial holds for a turn and its relatives, until the top turn is given new guidance.
+    """
+    tree = turns.tree(connection, stored.turn)
+    denial = None
     for record in records.of_turns(connection, tree, ("decision", "message")):
         match record.body:
             case Decision(approved=False, signature=stored.attempt.signature) as decision:
@@ -56,10 +64,14 @@ def denial_of(connection: Connection, stored: StoredCall) -> Decision | None:
 
 
 def shown_calls(connection: Connection, turn_id: str, pending: tuple[Pending, ...]) -> dict[str, Shown]:
-    """A turn's pending calls may be its sub-agents'."""
-    turn, found = turns.get(connection, turn_id), dict[str, Shown]()
-    for log in map(fence.log_of, turns.open_in_family(connection, turn.root_conversation_id) if turn else ()):
-        if reply := log.last_reply(connection):  # For those that 0.1 showed.
+    """Finds pending calls as they were shown, by id. They may belong to the turn's sub-agents."""
+    turn = turns.get(connection, turn_id)
+    if turn is None:
+        return {}
+    found: dict[str, Shown] = {}
+    for relative in turns.open_in_family(connection, turn.root_conversation_id):
+        log = fence.log_of(relative)
+        if reply := log.last_reply(connection):  # 0.1 stored no `Shown`, so its calls are taken from the reply.
             made = zip(reply.calls, reply.answer.attempts, strict=True)
             found |= {call.id: Shown(id=call.id, call=call, attempt=attempt) for call, attempt in made}
         stored = log.get(connection, *(keys.shown(call.id) for call in pending)).values()
@@ -68,5 +80,6 @@ def shown_calls(connection: Connection, turn_id: str, pending: tuple[Pending, ..
 
 
 def whole_arguments(connection: Connection, turn_id: str, pending: tuple[Pending, ...]) -> tuple[Pending, ...]:
+    """Gives the pending calls with their full arguments in place of previews."""
     shown = shown_calls(connection, turn_id, pending)
     return tuple(c.but(arguments=shown[c.id].call.arguments, partial=False) if c.id in shown else c for c in pending)

@@ -1,4 +1,7 @@
-"""A tool call: claimed before it runs, answered once, and its real result kept whenever that comes."""
+"""The ledger's part in a tool call.
+
+A call is claimed before it runs, and is answered once. Its real result is kept even if that comes late.
+"""
 
 import time
 from collections.abc import Mapping
@@ -36,7 +39,7 @@ CallState = Claimed | Running | Finished[CallResult] | Lost | Repeated | Withhel
 
 @dataclass(frozen=True)
 class Late:
-    """The call had been given up, so its result is kept beside the answer that it was given then."""
+    """The call had been given up, so its result is kept beside `answered`, the result that it was given then."""
 
     answered: CallResult
 
@@ -53,7 +56,8 @@ def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> S
     contract = reply.answer.contracts.get(call.name) or turn.spec.settings.contracts.get(call.name, Contract())
     starts = 0
     if isinstance(first_start, Started):  # Every later start runs the call as it ran the first time.
-        call = call if first_start.arguments is None else call.but(arguments=first_start.arguments)
+        if first_start.arguments is not None:
+            call = call.but(arguments=first_start.arguments)
         attempt = attempt.but(preview=first_start.preview, signature=first_start.signature or attempt.signature)
         contract = contract.but(effect=first_start.effect or contract.effect)
         starts = len(work.starts_of(connection, _work_of(turn, own_id)))
@@ -71,7 +75,11 @@ def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> S
 
 
 def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undone: int = 0) -> CallState:
-    """`undone` counts the starts that are known to have had no effect. A holder may ask again, to make sure."""
+    """Claims a call for `holder`, or says why the holder may not run it.
+
+    `undone` counts the starts that are known to have had no effect. A holder may ask again, to check that it still has
+    the claim.
+    """
     fence.fenced(connection, stored.turn)
     call_work = _work_of(stored.turn, stored.call.id)
     wanted = keys.result(stored.call.id), keys.withheld(stored.call.id), keys.reply(stored.slot.step + 1)
@@ -110,10 +118,14 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
 
 
 def ran_before(connection: Connection, stored: StoredCall) -> bool:
-    """In this turn, or in any that shares its top turn, since a sub-agent must be no way round."""
+    """Whether the same call has started in this turn or in any turn with the same top turn.
+
+    Relatives count, so that delegating to a sub-agent is no way round an approval.
+    """
     tree = turns.tree(connection, stored.turn)
     starts = [r.body for r in records.of_turns(connection, tree, ("call",)) if isinstance(r.body, Started)]
-    if unsigned := {start.call_id for start in starts if start.signature is None}:  # Stored by 0.1.
+    unsigned = {start.call_id for start in starts if start.signature is None}
+    if unsigned:  # 0.1 stored starts without signatures, so those are looked up in the replies.
         replies = [r.body for r in records.of_turns(connection, tree, ("reply",)) if isinstance(r.body, Reply)]
         made = (pair for reply in replies for pair in zip(reply.calls, reply.answer.attempts, strict=True))
         if any(call.id in unsigned and attempt.signature == stored.attempt.signature for call, attempt in made):
@@ -122,7 +134,7 @@ def ran_before(connection: Connection, stored: StoredCall) -> bool:
 
 
 def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], list[Started]]:
-    """Those that it and its descendants have made, and those that are in flight."""
+    """The writes of a turn and its descendants: first those that succeeded, then those with no result yet."""
     ids = [turn.id, *(child.turn_id for _, child in turns.descendants(connection, turn))]
     bodies = [record.body for record in records.of_turns(connection, ids, ("call", "result", "withheld"))]
     failed = {body.call_id: body.ran.outcome.failed for body in bodies if isinstance(body, Result)}
@@ -130,11 +142,13 @@ def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], 
     starts = {body.call_id: body for body in bodies if isinstance(body, Started)}.values()
     contracts = turn.spec.settings.contracts
     writes = [start for start in starts if (start.effect or contracts.get(start.tool, Contract()).effect) == "write"]
-    return [w for w in writes if failed.get(w.call_id) is False], [w for w in writes if w.call_id not in failed]
+    succeeded = [write for write in writes if failed.get(write.call_id) is False]
+    in_flight = [write for write in writes if write.call_id not in failed]
+    return succeeded, in_flight
 
 
 def add_progress(connection: Connection, stored: StoredCall, start: int, texts: Mapping[int, str]) -> None:
-    """None is taken once the call has been answered."""
+    """Stores a running call's progress messages, unless the call has been answered or its turn has ended."""
     if fence.locked(connection, stored.turn).phase != "ended" and not _earlier(connection, stored):
         for number, text in texts.items():
             said = Progress(call_id=stored.call.id, tool=stored.call.name, text=text)
@@ -142,29 +156,37 @@ def add_progress(connection: Connection, stored: StoredCall, start: int, texts: 
 
 
 def answer_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None = None) -> CallResult:
-    """For an answer that no tool gave. The first answer stands."""
+    """Stores a result that no tool gave. If the call has a result already, that one stands."""
     fence.fenced(connection, stored.turn)
-    return (_earlier(connection, stored) or _keep(connection, stored, result, whole)).ran
+    if earlier := _earlier(connection, stored):
+        return earlier.ran
+    return _keep(connection, stored, result, whole).ran
 
 
 def finish_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> CallResult | Late:
-    """For what a tool gave, which is a fact however late it comes."""
+    """Stores what a tool gave. If the call was given up meanwhile, the result may be kept as a late one."""
     ended = fence.locked(connection, stored.turn).phase == "ended"
     earlier = _earlier(connection, stored)
     if not earlier and not ended:
-        view, outcome = stored.turn.view, result.ran.outcome
+        view = stored.turn.view
+        outcome = result.ran.outcome
         learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
         return _keep(connection, stored, result, whole).ran
     answered = (earlier or result).ran
-    ran_again = stored.contract.effect == "write" and answered.runs > result.ran.runs  # And this attempt was not over.
-    if (earlier and not (answered.unknown or ran_again)) or not effects.matters_late(stored.contract.effect):
+    # A later start of this write has been answered, although this start was still running.
+    ran_again = stored.contract.effect == "write" and answered.runs > result.ran.runs
+    is_settled = earlier is not None and not (answered.unknown or ran_again)
+    if is_settled or not effects.matters_late(stored.contract.effect):
         return answered
     _keep_late(connection, stored, result, whole)
     return Late(answered)
 
 
 def withhold_result(connection: Connection, stored: StoredCall, withheld: Withheld) -> bool:
-    """False if it comes too late for its turn to ask for it again."""
+    """Stores a result that `after_call` has yet to pass.
+
+    Returns False if the turn has ended or the call has been answered, since the turn will then never ask for it.
+    """
     if fence.locked(connection, stored.turn).phase == "ended" or _earlier(connection, stored):
         return False
     fence.log_of(stored.turn).append(connection, {keys.withheld(stored.call.id): withheld})
@@ -174,7 +196,8 @@ def withhold_result(connection: Connection, stored: StoredCall, withheld: Withhe
 def unknown_calls(connection: Connection, turn: StoredTurn) -> tuple[str, ...]:
     """The calls whose unknown outcomes stopped a turn in its last step."""
     log = fence.log_of(turn)
-    calls = reply.calls if (reply := log.last_reply(connection)) else ()
+    reply = log.last_reply(connection)
+    calls = reply.calls if reply else ()
     found = log.get(connection, *(keys.result(call.id) for call in calls)).values()
     return tuple(each for body in found if isinstance(body, Result) for each in body.ran.unknown if body.ran.stop)
 
@@ -184,6 +207,7 @@ def _work_of(turn: StoredTurn, own_id: str) -> work.Work:
 
 
 def _earlier(connection: Connection, stored: StoredCall) -> Result | None:
+    """The result that the call has already, if any."""
     found = fence.log_of(stored.turn).get(connection, keys.result(stored.call.id))
     return next((body for body in found.values() if isinstance(body, Result)), None)
 
@@ -196,6 +220,7 @@ def _keep(connection: Connection, stored: StoredCall, result: Result, whole: str
 
 
 def _keep_late(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> None:
+    """Stores a late result in the call's turn and in each ancestor, and wakes those that are still open."""
     late = LateResult(
         call_id=stored.call.id,
         tool=stored.call.name,

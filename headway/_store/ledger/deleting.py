@@ -30,7 +30,7 @@ def open_since_before(connection: Connection, moment: float) -> list[str]:
 
 
 def idle_conversations(connection: Connection, since: float) -> list[str]:
-    """Those in which every turn ended before `since`, and those that hold only files from before it."""
+    """The conversations whose turns all ended before `since`, and those that have only files from before then."""
     other = turns.alias().c
     is_in_use = exists().where(
         other.root_conversation_id == _c.root_conversation_id,
@@ -43,7 +43,10 @@ def idle_conversations(connection: Connection, since: float) -> list[str]:
 
 
 def delete(connection: Connection, conversation_id: str, idle_since: float | None = None) -> Deletion:
-    """Deletes a conversation with its sub-agents' and its files. With `idle_since`, only if it is still that idle."""
+    """Deletes a conversation with its sub-agents' conversations and its files.
+
+    With `idle_since`, a conversation that has been used since that time is kept.
+    """
     database.lock(connection, conversation_id)
     family = _c.root_conversation_id == conversation_id
     if connection.scalar(select(exists().where(_c.conversation_id == conversation_id, _c.phase.in_(_OPEN_PHASES)))):

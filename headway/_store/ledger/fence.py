@@ -1,4 +1,4 @@
-"""What every write to a turn does first: take the lock, and then look."""
+"""What every write to a turn does first: take the conversation's lock, and then check the turn's state."""
 
 from sqlalchemy import Connection
 
@@ -14,14 +14,20 @@ def log_of(turn: StoredTurn) -> Log:
 
 
 def locked(connection: Connection, turn: StoredTurn) -> turns.TurnState:
-    """One lock covers a conversation with its sub-agents', so record ids rise in the order that readers see them."""
+    """Takes the conversation's lock, and gives the turn's state.
+
+    One lock covers a conversation and its sub-agents, so that record ids rise in the order that readers see them.
+    """
     lock(connection, turn.root_conversation_id)
-    if (standing := turns.state_of(connection, turn.id)) is None:
+    state = turns.state_of(connection, turn.id)
+    if state is None:
         raise StoreBehind("the turn itself")
-    return standing
+    return state
 
 
 def fenced(connection: Connection, turn: StoredTurn) -> turns.TurnState:
-    if (standing := locked(connection, turn)).phase == "ended":
+    """Like `locked`, but raises `TurnEnded` if the turn has ended."""
+    state = locked(connection, turn)
+    if state.phase == "ended":
         raise TurnEnded(turn.id)
-    return standing
+    return state

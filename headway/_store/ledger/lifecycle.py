@@ -47,10 +47,11 @@ class Outdated:
 
 def add_note(connection: Connection, turn: StoredTurn, name: str, note: Message) -> None:
     fence.fenced(connection, turn)
-    log, key = fence.log_of(turn), keys.note(name)
+    log = fence.log_of(turn)
+    key = keys.note(name)
     earlier = log.get(connection, key).get(key)
     if earlier and database.to_json(connection, earlier) != database.to_json(connection, note):
-        # A reset has wound the workflow's count back.
+        # A different note has this key, because a reset has wound the workflow's serial numbers back.
         key = keys.note(f"{name}-{digest(note.text)}")
     log.append(connection, {key: note})
 
@@ -62,19 +63,22 @@ def add_diagnosis(connection: Connection, turn: StoredTurn, found: Diagnosis) ->
 
 def publish(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> OtherRun | None:
     """Stores an open turn's view, unless a newer one is there."""
-    if (newest := _stamped(connection, turn, stamp)) is True:
+    newest = _stamped(connection, turn, stamp)
+    if newest is True:
         set_view(connection, turn, view)
     return newest if isinstance(newest, OtherRun) else None
 
 
 def amend(connection: Connection, turn: StoredTurn, spec: TurnSpec, stamp: Stamp) -> OtherRun | None:
-    if (newest := _stamped(connection, turn, stamp)) is True:
+    """Stores a turn's amended spec, unless a newer change is there."""
+    newest = _stamped(connection, turn, stamp)
+    if newest is True:
         turns.set_spec(connection, turn.id, spec)
     return newest if isinstance(newest, OtherRun) else None
 
 
 def close_turn(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> Published | OtherRun | Outdated:
-    """The first ending stands, provided that it was decided on all that the turn has done.
+    """Ends a turn. The first ending stands, provided that it was decided on all that the turn has done.
 
     A worker that freezes can bring an ending from before a message, or a `resume`, that another worker has acted on.
     """
@@ -91,7 +95,7 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stam
 
 
 def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> Published:
-    """For a turn that ends before it was admitted. Its client, or its opening, may have left a row."""
+    """Ends a turn that was never admitted. Its client, or an attempt to open it, may have left a row."""
     turn = _locked_turn(connection, view.turn_id)
     if turn and turn.spec.unopened:
         remove(connection, turn)
@@ -101,14 +105,18 @@ def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> P
     phase = fence.locked(connection, turn).phase
     if phase == "joined":
         return Published()
-    known = ("agent", "conversation_id", "message_id", "labels", "started_at")  # Its workflow may never have heard.
+    # The workflow may never have learned these fields, so they are taken from the row.
+    known = ("agent", "conversation_id", "message_id", "labels", "started_at")
     view = view.but(**{name: getattr(turn.view, name) for name in known})
     published = _close(connection, turn, view, has_ended=phase == "ended")
     return published.but(ending=published.ending or view)
 
 
 def close_abandoned(connection: Connection, turn_id: str, view: Turn) -> None:
-    """For a turn whose workflow has gone. It counts as idle since it last changed, and not since this was noticed."""
+    """Ends a turn whose workflow has gone.
+
+    The turn counts as idle since its last change, and not since this was noticed.
+    """
     turn = _locked_turn(connection, turn_id)
     if turn and turn.spec.unopened:
         remove(connection, turn)
@@ -117,27 +125,32 @@ def close_abandoned(connection: Connection, turn_id: str, view: Turn) -> None:
 
 
 def remove(connection: Connection, turn: StoredTurn) -> None:
-    """For a turn that never began. Call it under the conversation's lock."""
+    """Forgets a turn that never began, and wakes the next. Call it under the conversation's lock."""
     turns.remove(connection, turn.id)
     records.remove_code_starts(connection, turn.id)
     _wake_the_next(connection, turn)
 
 
 def _locked_turn(connection: Connection, turn_id: str) -> StoredTurn | None:
-    """The turn is read twice, since only its row says which lock covers it."""
-    if turn := turns.get(connection, turn_id):
-        database.lock(connection, turn.root_conversation_id)
-    return turn and turns.get(connection, turn_id)
+    """Reads a turn under its lock. That takes two reads, since only the row says which lock covers it."""
+    turn = turns.get(connection, turn_id)
+    if turn is None:
+        return None
+    database.lock(connection, turn.root_conversation_id)
+    return turns.get(connection, turn_id)
 
 
 def _close(connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool) -> Published:
+    """Stores the ending, unless there is one. The result includes the ending only if it differs from `view`."""
     if has_ended:
         stored = turns.get(connection, turn.id)
         assert stored
         ending = stored.view
     else:
-        completed = view.status is Status.COMPLETED
-        ending = view.but(output=_answer(connection, turn, view)) if completed else cut_short(connection, turn, view)
+        if view.status is Status.COMPLETED:
+            ending = view.but(output=_answer(connection, turn, view))
+        else:
+            ending = cut_short(connection, turn, view)
         set_view(connection, turn, ending)
     without_output = ending.but(output=None)
     return Published(output=ending.output, ending=None if without_output == view else without_output)
@@ -149,7 +162,7 @@ def _wake_the_next(connection: Connection, turn: StoredTurn) -> None:
 
 
 def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun | bool:
-    """Whether the stamp is the newest. If so, it is noted."""
+    """Returns whether the stamp is the newest, and stores it if so. Gives `OtherRun` if another run wrote last."""
     last = fence.fenced(connection, turn)
     if last.run_id and last.run_id not in (stamp.run_id, stamp.replaces):
         return OtherRun(last.run_id)
@@ -160,17 +173,25 @@ def _stamped(connection: Connection, turn: StoredTurn, stamp: Stamp) -> OtherRun
 
 
 def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool = True) -> None:
+    """Stores a turn's view, with the records and the wake-up that follow from it.
+
+    With `touch` false, the turn's time of last change stays as it is.
+    """
     turns.set_view(connection, view, database.now(connection) if touch else None)
     if view.status.ended:
         _wake_the_next(connection, turn)
-    if view.status.ended and view.status is not Status.COMPLETED:  # Code that killed its worker left its starts.
+    # Application code that killed its worker has left its starts behind.
+    if view.status.ended and view.status is not Status.COMPLETED:
         records.remove_code_starts(connection, turn.id)
     if view.status is not Status.RUNNING:
         wait_list.leave(connection, turn.id)
     log = fence.log_of(turn)
     for call in view.pending:
-        if not log.has(connection, key := keys.awaited(call.id)):
-            (whole,) = approvals.whole_arguments(connection, turn.id, (call,)) if call.partial else (call,)
+        key = keys.awaited(call.id)
+        if not log.has(connection, key):
+            whole = call
+            if call.partial:
+                (whole,) = approvals.whole_arguments(connection, turn.id, (call,))
             log.insert(connection, {key: Awaited(call=whole)})
     if view.question and view.question_id:
         log.append(connection, {keys.question(view.question_id): Asked(id=view.question_id, text=view.question)})
@@ -180,7 +201,9 @@ def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool =
 
 
 def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
-    if not (steps := view.usage.steps):
+    """The turn's typed answer, or else its text, which may span several replies that were cut off."""
+    steps = view.usage.steps
+    if not steps:
         return None
     wanted = [keys.reply(step) for step in range(max(1, steps - _MAX_ANSWER_PARTS), steps + 1)]
     found = fence.log_of(turn).get(connection, *wanted)
@@ -191,20 +214,29 @@ def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
 
 
 def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
-    """Answers its open calls, and names the writes among them."""
-    log, (_, in_flight) = fence.log_of(turn), calls.writes_of(connection, turn)
+    """Gives each of a turn's open calls a result. Returns `view`, with a stop that names the writes in flight."""
+    log = fence.log_of(turn)
+    _, in_flight = calls.writes_of(connection, turn)
     stop = effects.with_writes_in_flight(view.stop, [write.preview for write in in_flight])
-    reply, faulted = log.last_reply(connection), view.stop is not None and view.stop.code is StopCode.INTERNAL_ERROR
-    # A store that was restored may lack a start, so only a turn that was in step with it knows that nothing ran.
+    reply = log.last_reply(connection)
+    faulted = view.stop is not None and view.stop.code is StopCode.INTERNAL_ERROR
+    # A restored store may lack a start. So a missing start proves that a call did not run only if the store is known to
+    # be in step with the workflow.
     doubtful = abandoned or faulted or (reply is not None and reply.step < view.usage.steps)
-    for call in reply.calls if reply else ():
+    last_calls = reply.calls if reply else ()
+    for call in last_calls:
         started = log.has(connection, keys.started(call.id, 1))
         ran = CallResult(outcome=Outcome(failed=True), unknown=(call.id,) if started else ())
-        ran = ran.but(stop=stop) if any(write.call_id == call.id for write in in_flight) else ran
-        delegated = turn.spec.settings.contracts.get(call.name, Contract()).agent and in_flight
-        text = wording.INTERRUPTED if started or delegated or doubtful else wording.NOT_RUN
-        if isinstance(withheld := log.get(connection, key := keys.withheld(call.id)).get(key), Withheld):
-            text, ran = wording.withheld(withheld.failed), CallResult(outcome=Outcome(failed=withheld.failed), runs=1)
+        if any(write.call_id == call.id for write in in_flight):
+            ran = ran.but(stop=stop)
+        is_subagent = bool(turn.spec.settings.contracts.get(call.name, Contract()).agent)
+        may_have_run = started or (is_subagent and in_flight) or doubtful
+        text = wording.INTERRUPTED if may_have_run else wording.NOT_RUN
+        key = keys.withheld(call.id)
+        withheld = log.get(connection, key).get(key)
+        if isinstance(withheld, Withheld):
+            text = wording.withheld(withheld.failed)
+            ran = CallResult(outcome=Outcome(failed=withheld.failed), runs=1)
             log.remove(connection, key)
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
     return view.but(stop=stop)

@@ -24,13 +24,13 @@ from headway.policies.turn import joining
 def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | None:
     """Stores an unopened turn, unless its message is known already.
 
-    If it is not to be stored because it asked to be rejected, this gives the turn that the conversation is busy with.
+    If the message asked to be rejected and its conversation is busy, this stores nothing and gives the busy turn.
     """
     lock(connection, turn.root_conversation_id)
     earlier = earlier_copy(connection, turn.view)
     if earlier and not (earlier.spec.unopened and earlier.id == turn.id):
         return None
-    if earlier:  # It is from an earlier workflow with the same id, or from an earlier try at opening this one.
+    if earlier:  # The row is from an earlier workflow with the same id, or from an earlier try at opening this one.
         turns.remove(connection, turn.id)
     elif turn.spec.if_busy == "reject":
         queue = turns.queue_of(connection, turn.view.conversation_id)
@@ -49,11 +49,14 @@ def withdraw_turn(connection: Connection, turn: StoredTurn) -> None:
 
 
 def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
-    """Gives the turn that answers this message: this one, an earlier copy, or one that took it in. Raises Conflict."""
+    """Gives the turn that answers this message: this one, an earlier copy, or one that has taken the message.
+
+    Raises `Conflict` if the message id or the workflow id was used for something else.
+    """
     lock(connection, turn.root_conversation_id)
     if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
         _check_same_context(turn, taker)
-        turns.mark_joined(connection, turn.id)  # Its row stays, since a lost workflow task may be run again.
+        turns.mark_joined(connection, turn.id)  # The row stays, since a lost workflow task may be run again.
         return taker
     earlier = turns.earlier_copy(connection, turn.view)
     if earlier and earlier.spec.unopened and earlier.id == turn.id:
@@ -68,7 +71,8 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
             raise joining.on_another_server(earlier, turn.namespace)
         if earlier.spec.settings.chain:
             return earlier
-        turns.set_spec(connection, turn.id, turn.spec, turn.message)  # It could not be set up until now.
+        # An earlier try stored the turn but could not set it up.
+        turns.set_spec(connection, turn.id, turn.spec, turn.message)
         return turn
     if (earlier.id, earlier.started_at) != (turn.id, turn.started_at):
         fence.log_of(earlier).append(connection, {keys.redelivery(turn.started_at): Redelivery(workflow_id=turn.id)})
@@ -76,15 +80,18 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
 
 
 def earlier_copy(connection: Connection, view: Turn) -> StoredTurn | None:
+    """The turn that has taken this message, or else the one with its message id or its workflow id."""
     return turns.taker_of(connection, view.conversation_id, view.message_id) or turns.earlier_copy(connection, view)
 
 
 def import_turn(
     connection: Connection, turn: StoredTurn, entries: Sequence[Entry], contents: Mapping[str, bytes]
 ) -> None:
-    """One that has ended, and holds messages from elsewhere. The same import may be repeated."""
-    lock(connection, conversation_id := turn.view.conversation_id)
-    if (earlier := turns.get(connection, turn.id)) and earlier.fingerprint == turn.fingerprint:
+    """Stores an ended turn that holds messages from elsewhere. Repeating the same import does nothing."""
+    conversation_id = turn.view.conversation_id
+    lock(connection, conversation_id)
+    earlier = turns.get(connection, turn.id)
+    if earlier and earlier.fingerprint == turn.fingerprint:
         return
     if turns.latest_of(connection, conversation_id):
         raise Conflict(f"the conversation {conversation_id} has begun, and only an empty one takes an import")
@@ -102,10 +109,11 @@ def _key_of(entry: Entry, number: int) -> str:
 
 
 def take_place(connection: Connection, turn: StoredTurn) -> Place:
-    """With no turn to wait for, this one becomes active, and its message joins the transcript."""
+    """Gives the turn's place in the queue. If it is first, it becomes active and its message joins the transcript."""
     if fence.fenced(connection, turn).phase == "joined":
         return Place(joined=True)
-    if (first := turns.head(connection, turn.view.conversation_id)) != turn.id:
+    first = turns.head(connection, turn.view.conversation_id)
+    if first != turn.id:
         return Place(behind=first)
     turns.activate(connection, turn.id)
     if turn.message or turn.spec.files:
@@ -115,7 +123,8 @@ def take_place(connection: Connection, turn: StoredTurn) -> Place:
 
 
 def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:
-    new, old = turn.view, earlier.view
+    new = turn.view
+    old = earlier.view
     if (new.conversation_id, new.message_id) != (old.conversation_id, old.message_id):
         raise Conflict(f"the workflow id {new.turn_id} was used for another message; choose a new one")
     if turn.fingerprint != earlier.fingerprint:

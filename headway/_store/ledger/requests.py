@@ -40,14 +40,14 @@ class AttemptRecords:
     """All that one attempt leaves behind."""
 
     row: RequestRow
-    text: dict[int, str]  # What streamed and has yet to be written, by its number.
+    text: dict[int, str]  # The streamed fragments that have yet to be stored, by number.
     received: Received | None
-    report: traffic.Report | None  # None if it was cut short, and so says nothing about the model.
+    report: traffic.Report | None  # None if the attempt was cut short, and so says nothing about the model.
 
 
 @dataclass(frozen=True)
 class Recorded:
-    open_breakers: int | None = None  # Set if that may have changed.
+    open_breakers: int | None = None  # How many breakers are open. Set only if the number may have changed.
 
 
 def request_id(turn: StoredTurn, ask: ModelRequest, earlier: int) -> str:
@@ -57,6 +57,7 @@ def request_id(turn: StoredTurn, ask: ModelRequest, earlier: int) -> str:
 
 
 def blank_row(turn: StoredTurn, ask: ModelRequest, earlier: int) -> RequestRow:
+    """The account of a request before anything is known of its outcome, which therefore reads "lost"."""
     provider, _, model = ask.model.partition("/")
     return RequestRow(
         id=request_id(turn, ask, earlier),
@@ -80,7 +81,10 @@ def read_request(
 def claim_request(
     connection: Connection, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint, holder: Holder, size: int | Booked
 ) -> RequestState | Cleared | Booked:
-    """The model's breaker and pace are consulted in the same transaction, so a stray wake-up sends nothing."""
+    """Claims a request, if its model's breaker and pace allow it.
+
+    Both are consulted in the same transaction as the claim, so a stray wake-up sends nothing.
+    """
     if fence.fenced(connection, turn).phase != "active":
         raise StoreBehind("the turn's message")
     state = _state_of(connection, turn, ask)
@@ -90,7 +94,8 @@ def claim_request(
         lost = blank_row(turn, ask, earlier).but(error_class=ErrorClass.TRANSIENT, error="its worker went away")
         fence.log_of(turn).append(connection, {keys.response(lost.id): lost})
     now = database.now(connection)
-    match verdict := traffic.admit(connection, turn.id, ask, endpoint, size, now):
+    verdict = traffic.admit(connection, turn.id, ask, endpoint, size, now)
+    match verdict:
         case Failure():
             return Finished(ModelResult(answer=Failed(failure=verdict), spent=Usage(model_requests=state.earlier)))
         case Booked():
@@ -114,7 +119,9 @@ def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, 
 
 
 def add_text(connection: Connection, turn: StoredTurn, request: str, number: int, text: str) -> None:
-    log, key = fence.log_of(turn), keys.fragment(request, number)
+    """Stores a fragment of streamed text, unless the fragment is there already, or the request or turn is over."""
+    log = fence.log_of(turn)
+    key = keys.fragment(request, number)
     if fence.locked(connection, turn).phase != "ended" and not log.get(connection, key, keys.response(request)):
         log.insert(connection, {key: Fragment(request=request, text=text)})
 
@@ -127,19 +134,29 @@ def finish_request(
     endpoint: Endpoint,
     policy: Breaker,
 ) -> Recorded | None:
-    """Its account is kept even if the turn has ended. None if the attempt had been given up, and another begun."""
+    """Stores an attempt's account and charges it, even if the turn has ended.
+
+    Gives None if the attempt had been given up and another begun.
+    """
     row = response.row
-    bodies: dict[str, Body] = {keys.response(row.id): row}
-    if fence.locked(connection, turn).phase != "ended":
-        text = {keys.fragment(row.id, n): Fragment(request=row.id, text=text) for n, text in response.text.items()}
-        bodies = {**text, **bodies, **({keys.received(ask.number): response.received} if response.received else {})}
+    has_ended = fence.locked(connection, turn).phase == "ended"
+    bodies: dict[str, Body] = {}  # They are stored in this order.
+    if not has_ended:
+        for number, text in response.text.items():
+            bodies[keys.fragment(row.id, number)] = Fragment(request=row.id, text=text)
+    bodies[keys.response(row.id)] = row
+    if response.received and not has_ended:
+        bodies[keys.received(ask.number)] = response.received
     log = fence.log_of(turn)
     taken = log.get(connection, *bodies)
     if earlier := taken.get(keys.response(row.id)):
+        # A row with a result is from an earlier try at this transaction. One without was stored to mark it as lost.
         return Recorded() if isinstance(earlier, RequestRow) and earlier.asked else None
     log.insert(connection, {key: body for key, body in bodies.items() if key not in taken})
     now = database.now(connection)
-    changed = response.report and traffic.record(connection, turn.id, endpoint, response.report, policy, now)
+    changed = False
+    if response.report:
+        changed = traffic.record(connection, turn.id, endpoint, response.report, policy, now)
     if row.asked:
         spending.charge(connection, turn, ask.model, row.asked.spent, now)
     return Recorded(breakers.count_open(connection, now) if changed else None)
@@ -148,15 +165,19 @@ def finish_request(
 def accept_reply(
     connection: Connection, turn: StoredTurn, ask: ModelRequest, reply: Reply | Summary, shown: str = ""
 ) -> Replied | None:
-    """Gives what the transcript now holds in that place, or None if it has gone on without this reply.
+    """Adds a reply to the transcript, and gives the reply that the transcript now holds in that place.
 
-    `shown` is for the events, if none of the reply was streamed.
+    Gives None if the transcript has gone on without this reply. `shown` is the text to put in the events, if none of
+    the reply was streamed.
     """
     fence.fenced(connection, turn)
-    log, place, draft = fence.log_of(turn), _place(ask), keys.received(ask.number)
+    log = fence.log_of(turn)
+    place = _place(ask)
+    draft = keys.received(ask.number)
     found = log.get(connection, place, draft)
     if place not in found:
-        if not isinstance(received := found.get(draft), Received) or log.has_moved_on(connection, received.after):
+        received = found.get(draft)
+        if not isinstance(received, Received) or log.has_moved_on(connection, received.after):
             return None
         text = {keys.fragment(received.request, -1): Fragment(request=received.request, text=shown)} if shown else {}
         log.insert(connection, {**text, place: reply})
@@ -165,14 +186,13 @@ def accept_reply(
 
 
 def add_summary(connection: Connection, turn: StoredTurn, number: int, summary: Summary, after: int) -> bool:
-    """One that no model wrote. Returns whether the transcript has it."""
+    """Stores a summary that no model wrote. Returns whether the transcript has it."""
     fence.fenced(connection, turn)
-    log, key = fence.log_of(turn), keys.summary(number)
-    return (
-        bool(log.has(connection, key))
-        if log.has_moved_on(connection, after)
-        else log.append(connection, {key: summary})
-    )
+    log = fence.log_of(turn)
+    key = keys.summary(number)
+    if log.has_moved_on(connection, after):
+        return bool(log.has(connection, key))
+    return log.append(connection, {key: summary})
 
 
 def _work_of(turn: StoredTurn, ask: ModelRequest) -> work.Work:
@@ -204,6 +224,7 @@ def _state_of(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> Re
 
 
 def _check_nothing_is_missing(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> None:
+    """Raises `StoreBehind` if the store lacks the last reply or a result that the workflow has seen."""
     needed = {keys.reply(ask.step - 1): f"the reply of step {ask.step - 1}"} if ask.step > 1 else {}
     if ask.answered:
         slots = (ask.answered.but(position=position) for position in range(ask.answered.position + 1))
@@ -214,8 +235,10 @@ def _check_nothing_is_missing(connection: Connection, turn: StoredTurn, ask: Mod
 
 
 def _place(ask: ModelRequest) -> str:
+    """The key under which this request's reply joins the transcript."""
     return keys.summary(ask.compaction.number) if ask.compaction else keys.reply(ask.step)
 
 
 def _told(kept: Body) -> Replied:
+    """What the workflow is told of a stored reply or summary."""
     return kept.answer if isinstance(kept, Reply) else Replied()

@@ -1,4 +1,4 @@
-"""All workers' requests to a model, taken together: its breaker, its pace and its line.
+"""All workers' requests to a model, taken together: its breaker, its pace and its wait list.
 
 A healthy model with no limit costs one read here, and takes no lock.
 """
@@ -27,6 +27,8 @@ from headway.policies.models.wait_list import WaitingTurn, refusal, to_wake
 
 @dataclass(frozen=True)
 class Passed:
+    """The request may be sent now. `probes` says that it tests whether a model that was down is back."""
+
     tokens: int
     probes: bool = False
 
@@ -46,7 +48,10 @@ class Report:
 def admit(
     connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int | Booked, now: float
 ) -> Passed | Booked | Failure:
-    """`size` is the request's input in tokens, or the slot that it was given a moment ago."""
+    """Decides whether a request goes now, goes at a booked time, or is held back.
+
+    `size` is the request's input in tokens, or the booking that the request was given a moment ago.
+    """
     passed = Passed(size.tokens if isinstance(size, Booked) else size)
     if not _is_quiet(connection, endpoint, now):
         _lock_accounts(connection, [endpoint.keys])
@@ -54,11 +59,13 @@ def admit(
         tripped = {key: health for key, health in healths.items() if health.retry_at}
         probes: dict[str, Health] = {}
         for key, health in tripped.items():
-            if isinstance(verdict := breaker.admit(health, turn_id, ask.manner, now), Failure):
+            verdict = breaker.admit(health, turn_id, ask.manner, now)
+            if isinstance(verdict, Failure):
                 return verdict
             probes[key] = verdict
         slot = size if isinstance(size, Booked) else _book(connection, turn_id, ask, endpoint, size, bool(tripped), now)
-        if isinstance(slot, Failure):  # A line does not move while its model is down.
+        # A wait list does not move while its model is down, so report the outage, if there is one.
+        if isinstance(slot, Failure):
             return next((breaker.cooling(health, slot.retry_after_s) for health in tripped.values()), slot)
         if slot is not size and slot.seconds:
             wait_list.leave(connection, turn_id)
@@ -74,14 +81,16 @@ def admit(
 def record(
     connection: Connection, turn_id: str, endpoint: Endpoint, report: Report, policy: Breaker, now: float
 ) -> bool:
-    """Returns whether a breaker may have changed."""
+    """Updates the breakers and paces from a request's outcome. Returns whether a breaker may have changed."""
     failure = report.failure if report.failure and breaker.concerns_the_model(report.failure) else None
     if not (failure or any(map(pacing.is_nearly_empty, report.buckets))) and _is_quiet(connection, endpoint, now):
         return False
     _lock_accounts(connection, [endpoint.keys])
-    (account, model), rates = endpoint.keys, _rates(endpoint)
-    healths, found = breakers.get(connection, endpoint.keys, now), paces.get(connection, endpoint.keys, now)
-    learns = not any(rates.values())
+    account, model = endpoint.keys
+    rates = _rates(endpoint)
+    healths = breakers.get(connection, endpoint.keys, now)
+    found = paces.get(connection, endpoint.keys, now)
+    learns = not any(rates.values())  # With no configured limit, the pace is learned from the provider's replies.
     for key in found:
         found[key] = pacing.after_use(
             found[key], rates[key], report.booked_tokens, report.used_tokens, report.output_tokens
@@ -107,11 +116,12 @@ def record(
 
 
 def record_probe(connection: Connection, turn_id: str, endpoint: Endpoint, sent_at: float, policy: Breaker) -> None:
-    """A probe has begun to get a reply."""
+    """Counts a probe as a success as soon as its reply begins."""
     record(connection, turn_id, endpoint, Report(sent_at), policy, database.now(connection))
 
 
 def others(connection: Connection, turn_id: str, endpoint: Endpoint) -> Others:
+    """How the model has lately treated turns other than this one."""
     now = database.now(connection)
     return pacing.others(paces.get(connection, endpoint.keys, now).get(endpoint.keys[1], Pace()), turn_id, now)
 
@@ -140,13 +150,15 @@ def wake_from_wait_lists(connection: Connection, namespace: str) -> list[Waiting
         healths |= breakers.get(connection, keys, now)
         found |= paces.get(connection, keys, now)
         is_down = any(key in healths and healths[key].retry_at for key in keys)
-        if is_down and (health := healths.get(keys[1])) and not wait_list.has_failed_turns(connection, keys[1]):
+        health = healths.get(keys[1])
+        if is_down and health and not wait_list.has_failed_turns(connection, keys[1]):
             healths[keys[1]] = breaker.with_its_witnesses_gone(health)
             if healths[keys[1]] != health:
                 breakers.put(connection, keys[1], healths[keys[1]], now)
         fronts.append(wait_list.front(connection, namespace, keys[1], is_down, now))
     waiters = list(heapq.merge(*fronts, key=lambda waiter: (not waiter.on_its_way, waiter.since)))
-    for waiter in (woken := to_wake(waiters, healths, found, now)):
+    woken = to_wake(waiters, healths, found, now)
+    for waiter in woken:
         wait_list.note_wake(connection, waiter, now)
         wakeups.add(connection, waiter.turn_id, names.MODEL_READY, {"model": waiter.model})
     return woken
@@ -158,7 +170,7 @@ def reset(connection: Connection) -> None:
 
 
 def _lock_accounts(connection: Connection, endpoint_keys: Iterable[tuple[str, str]]) -> None:
-    """An account's lock covers its models too. They are taken in one order, so that no two takers deadlock."""
+    """Locks accounts, which covers their models too. The locks are taken in one order, to avoid deadlocks."""
     for account in sorted({account for account, _ in endpoint_keys}):
         database.lock(connection, f"traffic {account}")
 
@@ -166,7 +178,9 @@ def _lock_accounts(connection: Connection, endpoint_keys: Iterable[tuple[str, st
 def _book(
     connection: Connection, turn_id: str, ask: ModelRequest, endpoint: Endpoint, size: int, is_down: bool, now: float
 ) -> Booked | Failure:
-    (account, model), rates = endpoint.keys, _rates(endpoint)
+    """Reserves a time for the request in the paces of its account and model, or says why it must wait."""
+    account, model = endpoint.keys
+    rates = _rates(endpoint)
     found = {key: Pace() for key in rates if rates[key]} | paces.get(connection, endpoint.keys, now)
     at = max([now, *(pace.free_at for pace in found.values())])
     woken = (
@@ -182,11 +196,12 @@ def _book(
 
 
 def _ends_an_outage(closed: Iterable[Health], knows_the_pace: bool) -> bool:
-    """A 429 is no outage where the pace is known already."""
+    """Whether any of these breakers was open for an outage. A 429 is no outage if the pace is known."""
     return any(h.retry_at and not (knows_the_pace and h.last_error_class is ErrorClass.RATE_LIMIT) for h in closed)
 
 
 def _is_quiet(connection: Connection, endpoint: Endpoint, now: float) -> bool:
+    """Whether the endpoint has no configured limit, no stored pace and no stored breaker."""
     return not (any(_rates(endpoint).values()) or paces.or_breakers_exist(connection, endpoint.keys, now))
 
 

@@ -14,7 +14,7 @@ def find(connection: Connection, turn: StoredTurn, subject: str) -> HookVerdict 
 
 
 def keep(connection: Connection, turn: StoredTurn, subject: str, verdict: HookVerdict) -> HookVerdict:
-    """The first stands."""
+    """Stores a verdict and gives it. If the subject has a verdict already, gives that one instead."""
     fence.fenced(connection, turn)
     fence.log_of(turn).append(connection, {keys.verdict(subject): verdict})
     return find(connection, turn, subject) or verdict

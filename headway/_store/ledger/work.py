@@ -89,7 +89,7 @@ def starts_of(connection: Connection, work: Work) -> list[Start]:
 
 
 def state_of(connection: Connection, work: Work, starts: Sequence[Start]) -> Unclaimed | Running | Lost:
-    """For work that has no result."""
+    """The state of work that has no result."""
     if starts and not starts[-1].released and is_held(connection, starts[-1].holder):
         return Running(starts[-1].holder)
     lost = as_lost(starts)
@@ -104,7 +104,7 @@ def as_lost(starts: Sequence[Start]) -> Lost:
 
 
 def claim(connection: Connection, work: Work, unclaimed: Unclaimed, start: Started | Sent | CodeStarted) -> Claimed:
-    """Call it under the same lock as `state_of`."""
+    """Stores the next start. Call it under the same lock as `state_of`."""
     work.log.insert(connection, {work.start_key(unclaimed.earlier + 1): start})
     return Claimed(unclaimed.earlier)
 
@@ -119,8 +119,10 @@ def release(connection: Connection, attempts: Collection[Attempted]) -> None:
 
 
 def is_held(connection: Connection, holder: Holder | None) -> bool:
-    worker = leases.get(connection, holder.lease) if holder else None
-    return holder is not None and worker is not None and not worker.has_dropped(holder.ticket)
+    if holder is None:
+        return False
+    worker = leases.get(connection, holder.lease)
+    return worker is not None and not worker.has_dropped(holder.ticket)
 
 
 # The application's own code. Its result is not kept here, so a function that returns leaves no trace.
@@ -154,7 +156,7 @@ def _code(turn_id: str, name: str) -> Work:
 
 
 def renew_lease(connection: Connection, lease: str, worker: Worker, dropped: Collection[Attempted] = ()) -> None:
-    """Also releases the attempts that the worker has dropped."""
+    """Renews a worker's lease, removes the lapsed ones, and releases the attempts that the worker has dropped."""
     database.limit_idling(connection, 2)
     now = database.now(connection)
     expiries = leases.expiries(connection)
@@ -171,7 +173,7 @@ def renew_lease(connection: Connection, lease: str, worker: Worker, dropped: Col
 
 
 def give_up_lease(connection: Connection, lease: str, dropped: Collection[Attempted] = ()) -> None:
-    """For a worker that stops in good order."""
+    """Removes the lease of a worker that stops in good order, and releases its attempts."""
     database.limit_idling(connection, 2)
     release(connection, dropped)
     leases.remove(connection, lease)
