@@ -16,7 +16,7 @@ class CallRow(Frozen):
     runs: int = 0
     result: str = ""  # A preview.
     child_id: str | None = None
-    late: bool = False  # Its result came after it had been given up.
+    late: bool = False  # The call's result came after the call had been given up.
 
 
 class DecisionRow(Frozen):

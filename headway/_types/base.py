@@ -11,6 +11,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def but(self, **changes: Any) -> Self:
+        """Gives a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 

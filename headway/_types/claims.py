@@ -41,7 +41,7 @@ class Lost:
 
     starts: int
     deaths: int  # The starts that were not released in good order.
-    holder: Holder | None = None  # Of the last start.
+    holder: Holder | None = None  # The holder of the last start.
 
 
 # What only a model request can be told
@@ -51,9 +51,9 @@ class Lost:
 class Cleared(Claimed):
     """The request is claimed, and its model's breaker and pace let it go now."""
 
-    tokens: int  # How many were booked for it.
+    tokens: int  # How many tokens were booked for the request.
     sent_at: float  # By the store's clock.
-    probes: bool = False  # It tests whether a model that was down is back.
+    probes: bool = False  # The request tests whether a model that was down is back.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Booked:
     """The request has a reserved time in its model's pace."""
 
     tokens: int
-    seconds: float = 0  # Until that time.
+    seconds: float = 0  # How long it is until the reserved time.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A provider's reply in no provider's dialect."""
+"""A provider's reply, in a form that is the same for every provider."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,16 +10,16 @@ class RawCall:
     name: str
     arguments: str
     extra: Any = None
-    masked: bool = False  # A key was taken out of its arguments.
+    masked: bool = False  # An API key was taken out of the call's arguments.
 
 
 @dataclass(frozen=True)
 class Tokens:
-    input: int | None = None  # Cached ones included.
+    input: int | None = None  # Includes the cached tokens.
     output: int | None = None
     cached: int | None = None
     cache_written: int | None = None
-    cost_usd: float | None = None  # Some gateways say.
+    cost_usd: float | None = None  # Some gateways report the cost.
 
 
 Finish = Literal["stop", "length", "pause"]

@@ -32,7 +32,7 @@ class UnknownName(NotFound, InvalidInput):
 
 
 class Conflict(UsageError):
-    """It clashes with what is there already, such as a message id that was used with another text."""
+    """The request clashes with what is there already, such as a message id that was used with another text."""
 
 
 class Busy(Conflict):
@@ -69,7 +69,7 @@ class StaleEnding(Exception):
 
 
 class TurnEnded(Exception):
-    """The fence: whoever tried to add to this turn came too late."""
+    """The turn has ended, so the store refuses to add to it."""
 
 
 class ToolFailed(Exception):
@@ -93,6 +93,7 @@ class LoopDetected(HeadwayError):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Words the error for an unknown name, with the closest known name or else the list of them."""
     names = sorted(known)
     problem = f"unknown {what} {preview(name)!r}"
     if near := get_close_matches(name[:100].lower(), names, n=1) or get_close_matches(name[:100], names, n=1):
@@ -101,10 +102,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def place_of(error: BaseException) -> str:
+    """The function, file and line at which an error was raised."""
     frames = traceback.extract_tb(error.__traceback__)
-    return (
-        f"in {frames[-1].name}, {frames[-1].filename.rpartition('/')[2]}:{frames[-1].lineno}" if frames else "no trace"
-    )
+    if not frames:
+        return "no trace"
+    last = frames[-1]
+    return f"in {last.name}, {last.filename.rpartition('/')[2]}:{last.lineno}"
 
 
 def problems_in(error: ValidationError, model: type[BaseModel] | None = None) -> str:
@@ -121,6 +124,7 @@ def problems_in(error: ValidationError, model: type[BaseModel] | None = None) ->
 
 
 def parse(model: type[M], data: object, what: str) -> M:
+    """Validates what a person wrote. Raises `InvalidInput`, whose message begins with `what`."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -128,6 +132,7 @@ def parse(model: type[M], data: object, what: str) -> M:
 
 
 def _fields_at(model: type[BaseModel], path: list[str]) -> list[str]:
+    """The field names of the nested model that `path` leads to."""
     for part in path:
         if part in model.model_fields:
             model = _model_in(model.model_fields[part].annotation) or model

@@ -24,7 +24,7 @@ FIXED_BY_TIME = (ErrorClass.RATE_LIMIT, ErrorClass.OVERLOADED, ErrorClass.TRANSI
 
 
 class Others(Frozen):
-    """How a model has treated other turns. It gives a duration, since machines' clocks differ."""
+    """How a model has treated other turns. The time is a duration, since machines' clocks differ."""
 
     answered_s_ago: float | None = None
     failing_too: bool = True
@@ -35,13 +35,15 @@ class Failure(Frozen):
     message: str
     retry_after_s: float | None = None  # The provider's own hint, uncapped.
     window: int | None = None  # What an overflow teaches about the model's context, in tokens.
-    whole_key: bool = False  # It holds for every model behind the same key.
+    whole_key: bool = False  # The failure holds for every model behind the same API key.
     sent: bool = True  # False when headway held the request back.
-    own: bool = False  # It says something of this request, and nothing of the model.
-    refused: Feature | None = None  # The request may do without this.
-    line_s: float | None = None  # Set if only the pace held it back: about how long the line is.
+    own: bool = False  # The failure says something about this request, and nothing about the model.
+    refused: Feature | None = None  # A feature that the model refused, and that the request may do without.
+    # Set if only the pace held the request back: roughly how many seconds the wait list will take.
+    line_s: float | None = None
     others: Others | None = None
 
     @property
     def passes(self) -> bool:
+        """Whether waiting is likely to cure the failure."""
         return self.error_class in FIXED_BY_TIME and not self.own

@@ -8,7 +8,7 @@ FileKind = Literal["image", "pdf"]
 
 MAX_BYTES: dict[FileKind, int] = {"image": 10 << 20, "pdf": 20 << 20}
 MAX_FILES = 20  # In a message, in a result, and in a request.
-MAX_BYTES_TOGETHER = 20 << 20  # Likewise. As base64, that is within what providers take in one request.
+MAX_BYTES_TOGETHER = 20 << 20  # For the same three. As base64, this is within what providers take in one request.
 
 
 class FileRef(Frozen):

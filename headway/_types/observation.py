@@ -24,26 +24,27 @@ class Attempt(Frozen):
     preview: str
     action: ActionType = ActionType.TOOL_USE
     shell: Literal["runs", "waits"] | None = None  # Set when the call carries a shell line.
-    does: Literal["changes", "searches", "looks"] | None = None  # As far as its name and arguments show.
-    essence: str = ""  # Its signature without the arguments that only comment on it, if it has any.
-    file: str = ""  # A digest of the file that it reads,
-    in_part: bool = False  # and whether it asks for only some of it.
+    # What the call does, as far as its name and arguments show.
+    does: Literal["changes", "searches", "looks"] | None = None
+    essence: str = ""  # The call's signature without the arguments that only comment on it, if it has any.
+    file: str = ""  # A digest of the file that the call reads.
+    in_part: bool = False  # The call asks for only part of that file.
     valid: bool = True
     reason: str = ""  # The argument of a control tool.
 
 
 class Outcome(Frozen):
-    digest: str = ""  # Of the result without its noise.
-    ids: str = ""  # Of the ids and times in that noise. Between different calls, they are content.
+    digest: str = ""  # A digest of the result without its noise, such as ids and times.
+    ids: str = ""  # A digest of those ids and times. They count as content when different calls are compared.
     failed: bool = False
-    hollow: bool = False  # It holds no data.
-    cut: bool = False  # It says that there is more.
+    hollow: bool = False  # The result holds no data.
+    cut: bool = False  # The result says that there is more.
     error: str = ""
     says: Literal["much", "little", "nothing_found", "outage", "under_way"] = "much"
 
     @property
     def went_wrong(self) -> bool:
-        """A search that fails for want of a match has answered."""
+        """Whether the call failed. A search that fails only because nothing matched does not count."""
         return self.failed and self.says != "nothing_found"
 
 

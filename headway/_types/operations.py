@@ -32,9 +32,10 @@ RESUMES = "resumes"
 
 
 def encoded(message: Frozen) -> dict[str, Any]:
-    """Plain JSON. What travels at every step leaves its defaults out, so those defaults can never change.
+    """Gives a message as plain JSON.
 
-    Settings travel in full, so that theirs can.
+    The messages that travel at every step leave their defaults out, so those defaults can never change. Settings travel
+    in full, so that their defaults can.
     """
     if isinstance(message, ModelResult):
         plain = message.model_dump(mode="json", exclude_defaults=True)
@@ -57,7 +58,7 @@ class Lineage(Frozen):
 
 
 class Sender(Frozen):
-    """What is known of how a turn was sent. It decides how its place in its conversation is found."""
+    """What is known of how a turn was sent, which decides how its place in the queue is found."""
 
     after: str | None = None  # The turn that the same client last sent to the conversation.
     client_store: str | None = None  # The id of the store in which that client records its messages.
@@ -68,18 +69,18 @@ class Open(Sender):
     request: Any
     started_at: float
     lineage: Lineage | None = None
-    traceparent: str | None = None  # Its caller's.
+    traceparent: str | None = None  # The caller's span.
 
 
 class Place(Frozen):
     """A turn's place in its conversation."""
 
-    behind: str | None = None
-    offer_to: tuple[str, ...] = ()  # The turns that its message may answer, steer or interrupt.
+    behind: str | None = None  # The turn that this one waits for. None if this one may start.
+    offer_to: tuple[str, ...] = ()  # The turns that this turn's message may answer, steer or interrupt.
     if_busy: IfBusy = "queue"
-    fits: bool = False  # It could be a part of the turn that it is behind.
-    undecided: bool = False  # That turn has yet to open.
-    joined: bool = False  # Another turn has taken its message.
+    fits: bool = False  # The message could become part of the turn that it is behind.
+    undecided: bool = False  # The turn that it is behind has yet to open.
+    joined: bool = False  # Another turn has taken the message.
 
 
 class Admitted(Frozen):
@@ -97,22 +98,23 @@ class Admitted(Frozen):
 class NotAdmitted(Frozen):
     kind: Literal["refused"] = "refused"
     stop: Stop
-    mendable: bool = False
-    notify: bool = False  # There are no settings yet to say these.
+    mendable: bool = False  # A person can fix the cause, so the turn stops instead of failing.
+    # The turn has no settings yet, so these two stand in for `notify` and for `on_stuck="fail"`.
+    notify: bool = False
     fails: bool = False
 
 
 class Duplicate(Frozen):
     kind: Literal["duplicate"] = "duplicate"
-    original: str
-    joined: bool = False
+    original: str  # The id of the turn that answers the message.
+    joined: bool = False  # That turn took the message as steering or as an answer.
 
 
 class Opened(Frozen):
     turn: Turn
-    asked: str
-    store: str
-    searchable: bool
+    asked: str  # A preview of the user's message, for the Temporal UI. Empty if previews are off.
+    store: str  # The store's id.
+    searchable: bool  # headway's search attributes are registered in the namespace.
     outcome: Admitted | NotAdmitted | Duplicate = Field(discriminator="kind")
 
 
@@ -122,7 +124,7 @@ class Lookup(Frozen):
 
 class Publish(Frozen):
     turn: Turn
-    stamp: int  # Rises through a run, and is lower in a workflow task that Temporal has given to another worker since.
+    stamp: int  # Rises through a run, so that the store can refuse a stale workflow task's status.
 
 
 class GiveUpPlace(Frozen):
@@ -133,7 +135,8 @@ class GiveUpPlace(Frozen):
 class Published(Frozen):
     output: Any = None
     next_turn: str | None = None  # Only in older histories. The outbox now wakes the next turn.
-    ending: Turn | None = None  # Set when the store knows better: it ended before, or a write was cut off.
+    # Set if the store's ending differs, as when the turn had ended before or a write was cut off.
+    ending: Turn | None = None
     searchable: bool = False
 
 
@@ -144,7 +147,7 @@ class Note(Frozen):
 
 
 class Noted(Frozen):
-    stop: Stop | None = None  # A hook has blocked it.
+    stop: Stop | None = None  # Set if a hook blocked the note.
 
 
 class Amend(Frozen):
@@ -160,12 +163,12 @@ class Amended(Frozen):
 
 # Asking a model
 
-Manner = Literal["first", "retry", "waiting", "last"]  # The last is at the deadline.
+Manner = Literal["first", "retry", "waiting", "last"]  # "last" is the request that is made at the deadline.
 
 
 class Compact(Frozen):
     number: int
-    model: str  # Whose window the context must fit.
+    model: str  # The model whose window the context must fit.
     why: Literal["crowded", "overflow", "compact", "clear"]
     edition: int = 0
     window: int | None = None
@@ -176,11 +179,12 @@ class ModelRequest(Frozen):
     step: int
     model: str
     edition: int = 0  # How often `resume` has amended the settings.
-    window: int | None = None  # Learned from an overflow.
+    window: int | None = None  # The model's context size in tokens, if an overflow has shown it.
     insist: bool = False  # Send even if the breaker is open.
     manner: Manner = "first"
-    since: float | None = None  # Its step's place in line. None for a turn whose rules know no line.
-    without: tuple[Feature, ...] = ()  # What this model has refused.
+    # The time that gives the step its place on a wait list. None under rules that have no wait lists.
+    since: float | None = None
+    without: tuple[Feature, ...] = ()  # The features that this model has refused.
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
@@ -193,9 +197,9 @@ class ModelRequest(Frozen):
 
 
 class JoinWaitList(Frozen):
-    rests: dict[str, float]  # For each model that would do, the seconds before this turn may be called to it.
+    rests: dict[str, float]  # For each model that could answer, the seconds before this turn may be woken for it.
     since: float
-    seconds: float  # How long it will stand there at most.
+    seconds: float  # The longest that the turn will stay on the wait list.
     failures: int = 0
 
 
@@ -203,12 +207,12 @@ class Replied(Frozen):
     kind: Literal["replied"] = "replied"
     attempts: tuple[Attempt, ...] = ()
     cut: Literal["text", "call"] | None = None
-    invalid: str = ""  # Why its answer was rejected.
+    invalid: str = ""  # Why the model's answer was rejected.
     slip: Literal["thinking", "pause", "call_as_text", "echo", "only_thought", "refused"] | None = None
-    stop: Stop | None = None  # A hook has blocked its answer.
-    screened: bool = False  # Its turn has hooks for its calls.
+    stop: Stop | None = None  # Set if a hook blocked the answer.
+    screened: bool = False  # The turn has hooks that must pass these calls.
     words: str = ""  # Digest of the text that came with the calls.
-    contracts: dict[str, Contract] = Field(default_factory=dict)  # Those that a deploy has made stricter.
+    contracts: dict[str, Contract] = Field(default_factory=dict)  # The contracts that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
 
     @property
@@ -312,10 +316,10 @@ class RunTool(Frozen):
     edition: int = 0
     decision: Decided | None = None
     warning: str = ""
-    steered: bool = False  # It must not run, unless it has begun.
-    seal: str = ""  # Opens the result that was withheld.
+    steered: bool = False  # A steering message waits, so the call must not run unless it has begun.
+    seal: str = ""  # The key that opens the call's withheld result.
     may_park: bool = True
-    quick: bool = False  # Give up waiting after a moment, so that it fits in a local activity.
+    quick: bool = False  # Stop waiting for the tool after a moment, so that the run fits in a local activity.
 
     @property
     def name(self) -> str:
@@ -342,19 +346,19 @@ class CallResult(Frozen):
     stop: Stop | None = None
     pending: Pending | None = None  # Nothing ran, because today's rules want this approved.
     unfinished: bool = False  # A quick run needs longer.
-    fault: str = ""  # Its `after_call` failed, and so its result is withheld...
-    seal: str = ""  # ...under this.
+    fault: str = ""  # How `after_call` failed. The call's result is then withheld.
+    seal: str = ""  # The key that opens that withheld result.
     subagent_usage: Usage | None = None
     unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
 
 
 class Screened(Frozen):
     refused: CallResult | None = None
-    seal: str = ""  # For its result, until `after_call` has passed that.
+    seal: str = ""  # The key that seals the call's result until `after_call` has passed it.
 
 
 class Withdraw(Frozen):
-    name: str  # Of a request or a call.
+    name: str  # The `name` of a `ModelRequest` or a `RunTool`.
 
 
 class WorkFailure(Frozen):
@@ -376,9 +380,9 @@ class Incoming(Frozen):
 
     message_id: str
     text: str = ""
-    turn_id: str | None = None  # Set if it came as a turn of its own, which holds its text.
-    passed_down: bool = False  # A sub-agent's copy. The turn at the top answers for the message.
-    superseded: bool = False  # A newer message has interrupted it, so it only joins the transcript.
+    turn_id: str | None = None  # Set if the message came as a turn of its own, which holds the text.
+    passed_down: bool = False  # This is a sub-agent's copy. The top turn is responsible for the message.
+    superseded: bool = False  # A newer message has interrupted this one, so this one only joins the transcript.
 
 
 class Offer(Frozen):
@@ -388,11 +392,11 @@ class Offer(Frozen):
     message_id: str
     if_busy: IfBusy
     fits: bool = False
-    sent_at: float | None = None  # None for just now.
+    sent_at: float | None = None  # None means that the message was sent just now.
 
 
 class Taken(Frozen):
-    is_new: bool = False
+    is_new: bool = False  # The turn now has the message. False if another turn had it first, or a hook stopped it.
     stop: Stop | None = None
 
 

@@ -1,4 +1,4 @@
-"""A request in no provider's dialect."""
+"""A request to a model, in a form that is the same for every provider."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +25,7 @@ class ToolOutput:
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """A reply with one result for each of its calls. Nothing ever parts them."""
+    """A reply with one result for each of its calls. The reply and its results are never separated."""
 
     reply: Reply
     results: tuple[ToolOutput, ...]
@@ -37,7 +37,7 @@ class Prompt:
     items: tuple[UserText | Exchange, ...]
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
-    output_schema: dict[str, Any] | None = None  # For the provider's own field.
+    output_schema: dict[str, Any] | None = None  # Sent in the provider's own field for structured output.
     is_summary: bool = False
     is_compacted: bool = False
     data: dict[str, str] = field(default_factory=dict)  # Each file's base64, by its digest.
@@ -48,4 +48,6 @@ class Prompt:
 
 
 def files_of(item: UserText | Exchange) -> list[FileRef]:
-    return [*item.files] if isinstance(item, UserText) else [file for shown in item.results for file in shown.files]
+    if isinstance(item, UserText):
+        return [*item.files]
+    return [file for shown in item.results for file in shown.files]

@@ -1,4 +1,4 @@
-"""What the store's append-only log holds. Those of `TRANSCRIPT_KINDS` make up what a model is shown."""
+"""What the store's append-only log holds. The records in `TRANSCRIPT_KINDS` make up what a model is shown."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -35,8 +35,8 @@ class ToolCall(Frozen):
     name: str
     written: dict[str, Any]  # The arguments as the model spelled them, which is what it is shown again.
     arguments: dict[str, Any]  # Validated and normalised: what is signed, approved and run.
-    problem: str = ""  # Why it cannot run.
-    fits: str = ""  # A digest of the schema that it was validated against.
+    problem: str = ""  # Why the call cannot run.
+    fits: str = ""  # A digest of the schema that the arguments were validated against.
     wire_id: str = ""
     extra: Any = None  # Opaque, and returned only to the model that made it.
 
@@ -49,12 +49,13 @@ class Reply(Frozen):
     calls: tuple[ToolCall, ...] = ()
     reasoning: dict[str, Any] = Field(default_factory=dict)  # Opaque, like `ToolCall.extra`.
     native: Native | None = None
-    prefix: str = ""  # A digest of what it followed. 0.1 kept none.
+    prefix: str = ""  # A digest of the prompt that this reply followed. 0.1 kept none.
     value: Any = None  # A typed answer.
-    size: int = 0  # Of the request, as estimated...
-    input_tokens: int | None = None  # ...and as the provider counted it.
+    size: int = 0  # The request's size, as headway estimated it.
+    input_tokens: int | None = None  # The request's size, as the provider counted it.
     answer: Replied = Replied()
-    # What is kept from users, since `on_answer` has not passed it. It comes last, where a query looks for it.
+    # What is kept from users, since `on_answer` has not passed it. This field must stay last, because a query looks for
+    # it at the end of the JSON.
     unchecked: Literal["text", "all"] | None = Field(default=None, exclude_if=lambda unchecked: not unchecked)
 
 
@@ -67,7 +68,7 @@ class Result(Frozen):
     same_as: str | None = None  # The call whose result this one reuses.
     total_chars: int | None = None  # Set when `text` is a window on something larger.
     refused: bool = False
-    masked: bool = False  # A secret was taken out of it.
+    masked: bool = False  # A secret was taken out of the result.
     files: tuple[FileRef, ...] = ()
     child_id: str | None = None
     ran: CallResult = CallResult()
@@ -95,7 +96,7 @@ class Summary(Frozen):
     clip: int | None = None  # Results that were kept are shown only up to this length.
     files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
-    unchecked: bool = False  # Its turn has an `on_answer`, so its text is kept from the events.
+    unchecked: bool = False  # The turn has an `on_answer` hook, so the summary's text is kept from the events.
 
 
 class FullResult(Frozen):
@@ -108,7 +109,7 @@ class FullResult(Frozen):
 class Holder(Frozen):
     """Who has claimed a piece of work."""
 
-    lease: str  # The worker's.
+    lease: str  # The id of the worker's lease.
     ticket: int  # Tells one attempt from another in that worker.
 
 
@@ -134,7 +135,7 @@ class Started(Start):
     preview: str
     effect: Effect | None = None
     signature: str | None = None
-    arguments: dict[str, Any] | None = None  # Set when they are not the model's.
+    arguments: dict[str, Any] | None = None  # Set when the arguments differ from the model's.
 
 
 class Progress(Frozen):
@@ -160,7 +161,7 @@ class HookVerdict(Frozen):
 
 
 class Withheld(Frozen):
-    """A finished call that `after_call` has yet to pass. Only its turn's history has what opens the seal."""
+    """A finished call's result, sealed until `after_call` has passed it. Only the turn's history has the key."""
 
     kind: Literal["withheld"] = "withheld"
     call_id: str
@@ -171,7 +172,7 @@ class Withheld(Frozen):
 
 
 class Shown(Frozen):
-    """A call as a person is asked to approve it, or as one has edited it. Other arguments have another id."""
+    """A call as a person is asked to approve it, or as a person has edited it. Each set of arguments has its own id."""
 
     kind: Literal["pending"] = "pending"
     id: str
@@ -194,13 +195,15 @@ class Decision(Frozen):
 
 
 class Awaited(Frozen):
-    """A call as its turn came to show it for approval. It may be a sub-agent's, and so may a question."""
+    """A call that this turn showed for approval. The call may be a sub-agent's."""
 
     kind: Literal["awaited"] = "awaited"
     call: Pending
 
 
 class Asked(Frozen):
+    """A question that this turn showed to the user. The question may be a sub-agent's."""
+
     kind: Literal["question"] = "question"
     id: str
     text: str
@@ -217,13 +220,13 @@ class Answered(Frozen):
 
 
 class Concluded(Frozen):
-    """The turn's view has its answer from here on."""
+    """Marks the point in the log from which the turn's view has its answer."""
 
     kind: Literal["answer"] = "answer"
 
 
 class Unsent(Frozen):
-    """What the workflow was told of a request that never left."""
+    """What the workflow was told of a request that was never sent."""
 
     kind: Literal["unsent"] = "unsent"
     told: ModelResult
@@ -245,12 +248,12 @@ class Withdrawn(Frozen):
 
 
 class Received(Frozen):
-    """A reply as it came. It stands until the reply made of it joins the transcript."""
+    """A reply as the provider sent it. It is removed once the `Reply` made from it joins the transcript."""
 
     kind: Literal["received"] = "received"
     completion: Completion
     answer: Replied
-    after: int  # The last record of the transcript that its request held.
+    after: int  # The id of the last transcript record that the request held.
     size: int
     input_tokens: int | None
     prefix: str = ""
@@ -258,6 +261,8 @@ class Received(Frozen):
 
 
 class Fragment(Frozen):
+    """A piece of a reply's streamed text."""
+
     kind: Literal["text"] = "text"
     request: str
     text: str
@@ -288,7 +293,9 @@ class RequestRow(Frozen):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cost_usd: float | None = None
-    asked: SkipJsonSchema[ModelResult | None] = None  # What the workflow was told, to tell it again after a crash.
+    # The result that the workflow was given, kept so that it can be given again after a crash. Stores hold the field
+    # under this name. None in the row of a request whose worker was lost.
+    asked: SkipJsonSchema[ModelResult | None] = None
 
 
 class StatusChange(Frozen):
@@ -296,7 +303,7 @@ class StatusChange(Frozen):
     status: Status
     stop: Stop | None = None
     waiting: Waiting | None = None
-    revision: int | None = None  # The turn's. 0.2 did not record it.
+    revision: int | None = None  # The turn's revision. 0.2 did not record it.
 
 
 class Redelivery(Frozen):

@@ -53,7 +53,7 @@ def is_deeper_than(value: object, depth: int) -> bool:
 
 
 class GivenFile(Strict):
-    """Either its bytes, or the digest of those that headway's client has put in the store for this conversation."""
+    """A file's bytes, or the digest of bytes that headway's client has stored for this conversation."""
 
     media_type: str
     name: Text = Field(default="", max_length=255)
@@ -125,7 +125,8 @@ def inherited_by_follow_ups(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def context_digest(context: object) -> str:
-    return digest(json.loads(json.dumps(context)), length=20)  # As it reads once it has travelled.
+    # The round trip gives the context as it reads after it has travelled as JSON.
+    return digest(json.loads(json.dumps(context)), length=20)
 
 
 def another_text(message_id: str) -> Conflict:
@@ -141,7 +142,8 @@ class Resume(Strict):
     model: str | None = None
     limits: dict[str, float | None] | None = None
     refresh: StrictBool = False
-    revision: StrictInt | None = Field(default=None, exclude=True)  # It is checked on arrival, and never kept.
+    # Checked when the signal arrives, and never recorded.
+    revision: StrictInt | None = Field(default=None, exclude=True)
 
 
 def _not_blank(text: str) -> str:
@@ -178,7 +180,8 @@ MAX_NUMBER = 2**62  # The store's integers hold no more.
 
 
 class EventsQuery(Strict):
-    after: int = Field(le=MAX_NUMBER, ge=-MAX_NUMBER)  # A page's Last-Event-ID comes as a text, which will do.
+    # Not a StrictInt, since a page's Last-Event-ID header comes as text.
+    after: int = Field(le=MAX_NUMBER, ge=-MAX_NUMBER)
 
 
 class Page(Strict):

@@ -78,7 +78,7 @@ class Fallback(Strict):
     backoff_seconds: float = Field(default=1, gt=0, le=60)
     short_hint_seconds: NonNegativeFloat = 10
     deadline_seconds: float = Field(default=120, ge=0, le=YEAR)
-    late_requests: int | None = Field(default=None, ge=0, le=100)  # Unset, the deadline bounds them.
+    late_requests: int | None = Field(default=None, ge=0, le=100)  # If unset, only the deadline bounds these requests.
 
     @model_validator(mode="after")
     def _never_resends_a_bad_request(self) -> Self:
@@ -117,9 +117,9 @@ class Contract(Frozen):
     approval: Approval = "never"
     timeout: float = 300
     agent: str | None = None  # Set when the tool is a sub-agent.
-    asks: bool = False  # The user answers it.
+    asks: bool = False  # The tool asks the user, whose answer is its result.
     condition: str = ""  # A digest of the function that says whether a call needs approval.
-    allow: tuple[str, ...] = ()  # Command lines that need none.
+    allow: tuple[str, ...] = ()  # Command lines that need no approval.
 
 
 class Settings(Frozen):
@@ -155,18 +155,18 @@ class TurnSpec(Frozen):
 
     agent: str
     settings: Settings
-    unopened: bool = False  # It only keeps a message's place in its conversation, until a worker opens the turn.
+    unopened: bool = False  # The row only keeps a message's place in the queue, until a worker opens the turn.
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
-    ancestors: tuple[str, ...] = ()  # The agents above it, from the top. Their hooks are its hooks too.
-    hooked: tuple[str, ...] = ()  # Those among them, and its own, that had hooks when it opened.
-    consulted: bool = False  # It is a manager's, and its answer is guidance.
-    typed: bool = False  # Its answer is validated, by a worker that has its agent.
+    ancestors: tuple[str, ...] = ()  # The agents above this turn, from the top. Their hooks apply to this turn too.
+    hooked: tuple[str, ...] = ()  # The agents, among those and the turn's own, that had hooks when the turn opened.
+    consulted: bool = False  # This is a manager's turn, and its answer is guidance.
+    typed: bool = False  # The answer is validated, which needs a worker that has the turn's agent.
     controls: Literal["always", "when_needed", "never"] = "always"
     output_schema: dict[str, Any] | None = None
-    files: tuple[FileRef, ...] = ()  # Its message's.
+    files: tuple[FileRef, ...] = ()  # The files that came with the turn's message.
     protects_own_files: bool = True
-    chosen_models: tuple[str, ...] | None = None  # Those that it was started with, if that was recorded.
+    chosen_models: tuple[str, ...] | None = None  # The models that the turn was started with, if recorded.
     chosen_on_stuck: OnStuck | None = None
     chosen_limits: dict[str, float] = Field(default_factory=dict)
     if_busy: IfBusy = "queue"

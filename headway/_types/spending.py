@@ -37,5 +37,5 @@ class UsageRow(Frozen):
     output_tokens: int
     cached_tokens: int
     estimated_tokens: int
-    cost_usd: float | None  # Of the priced requests. None if there were only others.
+    cost_usd: float | None  # The cost of the priced requests. None if there were only unpriced ones.
     unpriced_requests: int

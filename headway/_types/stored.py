@@ -29,7 +29,7 @@ class StoredTurn:
     root_conversation_id: str
     parent_id: str | None
     started_at: float
-    namespace: Namespace | None = None  # Where its workflow runs. 0.2 did not record it.
+    namespace: Namespace | None = None  # Where the turn's workflow runs. 0.2 did not record it.
 
     @property
     def id(self) -> str:
@@ -42,16 +42,17 @@ class StoredCall:
     slot: CallPosition
     reply: Reply
     result: Result | None
-    call: ToolCall  # As it will run: a reviewer or a deploy may have changed what the model wrote.
+    call: ToolCall  # The call as it will run. A reviewer or a deploy may have changed what the model wrote.
     attempt: Attempt
     contract: Contract
     starts: int = 0
     withheld: Withheld | None = None
     approved: bool = False
-    diff: str = ""  # What its reviewer was shown of the change to a file.
+    diff: str = ""  # The change to a file, as the call's reviewer was shown it.
 
     @property
     def is_revised(self) -> bool:
+        """Whether the call's arguments differ from those in the model's reply."""
         return self.call.arguments != self.reply.calls[self.slot.position].arguments
 
 
@@ -79,6 +80,7 @@ class Worker(Frozen):
     parked: frozenset[str] = frozenset()  # The turns to wake if the lease lapses.
 
     def has_dropped(self, ticket: int) -> bool:
+        """Whether a 0.2 worker has stopped working on this attempt. Always False for a newer worker."""
         return ticket <= self.issued and ticket not in self.active
 
 

@@ -39,16 +39,19 @@ INTERRUPT = "_interrupt"
 MEMO_TURN = "turn"
 MEMO_STORE = "store"
 MEMO_FINGERPRINT = "fingerprint"
-MEMO_CONTEXT = "context"  # Its digest.
+MEMO_CONTEXT = "context"  # A digest of the turn's context.
 MEMO_SENT_AT = "sent_at"  # Set if a turn continues as new before it has opened.
-MEMO_JOINED = "joined"  # The turn that has taken its message.
-MEMO_TRACE = "traceparent"  # Its caller's.
-MEMO_CLIENT_STORE = "client_store"  # The store in which its client has recorded it.
+MEMO_JOINED = "joined"  # The turn that has taken this turn's message.
+MEMO_TRACE = "traceparent"  # The caller's span.
+MEMO_CLIENT_STORE = "client_store"  # The store in which the client has recorded the message.
 MEMO_AFTER = "after"  # The turn that the same client last sent to the conversation.
 
 
 def as_keyword(value: str) -> str:
-    """Temporal terminates a turn whose search attribute is over 2 kB as JSON, in which an emoji takes 12 bytes."""
+    """Shortens a value to fit a search attribute.
+
+    Temporal terminates a turn whose search attribute is over 2 kB as JSON, in which an emoji takes 12 bytes.
+    """
     return value if len(json.dumps(value)) <= _MAX_KEYWORD_BYTES else f"{value[:100]}…{digest(value)}"
 
 

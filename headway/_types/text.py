@@ -1,4 +1,4 @@
-"""Keeps text from users, models and tools as text, wherever it is put."""
+"""Makes text from users, models and tools safe to store and show, so that nothing interprets it."""
 
 import difflib
 import hashlib
@@ -18,7 +18,7 @@ def well_formed(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey."""
+    """Escape the control codes that a terminal would obey."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], well_formed(text).replace("\r\n", "\n"))
 
 
@@ -29,7 +29,7 @@ def preview(text: str, length: int = 120) -> str:
 
 
 def clip(text: str, length: int) -> str:
-    """Keep both ends, since output tends to open with what it is and close with how it went."""
+    """Cut out the middle of a long text. Output tends to open with what it is, and close with how it went."""
     if len(text) <= length:
         return text
     half = length // 2
@@ -37,8 +37,9 @@ def clip(text: str, length: int) -> str:
 
 
 def unified_diff(name: str, before: str, after: str) -> str:
-    """Empty for texts so long that comparing them would take too long."""
-    old, new = before.split("\n") if before else [], after.split("\n") if after else []
+    """The diff of two texts. It is empty if they are so long that comparing them would take too long."""
+    old = before.split("\n") if before else []
+    new = after.split("\n") if after else []
     if len(old) * len(new) > _MAX_LINE_PAIRS:
         return ""
     return "\n".join(difflib.unified_diff(old, new, name, name, lineterm=""))

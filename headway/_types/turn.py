@@ -57,6 +57,7 @@ class Stop(Frozen):
     evidence: tuple[str, ...] = ()
 
     def adding(self, line: str) -> "Stop":
+        """Gives this stop with one more line of evidence. Only the latest 20 lines are kept."""
         return self.but(evidence=(*self.evidence[-19:], line))
 
 
@@ -97,7 +98,7 @@ class Waiting(Frozen):
     reason: str
     until: str | None = None
     turn_id: str | None = None  # The turn that this one waits for.
-    outage: bool = False  # It waits for the store, for Temporal, or for a worker that can run it.
+    outage: bool = False  # The turn waits for the store, for Temporal, or for a worker that can run it.
 
 
 class Turn(Frozen):
