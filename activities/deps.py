@@ -18,34 +18,40 @@ _CLOSING_SECONDS = 30
 class Deps:
     def __init__(self, project: Project) -> None:
         self._is_named = project.deps is None and project.config.deps is not None
-        self._given: Any = project.imported(str(project.config.deps)) if self._is_named else project.deps
+        self._source: Any = project.imported(str(project.config.deps)) if self._is_named else project.deps
         self._holder: asyncio.Task[None] | None = None
         self.value: Any = None
 
     def open(self) -> None:
         if self._holder is None or self._holder.done():
-            self._opened, self._closing = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._opened = asyncio.get_running_loop().create_future()
+            self._closing = asyncio.Event()
             self._holder = asyncio.create_task(self._hold())
 
     async def ready(self) -> Any:
-        """If they could not be opened, this tries again, and the turn waits as it does for the store."""
+        """Gives the deps.
+
+        If opening them fails, the turn waits as it does for the store, and its next try reopens them.
+        """
         self.open()
         if problem := await asyncio.shield(self._opened):
             raise Unavailable(f"this worker cannot open its deps: {problem}")
         return self.value
 
     async def close(self) -> None:
-        if holder := self._holder:
+        holder = self._holder
+        if holder:
             self._holder = None
             self._closing.set()
             await asyncio.wait([holder], timeout=_CLOSING_SECONDS if self._opened.done() else 0)
             holder.cancel()
 
     async def _hold(self) -> None:
-        """One task enters and leaves, as many libraries demand."""
-        opened, closing = self._opened, self._closing
+        """Opens the deps and closes them in one task, which many libraries require."""
+        opened = self._opened
+        closing = self._closing
         try:
-            async with asyncio.timeout(_OPENING_SECONDS) as limit, self._manager() as self.value:
+            async with asyncio.timeout(_OPENING_SECONDS) as limit, self._context_manager() as self.value:
                 limit.reschedule(None)
                 opened.set_result("")
                 await closing.wait()
@@ -55,11 +61,15 @@ class Deps:
             if not opened.done():
                 opened.set_result(problem)
 
-    def _manager(self) -> AbstractAsyncContextManager[Any]:
-        """An object that was given in Python is its owner's to open and close, even if it could be entered."""
-        given = self._given
-        makes_one = inspect.isasyncgenfunction(inspect.unwrap(given)) if inspect.isfunction(given) else False
-        if makes_one or (self._is_named and callable(given) and not isinstance(given, AsyncContextDecorator)):
-            given = given()
-        is_ours = self._is_named or isinstance(given, AsyncContextDecorator)
-        return given if is_ours and isinstance(given, AbstractAsyncContextManager) else nullcontext(given)
+    def _context_manager(self) -> AbstractAsyncContextManager[Any]:
+        """Gives the context manager that yields the deps.
+
+        An object that was passed in Python is left for its owner to open and close, even if it is a context manager.
+        """
+        source = self._source
+        is_generator_function = inspect.isfunction(source) and inspect.isasyncgenfunction(inspect.unwrap(source))
+        is_named_factory = self._is_named and callable(source) and not isinstance(source, AsyncContextDecorator)
+        if is_generator_function or is_named_factory:
+            source = source()
+        is_ours = self._is_named or isinstance(source, AsyncContextDecorator)
+        return source if is_ours and isinstance(source, AbstractAsyncContextManager) else nullcontext(source)

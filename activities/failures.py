@@ -14,6 +14,7 @@ from headway.activities.runtime import Runtime
 
 @contextmanager
 def classified(runtime: Runtime) -> Iterator[None]:
+    """Re-raises any exception from the block as an ApplicationError whose type tells the workflow what to do."""
     try:
         yield
     except ApplicationError:
@@ -21,7 +22,7 @@ def classified(runtime: Runtime) -> Iterator[None]:
     except WrongWorker as error:
         raise failure(names.WRONG_WORKER, str(error)) from None
     except HeadwayError as error:
-        log.info(str(error))  # Whoever waits for the turn is warned.
+        log.info(str(error))  # Not a warning, because the client that waits for the turn gives one.
         raise failure(names.UNREACHABLE, str(error)) from None
     except TurnEnded:
         raise failure(names.TURN_ENDED, "the turn has ended") from None
@@ -31,6 +32,6 @@ def classified(runtime: Runtime) -> Iterator[None]:
 
 
 def failure(kind: str | None, message: str) -> ApplicationError:
-    """Only a failure for the wrong worker may be retried by the server, which then offers the work to another."""
+    """Makes an activity's error. The server retries only WRONG_WORKER, so that another worker is offered the work."""
     final = kind != names.WRONG_WORKER
     return ApplicationError(message, type=kind, non_retryable=final, category=ApplicationErrorCategory.BENIGN)

@@ -1,4 +1,4 @@
-"""Words a fault, in headway or in a user's code, for the person who must fix it."""
+"""Describes a fault, in headway or in a user's code, for the person who must fix it."""
 
 import traceback
 
@@ -14,14 +14,18 @@ from headway.policies.redaction import without_secrets, without_words_of
 def reported(runtime: Runtime, error: BaseException) -> str:
     """Logs the traceback, and gives the cause in one line."""
     if isinstance(error, HookFailed) and (cause := error.__cause__):
-        line = f"{error} failed: {_line(runtime, cause, error.unchecked)}"
+        line = f"{error} failed: {_describe(runtime, cause, error.unchecked)}"
         log.error(f"{line}\n{''.join(traceback.format_tb(cause.__traceback__))}")
         return line
     log.error("a turn met a fault", exc_info=error)
-    return str(error) if isinstance(error, StoreBehind | StaleEnding) else _line(runtime, error.__cause__ or error, "")
+    if isinstance(error, StoreBehind | StaleEnding):
+        return str(error)
+    return _describe(runtime, error.__cause__ or error, "")
 
 
-def _line(runtime: Runtime, error: BaseException, unchecked: str) -> str:
-    said = without_words_of(unchecked, without_secrets(runtime.redacted(str(error)[:4000])))
-    said = said if runtime.project.config.previews else wording.HIDDEN
-    return preview(f"{type(error).__name__}: {preview(said, 600)} ({place_of(error)})", 900)
+def _describe(runtime: Runtime, error: BaseException, unchecked: str) -> str:
+    """Describes an error in one line, without secrets, and without quoting the text that a hook failed to check."""
+    message = without_words_of(unchecked, without_secrets(runtime.redacted(str(error)[:4000])))
+    if not runtime.project.config.previews:
+        message = wording.HIDDEN
+    return preview(f"{type(error).__name__}: {preview(message, 600)} ({place_of(error)})", 900)

@@ -24,24 +24,25 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
     def bound(
         operation: Operation[In, Out], perform: Callable[[Runtime, In], Awaitable[Out | ops.Parked]]
     ) -> Callable[..., Any]:
-        # Plain JSON both ways, so that any data converter and any payload codec will do.
+        # The input and the result are plain JSON, so that any data converter and any payload codec will do.
         @activity.defn(name=operation.name)
-        async def run(given: Any) -> Any:
+        async def run(payload: Any) -> Any:
             info = activity.info()
-            structlog.contextvars.bind_contextvars(turn_id=info.workflow_id, step=given.get("step"))
-            subject = f"{given.get('slot')} {given.get(ops.RESUMES, 0)}"
+            structlog.contextvars.bind_contextvars(turn_id=info.workflow_id, step=payload.get("step"))
+            subject = f"{payload.get('slot')} {payload.get(ops.RESUMES, 0)}"
             users_code.scope.set(users_code.Scope(str(info.workflow_id), subject))
-            beating = None if info.is_local else asyncio.create_task(_beat())
+            heartbeats = None if info.is_local else asyncio.create_task(_send_heartbeats())
             try:
                 with failures.classified(runtime):
-                    return runtime.encoded(await perform(runtime, recorded(operation.takes, given)))
+                    return runtime.encoded(await perform(runtime, recorded(operation.takes, payload)))
             except asyncio.CancelledError:
-                if (why := activity.cancellation_details()) and why.cancel_requested:
+                details = activity.cancellation_details()
+                if details and details.cancel_requested:
                     raise
                 raise failures.failure(None, "its worker is stopping") from None  # The workflow dispatches it again.
             finally:
-                if beating:
-                    beating.cancel()
+                if heartbeats:
+                    heartbeats.cancel()
 
         return run
 
@@ -75,8 +76,8 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
     ]
 
 
-async def _beat() -> None:
-    """Work is usually parked before the first heartbeat, which Temporal Cloud would bill."""
+async def _send_heartbeats() -> None:
+    """Sends heartbeats, starting late enough that most work is parked first, because Temporal Cloud bills them."""
     timeout = activity.info().heartbeat_timeout
     seconds = timeout.total_seconds() - HEARTBEAT_SLACK_SECONDS if timeout else 1
     await asyncio.sleep(PARK_AFTER_SECONDS + 0.5)

@@ -52,7 +52,7 @@ _MIN_SESSIONS = 128
 
 @dataclass
 class Session:
-    """A running turn as last read from the store. It saves reading the whole transcript at every step."""
+    """A cache of a running turn, as last read from the store. It saves reading the whole transcript at every step."""
 
     turn: StoredTurn
     edition: int
@@ -62,6 +62,7 @@ class Session:
 
     @property
     def seen(self) -> int:
+        """The id of the last record that this session has read."""
         return self.records[-1].id if self.records else 0
 
     @cached_property
@@ -69,8 +70,10 @@ class Session:
         return transcript.context_of(self.records)
 
     def catch_up(self, fresh: list[Record]) -> None:
+        """Adds the records that this session has not seen, and drops the cached context."""
         seen = self.seen
-        if new := [record for record in fresh if record.id > seen]:
+        new = [record for record in fresh if record.id > seen]
+        if new:
             self.records = transcript.live(self.records + new)
             vars(self).pop("context", None)
 
@@ -144,16 +147,19 @@ class Runtime:
         return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted, self.users_code.call)
 
     async def verdict(self, turn: StoredTurn, subject: str, ask: Callable[[], Awaitable[HookVerdict]]) -> HookVerdict:
-        """The hooks are asked about a subject once."""
+        """Gives the stored verdict on `subject`. If there is none, it runs the hooks with `ask` and stores theirs."""
         ledger = self.ledger
         return await ledger.verdict_on(turn, subject) or await ledger.keep_verdict(turn, subject, await ask())
 
     async def endpoint(self, model: str, view: Turn, context: object) -> Endpoint:
-        """With the key that this turn has there now."""
+        """Gives the model's endpoint, with this turn's own API key if the provider has `api_key_from`."""
         endpoint = self.project.config.endpoint(model)
-        if (key_for := self._key_functions[provider := endpoint.provider_name]) is None:
+        provider = endpoint.provider_name
+        key_for = self._key_functions[provider]
+        if key_for is None:
             return endpoint
-        run, what = await self.run_of(view, context), f"api_key_from of {provider}"
+        run = await self.run_of(view, context)
+        what = f"api_key_from of {provider}"
         try:
             key = await self.users_code.call(what, lambda: key_for(run))
         except Unavailable:
@@ -162,28 +168,30 @@ class Runtime:
             raise HookFailed(what) from error
         if not isinstance(key, str | None):
             raise TypeError(f"{what} must give a text, and gave a {type(key).__name__}")
-        key, known = (key or "").strip(), turn_keys.current.get() or turn_keys.TurnKeys()
+        key = (key or "").strip()
+        known = turn_keys.current.get() or turn_keys.TurnKeys()
         known.add(provider, key)
         turn_keys.current.set(known)
         return replace(endpoint, turns_key=key)
 
     async def learn_keys(self, chain: Iterable[str], view: Turn, context: object) -> None:
-        """So that they are masked before the first request too, and on a worker that has sent none."""
+        """Fetches the turn's API keys, so that they are masked before the first request, and on any worker."""
         for model in chain:
-            provider, known = model.partition("/")[0], turn_keys.current.get()
+            provider = model.partition("/")[0]
+            known = turn_keys.current.get()
             if self._key_functions.get(provider) and not (known and provider in known.providers):
-                with suppress(Exception):  # A request meets the same trouble, and says what it is.
+                with suppress(Exception):  # A request to this model will meet the same error, and report it.
                     await self.endpoint(model, view, context)
 
     def encoded(self, result: Frozen) -> dict[str, Any]:
-        """An activity's result, as it may enter Temporal's history."""
+        """Encodes an activity's result for Temporal's history, with API keys masked."""
         plain: dict[str, Any] = json.loads(
             as_json_without_keys(json.dumps(ops.encoded(result), ensure_ascii=False), self.secrets)
         )
         return plain
 
     def redacted(self, text: str) -> str:
-        """For a text that is about to be cut, digested, sealed, or shown to a hook or a model."""
+        """Masks API keys. Use it before a text is cut, digested, sealed, or shown to a hook or a model."""
         return without_keys(text, self.secrets)
 
     def protects_own_files(self, spec: TurnSpec) -> bool:
@@ -193,7 +201,7 @@ class Runtime:
         return await self.search_attributes.usable(activity.client())
 
     async def session(self, edition: int = 0) -> Session:
-        """The turn that the current activity belongs to."""
+        """Gives the session of the current activity's turn. One that is older than `edition` is read afresh."""
         key = _session_key()
         session = self._sessions.get(key)
         if session is None or session.edition < edition:
@@ -208,7 +216,7 @@ class Runtime:
         return session
 
     async def stored_turn(self, turn_id: str) -> StoredTurn:
-        """For a turn that has been opened, and so must be there."""
+        """Reads a turn that has been opened. If it is missing, the store is behind or is the wrong store."""
         if turn := await self.ledger.turn(turn_id):
             return turn
         if await executions.store_of(activity.client(), turn_id) == await self.ledger.id():
@@ -219,6 +227,7 @@ class Runtime:
         self._sessions[_session_key()] = Session(turn, edition=0, keys=turn_keys.current.get() or turn_keys.TurnKeys())
 
     def forget(self) -> None:
+        """Drops the current turn's session, so that its next activity reads the turn from the store."""
         self._sessions.pop(_session_key(), None)
 
     def wrong_store(self, what: str) -> WrongWorker:
@@ -228,12 +237,14 @@ class Runtime:
         )
 
     async def require(self, spec: TurnSpec, *wanted: str) -> None:
-        """Leaves the work to another worker, if this one must, or if another would do it better."""
-        if lacking := abilities.essential_to(spec) - self.abilities:
+        """Raises WrongWorker if this worker lacks an essential ability, or another has more of the `wanted` ones."""
+        lacking = abilities.essential_to(spec) - self.abilities
+        if lacking:
             raise WrongWorker(f"it needs a worker that has {min(lacking)}")
         await self.prefer_another_with(abilities.agent(spec.agent), *map(abilities.hooks, spec.hooked), *wanted)
 
     async def prefer_another_with(self, *wanted: str) -> None:
+        """Raises WrongWorker if another worker on this task queue has more of the `wanted` abilities."""
         if not self.abilities.issuperset(wanted):
             queue = activity.info().task_queue
             others = [worker.abilities for worker in await self.ledger.workers() if queue in worker.queues]

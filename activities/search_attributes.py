@@ -13,7 +13,7 @@ from headway._telemetry.logs import log
 from headway._temporal.executions import RPC_TIMEOUT
 from headway._types import temporal_names as names
 
-_MISSING_FOR_SECONDS = 60  # How long a plain no is believed. No answer at all is never believed.
+_MISSING_FOR_SECONDS = 60  # How long a definite "not registered" is cached. A probe that got no answer is not cached.
 _PROBE_SECONDS = 1  # How long a turn waits for a probe. A turn that goes on without them sets them when it stops.
 
 
@@ -24,6 +24,7 @@ class SearchAttributes:
         self._missing_at: float | None = None
 
     def probe(self, client: Client) -> "asyncio.Task[bool]":
+        """Gives the latest probe. It starts a new one if the last was cancelled, or failed and is not cached."""
         last = self._probe
         missing = self._missing_at is not None and time.monotonic() < self._missing_at + _MISSING_FOR_SECONDS
         if last is None or last.cancelled() or (last.done() and not (last.result() or missing)):
@@ -33,6 +34,7 @@ class SearchAttributes:
         return last
 
     async def usable(self, client: Client) -> bool:
+        """Says whether turns can set the attributes, waiting briefly for a probe that is under way."""
         probe = self.probe(client)
         if not probe.done():
             await asyncio.wait([probe], timeout=max(self._probed_at + _PROBE_SECONDS - time.monotonic(), 0))
@@ -65,11 +67,13 @@ async def _add(client: Client) -> None:
     for name in names.SEARCH_ATTRIBUTES:
         request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes={name: keyword})
         with suppress(RPCError):
+            # This worker may lack the permission, or the attribute may exist. The caller checks the outcome.
             await client.operator_service.add_search_attributes(request, timeout=RPC_TIMEOUT)
 
 
 async def _registered(client: Client) -> bool:
-    """An operator can ask outright. Anyone can send a query, which fails on an attribute that is not registered."""
+    """Says whether all the attributes are registered."""
+    # Only an operator may list the attributes. Anyone may send the query below, which fails if one is missing.
     with suppress(RPCError):
         request = ListSearchAttributesRequest(namespace=client.namespace)
         listed = await client.operator_service.list_search_attributes(request, timeout=RPC_TIMEOUT)

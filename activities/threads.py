@@ -14,11 +14,11 @@ T = TypeVar("T")
 
 
 class Exited(Exception):
-    """The code neither returned nor failed in the usual way. It stands in for SystemExit, among others."""
+    """The user's code timed out, or raised something that asyncio cannot pass on safely, such as SystemExit."""
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """A daemon thread of its own, so that code that hangs holds up neither other turns nor the worker's exit."""
+    """Runs `work` in its own daemon thread, so that a hang holds up neither other turns nor the worker's exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -26,13 +26,13 @@ async def in_thread(work: Callable[[], T]) -> T:
         try:
             future.set_result(work())
         except BaseException as error:
-            future.set_exception(_safe_to_carry(error))
+            future.set_exception(_as_ordinary_exception(error))
 
     threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
-def _safe_to_carry(error: BaseException) -> Exception:
+def _as_ordinary_exception(error: BaseException) -> Exception:
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     exited = Exited(f"it raised {type(error).__name__}: {words_of(error)}")
@@ -41,7 +41,7 @@ def _safe_to_carry(error: BaseException) -> Exception:
 
 
 async def call_with_time_limit(what: str, work: Callable[[], Any], seconds: float) -> Any:
-    """Sync or async. Raises Exited if it exits or takes too long."""
+    """Calls a sync or async function. Raises Exited if the function exits or takes too long."""
     try:
         async with asyncio.timeout(seconds) as limit:
             value = await in_thread(work)
@@ -51,4 +51,4 @@ async def call_with_time_limit(what: str, work: Callable[[], Any], seconds: floa
             raise Exited(f"{what} did not return in {seconds:g} s") from None
         raise
     except (SystemExit, KeyboardInterrupt) as error:
-        raise _safe_to_carry(error) from error
+        raise _as_ordinary_exception(error) from error

@@ -1,6 +1,6 @@
 """The API keys that `api_key_from` has given the current turn. They are kept in memory, only to be masked.
 
-Each turn masks its own alone. Otherwise a tenant who chose a phrase for a key would blank it out for everyone.
+Each turn masks only its own keys. Otherwise a tenant who chose a phrase for a key would blank it out for everyone.
 """
 
 from contextvars import ContextVar
@@ -14,7 +14,7 @@ _REMEMBERED = 20
 @dataclass
 class TurnKeys:
     values: list[str] = field(default_factory=list, repr=False)
-    providers: set[str] = field(default_factory=set)  # Those that have been asked.
+    providers: set[str] = field(default_factory=set)  # The providers whose `api_key_from` has been called.
 
     def add(self, provider: str, key: str) -> None:
         self.providers.add(provider)
@@ -26,6 +26,8 @@ current: ContextVar[TurnKeys | None] = ContextVar("turn_keys", default=None)
 
 
 def beside(configured: list[str]) -> list[str]:
-    """Longest first, since one may hold another."""
+    """Gives the configured keys together with the current turn's."""
     own = current.get()
-    return sorted([*configured, *own.values], key=len, reverse=True) if own and own.values else configured
+    if not (own and own.values):
+        return configured
+    return sorted([*configured, *own.values], key=len, reverse=True)  # Longest first, since one may contain another.
