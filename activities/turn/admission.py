@@ -25,35 +25,40 @@ from headway.policies import wording
 from headway.policies.turn import abilities, joining
 
 
-async def open_turn(runtime: Runtime, given: Open) -> Opened:
-    view, asked = Turn(turn_id=str(activity.info().workflow_id), started_at=instant(given.started_at)), ""
+async def open_turn(runtime: Runtime, opening: Open) -> Opened:
+    view = Turn(turn_id=str(activity.info().workflow_id), started_at=instant(opening.started_at))
+    message_preview = ""
     store = await runtime.ledger.id()  # First, since a store that cannot be opened is no fault of the input.
     outcome: Admitted | NotAdmitted | Duplicate
     try:
-        parent = await _parent(runtime, given.lineage.parent_id) if given.lineage else None
-        request = await _request(runtime, given, parent)
+        parent = await _parent(runtime, opening.lineage.parent_id) if opening.lineage else None
+        request = await _request(runtime, opening, parent)
         conversation_id, message_id = request.identified(view.turn_id)
         labels = parent.view.labels if parent else request.labels
         view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent, labels=labels)
-        turn, stop = await _stored(runtime, given, request, view, parent)
-        asked = preview(turn.message, 300) if runtime.project.config.previews else ""
-        outcome = await _admit(runtime, given, request, turn, stop)
+        turn, stop = await _store_turn(runtime, opening, request, view, parent)
+        message_preview = preview(turn.message, 300) if runtime.project.config.previews else ""
+        outcome = await _admit(runtime, opening, request, turn, stop)
         if isinstance(outcome, Duplicate) and turn.view.message_id != message_id:
-            outcome, asked = outcome.but(joined=True), ""
+            outcome = outcome.but(joined=True)
+            message_preview = ""
     except UsageError as error:
         reason = preview(runtime.redacted(str(error)), 2000)
         evidence = (joining.REJECTED_AS_BUSY,) if isinstance(error, Busy) else ()
         outcome = NotAdmitted(stop=Stop(code=StopCode.INVALID_INPUT, reason=reason, evidence=evidence))
-    return Opened(turn=view, asked=asked, store=store, searchable=await runtime.searchable(), outcome=outcome)
+    return Opened(turn=view, asked=message_preview, store=store, searchable=await runtime.searchable(), outcome=outcome)
 
 
-async def _stored(
-    runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
+async def _store_turn(
+    runtime: Runtime, opening: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
 ) -> tuple[StoredTurn, Stop | None]:
-    """The turn that answers this message, and why it cannot begin yet. Even then, it keeps its place in line."""
+    """Stores the turn, and gives it with the stop that keeps it from beginning, if there is one.
+
+    A turn that cannot begin still keeps its place in the queue.
+    """
     has_a_queue = request.conversation_id is not None and parent is None
     if has_a_queue:
-        await order.check_same_store(runtime, view.conversation_id, given)
+        await order.check_same_store(runtime, view.conversation_id, opening)
     agents = (*(parent.spec.hooked if parent else ()), request.agent)
     await runtime.prefer_another_with(*map(abilities.agent, agents), *map(abilities.provider, request.models))
     if parent and parent.spec.hooked:
@@ -67,24 +72,29 @@ async def _stored(
         fingerprint=request.fingerprint,
         root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
         parent_id=parent.id if parent else None,
-        started_at=given.started_at,
+        started_at=opening.started_at,
         namespace=await runtime.namespaces.of(activity.client()),
     )
-    if has_a_queue and not await order.is_recorded(runtime, given):  # First, since the hooks may take a while.
+    if has_a_queue and not await order.is_recorded(runtime, opening):  # First, since the hooks may take a while.
         await runtime.ledger.record_message(replace(turn, spec=turn.spec.but(unopened=True)))
-    if await _is_worked_out(runtime, request, view, parent):
+    if await _has_prepared_copy(runtime, request, view, parent):
         return await runtime.ledger.open_turn(turn), None
-    if not isinstance(found := await _spec_and_message(runtime, given, request, view, parent), Stop):
-        caller = parent.spec.trace.own if parent and parent.spec.trace else given.traceparent
-        turn = replace(turn, spec=found[0].but(trace=tracing.begin_turn(view, caller)), message=found[1])
+    prepared = await _spec_and_message(runtime, opening, request, view, parent)
+    stop = None
+    if isinstance(prepared, Stop):
+        stop = prepared
+    else:
+        spec, message = prepared
+        caller = parent.spec.trace.own if parent and parent.spec.trace else opening.traceparent
+        turn = replace(turn, spec=spec.but(trace=tracing.begin_turn(view, caller)), message=message)
     async with runtime.file_memory.reserved(MAX_BYTES_TOGETHER if request.files else 0):
-        files = await _stored_files(runtime, request, view.conversation_id) if request.files else ()
+        files = await _store_files(runtime, request, view.conversation_id) if request.files else ()
     turn = await runtime.ledger.open_turn(replace(turn, spec=turn.spec.but(files=files)))
-    return turn, found if isinstance(found, Stop) else None
+    return turn, stop
 
 
-async def _is_worked_out(runtime: Runtime, request: TurnRequest, view: Turn, parent: StoredTurn | None) -> bool:
-    """For a retry or a duplicate, the application's functions are not asked again."""
+async def _has_prepared_copy(runtime: Runtime, request: TurnRequest, view: Turn, parent: StoredTurn | None) -> bool:
+    """Says whether a retry or a duplicate has a spec stored already, so that the application's code need not rerun."""
     agent = runtime.project.agent(request.agent)
     if not (agent.hooks or agent.instructions_from or callable(agent.instructions) or (parent and parent.spec.hooked)):
         return False
@@ -93,8 +103,9 @@ async def _is_worked_out(runtime: Runtime, request: TurnRequest, view: Turn, par
 
 
 async def _admit(
-    runtime: Runtime, given: Open, request: TurnRequest, turn: StoredTurn, stop: Stop | None
+    runtime: Runtime, opening: Open, request: TurnRequest, turn: StoredTurn, stop: Stop | None
 ) -> Admitted | NotAdmitted | Duplicate:
+    """Gives the turn its place in the queue, unless it is a duplicate or its settings could not be resolved."""
     if turn.id != activity.info().workflow_id or turn.view.status.ended:
         return Duplicate(original=turn.id)
     if stop and not turn.spec.settings.chain:
@@ -104,7 +115,7 @@ async def _admit(
         )
     runtime.remember(turn)
     if request.conversation_id is not None and turn.parent_id is None:
-        place = await order.first_place(runtime, turn, given)
+        place = await order.first_place(runtime, turn, opening)
     else:
         place = await runtime.ledger.take_place(turn)
     patterns = await runtime.ledger.patterns(request.agent, time.time())
@@ -117,12 +128,12 @@ async def _admit(
 
 
 async def _spec_and_message(
-    runtime: Runtime, given: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
+    runtime: Runtime, opening: Open, request: TurnRequest, view: Turn, parent: StoredTurn | None
 ) -> tuple[TurnSpec, str] | Stop:
+    """Resolves the turn's spec, and passes its message through `on_message`. Gives a stop if either fails."""
     try:
-        spec = await spec_for(
-            runtime, request, view, (given.lineage, parent.spec) if given.lineage and parent else None
-        )
+        family = (opening.lineage, parent.spec) if opening.lineage and parent else None
+        spec = await spec_for(runtime, request, view, family)
         if request.action or not request.message:
             return spec, ""
         verdict = await runtime.hooks(view, spec).on_message(request.message)
@@ -135,9 +146,10 @@ async def _spec_and_message(
         return Stop(code=StopCode.INTERNAL_ERROR, reason=faults.reported(runtime, error))
 
 
-async def _stored_files(runtime: Runtime, request: TurnRequest, conversation_id: str) -> tuple[FileRef, ...]:
-    named = {given.digest for given in request.files if given.digest}
-    if set(stored := await runtime.ledger.read_files(conversation_id, named)) != named:
+async def _store_files(runtime: Runtime, request: TurnRequest, conversation_id: str) -> tuple[FileRef, ...]:
+    digests = {file.digest for file in request.files if file.digest}
+    stored = await runtime.ledger.read_files(conversation_id, digests)
+    if set(stored) != digests:
         raise InvalidInput(
             f"its files are not in the workers' store ({runtime.ledger}); give the client their HEADWAY_STORE"
         )
@@ -150,29 +162,30 @@ async def _stored_files(runtime: Runtime, request: TurnRequest, conversation_id:
 
 
 async def _parent(runtime: Runtime, parent_id: str) -> StoredTurn:
-    """Any workflow can start a child, and take any free id. Only an open turn can be a sub-agent's parent."""
+    """Reads a sub-agent's parent. It must be checked, since any workflow can start a child and take any free id."""
     parent = await runtime.ledger.turn(parent_id)
     if (parent is None or parent.view.status.ended) and not await executions.describe(activity.client(), parent_id):
         raise InvalidInput("only a turn can hand another its state; start AgentTurn with one argument")
     return parent or await runtime.stored_turn(parent_id)
 
 
-async def _request(runtime: Runtime, given: Open, parent: StoredTurn | None) -> TurnRequest:
-    if not isinstance(given.request, dict):
+async def _request(runtime: Runtime, opening: Open, parent: StoredTurn | None) -> TurnRequest:
+    """Parses the workflow's input. A sub-agent's message is taken from its parent's call or stop."""
+    if not isinstance(opening.request, dict):
         raise InvalidInput('the input must be one JSON object, such as {"agent": "default", "message": "…"}')
-    if not (given.lineage and parent):
-        request = parse(TurnRequest, given.request, "bad input")
-        if (
-            request.action
-            and request.context is None
-            and (last := await runtime.ledger.latest_turn(str(request.conversation_id)))
-        ):
-            # Its summary must go out under the tenant's key, and count against the tenant.
-            own = {"labels": request.labels or last.view.labels, "budget": request.budget or last.spec.budget}
-            return request.but(context=last.spec.context, **own)
+    if not (opening.lineage and parent):
+        request = parse(TurnRequest, opening.request, "bad input")
+        if request.action and request.context is None:
+            last = await runtime.ledger.latest_turn(str(request.conversation_id))
+            if last:
+                # The action's summary request must use the tenant's key, and count against the tenant's budget.
+                labels = request.labels or last.view.labels
+                budget = request.budget or last.spec.budget
+                return request.but(context=last.spec.context, labels=labels, budget=budget)
         return request
-    if isinstance(task := given.lineage.task, Stop):
+    task = opening.lineage.task
+    if isinstance(task, Stop):
         message = wording.for_manager(parent.view.agent, parent.message, task)
     else:
         message = (await runtime.ledger.read_call(parent, task)).call.arguments["task"]
-    return parse(TurnRequest, {**given.request, "message": message, "surface": "subagent"}, "bad task")
+    return parse(TurnRequest, {**opening.request, "message": message, "surface": "subagent"}, "bad task")

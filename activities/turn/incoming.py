@@ -34,9 +34,10 @@ _OPENING_SECONDS = 10
 
 async def take_message(runtime: Runtime, incoming: Incoming) -> Taken:
     turn = (await runtime.session()).turn
-    if (words := await _words(runtime, turn, incoming)) is None:
+    checked = await _checked_message(runtime, turn, incoming)
+    if checked is None:
         return Taken()
-    verdict, files = words
+    verdict, files = checked
     if verdict.stop:
         return Taken(stop=verdict.stop)
     text = wording.passed_down(verdict.text) if incoming.passed_down else verdict.text
@@ -44,26 +45,30 @@ async def take_message(runtime: Runtime, incoming: Incoming) -> Taken:
     return Taken(is_new=await runtime.ledger.take_message(turn, incoming, message))
 
 
-async def read_question(runtime: Runtime, given: ShowCall) -> UserQuestion:
-    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+async def read_question(runtime: Runtime, request: ShowCall) -> UserQuestion:
+    stored = await runtime.ledger.read_call((await runtime.session(request.edition)).turn, request.slot)
     return UserQuestion(id=stored.call.id, text=stored.call.arguments["question"])
 
 
-async def take_answer(runtime: Runtime, given: TakeAnswer) -> Taken:
-    stored = await runtime.ledger.read_call((await runtime.session()).turn, given.slot)
+async def take_answer(runtime: Runtime, request: TakeAnswer) -> Taken:
+    stored = await runtime.ledger.read_call((await runtime.session()).turn, request.slot)
     if stored.result:
         return Taken(is_new=True)
-    if (words := await _words(runtime, stored.turn, given.answer)) is None:
+    checked = await _checked_message(runtime, stored.turn, request.answer)
+    if checked is None:
         return Taken()
-    verdict, files = words
+    verdict, files = checked
     returned = Returned(verdict.text, stop=verdict.stop, withheld=not verdict.passed)
-    returned = returned if verdict.stop else await screened(runtime, stored, returned)
+    if not verdict.stop:
+        returned = await screened(runtime, stored, returned)
     files = () if returned.withheld else files
     result, whole = await results.result_of(
         runtime, stored, returned.text, CallResult(stop=returned.stop), False, files
     )
-    said = Answered(question_id=stored.call.id, message_id=given.answer.message_id, text=returned.text, files=files)
-    return Taken(is_new=await runtime.ledger.take_answer(stored, given.answer, said, result, whole))
+    answered = Answered(
+        question_id=stored.call.id, message_id=request.answer.message_id, text=returned.text, files=files
+    )
+    return Taken(is_new=await runtime.ledger.take_answer(stored, request.answer, answered, result, whole))
 
 
 async def screen_reason(runtime: Runtime, reason: ReasonText) -> ReasonText:
@@ -79,27 +84,29 @@ async def start_follow_up(runtime: Runtime, incoming: Incoming) -> Nothing:
     return Nothing()
 
 
-async def _words(
+async def _checked_message(
     runtime: Runtime, turn: StoredTurn, incoming: Incoming
 ) -> tuple[HookVerdict, tuple[FileRef, ...]] | None:
-    subject, top = f"message {incoming.message_id}", turn
+    """Gives the hooks' verdict on a message, and its files. Gives None if the message may not join this turn."""
+    subject = f"message {incoming.message_id}"
+    root = turn
     if incoming.turn_id is None:
         return await checked_text(runtime, turn, subject, incoming.text), ()
-    while top.parent_id:
-        top = await runtime.stored_turn(top.parent_id)
-    if (sent := await _once_opened(runtime, incoming.turn_id)) is None or not joining.may_join(sent, top):
+    while root.parent_id:
+        root = await runtime.stored_turn(root.parent_id)
+    sent = await _once_opened(runtime, incoming.turn_id)
+    if sent is None or not joining.may_join(sent, root):
         return None
-    if (sent.view.conversation_id, sent.view.message_id) != (top.view.conversation_id, incoming.message_id):
+    if (sent.view.conversation_id, sent.view.message_id) != (root.view.conversation_id, incoming.message_id):
         return None
-    passed_already = turn is top or not sent.message  # By the same hooks, when it opened.
-    verdict = (
-        HookVerdict(text=sent.message) if passed_already else await checked_text(runtime, turn, subject, sent.message)
-    )
-    return verdict, sent.spec.files
+    if turn is root or not sent.message:
+        # The same hooks passed the message when its own turn opened, or it has no text to check.
+        return HookVerdict(text=sent.message), sent.spec.files
+    return await checked_text(runtime, turn, subject, sent.message), sent.spec.files
 
 
 async def _once_opened(runtime: Runtime, turn_id: str) -> StoredTurn | None:
-    """A client tells a turn at once of a message that steers it, even before a worker has read that message."""
+    """Waits for a steering message's own turn to open, since a client may signal before a worker has read it."""
     async for _ in for_up_to(_OPENING_SECONDS):
         turn = await runtime.ledger.turn(turn_id)
         if turn and not turn.spec.unopened:

@@ -26,15 +26,16 @@ from headway.policies.turn import abilities, inheritance, previews
 T = TypeVar("T")
 
 
-async def publish(runtime: Runtime, given: Publish) -> Published:
+async def publish(runtime: Runtime, request: Publish) -> Published:
+    """Stores the turn's status, or its ending."""
     turn = (await runtime.session()).turn
-    view = given.turn
+    view = request.turn
     if view.status.ended:
-        published = await _close(runtime, turn, view, given.stamp)
+        published = await _close(runtime, turn, view, request.stamp)
         tracing.end_turn(turn, published.ending or view)
         published = published.but(output=previews.of_answer(published.output, turn))
     else:
-        await _stamped(given.stamp, lambda stamp: runtime.ledger.publish(turn, view, stamp))
+        await _write_as_current_run(request.stamp, lambda stamp: runtime.ledger.publish(turn, view, stamp))
         published = Published(searchable=view.status.needs_person and await runtime.searchable())
     if view.status.ended or view.status.needs_person:
         runtime.forget()
@@ -42,17 +43,17 @@ async def publish(runtime: Runtime, given: Publish) -> Published:
     return published
 
 
-async def give_up_place(runtime: Runtime, given: GiveUpPlace) -> Published:
-    """It needs no session, since what kept the turn from being admitted may still be wrong."""
-    published = await runtime.ledger.close_unadmitted(given.turn, given.started_at)
+async def give_up_place(runtime: Runtime, request: GiveUpPlace) -> Published:
+    """Closes a turn that was never admitted. It loads no session, since whatever prevented admission may still fail."""
+    published = await runtime.ledger.close_unadmitted(request.turn, request.started_at)
     runtime.notifier.nudge()
     return published
 
 
-async def withdraw(runtime: Runtime, given: Withdraw) -> Nothing:
+async def withdraw(runtime: Runtime, request: Withdraw) -> Nothing:
     turn = (await runtime.session()).turn
-    await runtime.ledger.withdraw_work(turn, given.name)
-    runtime.runner.stop(turn.id, given.name)  # If the work is here, it need not wait for the next look.
+    await runtime.ledger.withdraw_work(turn, request.name)
+    runtime.runner.stop(turn.id, request.name)  # If this worker has the work, it stops now, not at the next poll.
     return Nothing()
 
 
@@ -66,29 +67,35 @@ async def add_note(runtime: Runtime, note: Note) -> Noted:
     return Noted(stop=verdict.stop)
 
 
-async def amend(runtime: Runtime, wanted: Amend) -> Amended:
-    resume, turn = wanted.resume, await runtime.stored_turn(str(activity.info().workflow_id))
-    providers = [abilities.provider(resume.model)] if resume.model else []
-    await runtime.prefer_another_with(*providers, *[abilities.agent(turn.spec.agent)] * resume.refresh)
+async def amend(runtime: Runtime, amendment: Amend) -> Amended:
+    """Applies a `resume` to the turn's settings: another model, new limits, or the agent's current definition."""
+    resume = amendment.resume
+    turn = await runtime.stored_turn(str(activity.info().workflow_id))
+    needed = [abilities.provider(resume.model)] if resume.model else []
+    if resume.refresh:
+        needed.append(abilities.agent(turn.spec.agent))
+    await runtime.prefer_another_with(*needed)
     try:
-        spec = await refreshed(runtime, turn) if resume.refresh else turn.spec.but(settings=wanted.settings)
+        spec = await refreshed(runtime, turn) if resume.refresh else turn.spec.but(settings=amendment.settings)
         model = resume.model and runtime.project.config.endpoint(resume.model).name
         settings = inheritance.amend(spec.settings, model, resume.limits)
     except Unavailable:
         raise
     except HeadwayError as error:
         return Amended(problem=preview(runtime.redacted(str(error)), 500))
-    await _stamped(wanted.stamp, lambda stamp: runtime.ledger.amend(turn, spec.but(settings=settings), stamp))
+    await _write_as_current_run(
+        amendment.stamp, lambda stamp: runtime.ledger.amend(turn, spec.but(settings=settings), stamp)
+    )
     return Amended(settings=settings)
 
 
 async def request_cancel(_: Runtime, __: Nothing) -> Nothing:
-    """Through the client, since the server refuses a workflow's own command to cancel itself."""
+    """Cancels the workflow through the client, since the server refuses a workflow's own command to cancel itself."""
     info = activity.info()
     try:
         await activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id).cancel()
     except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:  # Another worker has closed it.
+        if error.status is not RPCStatusCode.NOT_FOUND:  # NOT_FOUND means that another worker has closed the workflow.
             raise
     return Nothing()
 
@@ -98,15 +105,19 @@ async def do_nothing(_: Runtime, __: Nothing) -> Nothing:
 
 
 async def _close(runtime: Runtime, turn: StoredTurn, view: Turn, stamp_number: int) -> Published:
-    closed = await _stamped(stamp_number, lambda stamp: runtime.ledger.close_turn(turn, view, stamp))
-    if not isinstance(closed, Published):  # No one hears this, since Temporal has given the task to another worker.
+    closed = await _write_as_current_run(stamp_number, lambda stamp: runtime.ledger.close_turn(turn, view, stamp))
+    if not isinstance(closed, Published):
+        # Temporal has given the workflow task to another worker, so no one will see this error.
         raise Unavailable("another worker has gone on with this turn")
     runtime.notifier.nudge()
     return closed
 
 
-async def _stamped(number: int, change: Callable[[Stamp], Awaitable[T | OtherRun]]) -> T | OtherRun:
-    """After continue-as-new or a reset, only the run that Temporal calls the current one may write."""
+async def _write_as_current_run(number: int, change: Callable[[Stamp], Awaitable[T | OtherRun]]) -> T | OtherRun:
+    """Makes a stamped write.
+
+    After continue-as-new or a reset, only Temporal's current run may replace another's stamp.
+    """
     info = activity.info()
     stamp = Stamp(str(info.workflow_run_id), number)
     outcome = await change(stamp)

@@ -11,7 +11,7 @@ from headway.policies import wording
 
 
 async def checked_text(runtime: Runtime, turn: StoredTurn, subject: str, text: str) -> HookVerdict:
-    """The hooks are asked about each `subject` once."""
+    """Gives `on_message`'s verdict on a text. The verdict is stored, so the hooks run once for each `subject`."""
     if turn.spec.hooked:
         await runtime.require(turn.spec)
     hooks = runtime.hooks(turn.view, turn.spec)
@@ -22,7 +22,10 @@ async def checked_text(runtime: Runtime, turn: StoredTurn, subject: str, text: s
 
 
 async def checked_reason(runtime: Runtime, turn: StoredTurn, reason: str) -> str:
-    """For the reason that comes with a decision. If a hook blocks it or fails, the decision stands without it."""
+    """Checks the reason that comes with a decision.
+
+    If a hook blocks it or fails, the decision stands without a reason.
+    """
     try:
         verdict = await checked_text(runtime, turn, f"reason {digest(reason)}", reason)
     except HookFailed as error:

@@ -12,7 +12,7 @@ from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.observation import CallPosition
 from headway._types.operations import Lineage
 from headway._types.requests import TurnRequest
-from headway._types.settings import RULES, Contract, Limits, Settings, TurnSpec
+from headway._types.settings import RULES, Contract, Limits, Settings, ToolSpec, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway._types.turn import Stop, StopCode, Turn
@@ -24,21 +24,16 @@ from headway.policies.turn import approval, inheritance, limits
 async def spec_for(
     runtime: Runtime, request: TurnRequest, view: Turn, family: tuple[Lineage, TurnSpec] | None
 ) -> TurnSpec:
+    """Resolves a new turn's spec. For a sub-agent, `family` holds its lineage and its parent's spec."""
     project = runtime.project
+    parent = family[1] if family else None
     agent = project.agent(request.agent)
-    chain = tuple(agent.models) if family else project.chain(agent, request.models)
+    chain = tuple(agent.models) if parent else project.chain(agent, request.models)
     endpoints = [project.config.endpoint(name) for name in chain]
-    tools = await runtime.toolbox.offered(
-        agent.name, all(each.dialect == "anthropic" for each in endpoints) and not family
-    )
-    specs = [bound.tool.spec.but(name=name) for name, bound in tools.items()]
-    contracts = {name: bound.contract for name, bound in tools.items()}
-    for other in (project.agent(name_of(subagent)) for subagent in agent.subagents):
-        description = other.description or f"Hand a task to the agent {other.name}, which sees nothing else."
-        specs.append(control_tools.subagent(description).spec(other.name))
-        contracts[other.name] = Contract(agent=other.name)
+    takes_any_number = all(each.dialect == "anthropic" for each in endpoints) and not parent
+    specs, contracts = await _tools_and_subagents(runtime, agent, takes_any_number)
     consulted = family is not None and isinstance(family[0].task, Stop)
-    controls = _controls(agent, endpoints, family[1] if family else None, consulted)
+    controls = _control_mode(agent, endpoints, parent, consulted)
     if controls != "never":
         contracts |= {
             control_tools.SPLIT_TASK: Contract(agent=agent.name),
@@ -46,36 +41,20 @@ async def spec_for(
         }
         if specs or agent.manager or consulted:
             specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
-    explains = controls == "always" or agent.control_tools == "when_needed"
-    bare = "" if agent.instructions or agent.instructions_from or controls == "never" else wording.SHORT_PREAMBLE
-    preamble = (wording.PREAMBLE if explains else bare) if specs else ""
-    context = family[1].context if family else request.context
-    await runtime.learn_keys((*chain, *(family[1].settings.chain if family else ())), view, context)
-    own_words = await _own_instructions(runtime, agent, view, context)
+    preamble = _usual_preamble(agent, controls) if specs else ""
+    context = parent.context if parent else request.context
+    parents_chain = parent.settings.chain if parent else ()
+    await runtime.learn_keys((*chain, *parents_chain), view, context)
+    own_instructions = await _own_instructions(runtime, agent, view, context)
     output = runtime.toolbox.outputs.get(agent.name)
-    settings = Settings.model_validate(
-        {
-            "rules": RULES,
-            "chain": chain,
-            "has_controls": controls != "never",
-            "limits": limits.tightened(Limits.model_validate(agent.limits), request.limits),
-            "fallback": agent.fallback,
-            "detector": agent.detector,
-            "contracts": contracts,
-            "manager": agent.manager and name_of(agent.manager),
-            "on_stuck": request.on_stuck or agent.on_stuck,
-            "notify": project.config.escalation.webhook_url is not None,
-            "heartbeat_seconds": project.config.heartbeat_seconds,
-            "previews": project.config.previews,
-        }
-    )
-    inherited = family[1].hooked if family else ()
+    settings = _settings(runtime, agent, request, chain, contracts, has_controls=controls != "never")
+    inherited = parent.hooked if parent else ()
     spec = TurnSpec(
-        ancestors=(*family[1].ancestors, family[1].agent) if family else (),
+        ancestors=(*parent.ancestors, parent.agent) if parent else (),
         hooked=(*inherited, agent.name) if agent.hooks else inherited,
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(_instructions(runtime, agent, own_words, preamble)),
+        instructions=runtime.redacted(_instructions(runtime, agent, own_instructions, preamble)),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
@@ -94,12 +73,71 @@ async def spec_for(
     if family is None:
         fallback = inheritance.fallback_over(project.config.fallback, settings.fallback)
         return spec.but(settings=settings.but(fallback=fallback))
-    lineage, parent = family
-    if parent.agent == agent.name:  # A copy of itself must be no way round the contracts that its parent is held to.
-        held = parent.settings.contracts
-        settings = settings.but(contracts={n: approval.stricter(held.get(n, c), c) for n, c in contracts.items()})
+    return _as_child(spec, agent, *family)
+
+
+async def _tools_and_subagents(
+    runtime: Runtime, agent: Agent, unlimited: bool
+) -> tuple[list[ToolSpec], dict[str, Contract]]:
+    """Gives what the model is shown of the agent's tools and sub-agents, and the contract of each."""
+    tools = await runtime.toolbox.offered(agent.name, unlimited)
+    specs = [bound.tool.spec.but(name=name) for name, bound in tools.items()]
+    contracts = {name: bound.contract for name, bound in tools.items()}
+    for reference in agent.subagents:
+        subagent = runtime.project.agent(name_of(reference))
+        description = subagent.description or f"Hand a task to the agent {subagent.name}, which sees nothing else."
+        specs.append(control_tools.subagent(description).spec(subagent.name))
+        contracts[subagent.name] = Contract(agent=subagent.name)
+    return specs, contracts
+
+
+def _usual_preamble(agent: Agent, controls: str) -> str:
+    """Chooses headway's own part of the instructions, for an agent that has tools."""
+    if controls == "always" or agent.control_tools == "when_needed":
+        return wording.PREAMBLE
+    if agent.instructions or agent.instructions_from or controls == "never":
+        return ""
+    return wording.SHORT_PREAMBLE
+
+
+def _settings(
+    runtime: Runtime,
+    agent: Agent,
+    request: TurnRequest,
+    chain: tuple[str, ...],
+    contracts: dict[str, Contract],
+    has_controls: bool,
+) -> Settings:
+    config = runtime.project.config
+    return Settings.model_validate(
+        {
+            "rules": RULES,
+            "chain": chain,
+            "has_controls": has_controls,
+            "limits": limits.tightened(Limits.model_validate(agent.limits), request.limits),
+            "fallback": agent.fallback,
+            "detector": agent.detector,
+            "contracts": contracts,
+            "manager": agent.manager and name_of(agent.manager),
+            "on_stuck": request.on_stuck or agent.on_stuck,
+            "notify": config.escalation.webhook_url is not None,
+            "heartbeat_seconds": config.heartbeat_seconds,
+            "previews": config.previews,
+        }
+    )
+
+
+def _as_child(spec: TurnSpec, agent: Agent, lineage: Lineage, parent: TurnSpec) -> TurnSpec:
+    """Adds to a sub-agent's spec what it inherits from its parent."""
+    settings = spec.settings
+    if parent.agent == agent.name:  # An agent must not escape its contracts by handing a task to a copy of itself.
+        contracts = {
+            name: approval.stricter(parent.settings.contracts.get(name, contract), contract)
+            for name, contract in settings.contracts.items()
+        }
+        settings = settings.but(contracts=contracts)
     settings = inheritance.inherit(settings, parent.settings, lineage.budget)
-    # What its caller tightened binds the whole tree, as `resume` has left it.
+    # The limits that the root turn's caller lowered bind every sub-agent, with any changes that `resume` has made.
     chosen = {
         name: limit for name in parent.chosen_limits if (limit := getattr(parent.settings.limits, name)) is not None
     }
@@ -113,10 +151,11 @@ async def spec_for(
 
 
 async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
-    """The agent as it is defined now. What the turn was started with stays."""
-    old, family = turn.spec, None
+    """Resolves the spec again from the agent's current definition, keeping what the turn's caller chose."""
+    old = turn.spec
+    family = None
     chosen = old.settings.chain if old.chosen_models is None else old.chosen_models
-    if turn.parent_id:  # Its share of its parent's budget stays too.
+    if turn.parent_id:  # A sub-agent also keeps its share of its parent's budget.
         share = {name: part for name in limits.BUDGETS if (part := getattr(old.settings.limits, name))}
         task = (
             Stop(code=StopCode.ESCALATION_REQUESTED, reason="") if old.consulted else CallPosition(step=0, position=0)
@@ -139,41 +178,42 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
     )
 
 
-def _controls(
+def _control_mode(
     agent: Agent, endpoints: list[Endpoint], parent: TurnSpec | None, consulted: bool
 ) -> Literal["always", "when_needed", "never"]:
-    """Five more tools double a small model's prompt, and lead it astray."""
+    """Decides when the control tools are offered. Five more tools double a small model's prompt, and confuse it."""
     if agent.control_tools != "auto":
         return agent.control_tools
     window = Limits.model_validate(agent.limits).context_tokens
-    small = endpoints[0].may_be_small if endpoints else parent is not None and parent.controls != "always"
-    return (
-        "when_needed"
-        if (small or (window and window <= SMALL_WINDOW)) and not (consulted or agent.manager)
-        else "always"
-    )
+    parents_may_be_small = parent is not None and parent.controls != "always"
+    may_be_small = endpoints[0].may_be_small if endpoints else parents_may_be_small  # A sub-agent may have no model.
+    has_small_window = window and window <= SMALL_WINDOW
+    if (may_be_small or has_small_window) and not (consulted or agent.manager):
+        return "when_needed"
+    return "always"
 
 
 async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context: object) -> list[str]:
     texts = []
     for source in (agent.instructions, runtime.toolbox.instructions_from.get(agent.name, "")):
+        text = source
         if callable(source):
             run = await runtime.run_of(view, context)
             try:
-                source = await runtime.users_code.call(f"the instructions of {agent.name}", partial(source, run))
+                text = await runtime.users_code.call(f"the instructions of {agent.name}", partial(source, run))
             except StoreUnreachable:
                 raise
-            except HeadwayError as error:  # Or it would read as a fault in the turn's input.
+            except HeadwayError as error:  # Left as it is, the error would be blamed on the turn's input.
                 raise RuntimeError(str(error)) from error
-        if not isinstance(source, str):
-            raise TypeError(f"the instructions of {agent.name} must be a text, and are a {type(source).__name__}")
-        texts.append(well_formed(source))
+        if not isinstance(text, str):
+            raise TypeError(f"the instructions of {agent.name} must be a text, and are a {type(text).__name__}")
+        texts.append(well_formed(text))
     return texts
 
 
-def _instructions(runtime: Runtime, agent: Agent, own_words: list[str], usual_preamble: str) -> str:
+def _instructions(runtime: Runtime, agent: Agent, own_instructions: list[str], usual_preamble: str) -> str:
     preamble = usual_preamble if agent.preamble is None else agent.preamble
-    parts = [*own_words, *runtime.toolbox.instructions(agent.name), preamble]
+    parts = [*own_instructions, *runtime.toolbox.instructions(agent.name), preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))
     return "\n\n".join(filter(None, parts))

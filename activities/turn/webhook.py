@@ -24,11 +24,12 @@ async def notify(runtime: Runtime, view: Turn) -> Nothing:
     settings = runtime.project.config.escalation
     if not settings.webhook_url:
         return Nothing()
-    with suppress(Unavailable):  # A preview is better than no word.
+    with suppress(Unavailable):  # Without the store, the webhook still gets previews of the pending calls.
         view = await read_pending(runtime, view)
     body = runtime.redacted(view.model_dump_json()).encode()
     headers = {"content-type": "application/json", "idempotency-key": digest(view.turn_id, view.revision, length=32)}
-    if secret := os.environ.get(settings.webhook_secret_env or ""):
+    secret = os.environ.get(settings.webhook_secret_env or "")
+    if secret:
         headers["x-headway-signature"] = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
     try:
         async with (
@@ -40,6 +41,6 @@ async def notify(runtime: Runtime, view: Turn) -> Nothing:
                 return Nothing()
             problem = f"HTTP {response.status_code}"
     except (httpx.HTTPError, TimeoutError) as error:
-        problem = type(error).__name__  # Its text may hold the address, which is often the secret.
+        problem = type(error).__name__  # The error's message may hold the URL, which is often a secret.
     log.warning("the webhook failed", problem=problem)
     raise ApplicationError(f"the webhook failed: {problem}")
