@@ -1,4 +1,4 @@
-"""The account of one request: its row in the store, its span and its metrics."""
+"""Accounts for one request: its row in the store, its span and its metrics."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,9 +43,11 @@ _PREDEFINED = {
 def account(
     row: RequestRow, endpoint: Endpoint, size: sizing.Size, response: ProviderResponse, answer: Answer
 ) -> tuple[RequestRow, Usage]:
+    """Fills in the request's row, and works out the usage to charge to the turn."""
     tokens = response.tokens
     scale = (size.total if tokens.input is None else tokens.input) / max(size.total, 1)
-    instructions, results = int(size.instructions * scale), int(size.results * scale)
+    instructions = int(size.instructions * scale)
+    results = int(size.results * scale)
     row = row.but(
         outcome=answer.kind,
         finish_reason=response.finish_reason,
@@ -65,7 +67,7 @@ def account(
     elif isinstance(answer, Degenerated):
         row = row.but(error=f"its {answer.where} repeated {answer.excerpt!r}")
     if isinstance(answer, Failed) and not response.chars and tokens.input is None:
-        return row, Usage(model_requests=1)  # Refused outright, so nothing was billed.
+        return row, Usage(model_requests=1)  # The provider refused the request outright, so nothing was billed.
 
     # A budget must not be escaped by a provider that reports no usage, or by a stream that we cut.
     billed = Tokens(
@@ -85,7 +87,9 @@ def account(
 
 @contextmanager
 def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[RequestRow, ProviderResponse], None]]:
-    address, own_name = urlsplit(endpoint.base_url), _PREDEFINED.get(endpoint.provider_name, endpoint.provider_name)
+    """Opens the request's span, and yields a function that adds the outcome to it."""
+    address = urlsplit(endpoint.base_url)
+    own_name = _PREDEFINED.get(endpoint.provider_name, endpoint.provider_name)
     host = address.hostname or ""
     attributes = {
         "gen_ai.operation.name": "chat",

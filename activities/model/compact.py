@@ -15,41 +15,43 @@ def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: in
 
 
 def accepted_by(runtime: Runtime, model: str) -> frozenset[str]:
+    """Gives the kinds of file that the model accepts."""
     try:
         return runtime.project.config.endpoint(model).accepts
-    except UsageError:  # The request will say so.
+    except UsageError:  # This worker does not know the model, which the request itself will report.
         return frozenset()
 
 
-def plan_for(runtime: Runtime, session: Session, wanted: Compact) -> compaction.Plan:
-    """It is worked out once, and again only if the turn moves to another worker or its transcript grows."""
-    turn, key = session.turn, (wanted.number, session.seen)
+def plan_for(runtime: Runtime, session: Session, request: Compact) -> compaction.Plan:
+    """Gives the compaction's plan, which is cached until the transcript grows or the turn moves to another worker."""
+    turn = session.turn
+    key = (request.number, session.seen)
     if key not in session.plans:
-        budget = token_budget_for(runtime, turn, wanted.model, wanted.window)
-        context = session.context.for_a_model(accepted_by(runtime, wanted.model), budget)
-        measured = compaction.measure(context, turn.spec, wanted.model, budget)
+        budget = token_budget_for(runtime, turn, request.model, request.window)
+        context = session.context.for_a_model(accepted_by(runtime, request.model), budget)
+        measured = compaction.measure(context, turn.spec, request.model, budget)
         keep_recent = turn.spec.settings.limits.keep_recent
-        session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=wanted.why == "overflow")}
+        session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=request.why == "overflow")}
     return session.plans[key]
 
 
-async def plan_compaction(runtime: Runtime, wanted: Compact) -> Compactable:
-    plan = plan_for(runtime, await _caught_up(runtime, wanted), wanted)
+async def plan_compaction(runtime: Runtime, request: Compact) -> Compactable:
+    plan = plan_for(runtime, await _current_session(runtime, request), request)
     return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary)
 
 
-async def drop_results(runtime: Runtime, wanted: Compact) -> Nothing:
-    session = await _caught_up(runtime, wanted)
-    if wanted.why == "clear":
+async def drop_results(runtime: Runtime, request: Compact) -> Nothing:
+    session = await _current_session(runtime, request)
+    if request.why == "clear":
         summary = compaction.cleared(session.context)
     else:
-        summary = plan_for(runtime, session, wanted).without_a_model()
-    if not await runtime.ledger.add_summary(session.turn, wanted.number, summary, session.seen):
+        summary = plan_for(runtime, session, request).without_a_model()
+    if not await runtime.ledger.add_summary(session.turn, request.number, summary, session.seen):
         raise Unavailable("the transcript changed while it was being compacted")
     return Nothing()
 
 
-async def _caught_up(runtime: Runtime, wanted: Compact) -> Session:
-    session = await runtime.session(wanted.edition)
+async def _current_session(runtime: Runtime, request: Compact) -> Session:
+    session = await runtime.session(request.edition)
     session.catch_up(await runtime.ledger.transcript(session.turn.view.conversation_id, session.seen))
     return session

@@ -15,7 +15,7 @@ MAX_IDLE = 100  # For each provider.
 
 
 class Connections:
-    """A client for each connection, since httpx's own pool looks at all of its connections for every request."""
+    """Pools one client for each connection, since httpx's own pool scans all of its connections for every request."""
 
     def __init__(self) -> None:
         self._idle: dict[str, list[httpx.AsyncClient]] = defaultdict(list)

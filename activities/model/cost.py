@@ -1,4 +1,4 @@
-"""What a request cost. Unknown is None, never zero."""
+"""Works out what a request cost. An unknown cost is None, never zero."""
 
 from headway._setup.providers import PREDEFINED, Endpoint
 from headway._types.completion import Tokens
@@ -8,6 +8,7 @@ _CACHE_WRITE_PREMIUM = 1.25
 
 
 def cost_usd(endpoint: Endpoint, tokens: Tokens) -> float | None:
+    """Uses the configured price if there is one, then the cost that the provider reported, then the catalogue."""
     price = endpoint.model.price
     if tokens.input is None or tokens.output is None or (tokens.cost_usd is not None and not price):
         return tokens.cost_usd
@@ -37,9 +38,13 @@ def cost_usd(endpoint: Endpoint, tokens: Tokens) -> float | None:
     )
     try:
         if predefined:
-            found = genai_prices.calc_price(usage, endpoint.model_name, provider_id=_CATALOGUE_IDS.get(name, name))
+            calculation = genai_prices.calc_price(
+                usage, endpoint.model_name, provider_id=_CATALOGUE_IDS.get(name, name)
+            )
         else:
-            found = genai_prices.calc_price(usage, endpoint.model_name, provider_api_url=endpoint.provider.base_url)
-    except (LookupError, ValueError):
+            calculation = genai_prices.calc_price(
+                usage, endpoint.model_name, provider_api_url=endpoint.provider.base_url
+            )
+    except (LookupError, ValueError):  # The catalogue cannot price this model, so the cost is unknown.
         return None
-    return float(found.total_price)
+    return float(calculation.total_price)

@@ -11,11 +11,11 @@ MAX_MIB = 48
 class FileMemory:
     def __init__(self) -> None:
         self._free_mib = asyncio.Semaphore(MAX_MIB)
-        self._reserving = asyncio.Lock()  # One at a time, or two could each hold a part of what both need.
+        self._reserving = asyncio.Lock()  # Without this, two callers could each hold part of the room, and deadlock.
 
     @asynccontextmanager
     async def reserved(self, size: int) -> AsyncIterator[Callable[[], None]]:
-        """Waits until there is room for so many bytes. Gives a function that frees the room early."""
+        """Waits until there is room for `size` bytes. Yields a function that frees the room early."""
         held = 0
 
         def free() -> None:

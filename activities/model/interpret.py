@@ -37,35 +37,38 @@ _HEAVY_CHARS = 50_000  # Past this, reading arguments would hold up other turns.
 async def interpret(
     runtime: Runtime, session: Session, ask: ModelRequest, received: Received
 ) -> Replied | Failed | Uninterpreted:
+    """Turns a stored completion into a reply or a summary, and adds that to the transcript."""
     turn = session.turn
-    kept: Reply | Summary
+    record: Reply | Summary
     called = {call.name for call in received.completion.calls if abilities.is_own_tool(turn.spec, call.name)}
     await runtime.require(turn.spec, *(abilities.tool(turn.spec.agent, name) for name in called))
-    hooks, shown = runtime.hooks(turn.view, turn.spec), ""
+    hooks = runtime.hooks(turn.view, turn.spec)
+    shown = ""
     try:
         if ask.compaction:
-            kept = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
-            kept = kept.but(unchecked=bool(hooks.at("on_answer")))
+            record = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
+            record = record.but(unchecked=bool(hooks.at("on_answer")))
         else:
-            kept = await _reply(runtime, turn, ask, received, context := session.context)
-            kept = kept.but(
-                answer=kept.answer.but(
-                    screened=bool(kept.calls and (hooks.at("before_call") or hooks.at("after_call")))
-                )
-            )
+            context = session.context
+            record = await _reply(runtime, turn, ask, received, context)
+            is_screened = bool(record.calls and (hooks.at("before_call") or hooks.at("after_call")))
+            record = record.but(answer=record.answer.but(screened=is_screened))
             if hooks.at("on_answer"):
-                kept = await _checked(runtime, hooks, kept, _answer_with(kept, turn, context))
-                shown = "" if kept.unchecked else kept.text
+                record = await _pass_through_on_answer(runtime, hooks, record, _whole_answer(record, turn, context))
+                shown = "" if record.unchecked else record.text
     except StoreUnreachable:
         raise
     except Exception as error:
         return Uninterpreted(cause=faults.reported(runtime, error))
     outdated = Failure(error_class=ErrorClass.TRANSIENT, message="the transcript changed while the model replied")
-    return await runtime.ledger.accept_reply(turn, ask, kept, shown) or Failed(failure=outdated)
+    return await runtime.ledger.accept_reply(turn, ask, record, shown) or Failed(failure=outdated)
 
 
 async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received: Received, context: Context) -> Reply:
-    completion, answer, spec = received.completion, received.answer, await runtime.toolbox.up_to_date(turn.spec)
+    """Makes the reply's record, with its calls prepared. A reply without calls is checked as an answer."""
+    completion = received.completion
+    answer = received.answer
+    spec = await runtime.toolbox.up_to_date(turn.spec)
     prepared = [
         await prepare(runtime, spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
         for position, raw in enumerate(() if answer.cut else completion.calls)
@@ -77,7 +80,8 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         text=completion.text,
         calls=tuple(call for call, _ in prepared),
         reasoning=completion.reasoning,
-        native=None if answer.cut and answer.slip != "pause" else completion.native,  # A part of it would be refused.
+        # The provider would refuse a native reply that was cut short, unless the provider itself paused it.
+        native=None if answer.cut and answer.slip != "pause" else completion.native,
         prefix=received.prefix,
         size=received.size,
         input_tokens=received.input_tokens,
@@ -92,10 +96,11 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         return reply
     if completion.thoughts.strip() and not reply.text.strip():
         return reply.but(native=None, answer=reply.answer.but(slip="only_thought", invalid="it only thought"))
-    if output := runtime.toolbox.outputs.get(spec.agent):
-        text = _answer_with(reply, turn, context)
-        checked: Reply = await runtime.users_code.call("the answer's validator", partial(_typed, reply, output, text))
-        if not (reply := checked).answer.invalid:
+    output = runtime.toolbox.outputs.get(spec.agent)
+    if output:
+        text = _whole_answer(reply, turn, context)
+        reply = await _validated(runtime, reply, output, text)
+        if not reply.answer.invalid:
             return reply
     if slips.is_call_as_text(reply.text, [tool.name for tool in spec.tools]):
         return reply.but(answer=reply.answer.but(slip="call_as_text", invalid="it wrote a tool call as text"))
@@ -104,43 +109,47 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     return reply
 
 
-def _answer_with(last: Reply, turn: StoredTurn, context: Context) -> str:
+def _whole_answer(last: Reply, turn: StoredTurn, context: Context) -> str:
+    """Gives the answer's whole text, which may have begun in earlier replies that were cut short."""
     own = (unit.item for unit in context.units if unit.record.turn_id == turn.id)
     return replies.answer([*(item.reply for item in own if isinstance(item, Exchange)), last])
 
 
-async def _checked(runtime: Runtime, hooks: TurnHooks, reply: Reply, text: str) -> Reply:
+async def _pass_through_on_answer(runtime: Runtime, hooks: TurnHooks, reply: Reply, text: str) -> Reply:
     if not reply.answer.is_answer:
         return reply.but(unchecked="text" if reply.calls else "all")
-    if not (verdict := await hooks.on_answer(text)).passed:
+    verdict = await hooks.on_answer(text)
+    if not verdict.passed:
         refusal = reply.answer.but(slip="refused", invalid=clip(verdict.text, 2000), stop=verdict.stop)
         return reply.but(answer=refusal, value=None, unchecked="all")
     if verdict.text != reply.text:
         reply = reply.but(text=verdict.text, native=None)
-    if (output := runtime.toolbox.outputs.get(hooks.spec.agent)) is None:
+    output = runtime.toolbox.outputs.get(hooks.spec.agent)
+    if output is None:
         return reply.but(value=verdict.text)
-    typed: Reply = await runtime.users_code.call("the answer's validator", partial(_typed, reply, output, verdict.text))
+    typed = await _validated(runtime, reply, output, verdict.text)
     if typed.answer.invalid:
         raise TypeError(f"on_answer gave an answer that does not fit its type: {typed.answer.invalid}")
     return typed
 
 
 async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
+    """Parses, validates and signs one call. What is wrong with an invalid call goes in its `problem`."""
     name = repair.tool_name(preview(raw.name, 64), [tool.name for tool in spec.tools])
     call = ToolCall(id=own_id, name=name, written={}, arguments={}, wire_id=raw.wire_id, extra=raw.extra)
     declared: ActionType | None = ActionType.UNKNOWN
     try:
-        heavy = len(raw.arguments) > _HEAVY_CHARS
-        written = await asyncio.to_thread(replies.arguments_of, raw) if heavy else replies.arguments_of(raw)
+        is_large = len(raw.arguments) > _HEAVY_CHARS
+        written = await asyncio.to_thread(replies.arguments_of, raw) if is_large else replies.arguments_of(raw)
         call = call.but(written=written, arguments=written)
         if raw.masked:
             raise InvalidInput("the arguments hold a secret, which is neither stored nor passed to a tool")
-        call, declared = await _repaired_if_need_be(runtime, spec, call)
+        call, declared = await _normalised_or_repaired(runtime, spec, call)
     except (Exited, StoreUnreachable):
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
-        said = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
-        call = call.but(problem=without_credentials(preview(said, 2000)) or "bad arguments")
+        message = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
+        call = call.but(problem=without_credentials(preview(message, 2000)) or "bad arguments")
     attempt = signed(spec, call, declared)
     if not call.problem and control_tools.stop_code(call.name):
         attempt = attempt.but(
@@ -152,42 +161,54 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
 
 
 def signed(spec: TurnSpec, call: ToolCall, declared: ActionType | None) -> Attempt:
+    """Makes the call's attempt, whose signature is what the loop detector compares."""
     attempt = attempt_of(call.name, call.arguments, declared, spec.workspace).but(valid=not call.problem)
     return attempt if spec.settings.previews else attempt.but(preview=f"{call.name}(…)")
 
 
-async def _repaired_if_need_be(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
-    """A call that is valid as it was written is never touched."""
+async def _normalised_or_repaired(
+    runtime: Runtime, spec: TurnSpec, call: ToolCall
+) -> tuple[ToolCall, ActionType | None]:
+    """Normalises a call, and repairs its arguments only if they are invalid as the model wrote them."""
     try:
         return await _normalised(runtime, spec, call)
     except InvalidInput:
         schema = next((tool.parameters for tool in spec.tools if tool.name == call.name), None)
-        if (
-            schema is None
-            or (repaired := await asyncio.to_thread(repair.arguments, call.written, schema)) == call.written
-        ):
+        if schema is None:
+            raise
+        repaired = await asyncio.to_thread(repair.arguments, call.written, schema)
+        if repaired == call.written:
             raise
     return await _normalised(runtime, spec, call.but(written=repaired))
 
 
 async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
-    name, contract = call.name, spec.settings.contracts.get(call.name)
+    name = call.name
+    contract = spec.settings.contracts.get(call.name)
     controls = control_tools.CONTROL_TOOLS if spec.settings.has_controls else {}
     control = control_tools.subagent() if contract and contract.agent else controls.get(name)
     if control:
         return call.but(arguments=control.checked(call.written)), control.action
     if contract is None:
         raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
-    if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
+    bound = await runtime.toolbox.find(spec.agent, name)
+    if bound is None:
         raise InvalidInput(f"the tool {name} is no longer available")
     normalise = partial(bound.tool.prepare, call.written, Path(spec.workspace))
-    # Most tools are validated by pydantic alone, and their steps are spared the claim.
+    # Only the user's code needs a claim in the store. Most tools are validated by pydantic alone, and skip that.
     run = runtime.users_code.call if bound.tool.validates_with_users_code else call_with_time_limit
     arguments = await run(f"the normaliser of {name}", normalise, users_code.SECONDS)
     return call.but(arguments=arguments, fits=schema_digest(bound.tool.spec)), bound.action_type
 
 
-def _typed(reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:
+async def _validated(runtime: Runtime, reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:
+    """Validates the answer against the agent's output type, whose validators are the user's code."""
+    validate = partial(_with_typed_value, reply, output, text)
+    typed: Reply = await runtime.users_code.call("the answer's validator", validate)
+    return typed
+
+
+def _with_typed_value(reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:
     try:
         value = output.dump_python(output.validate_json(replies.unfenced(text)), mode="json", by_alias=True)
     except ValidationError as error:

@@ -25,19 +25,20 @@ class LiveText:
 
     def add(self, text: str) -> None:
         self._pending.append(text)
-        self._writer = self._writer or asyncio.create_task(self._write_now_and_then())
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_periodically())
 
     async def rest(self) -> dict[int, str]:
         """Stops writing, and gives what is left, to be stored together with the reply."""
         self._closed.set()
         if self._writer:
             await self._writer
-        self._cut("".join(self._pending), "")
+        self._add_piece("".join(self._pending), "")
         return self._ready
 
-    async def _write_now_and_then(self) -> None:
+    async def _write_periodically(self) -> None:
         if not self._closed.is_set():
-            await self._write()  # The first words are what a reader waits for.
+            await self._write()  # The first words are written at once, since a reader is waiting for them.
         while not self._closed.is_set():
             try:
                 await asyncio.wait_for(self._closed.wait(), _EVERY_SECONDS)
@@ -46,13 +47,14 @@ class LiveText:
 
     async def _write(self) -> None:
         if not self._ready:
-            self._cut(*safe_to_show("".join(self._pending), self._runtime.secrets))
-        with suppress(StoreUnreachable, StoreBehind):  # The stream goes on.
+            self._add_piece(*safe_to_show("".join(self._pending), self._runtime.secrets))
+        # The pieces stay in `_ready`, and are written next time or with the reply.
+        with suppress(StoreUnreachable, StoreBehind):
             for number, text in self._ready.items():
                 await self._runtime.ledger.add_text(self._turn, self._request_id, number, text)
             self._ready = {}
 
-    def _cut(self, shown: str, held: str) -> None:
+    def _add_piece(self, shown: str, held: str) -> None:
         self._pending = [held]
         if shown:
             self._ready[self._pieces] = well_formed(shown)

@@ -17,31 +17,39 @@ from headway.policies.models import output_limit
 
 
 def fitted(turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt, without: Collection[Feature] = ()) -> Prompt:
-    prompt, required = measured.prompt, dialect_of(endpoint).NEEDS_OUTPUT_LIMIT
-    limits, modest = turn.spec.settings.limits, "long_output" in without
+    """Sets the prompt's output limit and answer schema. `without` names features that the model has refused."""
+    prompt = measured.prompt
+    required = dialect_of(endpoint).NEEDS_OUTPUT_LIMIT
+    limits = turn.spec.settings.limits
+    modest = "long_output" in without
     limit = output_limit.choose(measured, limits, endpoint.name, endpoint.model.settings, required, modest)
     native = endpoint.native_output and "schema" not in without and not prompt.is_summary
     return replace(prompt, max_output_tokens=limit, output_schema=turn.spec.output_schema if native else None)
 
 
 async def with_file_data(runtime: Runtime, turn: StoredTurn, prompt: Prompt) -> Prompt:
-    if not (digests := {file.digest for file in prompt.files}):
+    """Loads the prompt's files from the store, as base64."""
+    digests = {file.digest for file in prompt.files}
+    if not digests:
         return prompt
-    if set(stored := await runtime.ledger.read_files(turn.root_conversation_id, digests)) != digests:
+    stored = await runtime.ledger.read_files(turn.root_conversation_id, digests)
+    if set(stored) != digests:
         raise StoreBehind("a file of the conversation")
-    return replace(
-        prompt, data=await asyncio.to_thread(lambda: {d: base64.b64encode(data).decode() for d, data in stored.items()})
-    )
+
+    def encode() -> dict[str, str]:
+        return {digest: base64.b64encode(data).decode() for digest, data in stored.items()}
+
+    return replace(prompt, data=await asyncio.to_thread(encode))
 
 
 def features_of(prompt: Prompt, turn: StoredTurn, endpoint: Endpoint, measured: MeasuredPrompt) -> set[Feature]:
-    """What a request could do without."""
+    """Gives the optional features that the request uses, and could be sent again without."""
     used: set[Feature] = {file.kind for file in prompt.files}
-    modest = output_limit.choose(
-        measured, turn.spec.settings.limits, endpoint.name, endpoint.model.settings, True, True
-    )
-    if (prompt.max_output_tokens or 0) > (modest or 0) and not output_limit.is_fixed(
-        turn.spec.settings.limits, endpoint.model.settings
-    ):
+    limits = turn.spec.settings.limits
+    settings = endpoint.model.settings
+    modest = output_limit.choose(measured, limits, endpoint.name, settings, True, True)
+    if (prompt.max_output_tokens or 0) > (modest or 0) and not output_limit.is_fixed(limits, settings):
         used.add("long_output")
-    return used | {"schema"} if prompt.output_schema else used
+    if prompt.output_schema:
+        used.add("schema")
+    return used

@@ -59,11 +59,13 @@ async def _perform(runtime: Runtime, session: Session, ask: ModelRequest, work: 
         async with runtime.request_slots:
             work.may_park = True
             result = await _until_answered(runtime, session, ask, work)
-        return await _with_others_experience(runtime, session.turn, ask, result)
+        return await _with_other_turns_outcomes(runtime, session.turn, ask, result)
 
 
 async def _until_answered(runtime: Runtime, session: Session, ask: ModelRequest, work: LocalWork) -> ModelResult:
-    async def look() -> RequestState:
+    """Makes the request, or waits for the worker that has claimed it, and then interprets the reply."""
+
+    async def advance() -> RequestState:
         state, fresh = await runtime.ledger.read_request(session.turn, ask, session.seen)
         session.catch_up(fresh)
         if isinstance(state, Unclaimed):
@@ -72,20 +74,20 @@ async def _until_answered(runtime: Runtime, session: Session, ask: ModelRequest,
                 state = await runtime.ledger.settle_request(session.turn, ask, state.result)
         return state
 
-    match await runtime.runner.until_not_running(look, _LONGEST_REQUEST_SECONDS):
+    match await runtime.runner.until_not_running(advance, _LONGEST_REQUEST_SECONDS):
         case Finished(result):
             return result
         case ToInterpret(received, spent):
             return ModelResult(answer=await interpret(runtime, session, ask, received), spent=spent)
         case Lost(starts):
-            return _held_back(ErrorClass.TRANSIENT, f"its worker went away {starts} times").result
-    return _held_back(ErrorClass.TRANSIENT, "its worker is alive, and has not answered in time").result
+            return _not_sent(ErrorClass.TRANSIENT, f"its worker went away {starts} times").result
+    return _not_sent(ErrorClass.TRANSIENT, "its worker is alive, and has not answered in time").result
 
 
-async def _with_others_experience(
+async def _with_other_turns_outcomes(
     runtime: Runtime, turn: StoredTurn, ask: ModelRequest, result: ModelResult
 ) -> ModelResult:
-    """Adds to a passing failure how the model has treated other turns, which tells whether waiting is worthwhile."""
+    """Adds to a temporary failure how other turns have fared with the model, which shows whether waiting may help."""
     answer = result.answer
     if isinstance(answer, Failed) and answer.failure.passes and ask.since is not None:
         with suppress(UsageError):  # This worker does not know the model, and the failure says so.
@@ -96,14 +98,16 @@ async def _with_others_experience(
 
 
 async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: LocalWork) -> RequestState:
+    """Builds the prompt and sends it, unless a key, a budget, a hook or the window's size rules the request out."""
     turn = session.turn
     try:
         endpoint = await runtime.endpoint(ask.model, turn.view, turn.spec.context)
     except UsageError as error:
-        return _held_back(ErrorClass.MODEL_UNAVAILABLE, str(error))
+        return _not_sent(ErrorClass.MODEL_UNAVAILABLE, str(error))
     if problem := endpoint.key_problem:
-        return _held_back(ErrorClass.AUTH, problem)
-    if refusal := await over_budget(runtime, turn, ask, endpoint):  # Or it would compact with no summary to be had.
+        return _not_sent(ErrorClass.AUTH, problem)
+    # The budget is checked before compaction, which could get no summary once the budget is spent.
+    if refusal := await over_budget(runtime, turn, ask, endpoint):
         return refusal
     if refusal := await _forbidden_by_a_hook(runtime, turn, ask):
         return refusal
@@ -118,30 +122,35 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
             message = (
                 f"the request needs about {measured.estimate} tokens, and the window has room for {budget.refuse_at}"
             )
-            return _held_back(ErrorClass.CONTEXT_OVERFLOW, message)
-    wanted = measured
+            return _not_sent(ErrorClass.CONTEXT_OVERFLOW, message)
+    to_send = measured
     if ask.compaction:
         prompt = plan_for(runtime, session, ask.compaction).request(budget, None)
-        wanted = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
-    prompt = fitted(turn, endpoint, wanted, ask.without)
-    return await Sending(runtime, turn, ask, endpoint, measured, session.seen, work).make(prompt, wanted.estimate)
+        to_send = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
+    prompt = fitted(turn, endpoint, to_send, ask.without)
+    return await Sending(runtime, turn, ask, endpoint, measured, session.seen, work).make(prompt, to_send.estimate)
 
 
-def _held_back(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
+def _not_sent(error_class: ErrorClass, message: str) -> Finished[ModelResult]:
     return Finished(
         ModelResult(answer=Failed(failure=Failure(error_class=error_class, message=message, sent=False, own=True)))
     )
 
 
 async def _forbidden_by_a_hook(runtime: Runtime, turn: StoredTurn, ask: ModelRequest) -> Finished[ModelResult] | None:
-    """A pass holds for the step's retries. Any other verdict is in history, and `resume` asks afresh."""
-    hooks, subject = runtime.hooks(turn.view, turn.spec), f"step {ask.step} {digest(ask.model)}"
+    """Runs `before_request`, and gives the result that replaces the request if a hook refuses or blocks it.
+
+    Only a pass is stored, and it holds for the step's retries. After any other verdict, `resume` runs the hooks again.
+    """
+    hooks = runtime.hooks(turn.view, turn.spec)
+    subject = f"step {ask.step} {digest(ask.model)}"
     if not hooks.at("before_request") or await runtime.ledger.verdict_on(turn, subject):
         return None
-    if (verdict := await hooks.before_request(ask.model)).stop:
+    verdict = await hooks.before_request(ask.model)
+    if verdict.stop:
         return Finished(ModelResult(answer=Halted(stop=verdict.stop)))
     if verdict.refused:
         why = preview(verdict.text, 300) if turn.spec.settings.previews else wording.HIDDEN
-        return _held_back(ErrorClass.MODEL_UNAVAILABLE, f"a hook refused it: {why}")
+        return _not_sent(ErrorClass.MODEL_UNAVAILABLE, f"a hook refused it: {why}")
     await runtime.ledger.keep_verdict(turn, subject, verdict)
     return None

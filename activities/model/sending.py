@@ -42,7 +42,7 @@ from headway.policies.models import output_limit, replies
 from headway.policies.models.classify import refused_feature
 from headway.policies.turn import budgets
 
-_PROBE_LOOK_SECONDS = 0.5
+_PROBE_POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Sending:
     work: LocalWork
 
     async def make(self, prompt: Prompt, size: int) -> RequestState:
+        """Claims the request and sends it. If the rate limit books it a moment ahead, it waits for that first."""
         async with self.runtime.providers.slot(self.endpoint):
             state = await self._claim_and_send(prompt, size)
             if isinstance(state, Booked):
@@ -67,7 +68,8 @@ class Sending:
     async def _claim_and_send(self, prompt: Prompt, size: int | Booked) -> RequestState | Booked:
         runtime = self.runtime
         await runtime.lease.make_sure()
-        if refusal := await over_budget(runtime, self.turn, self.ask, self.endpoint):  # It may have waited long.
+        # Other turns may have spent the budget while this request waited.
+        if refusal := await over_budget(runtime, self.turn, self.ask, self.endpoint):
             return refusal
         self.work.may_hold_a_claim = True
         state = await runtime.ledger.claim_request(self.turn, self.ask, self.endpoint, self.work.attempt.holder, size)
@@ -86,14 +88,15 @@ class Sending:
         with accounting.request_span(self.endpoint, self.turn) as note_on_span:
             response, interrupted = await self._send(prompt, live, cleared.sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
-            if isinstance(answer, Degenerated) and self._is_checked:
+            if isinstance(answer, Degenerated) and self._has_answer_hook:
                 answer = answer.but(excerpt="…")
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
             note_on_span(row, response)
         result = ModelResult(answer=self._for_history(answer), spent=spent + Usage(model_requests=earlier))
         row = row.but(seconds=round(time.monotonic() - began, 3), asked=result)
-        row = row.but(outcome="lost", error_class=None) if interrupted else row
+        if interrupted:
+            row = row.but(outcome="lost", error_class=None)
         received = self._received(row.id, response, answer)
         report = Report(
             cleared.sent_at,
@@ -103,11 +106,12 @@ class Sending:
             used_tokens=spent.total_tokens,
             output_tokens=spent.output_tokens or response.chars // sizing.CHARS_PER_TOKEN,
         )
-        left = requests.AttemptRecords(row, await live.rest(), received, None if interrupted else report)
+        records = requests.AttemptRecords(row, await live.rest(), received, None if interrupted else report)
 
-        ledger, policy = self.runtime.ledger, self.runtime.project.config.breaker
+        ledger = self.runtime.ledger
+        policy = self.runtime.project.config.breaker
         recorded = await retry_through_outage(
-            lambda: ledger.finish_request(self.turn, self.ask, left, self.endpoint, policy)
+            lambda: ledger.finish_request(self.turn, self.ask, records, self.endpoint, policy)
         )
         log.info("request", request_id=row.id, model=self.ask.model, outcome=row.outcome, error_class=row.error_class)
         if recorded is None:
@@ -118,11 +122,14 @@ class Sending:
         return ToInterpret(received, result.spent) if received else Finished(result)
 
     async def _send(self, prompt: Prompt, live: LiveText, probing_since: float | None) -> tuple[ProviderResponse, bool]:
+        """Gives the response, and whether it was interrupted because the turn no longer wanted it."""
         response = ProviderResponse()
         self.work.is_cheap_to_cut = True
-        lookout = asyncio.create_task(self._tell_once_it_flows(response, probing_since)) if probing_since else None
+        probe_watcher = (
+            asyncio.create_task(self._record_probe_once_streaming(response, probing_since)) if probing_since else None
+        )
         try:
-            on_text = None if self.ask.compaction or self._is_checked else live.add
+            on_text = None if self.ask.compaction or self._has_answer_hook else live.add
             repeated_chars = self.turn.spec.settings.detector.repeated_chars
             async with self.runtime.file_memory.reserved(sum(file.size for file in prompt.files)) as free_memory:
                 prompt = await retry_through_outage(partial(with_file_data, self.runtime, self.turn, prompt), 10)
@@ -135,41 +142,43 @@ class Sending:
             return response, True
         finally:
             self.work.is_cheap_to_cut = False
-            if lookout:
-                lookout.cancel()
+            if probe_watcher:
+                probe_watcher.cancel()
         return response, False
 
-    async def _tell_once_it_flows(self, response: ProviderResponse, sent_at: float) -> None:
-        """A probe's reply may take minutes, and the line need not wait for its end."""
-        flowing = False
-        while not flowing:
-            flowing = response.begun
-            await asyncio.sleep(_PROBE_LOOK_SECONDS)  # An error often follows the first event.
-        with suppress(HeadwayError):
+    async def _record_probe_once_streaming(self, response: ProviderResponse, sent_at: float) -> None:
+        """Tells the circuit breaker when a probe's reply begins, so that the wait list need not wait for its end."""
+        has_begun = False
+        while not has_begun:
+            has_begun = response.begun
+            await asyncio.sleep(_PROBE_POLL_SECONDS)  # An error often follows the first event.
+        with suppress(HeadwayError):  # If this fails, the breaker still hears of the outcome when the request ends.
             policy = self.runtime.project.config.breaker
             await self.runtime.ledger.record_probe(self.turn.id, self.endpoint, sent_at, policy)
 
     def _judge(self, prompt: Prompt, response: ProviderResponse) -> Answer:
-        match result := response.result:
+        result = response.result
+        match result:
             case Failure(error_class=ErrorClass.CONTEXT_OVERFLOW):
                 return Failed(failure=result.but(window=sizing.taught_window(result.window, self.measured.estimate)))
             case Failure():
-                refused = refused_feature(
-                    result, features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
-                )
+                features = features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
+                refused = refused_feature(result, features)
                 return Failed(failure=result.but(refused=refused, own=True) if refused else result)
             case Degenerated():
                 return result
             case Completion() if prompt.is_summary:
                 return replies.judge_summary(result, response.tokens.output)
             case Completion():
-                limits, tokens, last = self.turn.spec.settings.limits, response.tokens.output, prompt.items[-1]
+                limits = self.turn.spec.settings.limits
+                tokens = response.tokens.output
+                last = prompt.items[-1]
                 may_grow = output_limit.may_grow(prompt, limits, self.ask.model, self.endpoint.model.settings, tokens)
                 return replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
 
     @property
-    def _is_checked(self) -> bool:
-        """None of the model's words may be shown before `on_answer` has passed them."""
+    def _has_answer_hook(self) -> bool:
+        """Whether the turn has an `on_answer` hook. If so, none of the model's words may be shown until they pass."""
         return bool(self.runtime.hooks(self.turn.view, self.turn.spec).at("on_answer"))
 
     def _received(self, request_id: str, response: ProviderResponse, answer: Answer) -> Received | None:
@@ -186,6 +195,7 @@ class Sending:
         )
 
     def _for_history(self, answer: Answer) -> Answer:
+        """Hides the provider's and the model's words from Temporal's history, if previews are off."""
         if self.turn.spec.settings.previews:
             return answer
         if isinstance(answer, Failed):
@@ -196,6 +206,7 @@ class Sending:
 async def over_budget(
     runtime: Runtime, turn: StoredTurn, ask: ModelRequest, endpoint: Endpoint
 ) -> Finished[ModelResult] | None:
+    """Gives a result that stops the turn, if its named budget allows no more requests."""
     if not turn.spec.budget:
         return None
     has_price = cost_usd(endpoint, Tokens(1, 1)) is not None

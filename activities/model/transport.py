@@ -66,7 +66,9 @@ class Providers:
         await self._connections.close()
 
     def slot(self, endpoint: Endpoint) -> AbstractAsyncContextManager[object]:
-        if not (cap := endpoint.provider.max_concurrent):
+        """Holds one of the provider's `max_concurrent` slots, if it has such a limit."""
+        cap = endpoint.provider.max_concurrent
+        if not cap:
             return nullcontext()
         return self._slots.setdefault(endpoint.provider_name, asyncio.Semaphore(cap))
 
@@ -89,31 +91,35 @@ class Providers:
             result = reader.completion() if reader.finish_reason else silent
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-            whole = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
+            is_complete = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
             broken = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(cause), 300))
-            result = reader.completion() if whole else broken
+            result = reader.completion() if is_complete else broken
         finally:
-            response.tokens, response.labels = reader.tokens, reader.labels
+            response.tokens = reader.tokens
+            response.labels = reader.labels
             response.finish_reason = reader.finish_reason and preview(reader.finish_reason)
         response.result = self._without_keys(result)
 
     async def _stream(
         self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener", on_files_sent: Callable[[], None]
     ) -> Completion | Failure | Degenerated:
-        provider, loop = endpoint.provider, asyncio.get_running_loop()
-        heavy = bool(prompt.data)
-        content, listener.response.prefix = (
-            await asyncio.to_thread(_encoded, prompt, endpoint) if heavy else _encoded(prompt, endpoint)
-        )
+        provider = endpoint.provider
+        loop = asyncio.get_running_loop()
+        has_files = bool(prompt.data)
+        if has_files:
+            content, prefix = await asyncio.to_thread(_encoded, prompt, endpoint)
+        else:
+            content, prefix = _encoded(prompt, endpoint)
+        listener.response.prefix = prefix
         size = len(content)
-        body = _in_parts(content, on_files_sent) if heavy else content
+        body = _in_parts(content, on_files_sent) if has_files else content
         del content
         prompt.data.clear()
         deadline = loop.time() + provider.request_seconds
         first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
         async with (
             self._connections.to(provider) as client,
-            asyncio.timeout_at(min(deadline, loop.time() + first_token)) as patience,
+            asyncio.timeout_at(min(deadline, loop.time() + first_token)) as timeout,
         ):
             http = await client.send(_request(client, endpoint, body, size), stream=True)
             try:
@@ -126,8 +132,8 @@ class Providers:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
                         listener.response.begun = True
-                        patience.reschedule(
-                            min(deadline, loop.time() + _patience(listener.reader, provider.idle_seconds))
+                        timeout.reschedule(
+                            min(deadline, loop.time() + _seconds_for_next_event(listener.reader, provider.idle_seconds))
                         )
             except StreamError as error:
                 text = without_keys(str(error), self._secrets())
@@ -147,7 +153,8 @@ class Providers:
         if isinstance(result, Failure):
             return result.but(message=without_keys(result.message, keys))
         native = result.native and json.dumps(result.native.items)
-        is_clean = native and without_keys(native, keys) == native  # Masking would break its seal.
+        # Masking would break the native reply's signature, so one that holds a key is dropped.
+        is_clean = native and without_keys(native, keys) == native
         return replace(
             result,
             text=without_keys(result.text, keys),
@@ -168,6 +175,7 @@ class _Listener:
         self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
 
     async def hear(self, event: Event) -> tuple[bool, Failure | Degenerated | None]:
+        """Reads one event. Gives whether the reply made progress, and the reason to hang up, if there is one."""
         before = self.reader.finish_reason, self.reader.done, self.reader.signs_of_life
         pieces = self.reader.read(event)
         for piece in pieces:
@@ -178,10 +186,12 @@ class _Listener:
         return bool(pieces) or before != (self.reader.finish_reason, self.reader.done, self.reader.signs_of_life), None
 
     async def _objection(self, piece: Piece) -> Failure | Degenerated | None:
+        """Gives the reason to hang up, if the reply repeats itself or has grown too large."""
         self.response.chars += len(piece.text)
         for at in range(0, min(len(piece.text), MAX_REPLY_CHARS), _SLICE_CHARS):
             if at:
-                await asyncio.sleep(0)  # A server that does not stream sends all of it as one piece.
+                # Lets other tasks run, since a server that does not stream sends one huge piece.
+                await asyncio.sleep(0)
             if passage := self._watches[piece.channel, piece.call].feed(piece.text[at : at + _SLICE_CHARS]):
                 return Degenerated(where=piece.channel, excerpt=passage)
         if self.response.chars > MAX_REPLY_CHARS or len(self.reader.calls) > MAX_CALLS_IN_A_STEP:
@@ -195,7 +205,7 @@ def _without_keys_in(call: RawCall, keys: Sequence[str]) -> RawCall:
     return replace(call, arguments=arguments, masked=arguments != call.arguments)
 
 
-def _patience(reader: Reader, idle_seconds: float) -> float:
+def _seconds_for_next_event(reader: Reader, idle_seconds: float) -> float:
     if reader.finish_reason or reader.done:
         return 0.1 if reader.done else _TRAILER_SECONDS
     return max(idle_seconds, _SILENT_THINKING_SECONDS) if reader.may_be_silent else idle_seconds
@@ -207,7 +217,7 @@ def _encoded(prompt: Prompt, endpoint: Endpoint) -> tuple[bytes, str]:
 
 
 async def _in_parts(content: bytes, on_sent: Callable[[], None]) -> AsyncIterator[bytes]:
-    """httpx would keep plain bytes for as long as the response is open."""
+    """Streams the request's body. Given plain bytes, httpx would keep them for as long as the response is open."""
     for start in range(0, len(content), _PART_BYTES):
         yield content[start : start + _PART_BYTES]
     on_sent()
@@ -228,9 +238,11 @@ def _request(
 
 
 async def _events(http: httpx.Response) -> AsyncIterator[Event]:
-    splitter, received = Splitter(), 0
+    splitter = Splitter()
+    received = 0
     async for chunk in http.aiter_bytes():
-        if (received := received + len(chunk)) > _MAX_STREAM_BYTES:
+        received += len(chunk)
+        if received > _MAX_STREAM_BYTES:
             raise ValueError(f"the stream is over the limit of {_MAX_STREAM_BYTES >> 20} MiB")
         for event in splitter.feed(chunk):
             yield event

@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import json
 from collections import defaultdict
@@ -43,7 +43,9 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
         prompt, endpoint, prompt.instructions, tools, *map(endpoint.model.settings.get, ("system", "tools"))
     )
     messages: list[Json] = []
-    run, began_with_thinking, is_own = open_run(prompt), True, False
+    open_replies = open_run(prompt)
+    began_with_thinking = True
+    is_native = False
 
     def add(role: str, blocks: list[Json]) -> None:
         prefix.add(blocks)
@@ -57,21 +59,20 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
             add("user", [*(_file(prompt, file) for file in item.files), *_text(item.text)])
             continue
         blocks = [*prefix.native_items(item.reply)]
-        if is_own := bool(
-            blocks and (item.reply.text.strip() or item.reply.calls or item.reply.answer.slip == "pause")
-        ):
-            said, results = _exchange(prompt, item, blocks, ids)
+        is_native = bool(blocks and (item.reply.text.strip() or item.reply.calls or item.reply.answer.slip == "pause"))
+        if is_native:
+            reply_blocks, results = _exchange(prompt, item, blocks, ids)
         else:
             legacy = item.reply.reasoning.get("blocks", []) if prefix.stands_for(item.reply) else []
             neutral = [*_text(item.reply.text), *({"type": "tool_use"} for _ in item.reply.calls)]
-            said, results = _exchange(prompt, item, [*legacy, *neutral] if neutral else [], ids)
-        if said and run and item.reply is next((reply for reply in run if reply.calls), None):
-            began_with_thinking = said[0]["type"] in _THINKING
-        add("assistant", said)
+            reply_blocks, results = _exchange(prompt, item, [*legacy, *neutral] if neutral else [], ids)
+        if reply_blocks and open_replies and item.reply is next((reply for reply in open_replies if reply.calls), None):
+            began_with_thinking = reply_blocks[0]["type"] in _THINKING
+        add("assistant", reply_blocks)
         add("user", results)
-    if ends_with_the_model(prompt) and not is_own:  # Its own paused reply is answered by sending it back.
+    if ends_with_the_model(prompt) and not is_native:  # A paused native reply is continued by sending it back alone.
         add("user", _text(wording.GO_ON))
-    # The newest mark writes the cache. The one before reads it, however many blocks a step added.
+    # The last user message's mark writes the cache. The previous one's reads it, however many blocks a step added.
     for message in [message for message in messages if message["role"] == "user"][-2:]:
         message["content"][-1] |= _CACHE
     return Rendered({**_fields(prompt, endpoint, tools, began_with_thinking), "messages": messages}, prefix.digest())
@@ -90,13 +91,15 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_th
         fields["tools"] = tools
     else:
         settings.pop("tool_choice", None)
-    if prompt.output_schema and (
-        narrow := schemas.strict(prompt.output_schema, every_property_required=False, recursion=False)
-    ):
-        fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
+    if prompt.output_schema:
+        narrow = schemas.strict(prompt.output_schema, every_property_required=False, recursion=False)
+        if narrow:
+            fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
     fields = merged(fields, settings)
-    if isinstance(thinking := fields.get("thinking"), dict) and thinking.get("type") == "enabled":
-        if thinking.get("budget_tokens", 0) >= fields["max_tokens"]:  # The limit was set by a person, and so stands.
+    thinking = fields.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") == "enabled":
+        # A person set the output limit, so the thinking budget gives way.
+        if thinking.get("budget_tokens", 0) >= fields["max_tokens"]:
             fields["thinking"] = {**thinking, "budget_tokens": fields["max_tokens"] * 3 // 4}
             began_with_thinking &= fields["thinking"]["budget_tokens"] >= _SMALLEST_THINKING_BUDGET
         if not began_with_thinking:  # With a budget, an open run of calls must begin with this model's own thinking.
@@ -105,16 +108,19 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_th
 
 
 def _exchange(prompt: Prompt, exchange: Exchange, blocks: list[Json], ids: CallIds) -> tuple[list[Json], list[Json]]:
-    said, results, calls = [], [], zip(exchange.reply.calls, exchange.results, strict=True)
+    """Gives the assistant's blocks for one reply, and the user's blocks for its results."""
+    reply_blocks = []
+    results = []
+    calls = zip(exchange.reply.calls, exchange.results, strict=True)
     for block in blocks:
         if block["type"] == "tool_use":
             call, shown = next(calls)
-            given = block["input"] if isinstance(block.get("input"), dict) else call.written
-            block = {**block, "id": ids.of(exchange.reply, call), "name": wire_name(call), "input": given}
+            arguments = block["input"] if isinstance(block.get("input"), dict) else call.written
+            block = {**block, "id": ids.of(exchange.reply, call), "name": wire_name(call), "input": arguments}
             results.append({"type": "tool_result", "tool_use_id": block["id"], **_result(prompt, shown)})
         if block["type"] != "text" or block["text"].strip():
-            said.append(block)
-    return said, results
+            reply_blocks.append(block)
+    return reply_blocks, results
 
 
 def _result(prompt: Prompt, shown: ToolOutput) -> Json:
@@ -171,8 +177,10 @@ class StreamReader(Reader):
         self._blocks[index] = {name: value for name, value in block.items() if value is not None}
         self._growing[index] = defaultdict(list)
         if block["type"] == "tool_use":
-            call = self._calls[index] = self._new_call()
-            call.wire_id, call.name = str(block.get("id") or ""), str(block.get("name") or "")
+            call = self._new_call()
+            self._calls[index] = call
+            call.wire_id = str(block.get("id") or "")
+            call.name = str(block.get("name") or "")
         self._grow(index, {name: block.get(name) for name in ("text", "thinking", "signature")})
 
     def _grow(self, index: int, delta: Json) -> None:
@@ -192,10 +200,12 @@ class StreamReader(Reader):
     def _close(self, index: int) -> None:
         grown = {name: "".join(parts) for name, parts in self._growing.pop(index, {}).items()}
         block = self._blocks.get(index, {})
-        if arguments := grown.pop("partial_json", ""):
+        arguments = grown.pop("partial_json", "")
+        if arguments:
             block["input"] = None
-            with suppress(ValueError):
-                block["input"] = json.loads(arguments, parse_constant=int)  # NaN could not be sent back.
+            with suppress(ValueError):  # Invalid JSON is reported to the model when the call is prepared.
+                # `int` rejects NaN and Infinity, which could not be sent back.
+                block["input"] = json.loads(arguments, parse_constant=int)
         elif index in self._calls and not self._calls[index].parts:
             self._extend(self._calls[index], block.get("input"))
         block |= grown
@@ -205,7 +215,8 @@ class StreamReader(Reader):
             self.finish_reason = str(reason)
             for index in list(self._growing):
                 self._close(index)
-        if isinstance(details := fields.get("stop_details"), dict):
+        details = fields.get("stop_details")
+        if isinstance(details, dict):
             self.finish_detail = ", ".join(
                 str(details[name]) for name in ("category", "explanation") if details.get(name)
             )
@@ -213,14 +224,16 @@ class StreamReader(Reader):
     def _take_usage(self, usage: dict[str, Any] | None) -> None:
         # These are running totals, and a later one may leave out the input.
         self._usage |= {name: value for name, value in (usage or {}).items() if value is not None}
-        fresh, read, written = (
-            count(self._usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
+        fresh = count(self._usage, "input_tokens")
+        read = count(self._usage, "cache_read_input_tokens")
+        written = count(self._usage, "cache_creation_input_tokens")
+        input_tokens = None if fresh is None else fresh + (read or 0) + (written or 0)
+        self.tokens = Tokens(
+            input_tokens, count(self._usage, "output_tokens"), read or 0, written, reported_cost(self._usage)
         )
-        given = None if fresh is None else fresh + (read or 0) + (written or 0)
-        self.tokens = Tokens(given, count(self._usage, "output_tokens"), read or 0, written, reported_cost(self._usage))
 
     def _native(self) -> Native | None:
         blocks = [{"text": "", **b} if b["type"] == "text" else b for b in self._blocks.values()]
         kept = [block for block in blocks if block["type"] != "thinking" or block.get("signature")]
-        whole = sum(block["type"] == "tool_use" for block in kept) == len(self.calls)
-        return Native("anthropic", tuple(kept)) if whole else None
+        has_every_call = sum(block["type"] == "tool_use" for block in kept) == len(self.calls)
+        return Native("anthropic", tuple(kept)) if has_every_call else None

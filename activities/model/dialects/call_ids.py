@@ -22,5 +22,5 @@ class CallIds:
 
 
 def wire_name(call: ToolCall) -> str:
-    """A made-up name must not get every later request rejected."""
+    """Makes a call's name valid, so that a name that the model made up cannot get every later request rejected."""
     return as_tool_name(call.name) or "unnamed"

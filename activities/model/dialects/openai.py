@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, as its many imitators speak them."""
+"""The wire format of OpenAI's Chat Completions API, as the many compatible servers speak it."""
 
 import json
 from collections.abc import Sequence
@@ -42,28 +42,30 @@ def headers(key: str) -> dict[str, str]:
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
     tools = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
-    ids, prefix = CallIds(endpoint.name, r"\S{1,64}"), Prefix(prompt, endpoint, prompt.instructions, tools)
+    ids = CallIds(endpoint.name, r"\S{1,64}")
+    prefix = Prefix(prompt, endpoint, prompt.instructions, tools)
     messages: list[Json] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
 
-    def say(parts: list[Json]) -> None:
+    def add_user_parts(parts: list[Json]) -> None:
         prefix.add(parts)
-        if messages and messages[-1]["role"] == "user":  # Strict templates refuse two running.
+        if messages and messages[-1]["role"] == "user":  # Strict templates refuse two user messages in a row.
             messages[-1]["content"] += parts
             return
-        if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message in that place.
+        if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message straight after a tool's.
             messages.append({"role": "assistant", "content": "(paused)", **_reasoning({}, endpoint)})
         messages.append({"role": "user", "content": parts})
 
     for item in prompt.items:
         if isinstance(item, UserText):
-            say([*_text(item.text), *(_file(prompt, file, endpoint) for file in item.files)])
+            add_user_parts([*_text(item.text), *(_file(prompt, file, endpoint) for file in item.files)])
         elif item.reply.text or item.reply.calls:
-            messages += (written := _exchange(item, endpoint, ids, prefix.stands_for(item.reply)))
+            written = _exchange(item, endpoint, ids, prefix.stands_for(item.reply))
+            messages += written
             prefix.add(written)
             if files := files_of(item):  # A tool's message can hold only text.
-                say([*_text(_FROM_THE_RESULTS), *(_file(prompt, file, endpoint) for file in files)])
+                add_user_parts([*_text(_FROM_THE_RESULTS), *(_file(prompt, file, endpoint) for file in files)])
     if ends_with_the_model(prompt):
-        say(_text(wording.GO_ON))
+        add_user_parts(_text(wording.GO_ON))
     for message in messages:
         if message["role"] == "user" and [part["type"] for part in message["content"]] == ["text"]:
             message["content"] = message["content"][0]["text"]
@@ -86,8 +88,9 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: Sequence[Json]) -> Json:
 
 def answer_format(schema: Json) -> Json | None:
     narrow = schemas.strict(schema, every_property_required=True, recursion=True)
-    usable = narrow or schema.get("type") == "object"
-    return {"name": "answer", "schema": narrow or schema, "strict": narrow is not None} if usable else None
+    if not narrow and schema.get("type") != "object":
+        return None
+    return {"name": "answer", "schema": narrow or schema, "strict": narrow is not None}
 
 
 def _text(text: str) -> list[Json]:
@@ -102,17 +105,22 @@ def _file(prompt: Prompt, file: FileRef, endpoint: Endpoint) -> Json:
     return {"type": "file", "file": {"filename": file.name, "file_data": data_uri(prompt, file)}}
 
 
-def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, stands: bool) -> list[Json]:
+def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, prefix_holds: bool) -> list[Json]:
     reply = exchange.reply
-    said: Json = {"role": "assistant", "content": reply.text or None}
-    said |= _reasoning(reply.reasoning if stands and reply.calls else {}, endpoint)
-    messages = [said]
+    assistant: Json = {"role": "assistant", "content": reply.text or None}
+    assistant |= _reasoning(reply.reasoning if prefix_holds and reply.calls else {}, endpoint)
+    messages = [assistant]
     for call, shown in zip(reply.calls, exchange.results, strict=True):
         function = {"name": wire_name(call), "arguments": to_json(call.written).decode()}
-        asked = {"id": ids.of(reply, call), "type": "function", "function": function}
-        extra = call.extra if stands else _FOREIGN_SIGNATURE if endpoint.model_name.startswith("gemini") else None
-        said.setdefault("tool_calls", []).append(asked | ({"extra_content": extra} if extra else {}))
-        messages.append({"role": "tool", "tool_call_id": asked["id"], "content": shown.text})
+        tool_call = {"id": ids.of(reply, call), "type": "function", "function": function}
+        if prefix_holds:
+            extra = call.extra
+        elif endpoint.model_name.startswith("gemini"):
+            extra = _FOREIGN_SIGNATURE
+        else:
+            extra = None
+        assistant.setdefault("tool_calls", []).append(tool_call | ({"extra_content": extra} if extra else {}))
+        messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": shown.text})
     return messages
 
 
@@ -147,21 +155,27 @@ class StreamReader(Reader):
                 self.finish_reason = str(choice["finish_reason"])
         self._ends_with_usage = bool(usage and self.tokens.output) and not self._pieces
         if usage and any("message" in choice and "delta" not in choice for choice in chunk.get("choices") or ()):
-            self.finish_reason = self.finish_reason or "stop"  # JSON that parses is whole.
+            self.finish_reason = self.finish_reason or "stop"  # A reply that was not streamed is whole if it parses.
 
     def _end(self) -> None:
-        """Snowflake names no finish reason. Its closing count, and then the end mark, show that nothing was cut."""
-        self.done, self.finish_reason = True, self.finish_reason or ("stop" if self._ends_with_usage else None)
+        self.done = True
+        if not self.finish_reason:
+            # Snowflake gives no finish reason. Its final usage, followed by the end mark, shows that nothing was cut.
+            self.finish_reason = "stop" if self._ends_with_usage else None
 
     def _take_usage(self, usage: dict[str, Any]) -> None:
-        given, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-        if given is not None and written is not None:
-            written = max(written, (count(usage, "total_tokens") or 0) - given)  # Gemini's thinking shows only there.
+        input_tokens = count(usage, "prompt_tokens")
+        output_tokens = count(usage, "completion_tokens")
+        if input_tokens is not None and output_tokens is not None:
+            # Gemini counts its thinking only in the total.
+            output_tokens = max(output_tokens, (count(usage, "total_tokens") or 0) - input_tokens)
         details = usage.get("prompt_tokens_details") or {}
         cached = count(details, "cached_tokens") or next(
             filter(None, (count(usage, name) for name in _CACHED_FIELDS)), 0
         )
-        self.tokens = Tokens(given, written, cached or 0, count(details, "cache_write_tokens"), reported_cost(usage))
+        self.tokens = Tokens(
+            input_tokens, output_tokens, cached or 0, count(details, "cache_write_tokens"), reported_cost(usage)
+        )
 
     def _take_delta(self, delta: dict[str, Any], whole: bool) -> None:
         if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
@@ -183,20 +197,22 @@ class StreamReader(Reader):
             self._extend(call, function.get("arguments"))
 
     def _call_for(self, part: dict[str, Any], function: dict[str, Any]) -> GrowingCall:
-        """Servers omit the index, give every call the same one, and do both with the id."""
-        index, wire_id = part.get("index"), part.get("id")
-        call = self._by_index.get(index) if index is not None else self.calls[-1] if self.calls else None
+        """Finds the call that a delta continues, or starts a new one.
+
+        Some servers omit the index or the id, and some give every call the same one.
+        """
+        index = part.get("index")
+        wire_id = part.get("id")
+        name = function.get("name")
         last = self.calls[-1] if self.calls else None
-        if (
-            call is None
-            and last
-            and not function.get("name")
-            and (wire_id == last.wire_id or not (wire_id or last.parts))
-        ):
-            call = self._by_index[index] = last
-        another_id = call and function.get("name") and wire_id and call.wire_id and wire_id != call.wire_id
-        if call is None or another_id or (function.get("name") and call.name and _is_complete(call, function)):
-            call = self._by_index[index] = self._new_call()
+        call = last if index is None else self._by_index.get(index)
+        if call is None and last and not name and (wire_id == last.wire_id or not (wire_id or last.parts)):
+            call = last
+            self._by_index[index] = call
+        has_another_id = call and name and wire_id and call.wire_id and wire_id != call.wire_id
+        if call is None or has_another_id or (name and call.name and _is_complete(call, function)):
+            call = self._new_call()
+            self._by_index[index] = call
         return call
 
     def _reasoning(self) -> dict[str, Any]:
@@ -205,11 +221,10 @@ class StreamReader(Reader):
 
 
 def _joined_details(pieces: list[Any]) -> list[Json]:
-    """OpenRouter streams each one in pieces, and wants it back whole."""
+    """Joins the pieces of each reasoning detail. OpenRouter streams a detail in pieces, and wants it back whole."""
     joined: list[Json] = []
-    for (kind, _), group in groupby(
-        (p for p in pieces if isinstance(p, dict)), lambda p: (p.get("type"), p.get("index"))
-    ):
+    details = (piece for piece in pieces if isinstance(piece, dict))
+    for (kind, _), group in groupby(details, lambda piece: (piece.get("type"), piece.get("index"))):
         run = list(group)
         if len(run) == 1 or kind not in ("reasoning.text", "reasoning.summary"):
             joined += run
@@ -221,7 +236,7 @@ def _joined_details(pieces: list[Any]) -> list[Json]:
 
 
 def _is_complete(call: GrowingCall, following: dict[str, Any]) -> bool:
-    """Some servers repeat the name on every delta, so a name alone does not start another call."""
+    """Says whether the `following` delta starts another call. Some servers repeat the name on every delta."""
     if following["name"] != call.name:
         return True
     arguments = following.get("arguments")

@@ -14,7 +14,7 @@ from headway.policies.models.finishes import finish_of
 
 Channel = Literal["text", "reasoning", "tool arguments"]
 
-_MOST_TOKENS = 10**12  # More is nonsense, and counts as not reported.
+_MOST_TOKENS = 10**12  # A larger count is nonsense, and is treated as not reported.
 _MAX_NATIVE_CHARS = 32 << 20
 
 
@@ -53,7 +53,10 @@ class Reader(ABC):
         self._pieces: list[Piece] = []
 
     def read(self, event: Event) -> list[Piece]:
-        """The content that an event adds. Raises StreamError, or ValueError for what is no reply at all."""
+        """Gives the content that an event adds.
+
+        Raises StreamError for a provider's error, and ValueError for garbage.
+        """
         self._pieces = []
         if event.data.strip() == "[DONE]":
             self._end()
@@ -79,34 +82,41 @@ class Reader(ABC):
     def completion(self) -> Completion | Failure:
         if not self.finish_reason:
             return Failure(error_class=ErrorClass.TRANSIENT, message="the stream ended before the reply did")
-        if isinstance(finish := finish_of(self.finish_reason), ErrorClass):
-            message = preview(
-                f"the reply ended with {self.finish_reason}{self.finish_detail and ': '}{self.finish_detail}", 500
-            )
+        finish = finish_of(self.finish_reason)
+        if isinstance(finish, ErrorClass):
+            detail = f": {self.finish_detail}" if self.finish_detail else ""
+            message = preview(f"the reply ended with {self.finish_reason}{detail}", 500)
             return Failure(error_class=finish, message=message, own=finish is not ErrorClass.OVERLOADED)
-        every = [
+        all_calls = [
             RawCall(well_formed(call.wire_id), well_formed(call.name), well_formed("".join(call.parts)), call.extra)
             for call in self.calls
         ]
         # Some servers send one call twice, at two indexes.
-        once = {
-            (c.wire_id, c.name, c.arguments) if c.wire_id else n: c
-            for n, c in enumerate(every)
-            if c.name or c.arguments
+        distinct = {
+            (call.wire_id, call.name, call.arguments) if call.wire_id else position: call
+            for position, call in enumerate(all_calls)
+            if call.name or call.arguments
         }
-        calls, (thought, text) = tuple(once.values()), split_unopened(self._joined("text"))
+        calls = tuple(distinct.values())
+        thought, text = split_unopened(self._joined("text"))
         if not calls and self.finish_reason in ("tool_calls", "tool_use"):
             message = f"the reply ended with {self.finish_reason}, and held no call"
             return Failure(error_class=ErrorClass.TRANSIENT, message=message, own=True)
-        try:
-            native = self._native() if len(calls) == len(every) else None
-        except (TypeError, AttributeError, LookupError):  # Its items are malformed, so only the neutral form goes back.
-            native = None
-        if native and len(plain := well_formed(json.dumps(native.items, ensure_ascii=False))) <= _MAX_NATIVE_CHARS:
-            native = Native(native.dialect, tuple(json.loads(plain)))
-        else:
-            native = None
+        native = self._storable_native() if len(calls) == len(all_calls) else None
         return Completion(text, calls, finish, self._joined("reasoning") + thought, self._reasoning(), native)
+
+    def _storable_native(self) -> Native | None:
+        """Gives the reply in the provider's own form, unless that is malformed or too large to store."""
+        try:
+            native = self._native()
+        except (TypeError, AttributeError, LookupError):  # Its items are malformed, so only the neutral form goes back.
+            return None
+        if not native:
+            return None
+        plain = well_formed(json.dumps(native.items, ensure_ascii=False))
+        if len(plain) > _MAX_NATIVE_CHARS:
+            return None
+        return Native(native.dialect, tuple(json.loads(plain)))
 
     @abstractmethod
     def _take(self, chunk: dict[str, Any]) -> None: ...
@@ -125,18 +135,24 @@ class Reader(ABC):
         self.done = True
 
     def _ping(self) -> None:
-        self.signs_of_life += self._is_in_the_middle()
+        if self._is_in_the_middle():
+            self.signs_of_life += 1
 
     def _is_in_the_middle(self) -> bool:
-        """Hidden thinking and long arguments bring only pings. Outside them, a ping says nothing of the model."""
+        """Says whether a block is open. Only then does a ping show that the model is at work, as in hidden thinking."""
         return False
 
     def _joined(self, channel: Channel) -> str:
         return well_formed("".join(self._parts[channel]))
 
     def _say(self, channel: Channel, text: object) -> None:
-        if text and isinstance(text, str):
-            self._split(*(self._tags.feed(text) if channel == "text" else (text, "")))
+        if not (text and isinstance(text, str)):
+            return
+        if channel == "text":
+            thought, answer = self._tags.feed(text)
+            self._split(thought, answer)
+        else:
+            self._split(text, "")
 
     def _split(self, thought: str, text: str) -> None:
         for piece in (Piece("reasoning", thought), Piece("text", text)):
@@ -156,11 +172,16 @@ class Reader(ABC):
 
 
 def count(usage: dict[str, Any], name: str) -> int | None:
-    return value if isinstance(value := usage.get(name), int) and 0 <= value <= _MOST_TOKENS else None
+    """Reads a token count, or gives None if it is missing or absurd."""
+    value = usage.get(name)
+    return value if isinstance(value, int) and 0 <= value <= _MOST_TOKENS else None
 
 
 def reported_cost(usage: dict[str, Any]) -> float | None:
-    """OpenRouter's. With the user's own key, that is only its fee."""
+    """Reads the cost that OpenRouter reports.
+
+    With the user's own key, `cost` is only a fee on top of the upstream cost.
+    """
     upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
     parts: list[Any] = [usage.get("cost"), upstream or 0]
     return sum(parts) if all(isinstance(part, int | float) and 0 <= part < 1e6 for part in parts) else None

@@ -1,4 +1,4 @@
-"""OpenAI's Responses, used without the server's own state: headway keeps the transcript."""
+"""The wire format of OpenAI's Responses API. The server's own state is not used, since headway keeps the transcript."""
 
 import json
 import re
@@ -32,7 +32,7 @@ from headway.policies import wording
 PATH = "/responses"
 NEEDS_OUTPUT_LIMIT = False
 
-_PUT_INSTRUCTIONS_LAST = re.compile(r"gpt-6\.[2-9]")  # Outside the cached prefix.
+_PUT_INSTRUCTIONS_LAST = re.compile(r"gpt-6\.[2-9]")  # These models put `instructions` outside the cached prefix.
 _SMALLEST_OUTPUT_LIMIT = 16
 
 
@@ -41,9 +41,10 @@ def headers(key: str) -> dict[str, str]:
 
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
-    # Not strict, since that allows no optional argument.
+    # The tools are not strict, since strict mode allows no optional argument.
     tools = [{"type": "function", **dict(tool), "strict": False} for tool in prompt.tools]
-    ids, prefix = CallIds(endpoint.name, r"\S{1,64}"), Prefix(prompt, endpoint, prompt.instructions, tools)
+    ids = CallIds(endpoint.name, r"\S{1,64}")
+    prefix = Prefix(prompt, endpoint, prompt.instructions, tools)
     fields: Json = {
         "model": endpoint.model_name,
         "stream": True,
@@ -66,7 +67,8 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
         items.append({"role": "user", "content": wording.GO_ON})
 
     settings = _translated(endpoint.model.settings)
-    settings = without_format(settings) if prompt.is_summary else settings
+    if prompt.is_summary:
+        settings = without_format(settings)
     if tools:
         fields["tools"] = tools
     else:
@@ -75,11 +77,11 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
         fields["max_output_tokens"] = max(prompt.max_output_tokens, _SMALLEST_OUTPUT_LIMIT)
     if prompt.output_schema and (described := openai.answer_format(prompt.output_schema)):
         fields["text"] = {"format": {"type": "json_schema", **described}}
-    return Rendered({**merged(fields, settings), "input": _users_joined(items)}, prefix.digest())
+    return Rendered({**merged(fields, settings), "input": _with_user_messages_joined(items)}, prefix.digest())
 
 
 def _translated(settings: Mapping[str, Any]) -> Json:
-    """Settings that were written for chat completions."""
+    """Translates settings that were written for Chat Completions."""
     result: Json = {}
     for pair in settings.items():
         match pair:
@@ -102,22 +104,18 @@ def _translated(settings: Mapping[str, Any]) -> Json:
 
 
 def _exchange(prompt: Prompt, exchange: Exchange, native: tuple[Json, ...], ids: CallIds) -> list[Json]:
-    reply, results, calls = exchange.reply, [], zip(exchange.reply.calls, exchange.results, strict=True)
+    reply = exchange.reply
+    results = []
+    calls = zip(exchange.reply.calls, exchange.results, strict=True)
     neutral = [{"role": "assistant", "content": reply.text}] if reply.text else []
     written = [*native] or [*neutral, *({"type": "function_call"} for _ in reply.calls)]
     for position, item in enumerate(written):
         if item.get("type") == "function_call":
             call, shown = next(calls)
             arguments = item["arguments"] if _is_an_object(item.get("arguments")) else to_json(call.written).decode()
-            written[position] = item = {
-                **item,
-                "call_id": ids.of(reply, call),
-                "name": wire_name(call),
-                "arguments": arguments,
-            }
-            results.append(
-                {"type": "function_call_output", "call_id": item["call_id"], "output": _content(prompt, shown)}
-            )
+            call_id = ids.of(reply, call)
+            written[position] = {**item, "call_id": call_id, "name": wire_name(call), "arguments": arguments}
+            results.append({"type": "function_call_output", "call_id": call_id, "output": _content(prompt, shown)})
     return written + results
 
 
@@ -133,7 +131,9 @@ def _content(prompt: Prompt, shown: UserText | ToolOutput) -> str | list[Json]:
 
 
 def _parts(content: str | list[Json]) -> list[Json]:
-    return content if isinstance(content, list) else [{"type": "input_text", "text": content}] if content else []
+    if isinstance(content, list):
+        return content
+    return [{"type": "input_text", "text": content}] if content else []
 
 
 def _file(prompt: Prompt, file: FileRef) -> Json:
@@ -142,8 +142,8 @@ def _file(prompt: Prompt, file: FileRef) -> Json:
     return {"type": "input_file", "filename": file.name, "file_data": data_uri(prompt, file)}
 
 
-def _users_joined(items: list[Json]) -> list[Json]:
-    """A local server's template may refuse two user messages running."""
+def _with_user_messages_joined(items: list[Json]) -> list[Json]:
+    """Joins neighbouring user messages, since a local server's template may refuse two in a row."""
     joined: list[Json] = []
     for item in items:
         if joined and joined[-1].get("role") == item.get("role") == "user":
@@ -163,17 +163,17 @@ class StreamReader(Reader):
         self._calls: dict[object, GrowingCall] = {}
 
     def completion(self) -> Completion | Failure:
-        whole = super().completion()
+        result = super().completion()
         messages = [item for item in self._items.values() if item.get("type") == "message"]
         final = [item for item in messages if item.get("phase") != "commentary"]
-        if isinstance(whole, Failure):
-            return whole
-        is_over = whole.finish == "stop" and not whole.calls
+        if isinstance(result, Failure):
+            return result
+        is_over = result.finish == "stop" and not result.calls
         if is_over and messages and not final:  # Commentary is not the answer, so the model has only paused.
-            return replace(whole, finish="pause", text="")
+            return replace(result, finish="pause", text="")
         # The finished items have the last word, since a server may drop a delta, or send one under another name.
-        said = "".join(answer_in(_text_of(item)) for item in (final if is_over else messages))
-        return replace(whole, text=well_formed(said)) if said and not self._open else whole
+        final_text = "".join(answer_in(_text_of(item)) for item in (final if is_over else messages))
+        return replace(result, text=well_formed(final_text)) if final_text and not self._open else result
 
     def _take(self, chunk: dict[str, Any]) -> None:
         kind = str(chunk.get("type") or "").removeprefix("response.")
@@ -197,29 +197,34 @@ class StreamReader(Reader):
             case "keepalive":
                 self._ping()
             case _:
-                self.signs_of_life += bool(self._open)
+                if self._open:
+                    self.signs_of_life += 1
 
     def _is_in_the_middle(self) -> bool:
         return bool(self._open)
 
     def _key(self, event: Json, item_id: object) -> object:
-        """Some servers give no index, and some change an item's id from one event to the next."""
+        """Identifies an event's item. Some servers give no index, and some change an item's id between events."""
         names = [name for name in (event.get("output_index"), item_id) if name not in (None, "")] or ["only"]
         key = self._keys.get(names[0], names[0])
         self._keys |= dict.fromkeys(names, key)
         return key
 
     def _note(self, key: object, item: Json, done: bool) -> None:
+        """Records an output item, and takes from a finished one any content that was not streamed."""
         self._items[key] = {name: value for name, value in item.items() if value is not None}
         self._open = self._open - {key} if done else self._open | {key}
         self.signs_of_life += 1
         self.may_be_silent = any(self._items[each]["type"] not in ("message", "function_call") for each in self._open)
-        if item["type"] == "custom_tool_call" and done:  # None was offered, so the model is told what is wrong with it.
+        # headway offers no custom tools. As an ordinary call, this one gets an error that the model can read.
+        if item["type"] == "custom_tool_call" and done:
             named = {name: item.get(name) for name in ("call_id", "name")}
             self._note(key, {"type": "function_call", **named, "arguments": item.get("input")}, done)
         elif item["type"] == "function_call":
-            call = self._calls[key] = self._calls.get(key) or self._new_call()
-            call.wire_id, call.name = str(item.get("call_id") or ""), str(item.get("name") or "")
+            call = self._calls.get(key) or self._new_call()
+            self._calls[key] = call
+            call.wire_id = str(item.get("call_id") or "")
+            call.name = str(item.get("name") or "")
             if done and call.parts and isinstance(item.get("arguments"), str) and item["arguments"]:
                 call.parts = [item["arguments"]]
             elif done and not call.parts:
@@ -232,7 +237,8 @@ class StreamReader(Reader):
     def _finish(self, response: Json) -> None:
         if usage := response.get("usage"):
             details = usage.get("input_tokens_details") or {}
-            cached, written = count(details, "cached_tokens") or 0, count(details, "cache_write_tokens")
+            cached = count(details, "cached_tokens") or 0
+            written = count(details, "cache_write_tokens")
             self.tokens = Tokens(
                 count(usage, "input_tokens"), count(usage, "output_tokens"), cached, written, reported_cost(usage)
             )
@@ -245,23 +251,24 @@ class StreamReader(Reader):
         reason = (response.get("incomplete_details") or {}).get("reason")
         statuses = (item.get("status") for item in self._items.values() if item["type"] == "message")
         status = response.get("status") or next((each for each in statuses if each), "completed")
-        self.finish_reason, self.done = str(reason or status), True
+        self.finish_reason = str(reason or status)
+        self.done = True
 
     def _native(self) -> Native | None:
         items = list(self._items.values())
-        while items and items[-1]["type"] == "reasoning":  # One that nothing follows is refused.
+        while items and items[-1]["type"] == "reasoning":  # The API refuses a reasoning item that nothing follows.
             items.pop()
         if any(
             item["type"] == "reasoning" and not (item.get("encrypted_content") or item.get("content")) for item in items
         ):
-            # Only a server that kept it could look it up, and the items after it would be refused without it.
+            # Reasoning without content can be looked up only by a server that stored it, so it is left out. The other
+            # items lose their ids, with which they would be refused for lacking their reasoning.
             plain = (item for item in items if item["type"] in ("message", "function_call"))
             items = [_without_id(item) for item in plain]
-        return (
-            None
-            if self._open
-            else Native("responses", tuple({"summary": [], **i} if i.get("type") == "reasoning" else i for i in items))
-        )
+        if self._open:
+            return None
+        with_summaries = ({"summary": [], **item} if item.get("type") == "reasoning" else item for item in items)
+        return Native("responses", tuple(with_summaries))
 
 
 def _without_id(item: Json) -> Json:

@@ -54,11 +54,14 @@ class Splitter:
         if not line:
             if self._data:
                 yield Event(self._name, b"\n".join(self._data).decode(errors="replace"))
-            self._name, self._data, self._size = "", [], 0
+            self._name = ""
+            self._data = []
+            self._size = 0
         elif field == b"event":
             self._name = value.strip().decode(errors="replace")
         elif field in (b"data", b"error"):
-            self._name = "error" if field == b"error" else self._name
+            if field == b"error":
+                self._name = "error"
             self._data.append(value.removeprefix(b" "))
             self._size += len(value) + 1
         elif field not in (b"", b"id", b"retry"):

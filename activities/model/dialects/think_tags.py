@@ -1,4 +1,4 @@
-"""Parts a thought that a model writes in tags from the answer that follows it, as it streams."""
+"""Separates a thought that a model writes in tags from the answer that follows it, as the reply streams."""
 
 import re
 from typing import Literal
@@ -21,8 +21,10 @@ class ThinkTags:
         self._held = ""
 
     def feed(self, text: str) -> tuple[str, str]:
-        """What it adds to the thought, and to the answer."""
-        text, thought, self._held = self._held + text, "", ""
+        """Gives what the text adds to the thought, and what it adds to the answer."""
+        text = self._held + text
+        thought = ""
+        self._held = ""
         if self._state == "opening":
             lead = text.lstrip()
             opening = next((tag for tag in _OPENINGS if lead.startswith(tag)), "")
@@ -30,34 +32,45 @@ class ThinkTags:
                 self._held = text
                 return "", ""
             if opening and not _GOES_ON_AS_PROSE.match(lead, len(opening)):
-                self._state, self._closing, text = "thought", f"{opening[0]}/{opening[1:]}", lead[len(opening) :]
+                self._state = "thought"
+                self._closing = f"{opening[0]}/{opening[1:]}"
+                text = lead[len(opening) :]
             else:
                 self._state = "answer"
         if self._state == "thought":
             thought, closed, text = text.partition(self._closing)
             if not closed:
-                thought, self._held = thought[: -len(self._closing)], thought[-len(self._closing) :]
-                return thought, ""
+                # The end is held back, since it may be the start of the closing tag.
+                self._held = thought[-len(self._closing) :]
+                return thought[: -len(self._closing)], ""
             self._state = "after"
-        if self._state == "after" and (text := text.lstrip()):
-            self._state = "answer"
+        if self._state == "after":
+            text = text.lstrip()
+            if text:
+                self._state = "answer"
         return thought, text
 
     def rest(self) -> tuple[str, str]:
-        held, self._held = self._held, ""
+        """Gives the text that was held back, as a thought and an answer."""
+        held = self._held
+        self._held = ""
         return (held, "") if self._state == "thought" else ("", held)
 
 
 def split_unopened(text: str) -> tuple[str, str]:
-    """The thought, and the answer. It also takes a thought whose opening passed for prose."""
+    """Splits a whole reply into thought and answer, where the opening tag was missing or was taken for prose."""
     opened = text.lstrip().startswith("<think>")
-    found = re.search(r"</think>(?! [a-z])", text) if opened else _ONLY_CLOSED.search(text)
-    thought = text[: found.start()].lstrip().removeprefix("<think>") if found else ""
-    if found is None or "<think>" in thought or thought.count("`") % 2:
+    closing = re.search(r"</think>(?! [a-z])", text) if opened else _ONLY_CLOSED.search(text)
+    thought = text[: closing.start()].lstrip().removeprefix("<think>") if closing else ""
+    if closing is None or "<think>" in thought or thought.count("`") % 2:
         return "", text
-    return thought, text[found.end() :].lstrip()
+    return thought, text[closing.end() :].lstrip()
 
 
 def answer_in(text: str) -> str:
+    """Gives a whole reply without its thought."""
     tags = ThinkTags()
-    return split_unopened(tags.feed(text)[1] + tags.rest()[1])[1]
+    _, streamed = tags.feed(text)
+    _, held = tags.rest()
+    _, answer = split_unopened(streamed + held)
+    return answer

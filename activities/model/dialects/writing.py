@@ -19,16 +19,16 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Rendered:
     body: Json
-    prefix: str  # The digest that its reply is stored with.
+    prefix: str  # The digest of the prompt, which is stored with the reply.
 
 
 class Prefix:
-    """A running digest of all that has been written. Signed thinking is refused once anything before it has changed."""
+    """A running digest of the request so far. Providers refuse signed thinking once anything before it has changed."""
 
     def __init__(self, prompt: Prompt, endpoint: Endpoint, *opening: object) -> None:
         self._endpoint = endpoint
         self._hash = hashlib.sha256(to_json([endpoint.dialect, *opening]))
-        # 0.1 kept no digest. Its reasoning goes back only where a provider may insist on it.
+        # headway 0.1 stored no digest. Its replies' reasoning is sent back only where a provider may insist on it.
         self._legacy = set() if prompt.is_compacted else {id(reply) for reply in open_run(prompt)}
 
     def add(self, written: object) -> None:
@@ -38,12 +38,15 @@ class Prefix:
         return self._hash.hexdigest()[:16]
 
     def stands_for(self, reply: Reply) -> bool:
+        """Says whether this model gave the reply, after exactly what has been written so far."""
         stands = reply.prefix == self.digest() if reply.prefix else id(reply) in self._legacy
         return stands and reply.model == self._endpoint.name
 
     def native_items(self, reply: Reply) -> tuple[Json, ...]:
-        own = reply.native and reply.native.dialect == self._endpoint.dialect and self.stands_for(reply)
-        return reply.native.items if own and reply.native else ()
+        """Gives the reply in the provider's own form, or nothing if the provider would not take that back."""
+        if reply.native and reply.native.dialect == self._endpoint.dialect and self.stands_for(reply):
+            return reply.native.items
+        return ()
 
 
 def open_run(prompt: Prompt) -> list[Reply]:
@@ -53,7 +56,11 @@ def open_run(prompt: Prompt) -> list[Reply]:
 
 
 def ends_with_the_model(prompt: Prompt) -> bool:
-    return bool(prompt.items) and not isinstance(last := prompt.items[-1], UserText) and not last.results
+    """Says whether the prompt ends with a reply that no result or message follows."""
+    if not prompt.items:
+        return False
+    last = prompt.items[-1]
+    return not isinstance(last, UserText) and not last.results
 
 
 def data_uri(prompt: Prompt, file: FileRef) -> str:
@@ -61,7 +68,7 @@ def data_uri(prompt: Prompt, file: FileRef) -> str:
 
 
 def merged(own: Mapping[str, Any], settings: Mapping[str, Any]) -> Json:
-    """Deeply, since a setting such as an effort can share an object with the answer's format."""
+    """Merges settings into a request deeply, since a setting such as an effort can share an object with the format."""
     both = {
         name: merged(own[name], value)
         for name, value in settings.items()
@@ -74,11 +81,12 @@ def merged(own: Mapping[str, Any], settings: Mapping[str, Any]) -> Json:
 
 
 def without_format(settings: Mapping[str, Any]) -> Json:
-    """A summary is prose, whatever form the answers take."""
+    """Removes the answer's format from the settings, because a summary is prose whatever form the answers take."""
     rest = {name: value for name, value in settings.items() if name not in ("response_format", "output_format")}
     for name in ("text", "output_config"):
-        if isinstance(inner := rest.pop(name, None), Mapping) and (
-            kept := {k: v for k, v in inner.items() if k != "format"}
-        ):
-            rest[name] = kept
+        inner = rest.pop(name, None)
+        if isinstance(inner, Mapping):
+            kept = {key: value for key, value in inner.items() if key != "format"}
+            if kept:
+                rest[name] = kept
     return rest
