@@ -37,35 +37,38 @@ class FunctionTool:
         self.validates_with_users_code = bool(self._normalize) or _has_users_code(self._model.__pydantic_core_schema__)
 
     def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        """The value that is signed, judged, shown and run. Raises UsageError, worded for the model."""
+        """Gives the arguments that are signed, judged, shown and run. Raises UsageError, worded for the model."""
         arguments = self.validated(written, workspace)
         return self.validated(self._normalize(arguments), workspace) if self._normalize else arguments
 
     async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        def called() -> Any:
+        def call_function() -> Any:
             value = self.function(
                 **self.typed(arguments), **{name: call for name, hint in self._hints.items() if hint is Call}
             )
-            return list(value) if inspect.isgenerator(value) else value  # Until it is read, it has done nothing.
+            return list(value) if inspect.isgenerator(value) else value  # A generator does nothing until it is read.
 
-        value = await in_thread(called) if self.in_thread else called()
-        value = await value if inspect.isawaitable(value) else value
+        value = await in_thread(call_function) if self.in_thread else call_function()
+        if inspect.isawaitable(value):
+            value = await value
         if inspect.isasyncgen(value):
             raise ToolFailed("the tool gave an async generator, which was not run")
         return value
 
     def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Converts JSON arguments to the types that the function declares."""
         model = self._model.model_validate(arguments)
         return {str(info.alias): getattr(model, name) for name, info in self._model.model_fields.items()}
 
     def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
+        """Validates arguments, fills in defaults and resolves paths. The result is plain JSON."""
         typed = parse(self._model, arguments, "bad arguments").model_dump(by_alias=True, round_trip=True)
         plain: dict[str, Any] = to_jsonable_python(_resolved(typed, workspace))
         return plain
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
-        """What a `partial` has fixed is not the model's to choose."""
+        """The function's parameters, apart from those that a `partial` has fixed, which the model may not choose."""
         fixed = self.function.keywords if isinstance(self.function, partial) else {}
         return {name: each for name, each in inspect.signature(self.function).parameters.items() if name not in fixed}
 
@@ -80,7 +83,8 @@ class FunctionTool:
         for name, parameter in self._parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{parameter} cannot be passed by name")
-            if (hint := self._hints[name]) is not Call:
+            hint = self._hints[name]
+            if hint is not Call:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if hint is Path and isinstance(default, str):
                     default = Path(default)
@@ -90,25 +94,25 @@ class FunctionTool:
         return create_model(self.name, __config__=config, **fields)
 
     def _describe(self) -> ToolSpec:
-        written = self._as_written
-        is_bare_call = getattr(written, "__name__", "") == "__call__" and not written.__doc__
-        documented = docstring_parser.parse(
-            inspect.getdoc(getattr(written, "__self__", None) if is_bare_call else written) or ""
+        function = self._as_written
+        is_bare_call = getattr(function, "__name__", "") == "__call__" and not function.__doc__
+        docstring = docstring_parser.parse(
+            inspect.getdoc(getattr(function, "__self__", None) if is_bare_call else function) or ""
         )
         schema = self._model.model_json_schema()
         schema.pop("title")
-        notes = {parameter.arg_name: parameter.description for parameter in documented.params}
+        notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
         for name, described in schema["properties"].items():
             described.pop("title", None)
             if described.get("format") == "path":
                 del described["format"]  # Some providers reject formats that they don't know.
             if notes.get(name):
                 described.setdefault("description", notes[name])
-        return ToolSpec(name=self.name, description=(documented.description or "").strip(), parameters=schema)
+        return ToolSpec(name=self.name, description=(docstring.description or "").strip(), parameters=schema)
 
 
 def arguments_for(function: Callable[..., Any], call: Call | None, arguments: dict[str, Any]) -> dict[str, Any]:
-    """For a function that takes some or all of a tool's arguments by name, and perhaps the call."""
+    """Picks the arguments for a function that takes some or all of a tool's arguments by name, and perhaps the call."""
     named: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -135,6 +139,7 @@ def _has_users_code(schema: object) -> bool:
 
 
 def _resolved(value: Any, workspace: Path) -> Any:
+    """Makes paths absolute and sorts sets, so that equal arguments get the same signature."""
     if isinstance(value, PurePath):
         return (workspace / value).resolve()
     if isinstance(value, dict):

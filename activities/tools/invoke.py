@@ -1,4 +1,4 @@
-"""Calls a tool once, and puts what came of it into words."""
+"""Calls a tool once, and turns its return value or its exception into text."""
 
 import asyncio
 import threading
@@ -32,6 +32,8 @@ _FILES_DEPTH = 3
 
 @dataclass(frozen=True)
 class Returned:
+    """A call whose outcome is known, whether it succeeded or failed."""
+
     text: str
     failed: bool = False
     stop: Stop | None = None
@@ -42,13 +44,15 @@ class Returned:
 
 @dataclass(frozen=True)
 class Unknown:
+    """A call whose outcome is not known."""
+
     why: str
     over: bool = True  # The attempt itself can do nothing more.
     lost_with: Holder | None = None  # Set if the attempt was another worker's.
 
 
 class _Cancellation(threading.Event):
-    """It remembers whether the tool saw it set. What a tool returns after that says nothing of its outcome."""
+    """An event that remembers whether the tool saw it set. What a tool returns after that does not show its outcome."""
 
     noticed = False
 
@@ -71,18 +75,27 @@ class Invocation:
         self.task = asyncio.create_task(self._outcome())
 
     def interrupt(self) -> None:
-        """A thread cannot be stopped from outside, so its task stays, to hear how it ends."""
+        """Asks the tool to stop.
+
+        A thread cannot be stopped from outside, so its task is left to wait for its outcome.
+        """
         self._cancellation.set()
         if not self._in_thread:
             self.task.cancel()
 
     def when_over(self, callback: Callable[[], None]) -> None:
-        """The callback is never called for a thread that is no longer listened to, since that may run on."""
-        self.task.add_done_callback(lambda task: None if task.cancelled() and self._in_thread else callback())
+        """Calls `callback` when the tool has stopped running."""
+
+        def on_done(task: "asyncio.Task[Returned | Unknown]") -> None:
+            thread_may_still_run = task.cancelled() and self._in_thread
+            if not thread_may_still_run:
+                callback()
+
+        self.task.add_done_callback(on_done)
 
     async def _outcome(self) -> Returned | Unknown:
         try:
-            outcome: Returned | Unknown = await self._returned()
+            outcome: Returned | Unknown = await self._call_tool()
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Left alone, SystemExit would end the worker.
@@ -90,28 +103,35 @@ class Invocation:
         return Unknown("it was interrupted") if self._cancellation.noticed else outcome
 
     def _failure(self, error: BaseException) -> Returned | Unknown:
-        words = lost_answers.words_of(error)
-        said = without_credentials(words)
-        named, masked = f"{type(error).__name__}: {said}", said != words
+        """Decides whether the tool's exception is a plain failure, or leaves the outcome unknown."""
+        message = lost_answers.words_of(error)
+        redacted = without_credentials(message)
+        described = f"{type(error).__name__}: {redacted}"
+        masked = redacted != message
         match error:
             case Refused():
-                return Returned(words, True)
+                return Returned(message, True)
             case OutcomeUnknown():
-                return Unknown(said or "the tool lost track of it")
+                return Unknown(redacted or "the tool lost track of it")
             case Blocked():
-                return Returned(f"Blocked: {said}", True, blocked_by_tool(self._runtime, self._stored, said), masked)
+                return Returned(
+                    f"Blocked: {redacted}", True, blocked_by_tool(self._runtime, self._stored, redacted), masked
+                )
             case ToolFailed() | Exited():
-                return Returned(f"Error: {said}", True, masked=masked)
+                return Returned(f"Error: {redacted}", True, masked=masked)
             case _ if self._stored.contract.effect == "write" and lost_answers.may_have_left(error):
-                return Unknown(f"its answer was lost ({preview(named, 300)})")
-        return Returned(f"Error: {named}", True, masked=masked)
+                return Unknown(f"its answer was lost ({preview(described, 300)})")
+        return Returned(f"Error: {described}", True, masked=masked)
 
-    async def _returned(self) -> Returned:
-        turn, stored = self._stored.turn, self._stored.call
-        if stored.name == control_tools.READ_RESULT:
+    async def _call_tool(self) -> Returned:
+        turn = self._stored.turn
+        tool_call = self._stored.call
+        if tool_call.name == control_tools.READ_RESULT:
             return Returned(await self._read_result())
-        if (bound := await self._runtime.toolbox.find(turn.spec.agent, stored.name)) is None:
-            raise ToolFailed(f"the tool {stored.name} is no longer available")
+        bound = await self._runtime.toolbox.find(turn.spec.agent, tool_call.name)
+        if bound is None:
+            raise ToolFailed(f"the tool {tool_call.name} is no longer available")
+        # A built-in tool's progress is its output, which must not be shown before `after_call` has checked it.
         shows_output = bound.builtin is None or not self._runtime.hooks(turn.view, turn.spec).at("after_call")
         call = replace(
             call_for(self._runtime, self._stored),
@@ -121,22 +141,27 @@ class Invocation:
         )
         attributes = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": stored.name,
-            "gen_ai.tool.call.id": stored.id,
+            "gen_ai.tool.name": tool_call.name,
+            "gen_ai.tool.call.id": tool_call.id,
         }
         self._in_thread = bound.tool.in_thread
-        with span(turn, f"execute_tool {stored.name}", attributes):
-            value = await bound.tool.run(stored.arguments, call)
-        return Returned(as_text(value)) if isinstance(value, str | None) else await asyncio.to_thread(returned, value)
+        with span(turn, f"execute_tool {tool_call.name}", attributes):
+            value = await bound.tool.run(tool_call.arguments, call)
+        if isinstance(value, str | None):
+            return Returned(as_text(value))
+        return await asyncio.to_thread(returned, value)
 
     async def _read_result(self) -> str:
-        result_id, offset = self._stored.call.arguments["id"], self._stored.call.arguments["offset"]
+        result_id = self._stored.call.arguments["id"]
+        offset = self._stored.call.arguments["offset"]
         conversation_id = self._stored.turn.view.conversation_id
         text = await retry_through_outage(
             lambda: self._runtime.ledger.whole_result(conversation_id, preview(result_id))
         )
-        if text is None or offset > len(text):
-            raise ToolFailed("no result has that id" if text is None else f"the result has only {len(text)} characters")
+        if text is None:
+            raise ToolFailed("no result has that id")
+        if offset > len(text):
+            raise ToolFailed(f"the result has only {len(text)} characters")
         return large_results.window(text, result_id, offset, window_chars(self._runtime, self._stored))
 
 
@@ -146,6 +171,7 @@ def blocked_by_tool(runtime: Runtime, stored: StoredCall, why: str) -> Stop:
 
 
 def call_for(runtime: Runtime, stored: StoredCall) -> Call:
+    """Makes the `Call` that a tool, its approval function and its `reconcile` are given."""
     turn = stored.turn
     return Call(
         key=digest(turn.id, turn.started_at, stored.call.id, length=32),
@@ -162,6 +188,7 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
 
 
 def returned(value: object) -> Returned:
+    """Splits a tool's return value into text and files."""
     files: list[File] = []
     named = _with_files_named(value, files)
     if not files:
@@ -175,7 +202,7 @@ def returned(value: object) -> Returned:
 
 
 def _with_files_named(value: object, files: list[File], depth: int = 0) -> object:
-    """Moves the files out of it, and leaves a line in the place of each."""
+    """Moves the files in `value` to `files`, and leaves a line that names each in its place."""
     if isinstance(value, File):
         files.append(value)
         return wording.file_named(value._ref)
@@ -187,10 +214,10 @@ def _with_files_named(value: object, files: list[File], depth: int = 0) -> objec
 
 
 def as_text(value: object) -> str:
-    """The tool has done its work, so no trouble with its result may read as its failure."""
-    for plain in (_as_data, repr):
-        with suppress(BaseException):
-            return large_results.as_text(plain(value))
+    """Renders a return value, and never raises. The tool has done its work, so this must not look like its failure."""
+    for convert in (_as_data, repr):
+        with suppress(BaseException):  # If one conversion fails, the next is tried.
+            return large_results.as_text(convert(value))
     return f"The call succeeded. Its result, a {type(value).__name__}, cannot be shown."
 
 

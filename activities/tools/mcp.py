@@ -31,7 +31,8 @@ _MAX_STATUSES = 10
 _MAX_EVENT_BYTES = 32 << 20
 
 
-_statuses: ContextVar[list[int]] = ContextVar("statuses")  # Of the call under way. The SDK gives one error for all.
+# The HTTP statuses of the call under way. They are noted here because the SDK raises the same error for all.
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
 
 
 class McpUnreachable(HeadwayError):
@@ -55,12 +56,12 @@ class McpConnection:
         self.instructions = ""
 
     async def tools(self, afresh: bool = False) -> list[McpTool]:
-        """As they were last listed, unless the server may have changed them."""
+        """Gives the tools as they were last listed, or lists them again if the server may have changed them."""
         if self._first_names is None:
             await self._connected()
         elif self.is_stale or (afresh and self._announces_changes):
             self.is_stale = False
-            with suppress(Exception):  # The last list will do. A call finds out what is wrong.
+            with suppress(Exception):  # The previous list stays in use. If the server is down, a call will report that.
                 await asyncio.wait_for(self._list(await self._connected()), CONNECT_SECONDS)
         return self._tools
 
@@ -74,24 +75,27 @@ class McpConnection:
         try:
             return await client.call_tool(name, arguments)
         except ValidationError as error:
-            return _what_can_be_read(error)
+            return _readable_part(error)
         except Exception as error:
             cause = f"HTTP {statuses[-1]}" if statuses and statuses[-1] >= 300 else _cause(error)
             if _is_a_refusal(error, statuses):
                 raise ToolFailed(f"{error} ({cause})" if cause.startswith("HTTP") else str(error)) from None
             raise OutcomeUnknown(f"the MCP server {self.name} was lost during the call: {cause}") from None
         finally:
-            self.is_stale |= self._announces_changes  # Its notice may come only after its answer.
+            self.is_stale |= self._announces_changes  # The server's notice of a change may come only after its answer.
 
     async def close(self) -> None:
-        holder, self._holder, self._client = self._holder, None, None
+        holder = self._holder
+        self._holder = None
+        self._client = None
         if holder:
             holder.cancel()
             await asyncio.wait([holder], timeout=10)
 
     async def _connected(self, check: bool = False) -> mcp.Client:
+        """Gives the client, connecting if need be. With `check`, it first tests an existing connection."""
         async with self._lock:
-            if self._client is None or (check and not await _answers(self._client)):
+            if self._client is None or (check and not await _is_alive(self._client)):
                 await self.close()
                 ready: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
                 self._holder = asyncio.create_task(self._hold(ready))
@@ -109,33 +113,39 @@ class McpConnection:
         try:
             async with AsyncExitStack() as stack:
                 unopened = mcp.Client(
-                    await self._transport(stack), cache=None, validate_tool_results=False, message_handler=self._hear
+                    await self._transport(stack),
+                    cache=None,
+                    validate_tool_results=False,
+                    message_handler=self._on_message,
                 )
                 client = await stack.enter_async_context(unopened)
                 self.instructions = (client.instructions or "")[:_MAX_INSTRUCTION_CHARS]
-                self._announces_changes = bool((offers := client.server_capabilities.tools) and offers.list_changed)
+                capability = client.server_capabilities.tools
+                self._announces_changes = bool(capability and capability.list_changed)
                 await self._list(client)
                 ready.set_result(client)
                 await asyncio.Event().wait()
         except Exception as error:
-            if not ready.done():
-                ready.set_exception(self._explained(error, statuses))
+            if not ready.done():  # After connecting, no one waits here. The next call finds the dead connection.
+                ready.set_exception(self._with_http_cause(error, statuses))
 
-    def _explained(self, error: Exception, statuses: list[int]) -> Exception:
+    def _with_http_cause(self, error: Exception, statuses: list[int]) -> Exception:
         if refusal := next((status for status in statuses if status in (401, 403)), None):
             return PermissionError(
                 f"it refuses the credentials (HTTP {refusal}); set them in `headers`, under [mcp.{self.name}]"
             )
         return ConnectionError(f"HTTP {statuses[-1]}") if statuses and statuses[-1] >= 400 else error
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         self.is_stale |= isinstance(message, mcp.types.ToolListChangedNotification)
 
     async def _list(self, client: mcp.Client) -> None:
         listed = [tool for tool in await _every_page(client) if self.server.offers(tool.name)]
-        first = self._first_names = {tool.name for tool in listed} if self._first_names is None else self._first_names
+        if self._first_names is None:
+            self._first_names = {tool.name for tool in listed}
         self._tools = [
-            McpTool(tool, self.name, self.server.timeout, self.call, tool.name not in first) for tool in listed
+            McpTool(tool, self.name, self.server.timeout, self.call, tool.name not in self._first_names)
+            for tool in listed
         ]
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
@@ -152,8 +162,11 @@ class McpConnection:
         )
 
 
-def _what_can_be_read(error: ValidationError) -> mcp.types.CallToolResult:
-    """The server has answered, but the SDK gives only the part that it refuses."""
+def _readable_part(error: ValidationError) -> mcp.types.CallToolResult:
+    """Makes a result from an answer that the SDK rejected.
+
+    The SDK's error holds only the invalid part of the answer.
+    """
     part = max((problem["input"] for problem in error.errors()), key=lambda each: len(str(each)))
     text = f"The server answered in a form that MCP does not allow. This much of it can be read: {json.dumps(part)}"
     failed = isinstance(part, dict) and part.get("isError") is True
@@ -161,12 +174,13 @@ def _what_can_be_read(error: ValidationError) -> mcp.types.CallToolResult:
 
 
 async def _note_status(response: httpx2.Response) -> None:
-    (statuses := _statuses.get([])).append(response.status_code)
+    statuses = _statuses.get([])
+    statuses.append(response.status_code)
     del statuses[:-_MAX_STATUSES]
 
 
 def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
-    """As opposed to an answer that was lost, or garbled, on its way."""
+    """Says whether the server refused the call, as opposed to its answer being lost or garbled on the way."""
     if not isinstance(error, mcp.MCPError) or isinstance(error, mcp.ConnectionClosedError):
         return False
     if statuses and statuses[-1] >= 300:
@@ -175,14 +189,14 @@ def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
     return not (garbled or lost_answers.tells_of_loss(str(error)))
 
 
-async def _answers(client: mcp.Client) -> bool:
-    """Finding a dead connection before a write is sent saves calling its outcome unknown."""
+async def _is_alive(client: mcp.Client) -> bool:
+    """Tests a connection. A write that is sent on a dead one would have an unknown outcome."""
     try:
         await asyncio.wait_for(client.list_tools(), 5)
     except TimeoutError:
-        return True  # It may only be busy.
+        return True  # The server may only be busy.
     except ValidationError:
-        return True
+        return True  # The server answered, though not in a form that the SDK accepts.
     except Exception:
         return False
     return True
@@ -190,7 +204,8 @@ async def _answers(client: mcp.Client) -> bool:
 
 async def _every_page(client: mcp.Client) -> list[mcp.types.Tool]:
     tools: dict[str, mcp.types.Tool] = {}
-    cursor, cursors = None, set[str | None]([None])
+    cursor: str | None = None
+    cursors: set[str | None] = {None}
     for _ in range(MAX_PAGES):
         listed, cursor = await _page(client, cursor)
         tools |= {tool.name: tool for tool in listed}
@@ -204,16 +219,16 @@ async def _page(client: mcp.Client, cursor: str | None) -> tuple[list[mcp.types.
     try:
         page = await client.list_tools(cursor=cursor)
     except ValidationError:
-        return await _page_with_odd_tools(client, cursor)
+        return await _page_read_leniently(client, cursor)
     except mcp.MCPError:
-        if cursor == "":
+        if cursor == "":  # Some servers end their list with an empty cursor, and then reject it.
             return [], None
         raise
     return page.tools, page.next_cursor
 
 
-async def _page_with_odd_tools(client: mcp.Client, cursor: str | None) -> tuple[list[mcp.types.Tool], str | None]:
-    """The SDK refuses a whole page for one tool that breaks the specification."""
+async def _page_read_leniently(client: mcp.Client, cursor: str | None) -> tuple[list[mcp.types.Tool], str | None]:
+    """Reads a page tool by tool, since the SDK rejects a whole page if one tool breaks the specification."""
     raw = await client.session._dispatcher.send_raw_request("tools/list", {} if cursor is None else {"cursor": cursor})
     tools = []
     for listed in raw.get("tools", ()):

@@ -33,7 +33,7 @@ class McpTool:
     def __init__(self, listed: mcp.types.Tool, server: str, timeout: float, send: Send, is_new: bool) -> None:
         self.listed_name = listed.name
         self.server = server
-        self.is_new = is_new  # The server has added it since it was first asked.
+        self.is_new = is_new  # True if the server added the tool after this worker first listed its tools.
         self._schema = listed.input_schema
         self._send = send
         name = as_tool_name(listed.name if listed.name[:1].isalpha() or listed.name[:1] == "_" else f"_{listed.name}")
@@ -46,12 +46,17 @@ class McpTool:
         return self.validated(written, workspace)
 
     def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        if problem := _problem(self._schema, arguments):
+        if problem := _schema_violation(self._schema, arguments):
             raise InvalidInput(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
-        properties = own.items() if isinstance(own := self._schema.get("properties"), dict) else ()
-        return {
-            name: p["default"] for name, p in properties if isinstance(p, dict) and p.get("default") is not None
-        } | arguments
+        properties = self._schema.get("properties")
+        if not isinstance(properties, dict):
+            properties = {}
+        defaults = {
+            name: schema["default"]
+            for name, schema in properties.items()
+            if isinstance(schema, dict) and schema.get("default") is not None
+        }
+        return defaults | arguments
 
     def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments
@@ -60,45 +65,51 @@ class McpTool:
         result = await self._send(self.listed_name, arguments)
         parts = [_part(block) for block in result.content]
         text = "\n".join(part for part in parts if isinstance(part, str))
-        if (data := result.structured_content) is not None and not _says_the_same(parts, data):
+        data = result.structured_content
+        if data is not None and not _text_repeats(parts, data):
             parts.append(json.dumps(data, ensure_ascii=False))
             text = f"{text}\n{parts[-1]}".lstrip()
         if result.is_error:
-            raise OutcomeUnknown(preview(text, 300)) if lost_answers.tells_of_loss(text) else ToolFailed(text)
+            if lost_answers.tells_of_loss(text):
+                raise OutcomeUnknown(preview(text, 300))
+            raise ToolFailed(text)
         return parts if any(isinstance(part, File) for part in parts) else text
 
 
-def _problem(schema: dict[str, Any], arguments: dict[str, Any]) -> jsonschema.ValidationError | None:
-    """A schema that cannot be used here is left to its server."""
-    with suppress(Exception):
+def _schema_violation(schema: dict[str, Any], arguments: dict[str, Any]) -> jsonschema.ValidationError | None:
+    """Gives the most relevant way in which the arguments break the schema, or None."""
+    with suppress(Exception):  # If the schema cannot be used here, validation is left to the server.
         draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         checker: Any = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
         # An empty registry, so that a `$ref` in a server's schema is never fetched.
-        found: jsonschema.ValidationError | None = jsonschema.exceptions.best_match(
+        error: jsonschema.ValidationError | None = jsonschema.exceptions.best_match(
             checker(schema, registry=referencing.Registry()).iter_errors(arguments)
         )
-        return found
+        return error
     return None
 
 
 def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[jsonschema.ValidationError]:
-    """`re` lacks ECMAScript's classes, and can neither time out nor let other threads run."""
-    with suppress(regex.error, TimeoutError):
+    """Checks a `pattern` with `regex`, since `re` lacks ECMAScript's classes, has no time-out, and holds the GIL."""
+    with suppress(regex.error, TimeoutError):  # A pattern that is invalid or too slow is left for the server to check.
         if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS, concurrent=True):
             yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _effect(hints: mcp.types.ToolAnnotations | None) -> Effect:
-    """A hint may make a call safe to retry. Only the configuration can make its result reusable."""
+    """A server's hint can make a call safe to retry. Only the configuration can make its result reusable."""
     return "idempotent" if hints and (hints.read_only_hint or hints.idempotent_hint) else "write"
 
 
 def _part(block: Any) -> str | File:
+    """Converts one content block of a result to text or a file."""
     inner = getattr(block, "resource", block)
-    if isinstance(text := getattr(inner, "text", None), str):
+    text = getattr(inner, "text", None)
+    if isinstance(text, str):
         return text
     uri = str(getattr(inner, "uri", ""))
-    if not (data := getattr(inner, "data", None) or getattr(inner, "blob", None)):
+    data = getattr(inner, "data", None) or getattr(inner, "blob", None)
+    if not data:
         about = filter(None, (uri, getattr(inner, "name", ""), getattr(inner, "description", "")))
         return f"[{block.type}: {', '.join(about)}]"
     try:
@@ -107,9 +118,13 @@ def _part(block: Any) -> str | File:
         return f"[{block.type} not shown: {error}]"
 
 
-def _says_the_same(parts: list[str | File], data: Any) -> bool:
-    """Most servers repeat their structured result as text, some of them wrapped, or a record to a block."""
-    texts, values = [part for part in parts if isinstance(part, str)], []
+def _text_repeats(parts: list[str | File], data: Any) -> bool:
+    """Says whether the text parts already hold the structured result.
+
+    Most servers repeat it as text: whole, without its `result` wrapper, or as one block for each record.
+    """
+    texts = [part for part in parts if isinstance(part, str)]
+    values = []
     for text in texts:
         try:
             values.append(json.loads(text))

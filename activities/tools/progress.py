@@ -1,4 +1,4 @@
-"""Passes what a running call says of itself on to the store, within a bound."""
+"""Writes a running call's progress messages to the store, up to a limit."""
 
 import asyncio
 import threading
@@ -18,26 +18,29 @@ _NO_MORE = "[No more progress is shown for this call.]"
 
 
 class ProgressWriter:
-    """It is best effort: trouble with it never touches the call."""
+    """Progress is best effort: a failure to store it never affects the call."""
 
     def __init__(self, runtime: Runtime, stored: StoredCall, start: int) -> None:
-        self._runtime, self._stored, self._start = runtime, stored, start
-        self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
+        self._runtime = runtime
+        self._stored = stored
+        self._start = start
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
         self._unwritten: dict[int, str] = {}
-        self._secrets = runtime.secrets  # A tool's own threads do not know their turn.
+        self._secrets = runtime.secrets  # Read now, because a tool's own threads lack the turn's context.
         self._count = 0
         self._hurry = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
 
     def add(self, text: str) -> None:
-        """From any thread."""
+        """Queues a progress message. Any thread may call this."""
         if self._count > MAX_EVENTS:
             return
         text = clip(well_formed(without_keys(text, self._secrets)), MAX_EVENT_CHARS)
         with self._lock:
             self._count += 1
             self._unwritten[self._count] = text if self._count <= MAX_EVENTS else _NO_MORE
-        with suppress(RuntimeError):  # A thread can outlive its worker.
+        with suppress(RuntimeError):  # The loop has closed, because the tool's thread has outlived its worker.
             self._loop.call_soon_threadsafe(self._write_soon)
 
     async def flush(self) -> None:
@@ -55,6 +58,7 @@ class ProgressWriter:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._hurry.wait(), _EVERY_SECONDS)
             with self._lock:
-                texts, self._unwritten = self._unwritten, {}
-            with suppress(HeadwayError, StoreBehind):
+                texts = self._unwritten
+                self._unwritten = {}
+            with suppress(HeadwayError, StoreBehind):  # Progress is only for display, so losing some is harmless.
                 await self._runtime.ledger.add_progress(self._stored, self._start, texts)

@@ -15,7 +15,7 @@ from headway.activities.tools.write_marks import may_still_write
 from headway.policies.redaction import without_credentials
 from headway.policies.turn.lost_answers import words_of
 
-_SETTLE_SECONDS = 2  # The other side may still be at the request that our side gave up on.
+_SETTLE_SECONDS = 2  # The other side may still be working on the request that our side gave up on.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class DidNotHappen:
 
 
 async def reconciler(runtime: Runtime, stored: StoredCall) -> BoundTool | None:
-    with suppress(HeadwayError):
+    """Gives the call's tool, if the call is a write and the tool has a `reconcile`."""
+    with suppress(HeadwayError):  # The tool's MCP server is unreachable, so the call is not reconciled.
         bound = await runtime.toolbox.find(stored.turn.spec.agent, stored.call.name)
         return bound if bound and bound.reconcile and stored.contract.effect == "write" else None
     return None
@@ -33,27 +34,30 @@ async def reconciler(runtime: Runtime, stored: StoredCall) -> BoundTool | None:
 async def reconcile(
     runtime: Runtime, stored: StoredCall, lost: Unknown, approved_by: str | None
 ) -> Returned | Unknown | DidNotHappen:
-    if (bound := await reconciler(runtime, stored)) is None or (check := bound.reconcile) is None:
+    bound = await reconciler(runtime, stored)
+    if bound is None or bound.reconcile is None:
         return lost
+    check = bound.reconcile
     await asyncio.sleep(_SETTLE_SECONDS)
-    is_over = lost.over and not may_still_write(lost.lost_with)  # First, or it could happen after the check.
+    # This is decided before `reconcile` runs. Otherwise the write could happen between the two.
+    is_over = lost.over and not may_still_write(lost.lost_with)
     call = replace(call_for(runtime, stored), approved_by=approved_by)
 
     def ask() -> object:
         return check(**arguments_for(check, call, bound.tool.typed(stored.call.arguments)))
 
     try:
-        found = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))
+        result = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))
     except StoreUnreachable:
         raise
     except Exception as error:
-        said = preview(without_credentials(words_of(error)), 200)
-        return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {said}")
-    # An empty value reads as "no", and taking it for the result would report a write that never happened.
-    if isinstance(found, int | str | list | tuple | dict) and not found:
-        return Unknown(f"{lost.why}, and reconcile gave {found!r}, where it must give the result or None")
-    if found is not None:
-        return returned(found)
-    return (
-        DidNotHappen() if is_over else Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")
-    )
+        message = preview(without_credentials(words_of(error)), 200)
+        return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {message}")
+    # An empty value probably means "no". Taking it for the result would report a write that never happened.
+    if isinstance(result, int | str | list | tuple | dict) and not result:
+        return Unknown(f"{lost.why}, and reconcile gave {result!r}, where it must give the result or None")
+    if result is not None:
+        return returned(result)
+    if is_over:
+        return DidNotHappen()
+    return Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")

@@ -23,11 +23,13 @@ _HEAVY_CHARS = 10_000  # Past this, digesting a result would hold up other turns
 
 
 def window_chars(runtime: Runtime, stored: StoredCall) -> int:
+    """Gives how many characters of a result the model is shown at once."""
     budget = token_budget_for(runtime, stored.turn, stored.reply.model, None)
     return sizing.result_chars(stored.turn.spec.settings.limits, budget)
 
 
 async def keep(runtime: Runtime, conversation_id: str, files: Sequence[File]) -> tuple[FileRef, ...]:
+    """Stores files, and gives references to them."""
     if not files:
         return ()
     refs = await asyncio.to_thread(lambda: tuple(file._ref for file in files))
@@ -46,29 +48,29 @@ async def result_of(
     files: tuple[FileRef, ...] = (),
     **fields: object,
 ) -> tuple[Result, str | None]:
-    """The record, and the whole text if the record holds only a window on it."""
-    plain, call = large_results.as_text(text) if failed else text, stored.call
+    """Makes a result's record. Also gives the whole text, if the record holds only a window on it."""
+    plain = large_results.as_text(text) if failed else text
+    call = stored.call
     text = runtime.redacted(plain)
     fields["masked"] = fields.get("masked") or text != plain
     read = partial(outcome_of, text, failed, what_it_does(call.name, call.arguments) == "searches")
     outcome = await asyncio.to_thread(read) if len(text) > _HEAVY_CHARS else read()
-    if files:  # Their names may be alike, and their digests would pass for noise.
+    if files:  # Different files may have the same name, so their digests are made part of the outcome.
         outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")
     if failed and not stored.turn.spec.settings.previews:
         outcome = outcome.but(error=wording.HIDDEN)
     result = Result(call_id=call.id, tool=call.name, text=text, files=files, ran=ran.but(outcome=outcome)).but(**fields)
     log.info("call", call_id=call.id, step=stored.slot.step, tool=call.name, failed=failed)
-    if len(text) <= (chars := window_chars(runtime, stored)) or call.name == control_tools.READ_RESULT:
+    chars = window_chars(runtime, stored)
+    if len(text) <= chars or call.name == control_tools.READ_RESULT:
         return result, None
-    return result.but(
-        text=large_results.window(text, call.id, 0, chars, stored.turn.spec.settings.has_controls),
-        total_chars=len(text),
-    ), text
+    window = large_results.window(text, call.id, 0, chars, stored.turn.spec.settings.has_controls)
+    return result.but(text=window, total_chars=len(text)), text
 
 
 async def answer(
     runtime: Runtime, stored: StoredCall, text: str, ran: CallResult, failed: bool, **fields: object
 ) -> CallResult:
-    """With words that no tool gave."""
+    """Stores a result for a call that no tool has answered."""
     result, whole = await result_of(runtime, stored, text, ran, failed, (), **fields)
     return await retry_through_outage(lambda: runtime.ledger.answer_call(stored, result, whole), seconds=10)

@@ -1,4 +1,4 @@
-"""Holds a call to today's rules before it runs. An approval covers one call, as it was shown."""
+"""Checks a call against the current rules before it runs. An approval covers one call, as it was shown."""
 
 import asyncio
 import json
@@ -43,18 +43,18 @@ class Rejected:
     stop: Stop | None = None
 
 
-async def show_call(runtime: Runtime, given: ShowCall) -> Review:
-    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
-    if not stored.result and isinstance(
-        verdict := await review(runtime, stored), Pending
-    ):  # A reset may bring it back.
-        return Review(**dict(verdict))
+async def show_call(runtime: Runtime, request: ShowCall) -> Review:
+    stored = await runtime.ledger.read_call((await runtime.session(request.edition)).turn, request.slot)
+    if not stored.result:  # After a workflow reset, a call that already has a result may be shown again.
+        verdict = await review(runtime, stored)
+        if isinstance(verdict, Pending):
+            return Review(**dict(verdict))
     return Review(id=stored.call.id, tool=stored.call.name, arguments={}, needed=False)
 
 
-async def screen_call(runtime: Runtime, given: ShowCall) -> Screened:
-    """Ahead of the call, so that a signal which comes while the hooks are at work still holds it back."""
-    stored = await runtime.ledger.read_call((await runtime.session(given.edition)).turn, given.slot)
+async def screen_call(runtime: Runtime, request: ShowCall) -> Screened:
+    """Runs `before_call` in an activity of its own, so that a signal that comes meanwhile can still stop the call."""
+    stored = await runtime.ledger.read_call((await runtime.session(request.edition)).turn, request.slot)
     await runtime.require(stored.turn.spec)
     if stored.call.name != READ_RESULT and (refusal := await _refused_by_a_hook(runtime, stored)):
         return Screened(refused=await reject(runtime, stored, refusal))
@@ -65,16 +65,18 @@ async def reject(runtime: Runtime, stored: StoredCall, rejected: Rejected) -> Ca
     return await results.answer(runtime, stored, rejected.text, CallResult(stop=rejected.stop), True)
 
 
-async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
-    turn = (await runtime.session(given.edition)).turn
-    stored = await runtime.ledger.read_call(turn, given.slot)
+async def edit_call(runtime: Runtime, request: EditCall) -> Edited:
+    """Validates a reviewer's new arguments for a call, and stores them as the version that is shown."""
+    turn = (await runtime.session(request.edition)).turn
+    stored = await runtime.ledger.read_call(turn, request.slot)
     await runtime.require(turn.spec, abilities.tool(turn.spec.agent, stored.call.name))
-    written = json.dumps(given.arguments)
+    written = json.dumps(request.arguments)
     raw = RawCall("", stored.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
     call, attempt = await prepare(runtime, turn.spec, raw, stored.call.id)
     if call.problem:
         return Edited(problem=preview(call.problem, 300))
-    if unseen := sorted(set(call.arguments) - set(call.written) - set(stored.call.arguments)):
+    unseen = sorted(set(call.arguments) - set(call.written) - set(stored.call.arguments))
+    if unseen:
         return Edited(problem=f"the tool has changed since the call was made; give {', '.join(unseen)} too")
     shown = Shown(id=f"{call.id}-edit-{attempt.signature}", call=call, attempt=attempt, edited=True)
     await runtime.ledger.show_call(stored, shown)
@@ -82,34 +84,39 @@ async def edit_call(runtime: Runtime, given: EditCall) -> Edited:
 
 
 async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pending:
-    spec, name = stored.turn.spec, stored.call.name
+    """Decides whether a call may run, is rejected, or needs a person's approval."""
+    spec = stored.turn.spec
+    name = stored.call.name
     if name in CONTROL_TOOLS:
         return MayRun(stored)
     await runtime.require(spec, abilities.tool(spec.agent, name))
     await runtime.deps.ready()
     try:
-        if (bound := await runtime.toolbox.find(spec.agent, name)) is None:
+        bound = await runtime.toolbox.find(spec.agent, name)
+        if bound is None:
             raise HeadwayError(f"the tool {name} is no longer available")
         stored = replace(stored, contract=approval.stricter(stored.contract, bound.contract))
-        today = stored if stored.starts else await _as_it_would_run(runtime, stored, bound)
+        current = stored if stored.starts else await _as_it_would_run(runtime, stored, bound)
     except StoreUnreachable:
         raise
     except HeadwayError as error:
         return MayRun(stored) if stored.starts else Rejected(f"Error: {error}")
-    if stored.starts:  # It was cleared then, and what matters now is what became of it.
+    if stored.starts:  # The call passed review before its first start, and now only its outcome matters.
         return MayRun(stored)
-    if await _would_write_a_mask(runtime, today):
+    if await _would_write_a_mask(runtime, current):
         return Rejected(wording.MASK_IN_ARGUMENTS)
-    if refusal := await _refused_by_a_hook(runtime, today):
+    if refusal := await _refused_by_a_hook(runtime, current):
         return refusal
-    if today.approved and today.diff and await _diff(runtime, today) != today.diff:  # The file has changed since.
-        return await ask_a_person(runtime, today)
-    if today.approved or not (stored.approved or await _needs_approval(runtime, today, bound)):
-        return MayRun(today)
-    return await ask_a_person(runtime, today)
+    if current.approved and current.diff and await _diff(runtime, current) != current.diff:
+        # The file has changed since the person saw the diff.
+        return await ask_a_person(runtime, current)
+    if current.approved or not (stored.approved or await _needs_approval(runtime, current, bound)):
+        return MayRun(current)
+    return await ask_a_person(runtime, current)
 
 
 async def ask_a_person(runtime: Runtime, stored: StoredCall) -> Rejected | Pending:
+    """Stores the call as it will be shown for approval, unless it was denied before or is too long to show."""
     call = stored.call
     if denial := await runtime.ledger.denial_of(stored):
         return Rejected(wording.denied_before(denial.reason))
@@ -123,9 +130,11 @@ async def ask_a_person(runtime: Runtime, stored: StoredCall) -> Rejected | Pendi
 
 
 async def _refused_by_a_hook(runtime: Runtime, stored: StoredCall) -> Rejected | None:
-    """Other arguments, such as a reviewer's, are another call."""
-    turn, call = stored.turn, stored.call
-    if not (hooks := runtime.hooks(turn.view, turn.spec)).at("before_call"):
+    """Runs `before_call`. The verdict is stored by arguments, so a reviewer's edit is checked afresh."""
+    turn = stored.turn
+    call = stored.call
+    hooks = runtime.hooks(turn.view, turn.spec)
+    if not hooks.at("before_call"):
         return None
     subject = f"call {call.id} {digest(call.arguments)}"
     verdict = await runtime.verdict(turn, subject, lambda: hooks.before_call(call.name, call.arguments))
@@ -142,9 +151,15 @@ async def _diff(runtime: Runtime, stored: StoredCall) -> str:
 
 
 async def _as_it_would_run(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> StoredCall:
-    """A deploy may have given the tool another default, which the reviewer never saw."""
-    spec, call, schema = stored.turn.spec, stored.call, schema_digest(bound.tool.spec)
-    if schema == (call.fits or next((schema_digest(tool) for tool in spec.tools if tool.name == call.name), "")):
+    """Validates the arguments again if the tool's schema has changed.
+
+    A deploy may have added a default that the reviewer never saw, so a call whose arguments change loses its approval.
+    """
+    spec = stored.turn.spec
+    call = stored.call
+    schema = schema_digest(bound.tool.spec)
+    validated_against = call.fits or next((schema_digest(tool) for tool in spec.tools if tool.name == call.name), "")
+    if schema == validated_against:
         return stored
     workspace = Path(spec.workspace)
     arguments = await runtime.users_code.call(
@@ -157,7 +172,8 @@ async def _as_it_would_run(runtime: Runtime, stored: StoredCall, bound: BoundToo
 
 
 async def _needs_approval(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> bool:
-    contract, arguments = stored.contract, stored.call.arguments
+    contract = stored.contract
+    arguments = stored.call.arguments
     allowed = approval.is_allowed(contract.allow, arguments)
     guarded = allowed or bound.builtin in (*_WRITES_FILES, *_READS_FILES)
     if guarded and await asyncio.to_thread(_touches_own_files, runtime, stored, bound):
@@ -166,7 +182,8 @@ async def _needs_approval(runtime: Runtime, stored: StoredCall, bound: BoundTool
         return False
     if contract.approval == "always" or (contract.approval == "repeat" and await runtime.ledger.ran_before(stored)):
         return True
-    if (condition := bound.needs_approval) is None:
+    condition = bound.needs_approval
+    if condition is None:
         return False
     what = f"the approval function of {stored.call.name}"
     ask = partial(condition, call_for(runtime, stored), deepcopy(arguments))
@@ -174,25 +191,29 @@ async def _needs_approval(runtime: Runtime, stored: StoredCall, bound: BoundTool
         return bool(await runtime.users_code.call(what, ask))
     except StoreUnreachable:
         raise
-    except Exception as error:  # Even one of headway's own errors is the function's fault, and no outage.
+    except Exception as error:  # Even one of headway's own errors counts as the function's fault, not as an outage.
         raise HookFailed(what) from error
 
 
 def _touches_own_files(runtime: Runtime, stored: StoredCall, bound: BoundTool) -> bool:
-    own, workspace, call = runtime.own_files, Path(stored.turn.spec.workspace), stored.call
+    """Says whether the call needs approval because it reaches a secret, or a file that sets the agent's rules."""
+    own = runtime.own_files
+    workspace = Path(stored.turn.spec.workspace)
+    call = stored.call
     if not runtime.protects_own_files(stored.turn.spec):
         return False
     if "command" in call.arguments:
         return own.are_named_in(call.arguments["command"], workspace)
     real = Path(call.arguments["path"]).resolve()
     if own.is_state(real, workspace) or not real.is_relative_to(workspace):
-        return False  # The tool refuses it, so there is nothing to ask.
+        return False  # The tool refuses this path, so there is nothing to approve.
     as_written = Path(os.path.normpath(workspace / str(call.written.get("path", "."))))  # A link's name counts too.
     is_guarded = own.sets_the_rules if bound.builtin in _WRITES_FILES else own.is_secret
     return any(is_guarded(path, workspace) for path in {real, as_written})
 
 
 async def _would_write_a_mask(runtime: Runtime, stored: StoredCall) -> bool:
+    """Says whether the model may have copied a masked secret's placeholder from a result into a write."""
     if stored.contract.effect in ("read", "poll") or redaction.MARK not in json.dumps(stored.call.arguments):
         return False
     return await runtime.ledger.has_masked_result(stored.turn)

@@ -1,4 +1,4 @@
-"""The activity that runs a tool call: it holds the call to today's rules, and then makes its attempts."""
+"""The activity that runs a tool call: it checks the call against the current rules, and then makes its attempts."""
 
 import json
 from functools import partial
@@ -49,7 +49,8 @@ async def _review_and_run(runtime: Runtime, turn: StoredTurn, run: RunTool, work
     verdict = Rejected(wording.STEERED) if run.steered and not stored.starts else await review(runtime, stored)
     if isinstance(verdict, MayRun):
         stored = verdict.stored
-        if run.quick and stored.contract.effect == "write":  # A deploy has changed it, and no write runs locally.
+        # A deploy made the tool a write, which may not run locally.
+        if run.quick and stored.contract.effect == "write":
             return CallResult(unfinished=True)
         work.may_hold_a_claim = True
         approved_by = run.decision.by if run.decision else None

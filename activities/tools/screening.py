@@ -1,4 +1,8 @@
-"""Passes a call's result through `after_call`. Meanwhile it waits under a seal, so that no fault loses it."""
+"""Passes a call's result through `after_call`.
+
+Until the hook has passed it, the result is stored encrypted, so that a fault neither loses it nor shows it. The key is
+called the seal.
+"""
 
 import base64
 import secrets
@@ -13,7 +17,7 @@ from headway.policies import control_tools, wording
 
 
 def is_screened(runtime: Runtime, stored: StoredCall) -> bool:
-    """`read_result` reads only what has passed."""
+    """Says whether `after_call` must check the result. `read_result` is exempt, as it reads only checked results."""
     hooks = runtime.hooks(stored.turn.view, stored.turn.spec)
     return stored.call.name != control_tools.READ_RESULT and bool(hooks.at("after_call"))
 
@@ -21,15 +25,18 @@ def is_screened(runtime: Runtime, stored: StoredCall) -> bool:
 async def screened(runtime: Runtime, stored: StoredCall, returned: Returned) -> Returned:
     if not is_screened(runtime, stored):
         return returned
-    hooks, text = runtime.hooks(stored.turn.view, stored.turn.spec), runtime.redacted(returned.text)
+    hooks = runtime.hooks(stored.turn.view, stored.turn.spec)
+    text = runtime.redacted(returned.text)
     verdict = await hooks.after_call(stored.call.name, text, returned.failed)
-    stop = verdict.stop or (returned.stop and blocked_by_tool(runtime, stored, verdict.text.removeprefix("Blocked: ")))
+    stop = verdict.stop
+    if not stop and returned.stop:  # The tool's own stop is worded again, from the text that the hook gave.
+        stop = blocked_by_tool(runtime, stored, verdict.text.removeprefix("Blocked: "))
     masked = returned.masked or text != returned.text
     return replace(returned, text=verdict.text, stop=stop, masked=masked, withheld=not verdict.passed)
 
 
 def new_seal() -> str:
-    """It is kept in history, and never in the store."""
+    """Makes a key for a withheld result. The key is kept in Temporal's history, and never in the store."""
     return base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
 
 
@@ -48,10 +55,10 @@ def unsealed(runtime: Runtime, stored: StoredCall, held: Withheld, seal: str) ->
     stop = blocked_by_tool(runtime, stored, "") if held.blocked else None
     try:
         return Returned(Fernet(seal).decrypt(held.sealed).decode(), held.failed, stop)
-    except (InvalidToken, ValueError):  # Its worker died before history had the seal.
+    except (InvalidToken, ValueError):  # The worker that sealed the result died before the seal reached history.
         return replace(stand_in(held), stop=stop)
 
 
 def stand_in(held: Withheld) -> Returned:
-    """For a result that can no longer be checked."""
+    """Gives the text that replaces a result which can no longer be checked."""
     return Returned(wording.withheld(held.failed), held.failed, withheld=True)

@@ -46,7 +46,7 @@ class Runnable(Protocol):
 
 @dataclass(frozen=True)
 class BoundTool:
-    """A tool as one agent has it, with the configuration's last word on its contract."""
+    """A tool as one agent has it, with the configuration's overrides applied to its contract."""
 
     tool: Runnable
     contract: Contract
@@ -70,12 +70,12 @@ class Toolbox:
         self.outputs: dict[str, TypeAdapter[Any]] = {}
         self.instructions_from: dict[str, Any] = {}
         self._listed: dict[str, dict[str, BoundTool]] = {}  # With MCP tools, as they were last listed.
-        overrides = [
-            *project.config.tools.values(),
-            *(o for s in project.config.mcp.values() for o in s.tools.values()),
-        ]
-        for reference in (each for override in overrides for each in (override.approval, override.reconcile)):
-            self._project.function(reference)
+        overrides = list(project.config.tools.values())
+        for server in project.config.mcp.values():
+            overrides.extend(server.tools.values())
+        for override in overrides:
+            self._project.function(override.approval)
+            self._project.function(override.reconcile)
         for agent in project.agents.values():
             try:
                 self._load(agent)
@@ -87,23 +87,33 @@ class Toolbox:
             await connection.close()
 
     async def of(self, agent_name: str, afresh: bool = False) -> dict[str, BoundTool]:
-        """An MCP tool whose name clashes is called `SERVER_NAME`. Raises HeadwayError if a server is unreachable."""
-        if (agent := self._project.agents.get(agent_name)) is None:
+        """Gives an agent's tools by name. Raises HeadwayError if an MCP server is unreachable.
+
+        An MCP tool whose name clashes with another's is called `SERVER_NAME`.
+        """
+        agent = self._project.agents.get(agent_name)
+        if agent is None:
             return {}
         tools = dict(self._functions[agent_name])
-        remote = [found for server in _servers(agent) for found in await self._connections[server].tools(afresh)]
-        servers = Counter([*_reserved(agent), *tools, *(name for name, _ in {(f.spec.name, f.server) for f in remote})])
-        exact_names_first = sorted(remote, key=lambda found: found.spec.name != found.listed_name)
-        for found in exact_names_first:
-            name = f"{found.server}_{found.spec.name}"[:64] if servers[found.spec.name] > 1 else found.spec.name
-            name = as_tool_name(f"{name[:57]}_{digest(found.listed_name, length=6)}" if name in tools else name)
-            tools[name] = self._bind(name, found, self._connections[found.server].server.tools.get(found.listed_name))
+        remote = [tool for server in _servers(agent) for tool in await self._connections[server].tools(afresh)]
+        names_with_servers = {(tool.spec.name, tool.server) for tool in remote}
+        uses = Counter([*_reserved(agent), *tools, *(name for name, _ in names_with_servers)])
+        exact_names_first = sorted(remote, key=lambda tool: tool.spec.name != tool.listed_name)
+        for tool in exact_names_first:
+            name = tool.spec.name
+            if uses[name] > 1:
+                name = f"{tool.server}_{name}"[:64]
+            if name in tools:
+                name = f"{name[:57]}_{digest(tool.listed_name, length=6)}"
+            name = as_tool_name(name)
+            tools[name] = self._bind(name, tool, self._connections[tool.server].server.tools.get(tool.listed_name))
         self._listed[agent_name] = tools
         return tools
 
     async def offered(self, agent_name: str, unlimited: bool) -> dict[str, BoundTool]:
-        """For a new turn. Most providers refuse a request with too many tools, so the last MCP ones are left out."""
-        tools, agent = await self.of(agent_name, afresh=True), self._project.agents[agent_name]
+        """Gives a new turn's tools. Most providers refuse too many, so the last MCP tools may be left out."""
+        tools = await self.of(agent_name, afresh=True)
+        agent = self._project.agents[agent_name]
         room = max(MAX_TOOLS - len(_reserved(agent)), len(self._functions[agent_name]))
         if unlimited or len(tools) <= room:
             return tools
@@ -120,13 +130,16 @@ class Toolbox:
         ]
 
     async def up_to_date(self, spec: TurnSpec) -> TurnSpec:
-        """The model must see the schemas that its calls will be held to, and the tools that a server has added."""
+        """Gives the spec with the tools as they are now.
+
+        The model must see the schemas that its calls will be checked against, and any tools that a server has added.
+        """
         agent = self._project.agents.get(spec.agent)
         if agent and any(self._connections[name].is_stale for name in _servers(agent)):
-            with suppress(HeadwayError):
+            with suppress(HeadwayError):  # The previous list stays in use while the server is unreachable.
                 await self.of(spec.agent)
-        today = {name: bound.tool.spec.but(name=name) for name, bound in self._today(spec).items()}
-        tools = (*(today.pop(tool.name, tool) for tool in spec.tools), *today.values())
+        current = {name: bound.tool.spec.but(name=name) for name, bound in self._current_tools(spec).items()}
+        tools = (*(current.pop(tool.name, tool) for tool in spec.tools), *current.values())
         return spec.but(
             tools=tools, settings=spec.settings.but(contracts=spec.settings.contracts | self.tightened(spec))
         )
@@ -134,12 +147,15 @@ class Toolbox:
     def tightened(self, spec: TurnSpec) -> dict[str, Contract]:
         """The contracts that are new, or stricter now than when the turn recorded them."""
         recorded = spec.settings.contracts
-        both = {
-            name: approval.stricter(recorded.get(name, b.contract), b.contract) for name, b in self._today(spec).items()
-        }
-        return {name: contract for name, contract in both.items() if contract != recorded.get(name)}
+        changed = {}
+        for name, bound in self._current_tools(spec).items():
+            contract = approval.stricter(recorded.get(name, bound.contract), bound.contract)
+            if contract != recorded.get(name):
+                changed[name] = contract
+        return changed
 
-    def _today(self, spec: TurnSpec) -> dict[str, BoundTool]:
+    def _current_tools(self, spec: TurnSpec) -> dict[str, BoundTool]:
+        """Gives this worker's version of the turn's tools, and as many newly added MCP tools as there is room for."""
         known = self._listed.get(spec.agent) or self._functions.get(spec.agent, {})
         added = [
             name
@@ -156,20 +172,23 @@ class Toolbox:
         return self._functions.get(agent_name, {}).get(name) or (await self.of(agent_name)).get(name)
 
     def _load(self, agent: Agent) -> None:
-        tools = self._functions[agent.name] = {}
+        tools: dict[str, BoundTool] = {}
+        self._functions[agent.name] = tools
         for server in _servers(agent):
             self._connect(server)
         for reference in agent.tools:
             if not (isinstance(reference, str) and reference.startswith("mcp:")):
-                found = FunctionTool(definition := self._definition(reference))
-                if found.spec.name in tools:
-                    raise InvalidInput(f"two tools are named {found.spec.name}")
-                tools[found.spec.name] = self._bind_function(found, definition)
+                definition = self._definition(reference)
+                tool = FunctionTool(definition)
+                if tool.spec.name in tools:
+                    raise InvalidInput(f"two tools are named {tool.spec.name}")
+                tools[tool.spec.name] = self._bind_function(tool, definition)
         for name, times in Counter([*_reserved(agent), *tools]).items():
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
         if agent.instructions_from:
-            if not (function := self._project.function(agent.instructions_from)):
+            function = self._project.function(agent.instructions_from)
+            if not function:
                 raise InvalidInput("instructions_from must name a function, as module:function")
             self.instructions_from[agent.name] = function
         if agent.output is not None:
@@ -192,36 +211,37 @@ class Toolbox:
     def _definition(self, reference: object) -> Tool[..., Any]:
         if isinstance(reference, str) and ":" not in reference and reference not in BUILTIN:
             raise InvalidInput(unknown("tool", reference, BUILTIN) + " (write your own as module:function)")
-        found = (
-            (BUILTIN.get(reference) or self._project.imported(reference)) if isinstance(reference, str) else reference
-        )
-        if not callable(found):
+        function = reference
+        if isinstance(reference, str):
+            function = BUILTIN.get(reference) or self._project.imported(reference)
+        if not callable(function):
             raise InvalidInput(f"the tool {reference} is not a function")
-        return as_tool(found)
+        return as_tool(function)
 
-    def _bind_function(self, found: FunctionTool, definition: Tool[..., Any]) -> BoundTool:
+    def _bind_function(self, tool: FunctionTool, definition: Tool[..., Any]) -> BoundTool:
         builtin = next((name for name, each in BUILTIN.items() if each is definition), None)
         own = BoundTool(
-            found, found.contract, found.action_type, definition._needs_approval, definition._reconcile, builtin
+            tool, tool.contract, tool.action_type, definition._needs_approval, definition._reconcile, builtin
         )
-        bound = self._overridden(own, self._project.config.tools.get(found.name))
-        if bound.reconcile:
-            arguments_for(bound.reconcile, None, dict.fromkeys(found.spec.parameters["properties"]))
-        if bound.contract.allow and "command" not in found.spec.parameters["properties"]:
-            raise InvalidInput(f"`allow` matches an argument called command, which the tool {found.name} does not have")
+        bound = self._overridden(own, self._project.config.tools.get(tool.name))
+        if bound.reconcile:  # This raises now if `reconcile` takes an argument that the tool does not have.
+            arguments_for(bound.reconcile, None, dict.fromkeys(tool.spec.parameters["properties"]))
+        if bound.contract.allow and "command" not in tool.spec.parameters["properties"]:
+            raise InvalidInput(f"`allow` matches an argument called command, which the tool {tool.name} does not have")
         return bound
 
-    def _bind(self, name: str, found: Runnable, own: ToolOverride | None) -> BoundTool:
+    def _bind(self, name: str, tool: Runnable, override: ToolOverride | None) -> BoundTool:
         return self._overridden(
-            BoundTool(found, found.contract, found.action_type), own, self._project.config.tools.get(name)
+            BoundTool(tool, tool.contract, tool.action_type), override, self._project.config.tools.get(name)
         )
 
     def _overridden(self, bound: BoundTool, *overrides: ToolOverride | None) -> BoundTool:
+        """Applies the configuration's overrides to a tool. A later override wins."""
         changes = {
             field: value for override in filter(None, overrides) for field, value in override if value is not None
         }
         condition = self._project.function(changes["approval"]) if "approval" in changes else bound.needs_approval
-        if condition and "approval" in changes:
+        if condition and "approval" in changes:  # The setting names a function, and that function decides.
             changes["approval"] = "never"
         reconcile = self._project.function(changes.pop("reconcile", bound.reconcile))
         action_type = changes.pop("action_type", bound.action_type)
@@ -230,11 +250,13 @@ class Toolbox:
 
 
 def _code_digest(function: Callable[..., Any]) -> str:
-    """Of its code, and of the plain values that it names, such as a threshold."""
-    if not inspect.isfunction(function := getattr(function, "__func__", function)):
+    """Digests a function's code, and the plain values that it names, such as a threshold."""
+    function = getattr(function, "__func__", function)
+    if not inspect.isfunction(function):
         return digest(type(function).__qualname__)
-    code, named = function.__code__, inspect.getclosurevars(function)
-    values = [*code.co_consts, *(function.__defaults__ or ()), *named.nonlocals.values(), *named.globals.values()]
+    code = function.__code__
+    closure = inspect.getclosurevars(function)
+    values = [*code.co_consts, *(function.__defaults__ or ()), *closure.nonlocals.values(), *closure.globals.values()]
     return digest(
         code.co_code.hex(), code.co_names, [value for value in values if isinstance(value, int | float | str)]
     )
@@ -245,4 +267,5 @@ def _servers(agent: Agent) -> list[str]:
 
 
 def _reserved(agent: Agent) -> list[str]:
+    """Gives the names that no tool may take: those of the control tools and of the agent's sub-agents."""
     return [*CONTROL_TOOLS, *map(name_of, agent.subagents)]

@@ -1,7 +1,7 @@
 """Shows other workers on this machine that a write which can be reconciled has yet to return.
 
-It has no say in whether work is lost; the lease decides that. It only stops `reconcile`'s "it did not happen" from
-being believed while the write's code is provably still there, as in a frozen process. Other machines cannot see it.
+A mark has no say in whether work is lost; the lease decides that. It only makes headway ignore `reconcile`'s "it did
+not happen" while the write's code is provably still there, as in a frozen process. Other machines cannot see a mark.
 """
 
 import tempfile
@@ -18,7 +18,7 @@ class WriteMarks:
 
     def __init__(self, lease: str) -> None:
         self._path = _path_of(lease)
-        self._lock = FileLock(self._path, thread_local=False)  # It counts how often it is acquired.
+        self._lock = FileLock(self._path, thread_local=False)  # The lock counts how often it is acquired.
 
     def add(self) -> None:
         with suppress(OSError):  # With no temporary folder, this worker is like one on another machine.
@@ -31,7 +31,11 @@ class WriteMarks:
 
 
 def may_still_write(holder: Holder | None) -> bool:
-    if holder is None or not (path := _path_of(holder.lease)).exists():
+    """Says whether the holder is a live process on this machine that still has a write running."""
+    if holder is None:
+        return False
+    path = _path_of(holder.lease)
+    if not path.exists():
         return False
     try:
         with FileLock(path, timeout=0):

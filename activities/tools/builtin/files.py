@@ -30,12 +30,16 @@ def read_file(
     call: Call, path: Path, start_line: PositiveInt | None = None, end_line: PositiveInt | None = None
 ) -> str | File:
     """Read a text file, a picture or a PDF. The path is relative to the workspace. Lines count from 1."""
-    if _is_a_picture_or_pdf(path := _file(call, path)):
+    path = _existing_file(call, path)
+    if _is_a_picture_or_pdf(path):
         return File.from_path(path)
     if not (start_line or end_line):
         is_whole = path.stat().st_size <= MAX_STORED_CHARS
         return _read(path) if is_whole else f"[Only its start; give start_line for the rest.]\n{_read(path)}"
-    first, kept, room, total = start_line or 1, [], MAX_STORED_CHARS, 0
+    first = start_line or 1
+    kept = []
+    room = MAX_STORED_CHARS
+    total = 0
     for total, line in enumerate(_lines(call, path), 1):
         if first <= total <= (end_line or total) and room > 0:
             kept.append(line)
@@ -49,7 +53,7 @@ def read_file(
 def list_files(call: Call, path: Path = Path()) -> str:
     """List a folder. The path is relative to the workspace."""
     entries = sorted(entry for entry in _inside(call, path).iterdir() if not _is_state(call, entry))
-    return "\n".join(entry.name + "/" * entry.is_dir() for entry in entries) or "No files."
+    return "\n".join(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries) or "No files."
 
 
 @tool(effect="read")
@@ -66,18 +70,17 @@ def search_files(call: Call, pattern: str, path: Path = Path()) -> str:
         name = file.relative_to(call.workspace)
         try:
             lines = enumerate(_lines(call, file), 1)
-            found = (f"{name}:{n}: {line[:300]}" for n, line in lines if pattern.lower() in line.lower())
-            matches += islice(found, MAX_MATCHES + 1)
+            hits = (f"{name}:{n}: {line[:300]}" for n, line in lines if pattern.lower() in line.lower())
+            matches += islice(hits, MAX_MATCHES + 1)
         except (OSError, ValueError):
             skipped.append(str(name))
         if len(matches) > MAX_MATCHES or searched >= MAX_FILES or call.cancelled.is_set():
             return "\n".join([*matches[:MAX_MATCHES], "[The search was cut short; narrow it.]"])
-    note = (
-        f"\n[{len(skipped)} file(s) are not text or are over 1 GiB, and were not searched: {', '.join(skipped[:5])}]"
-        if skipped
-        else ""
-    )
-    return ("\n".join(matches) or "No matches.") + note
+    text = "\n".join(matches) or "No matches."
+    if skipped:
+        examples = ", ".join(skipped[:5])
+        text += f"\n[{len(skipped)} file(s) are not text or are over 1 GiB, and were not searched: {examples}]"
+    return text
 
 
 @tool(effect="idempotent", action_type="code_change")
@@ -85,22 +88,25 @@ def write_file(call: Call, path: Path, content: str) -> str:
     """Create a file, or replace all of it. The path is relative to the workspace."""
     path = _inside(call, path)
     data = content.encode()
-    if path.exists() and _file(call, path).stat().st_size <= MAX_STORED_CHARS:
-        with suppress(UnicodeDecodeError):
+    if path.exists() and _existing_file(call, path).stat().st_size <= MAX_STORED_CHARS:
+        with suppress(UnicodeDecodeError):  # If the old file cannot be decoded, the new one is plain UTF-8.
             old = TextFile.of(path.read_bytes())
-            data = data if old.is_binary else old.replacing(0, len(old.shown), content)
-    _replace(call, path, data)
+            if not old.is_binary:
+                data = old.replacing(0, len(old.shown), content)
+    _write_atomically(call, path, data)
     return f"Wrote {len(content)} characters to {path.relative_to(call.workspace)}."
 
 
 @tool(action_type="code_change")
 def edit_file(call: Call, path: Path, old: str, new: str) -> str:
     """Replace a text that occurs exactly once in a file. The path is relative to the workspace."""
-    path = _file(call, path)
+    path = _existing_file(call, path)
     if path.stat().st_size > MAX_STORED_CHARS:
         raise ValueError("the file is too large to edit")
-    file = TextFile.of(before := path.read_bytes())
-    shown_old, shown_new = (text.replace("\r\n", "\n") for text in (old, new))
+    before = path.read_bytes()
+    file = TextFile.of(before)
+    shown_old = old.replace("\r\n", "\n")
+    shown_new = new.replace("\r\n", "\n")
     start = file.shown.find(shown_old) if old else -1
     if start < 0 or file.shown.find(shown_old, start + 1) >= 0:
         times = max(file.shown.count(shown_old), 2) if start >= 0 else 0
@@ -109,7 +115,7 @@ def edit_file(call: Call, path: Path, old: str, new: str) -> str:
     after = file.replacing(start, start + len(shown_old), new if only_line_ends else shown_new, only_line_ends)
     if after == before:
         return "Nothing changed. To change line ends, write them as \\r\\n in `old` or in `new`."
-    _replace(call, path, after)
+    _write_atomically(call, path, after)
     return f"Edited {path.relative_to(call.workspace)}."
 
 
@@ -118,13 +124,14 @@ def diff_of(call: Call, tool_name: str, arguments: dict[str, Any]) -> str:
     try:
         path = _inside(call, Path(arguments["path"]))
         before = _read(path) if path.is_file() else ""
-    except (OSError, ValueError):
+    except (OSError, ValueError):  # The call is shown without a diff, and the tool reports any error when it runs.
         return ""
     after = arguments["content"] if tool_name == "write_file" else before.replace(arguments["old"], arguments["new"], 1)
     return unified_diff(str(path.relative_to(call.workspace)), before, after)
 
 
 def _inside(call: Call, path: Path) -> Path:
+    """Resolves a path, and raises PermissionError if it is outside the workspace or is headway's own state."""
     path = (call.workspace / path).resolve()  # Again, since a link may have changed after the call was signed.
     if not path.is_relative_to(call.workspace):
         raise PermissionError(f"{path} is outside the workspace; give a relative path, such as notes.txt")
@@ -138,14 +145,18 @@ def _is_state(call: Call, path: Path) -> bool:
 
 
 def _is_searched(call: Call, file: Path) -> bool:
-    """A secret file is searched only when it is named, since that needs approval."""
-    if not (file.is_file() and (real := file.resolve()).is_relative_to(call.workspace)) or _is_state(call, real):
+    """Says whether a folder's search covers a file. A secret file is searched only by name, which needs approval."""
+    if not file.is_file():
+        return False
+    real = file.resolve()
+    if not real.is_relative_to(call.workspace) or _is_state(call, real):
         return False
     return not (call._guards_secrets and any(call._own_files.is_secret(each, call.workspace) for each in {file, real}))
 
 
-def _file(call: Call, path: Path) -> Path:
-    if not (path := _inside(call, path)).is_file():
+def _existing_file(call: Call, path: Path) -> Path:
+    path = _inside(call, path)
+    if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
         raise FileNotFoundError(f"{path.relative_to(call.workspace)} {problem}")
     return path
@@ -163,7 +174,8 @@ def _lines(call: Call, path: Path) -> Iterator[str]:
     with path.open("rb") as binary:
         opening = TextFile.of(binary.read(_OPENING_BYTES))
     if opening.is_binary or path.stat().st_size > MAX_SCANNED_BYTES:
-        raise ValueError(f"{path.name} is a {'binary ' * opening.is_binary}file of {path.stat().st_size:,} bytes")
+        kind = "binary file" if opening.is_binary else "file"
+        raise ValueError(f"{path.name} is a {kind} of {path.stat().st_size:,} bytes")
     with path.open(encoding=opening.encoding, errors="replace") as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_STORED_CHARS), "")):
             if call.cancelled.is_set():
@@ -172,16 +184,16 @@ def _lines(call: Call, path: Path) -> Iterator[str]:
 
 
 def _is_a_picture_or_pdf(path: Path) -> bool:
-    """Some signatures are letters, with which a text may begin too."""
+    """Goes by the file's signature. Some signatures are plain letters, so a text needs the matching extension too."""
     with path.open("rb") as binary:
         opening = binary.read(_OPENING_BYTES)
-    found = media_type_of(opening[:100])
+    media_type = media_type_of(opening[:100])
     is_prose = opening[:4].isascii() and b"\0" not in opening and b"endobj" not in opening
-    return found is not None and (found == mimetypes.guess_type(path)[0] or not is_prose)
+    return media_type is not None and (media_type == mimetypes.guess_type(path)[0] or not is_prose)
 
 
-def _replace(call: Call, path: Path, content: bytes) -> None:
-    """A crash leaves the old file or the new one, and never half of either."""
+def _write_atomically(call: Call, path: Path, content: bytes) -> None:
+    """Replaces a file so that a crash leaves the old one or the new one, and never half of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".headway-{call.key}")
     draft.unlink(missing_ok=True)
@@ -193,7 +205,7 @@ def _replace(call: Call, path: Path, content: bytes) -> None:
 
 def _walk(call: Call, top: Path) -> Iterator[Path]:
     if not top.is_dir():
-        yield _file(call, top)
+        yield _existing_file(call, top)
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(set(folders) - _SKIPPED)
         files = (Path(folder, name) for name in sorted(names))

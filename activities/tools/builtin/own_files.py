@@ -21,7 +21,7 @@ _MAX_MATCHES = 1000
 
 
 class OwnFiles:
-    """Paths are compared by what they lead to, so that links and letter case are no way round."""
+    """Paths are compared by the file that they lead to, so that links and letter case cannot get round a check."""
 
     def __init__(self, project: Project, store: Path | None) -> None:
         self._project = project
@@ -30,26 +30,28 @@ class OwnFiles:
         )
 
     def is_state(self, path: Path, workspace: Path) -> bool:
-        """No approval opens these."""
+        """Says whether the path is headway's own state, which no approval lets a tool touch."""
         home = self._project.home
         folder = home / "temporal" if workspace.is_relative_to(home) else home
         return ".headway" in _parts(path, workspace) or _is_within(path, [folder, *self._store])
 
     def is_secret(self, path: Path, workspace: Path) -> bool:
         return any(part.startswith(".env") for part in _parts(path, workspace)) or _is_within(
-            path, self._named(workspace, ".env*", Path.is_file)
+            path, self._matching(workspace, ".env*", Path.is_file)
         )
 
     def sets_the_rules(self, path: Path, workspace: Path) -> bool:
-        project, parts = self._project, _parts(path, workspace)
+        """Says whether writing the path could change headway's configuration, or code that the worker runs."""
+        project = self._project
+        parts = _parts(path, workspace)
         if path.name.casefold() == FILE_NAME or any(part == ".git" or part.startswith(".env") for part in parts):
             return True
         named = [project.config_file or project.folder / FILE_NAME, *self._servers_files()]
-        linked = [*self._named(workspace, ".git", Path.exists), *self._named(workspace, ".env*", Path.exists)]
+        linked = [*self._matching(workspace, ".git", Path.exists), *self._matching(workspace, ".env*", Path.exists)]
         return _is_within(path, [*named, *linked]) or self._is_code(path, workspace)
 
     def are_named_in(self, line: str, workspace: Path) -> bool:
-        """For a command line that would otherwise run unasked."""
+        """Says whether a command line names a protected file. It is for commands that would run without approval."""
         plain = shlex.split(line)[1:]
         words = {part for word in plain for part in (word, *re.split("[=:]", word))}
         words |= {word[at:] for word in plain if word.startswith("-") for at in range(2, 8)}  # As in `sort -roFILE`.
@@ -65,21 +67,20 @@ class OwnFiles:
         return False
 
     def _servers_files(self) -> list[Path]:
-        """Scripts, and modules that are run with `-m`."""
-        folder, words = (
-            self._project.folder,
-            [w for server in self._project.config.mcp.values() for w in server.command],
-        )
+        """Gives the files of the MCP servers: their scripts, and the modules that they run with `-m`."""
+        folder = self._project.folder
+        words = [word for server in self._project.config.mcp.values() for word in server.command]
         modules = [module.partition(".")[0] for option, module in pairwise(words) if option == "-m"]
         scripts = [folder / word for word in words if os.path.isfile(folder / word)]
         return [*scripts, *(folder / f"{module}{end}" for module in modules for end in ("", ".py"))]
 
-    def _named(self, workspace: Path, pattern: str, wanted: Callable[[Path], bool]) -> list[Path]:
-        return [path for folder in {workspace, self._project.folder} for path in folder.glob(pattern) if wanted(path)]
+    def _matching(self, workspace: Path, pattern: str, matches: Callable[[Path], bool]) -> list[Path]:
+        return [path for folder in {workspace, self._project.folder} for path in folder.glob(pattern) if matches(path)]
 
     def _is_code(self, path: Path, workspace: Path) -> bool:
-        """What this process has imported, may import later, or would import in place of either."""
-        if not workspace.is_relative_to(prefix := Path(sys.prefix).resolve()) and _is_within(path, [prefix]):
+        """Says whether this process has imported the file, may import it later, or has a module that it shadows."""
+        prefix = Path(sys.prefix).resolve()
+        if not workspace.is_relative_to(prefix) and _is_within(path, [prefix]):
             return True
         if path.suffix.casefold() not in _IMPORTABLE:
             return False
@@ -118,11 +119,12 @@ def _is_within(path: Path, places: Iterable[Path]) -> bool:
 
 
 def _identity(path: Path) -> object:
+    """Identifies a file by its device and inode or, if it does not exist, by its real path."""
     try:
-        found = path.stat()
+        status = path.stat()
     except (OSError, ValueError):
         return os.path.realpath(path).casefold()
-    return found.st_dev, found.st_ino
+    return status.st_dev, status.st_ino
 
 
 def _top_name(relative: Path) -> str:
@@ -131,18 +133,18 @@ def _top_name(relative: Path) -> str:
 
 def _is_installed(name: str) -> bool:
     try:
-        found = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):  # No module can be found under this name.
         return False
-    return found is not None and "site-packages" in (found.origin or "")
+    return spec is not None and "site-packages" in (spec.origin or "")
 
 
 @lru_cache(maxsize=1024)
 def _imports_of(file: str) -> frozenset[str]:
-    """Those inside functions too, which have yet to run."""
+    """Gives the top-level modules that a file imports, including in functions that have yet to run."""
     try:
         nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError):  # The file is not readable Python source, so it shows no imports.
         return frozenset()
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]

@@ -13,7 +13,7 @@ from headway.policies.backoff import Backoff
 from headway.policies.context.large_results import as_text
 
 MAX_OUTPUT_BYTES = 8 << 20
-_SHOWING = Backoff(0.25, 10, 1.04)  # So that the bound on progress lasts for a long command.
+_SHOWING = Backoff(0.25, 10, 1.04)  # The pauses grow, so that a long command does not use up its progress events.
 
 
 @tool(approval="always", timeout=120)
@@ -31,11 +31,11 @@ async def shell(call: Call, command: str) -> str:
     )
     showing = asyncio.create_task(_show_output(call, process))
     try:
-        # Just ahead of the tool's own time-out, which would have to call the outcome unknown.
+        # This ends just before the tool's own time-out, after which the outcome would count as unknown.
         in_time, _ = await asyncio.wait([process.exited], timeout=call._timeout * 0.95)
     finally:
         showing.cancel()
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(ProcessLookupError, PermissionError):  # The process group is gone, or cannot be signalled.
             os.killpg(transport.get_pid(), signal.SIGKILL)
         await asyncio.wait([process.drained], timeout=min(1, call._timeout * 0.03))
         transport.close()
@@ -46,18 +46,20 @@ async def shell(call: Call, command: str) -> str:
         raise ToolFailed(
             f"the command timed out after {call._timeout:g} s, and was killed. {wording.PARTLY_DONE}\n{output}"
         )
-    if status := transport.get_returncode():
+    status = transport.get_returncode()
+    if status:
         killed = f", killed by a signal. {wording.PARTLY_DONE}" if status < 0 else ""
         raise ToolFailed(f"exit status {status}{killed}\n{output}")
     return output
 
 
 async def _show_output(call: Call, process: "_Process") -> None:
-    """Whole lines only, so that a key is never cut in two and missed by the mask."""
+    """Reports the output as progress, in whole lines, so that an API key is never cut in two and left unmasked."""
     shown = 0
     for pauses in itertools.count():
         await asyncio.sleep(_SHOWING.after(pauses))
-        if (end := process.output.rfind(b"\n") + 1) > shown:
+        end = process.output.rfind(b"\n") + 1
+        if end > shown:
             call.progress(process.output[shown:end].decode(errors="replace"))
             shown = end
 

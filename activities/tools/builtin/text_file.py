@@ -36,32 +36,38 @@ class TextFile:
 
     @property
     def is_binary(self) -> bool:
-        """A stray NUL does not make it so."""
+        """Whether the file has a NUL among many unprintable characters. One stray NUL does not make it binary."""
         sample = self.shown[:_SAMPLE_CHARS]
         odd = sum(character < "\t" or "\x0e" <= character < "\x1b" or character == UNREADABLE for character in sample)
         return "\0" in sample and odd > max(1, len(sample) // 20)
 
     def replacing(self, start: int, end: int, new: str, with_its_line_ends: bool = False) -> bytes:
-        """`start` and `end` are places in the text as it is shown."""
-        start, end = map(self._place, (start, end))
-        written = (
-            self._with_their_bytes(new, self.raw[start:end]) if with_its_line_ends else self._in_kind(new, start, end)
-        )
+        """Gives the file's bytes with `new` in place of a range. `start` and `end` are offsets in the shown text."""
+        start = self._raw_offset(start)
+        end = self._raw_offset(end)
+        if with_its_line_ends:
+            written = self._with_unreadable_bytes(new, self.raw[start:end])
+        else:
+            written = self._matching_old_lines(new, start, end)
         whole = self.raw[:start] + written + self.raw[end:]
         if _ESCAPED.search(whole) and _NOT_ASCII.search(written) and not _NOT_ASCII.search(self.raw):
             raise ValueError("the file is not UTF-8, so only ASCII can be added to it; or write all of it anew")
         return whole.encode(self.encoding, _errors(self.encoding))
 
-    def _place(self, shown: int) -> int:
-        place = shown + self.raw.startswith("\ufeff")
+    def _raw_offset(self, shown: int) -> int:
+        """Converts an offset in the shown text to one in `raw`, which keeps its byte-order mark and its CRLFs."""
+        place = shown + 1 if self.raw.startswith("\ufeff") else shown
         for pair in re.finditer("\r\n", self.raw):
             if pair.start() >= place:
                 break
             place += 1
         return place
 
-    def _in_kind(self, new: str, start: int, end: int) -> str:
-        """Lines that stay keep their bytes. New ones end as their neighbours do."""
+    def _matching_old_lines(self, new: str, start: int, end: int) -> str:
+        """Converts new text to the file's style.
+
+        Unchanged lines keep their bytes, and new ones end as their neighbours do.
+        """
         ends = (
             _LINE_END.findall(self.raw, start, end)
             or _LINE_END.findall(self.raw, end)[:1]
@@ -77,12 +83,15 @@ class TextFile:
             for line in re.findall(r"[^\n]*+\n|[^\n]++", new)
         ]
         lost = "".join(line for line in own_lines if line in unused[_shown(line)])
-        changed = self._with_their_bytes("".join(line for line, kept in lines if not kept), lost)
+        changed = self._with_unreadable_bytes("".join(line for line, kept in lines if not kept), lost)
         restored = iter(re.findall(r"[^\n]*+\n|[^\n]++", changed))
         return "".join(line if kept else next(restored).replace("\n", line_end) for line, kept in lines)
 
-    def _with_their_bytes(self, new: str, old: str) -> str:
-        """An unreadable byte goes back only into the word that it came from."""
+    def _with_unreadable_bytes(self, new: str, old: str) -> str:
+        """Restores the unreadable bytes in `new`.
+
+        Such a byte goes back only into the word of `old` that it came from.
+        """
         if not _ESCAPED.search(self.raw):
             return new
         own: dict[str, set[str]] = {}
