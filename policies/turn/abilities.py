@@ -30,17 +30,25 @@ def provider(model: str) -> str:
 
 
 def essential_to(spec: TurnSpec) -> set[str]:
-    """A turn waits for these, since going on without them would mislead its model or its caller."""
+    """Gives the abilities that a turn waits for, since going on without them would mislead its model or its caller."""
     has_code = spec.typed or any(is_own_tool(spec, name) for name in spec.settings.contracts)
-    return {rules(spec.settings.rules), *([agent(spec.agent)] if has_code else []), *map(agent, spec.hooked)}
+    essential = {rules(spec.settings.rules), *map(agent, spec.hooked)}
+    if has_code:
+        essential.add(agent(spec.agent))
+    return essential
 
 
 def is_own_tool(spec: TurnSpec, name: str) -> bool:
+    """Says whether the name is one of the agent's tools, as opposed to a sub-agent or a control tool."""
     contract = spec.settings.contracts.get(name)
     return contract is not None and not contract.agent and name not in CONTROL_TOOLS
 
 
 def better_elsewhere(wanted: set[str], own: Collection[str], others: Iterable[Collection[str]]) -> str | None:
-    """Something that this worker lacks, if another has that and all else that this one has."""
+    """Names a wanted ability that this worker lacks, if another has it as well as every wanted one that this has."""
     lacking = wanted.difference(own)
-    return next((min(lacking - theirs) for other in others if (theirs := wanted.difference(other)) < lacking), None)
+    for other in others:
+        other_lacks = wanted.difference(other)
+        if other_lacks < lacking:
+            return min(lacking - other_lacks)
+    return None

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from headway._types.settings import Approval, Contract, Effect
 
-MAX_SHOWN_BYTES = 100_000  # More than this, no one could review.
+MAX_SHOWN_BYTES = 100_000  # No one could review more than this.
 _REMEMBERED = 2000
 _MAX_LINE_CHARS = 10_000
 
@@ -16,37 +16,39 @@ _ONE_PLAIN_COMMAND = re.compile(r"""(?:'[^'\n\r]*+'|"[^"$`\\\n\r]*+"|[^'"$`\\;&|
 
 
 def needed(approval: Approval, signature: str, ran: tuple[str, ...]) -> bool:
-    """As far as a workflow can tell. The activity that runs the call has the last word."""
+    """Says whether a call needs approval, as far as a workflow can tell. The call's activity has the last word."""
     # Once the memory is full, any call might be a repeat.
     return approval == "always" or (approval == "repeat" and (signature in ran or len(ran) >= _REMEMBERED))
 
 
 def remember(approval: Approval, signature: str, ran: tuple[str, ...]) -> tuple[str, ...]:
+    """Adds a call to those that have run, if a repeat of it will need approval."""
     return (*ran, signature) if approval == "repeat" and not needed(approval, signature, ran) else ran
 
 
 def is_allowed(patterns: Sequence[str], arguments: Mapping[str, Any]) -> bool:
-    line = arguments.get("command")
-    if (
-        not isinstance(line, str)
-        or len(line) > _MAX_LINE_CHARS
-        or not _ONE_PLAIN_COMMAND.fullmatch(line := line.strip())
-    ):
+    """Says whether the call's command is one plain command that matches an `allow` pattern."""
+    command = arguments.get("command")
+    if not isinstance(command, str) or len(command) > _MAX_LINE_CHARS:
         return False
-    return "[:" not in line and any(fnmatchcase(line, pattern) for pattern in patterns)
+    command = command.strip()
+    if not _ONE_PLAIN_COMMAND.fullmatch(command):
+        return False
+    return "[:" not in command and any(fnmatchcase(command, pattern) for pattern in patterns)
 
 
 def stricter(recorded: Contract, today: Contract) -> Contract:
-    """A deploy can tighten an open turn's contract, and never loosen it."""
+    """Combines two versions of a contract. A deploy can tighten an open turn's contract, and never loosen it."""
     if recorded == today:
         return recorded
-    lost_its_condition = recorded.condition not in ("", today.condition)  # No one can say which of two is the stricter.
+    # Two approval functions cannot be compared, so if the function has changed, every call needs approval.
+    lost_its_condition = recorded.condition not in ("", today.condition)
     approvals = [recorded.approval, today.approval, "always" if lost_its_condition else "never"]
-    lists = [each.allow for each in (recorded, today) if each.approval != "never" or each.condition]
+    allow_lists = [each.allow for each in (recorded, today) if each.approval != "never" or each.condition]
     return recorded.but(
         effect=max(recorded.effect, today.effect, key=get_args(Effect).index),
         approval=max(approvals, key=get_args(Approval).index),
         timeout=min(recorded.timeout, today.timeout),
         condition=today.condition,
-        allow=tuple(pattern for pattern in lists[0] if pattern in lists[-1]) if lists else (),
+        allow=tuple(pattern for pattern in allow_lists[0] if pattern in allow_lists[-1]) if allow_lists else (),
     )

@@ -9,16 +9,21 @@ MAX_SIDE_BY_SIDE = 16
 
 
 def batches(calls: Sequence[Attempt], contracts: Mapping[str, Contract], fan_out: int) -> list[list[int]]:
-    """Positions, in order. Neighbouring reads go together, and so do neighbouring sub-agents."""
+    """Groups the calls' positions, in order. Neighbouring reads go together, and so do neighbouring sub-agents."""
     groups: list[list[int]] = []
     previous = None
     for position, call in enumerate(calls):
         contract = contracts.get(call.tool, Contract())
-        kind = "agents" if contract.agent else "reads" if contract.effect in ("read", "poll") else None
+        if contract.agent:
+            kind = "agents"
+        elif contract.effect in ("read", "poll"):
+            kind = "reads"
+        else:
+            kind = None
         group: list[int] = groups[-1] if groups and kind and kind == previous else []
-        # A twin waits for the first, so that the gate can see its result.
-        twin = any(calls[other].signature == call.signature for other in group)
-        if group and not twin and len(group) < (fan_out if contract.agent else MAX_SIDE_BY_SIDE):
+        # A duplicate waits for the first call, so that the gate can see that call's result.
+        is_duplicate = any(calls[other].signature == call.signature for other in group)
+        if group and not is_duplicate and len(group) < (fan_out if contract.agent else MAX_SIDE_BY_SIDE):
             group.append(position)
         else:
             groups.append([position])

@@ -1,4 +1,4 @@
-"""A named budget: what a request takes from it, and when it lets no more go."""
+"""Decides what a request takes from a named budget, and when the budget allows no more requests."""
 
 from headway._types.spending import Budget
 from headway._types.turn import Stop, StopCode, Usage
@@ -16,13 +16,15 @@ def charged(budget: Budget, model: str, spent: Usage) -> Budget:
 
 
 def is_its_stop(stop: Stop) -> bool:
+    """Says whether a named budget caused the stop, as opposed to one of the turn's own limits."""
     return stop.code is StopCode.LIMIT_REACHED and stop.evidence[:1] == (EVIDENCE,)
 
 
 def check(budget: Budget, model: str, has_price: bool) -> Stop | None:
-    """A model with no listed price gets one try, since its provider may report the cost."""
+    """Gives a stop if the budget is spent. An unpriced model gets one try, since its provider may report the cost."""
     for name in ("cost_usd", "total_tokens"):
-        used, limit = getattr(budget, name), getattr(budget, f"max_{name}")
+        used = getattr(budget, name)
+        limit = getattr(budget, f"max_{name}")
         if limit is not None and used >= limit:
             reason = (
                 f"the budget {budget.name} is spent: used {used:.10g} of max_{name} {limit:.10g}; raise it, and resume"

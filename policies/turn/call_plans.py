@@ -64,11 +64,9 @@ def answering(
 
 def recording(plan: Plan, decision: Decided | None) -> Plan:
     """The activity that answers the call also stores what a person decided about it."""
-    return (
-        plan.but(answer=plan.answer.but(decision=decision))
-        if isinstance(plan, Answering)
-        else plan.but(decision=decision)
-    )
+    if isinstance(plan, Answering):
+        return plan.but(answer=plan.answer.but(decision=decision))
+    return plan.but(decision=decision)
 
 
 def not_run(call: PlannedCall, steered: bool) -> Answering:
@@ -83,15 +81,16 @@ class Planner:
     settings: Settings
     reply: Replied
     depth: int
-    children: int  # So far in this step.
+    children: int  # The sub-agents that this step has asked for so far.
     verdicts: list[gate.GateVerdict] = field(default_factory=list)
     stops: list[Stop] = field(default_factory=list)
 
     def plan(self, calls: Sequence[PlannedCall]) -> list[Plan]:
-        self.verdicts = [self._heed(self.detector.check(c.attempt, c.contract.effect, c.slot.step)) for c in calls]
+        self.verdicts = [self._note_stop(self.detector.check(c.attempt, c.contract.effect, c.slot.step)) for c in calls]
         return [self._plan(call, verdict, len(calls)) for call, verdict in zip(calls, self.verdicts, strict=True)]
 
-    def _heed(self, verdict: gate.GateVerdict) -> gate.GateVerdict:
+    def _note_stop(self, verdict: gate.GateVerdict) -> gate.GateVerdict:
+        """Records the stop that a verdict leads to, if any, and gives the verdict back."""
         if stop := self.detector.stop_after(verdict, self.reply.sees_from):
             self.stops.append(stop)
         return verdict
@@ -109,7 +108,7 @@ class Planner:
             case _ if not attempt.valid:
                 return answering(call, "", failed=True, observed=True)
             case _ if attempt.tool == control_tools.EXPLAIN_RETRY:
-                accepted = isinstance(self._heed(self.detector.check_reason(attempt, call.slot.step)), gate.Allow)
+                accepted = isinstance(self._note_stop(self.detector.check_reason(attempt, call.slot.step)), gate.Allow)
                 return answering(call, wording.REASON_ACCEPTED if accepted else wording.REASON_NOT_NEEDED)
             case _ if code := control_tools.stop_code(attempt.tool):
                 self.stops.append(Stop(code=code, reason=attempt.reason))
@@ -123,11 +122,12 @@ class Planner:
             case _:
                 return Running(warning=verdict.warning, delay=verdict.delay)
 
-    def _delegation(self, call: PlannedCall, wanted: Delegating) -> Plan:
+    def _delegation(self, call: PlannedCall, plan: Delegating) -> Plan:
+        """Gives the plan to delegate, or a refusal if the sub-agent would be too deep or one too many."""
         limits = self.settings.limits
         self.children += 1
         if self.depth < limits.max_depth and self.children <= limits.max_fan_out:
-            return wanted
+            return plan
         return answering(
             call, wording.too_many_agents(limits.max_depth, limits.max_fan_out), failed=True, observed=True
         )

@@ -13,16 +13,19 @@ HEARTBEAT_SLACK_SECONDS = 4  # A heartbeat that is this late has been missed.
 
 
 class Next(Enum):
-    AGAIN = auto()  # Its worker went away.
-    ELSEWHERE = auto()  # Offer it to the queue's other workers.
+    AGAIN = auto()  # Dispatch it again, because its worker went away.
+    ELSEWHERE = auto()  # Offer it to the task queue's other workers.
     WAIT = auto()
     GIVE_UP = auto()
-    FAULT = auto()  # Trying again would only meet it again.
+    FAULT = auto()  # Trying again would only meet the same fault.
     END = auto()
 
 
 def max_lost_dispatches(rules: int) -> int:
-    """A missed heartbeat proves nothing, and the store counts real deaths. This bounds only what no claim covers."""
+    """Bounds how often an activity that timed out is dispatched again.
+
+    The bound is high because a missed heartbeat proves nothing, and the store counts the real deaths of claimed work.
+    """
     return 50 if rules >= 2 else MAX_LOST_WORKERS
 
 
@@ -37,7 +40,7 @@ def after(
             return Next.END
         case names.WRONG_WORKER if not was_offered_to_all:
             return Next.ELSEWHERE
-        case names.WRONG_WORKER if cancelling:  # The right one may never come, and `cancel` must work.
+        case names.WRONG_WORKER if cancelling:  # The right worker may never come, and `cancel` must work.
             return Next.GIVE_UP
         case names.WRONG_WORKER | names.UNREACHABLE:
             return Next.WAIT if outage_seconds < LONGEST_OUTAGE_SECONDS else Next.GIVE_UP

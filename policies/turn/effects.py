@@ -16,7 +16,7 @@ def may_repeat(effect: Effect) -> bool:
 
 
 def matters_late(effect: Effect) -> bool:
-    """What a look at the world found is of no use once it has been given up."""
+    """Says whether a late result is worth keeping. That of a read or a poll is of no use once the call is given up."""
     return effect in ("write", "idempotent")
 
 
@@ -30,7 +30,7 @@ def lost_track(call_id: str, preview: str, effect: Effect, why: str, runs: int) 
 
 
 def with_writes_in_flight(stop: Stop | None, writes: Sequence[str]) -> Stop | None:
-    """For a turn that ends while writes run."""
+    """Gives the stop of a turn that is ending, with a warning that any writes still running may have happened."""
     if not writes:
         return stop
     reason = f"{', '.join(writes[:5])} may or may not have happened: it was running when the turn ended"
@@ -38,7 +38,10 @@ def with_writes_in_flight(stop: Stop | None, writes: Sequence[str]) -> Stop | No
 
 
 def stop_for_parent(child: Turn, preview: str) -> Stop | None:
-    """A sub-agent's failure is only news for its parent, unless a write may have happened or a hook said stop."""
+    """Gives the stop that a sub-agent passes to its parent, if a write may have happened or a hook blocked it.
+
+    Any other failure is only reported to the parent's model.
+    """
     if not child.status.ended or (child.stop and child.stop.code is StopCode.SUPERSEDED):
         stop = Stop(code=StopCode.OUTCOME_UNKNOWN, reason=f"{preview} was terminated, perhaps during a write")
     elif child.stop and child.stop.code in (StopCode.OUTCOME_UNKNOWN, StopCode.HOOK_BLOCKED):
@@ -49,5 +52,5 @@ def stop_for_parent(child: Turn, preview: str) -> Stop | None:
 
 
 def gravest(stops: Iterable[Stop]) -> Stop | None:
-    """A write that may have happened matters more than whatever else went wrong beside it."""
+    """Picks the stop to report. A write that may have happened matters more than anything else that went wrong."""
     return min(stops, key=lambda stop: stop.code is not StopCode.OUTCOME_UNKNOWN, default=None)

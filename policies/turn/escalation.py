@@ -7,7 +7,7 @@ from headway._types.turn import STOPPED, Status, Stop, StopCode, Turn
 from headway.policies import wording
 from headway.policies.turn import budgets
 
-# Words can fix these. A manager cannot grant a budget, fix a key, or find out whether a write happened.
+# Guidance can fix these stops. A manager cannot grant a budget, fix a key, or find out whether a write happened.
 _FIXED_BY_GUIDANCE = {
     StopCode.LOOP_DETECTED,
     StopCode.DEGENERATE_OUTPUT,
@@ -18,8 +18,8 @@ _FIXED_BY_GUIDANCE = {
 }
 
 
-# Going on from these without a word would send the model the request that just went wrong.
-_NEEDS_A_WORD = {
+# Resuming from these stops without guidance would send the model the request that just went wrong.
+_NEEDS_GUIDANCE = {
     StopCode.LOOP_DETECTED,
     StopCode.DEGENERATE_OUTPUT,
     StopCode.OUTPUT_TRUNCATED,
@@ -35,6 +35,7 @@ class Route(Enum):
 
 
 def route(stop: Stop, settings: Settings, asked: bool, consultations: int) -> Route:
+    """Decides whether a stop blocks the turn, goes to its manager, or goes to a person."""
     by_setting = settings.on_stuck == "escalate" and stop.code is not StopCode.INTERNAL_ERROR
     if not (asked or by_setting or stop.code is StopCode.ESCALATION_REQUESTED):
         return Route.BLOCK
@@ -48,11 +49,15 @@ def superseded(newer: str, *evidence: str) -> Stop:
 
 
 def guidance(stop: Stop, given: str | None) -> str:
-    return (given or "").strip() or (wording.RESUMED if stop.code in _NEEDS_A_WORD else "")
+    """Gives what the model is told on `resume`: the person's guidance, or a default if the stop needs some."""
+    text = (given or "").strip()
+    if not text and stop.code in _NEEDS_GUIDANCE:
+        return wording.RESUMED
+    return text
 
 
 def after_manager(stop: Stop, manager: str, answer: Turn) -> str | Stop:
-    """Its guidance, or the stop that remains."""
+    """Gives the manager's guidance, or the stop that remains if the manager could not help."""
     if answer.status is Status.COMPLETED:
         return f"Guidance from {manager}: {answer.output}"
     if answer.stop and answer.stop.code is StopCode.OUTCOME_UNKNOWN:
@@ -73,13 +78,13 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
             return "resume", {}
         case StopCode.LIMIT_REACHED:
             spent = turn.usage + turn.subagent_usage
-            more = {
+            doubled = {
                 "max_steps": 2 * spent.steps,
                 "max_total_tokens": 2 * spent.total_tokens,
                 "max_cost_usd": spent.cost_usd and round(2 * spent.cost_usd, 4),
             }
             name = turn.stop.evidence[0]
-            return "resume", {"limits": {name: more.get(name)}}
+            return "resume", {"limits": {name: doubled.get(name)}}
         case StopCode.PROVIDERS_EXHAUSTED | StopCode.INTERNAL_ERROR:
             return "resume", {}
         case StopCode.CONTEXT_OVERFLOW | StopCode.CONTENT_POLICY | StopCode.DEGENERATE_OUTPUT:

@@ -22,7 +22,8 @@ def inherit(own: Settings, parent: Settings, budget: Mapping[str, float]) -> Set
         detector=_over(parent.detector, own.detector),
         manager=None,  # A child that stops hands its stop to its parent.
         notify=False,
-        on_stuck="fail" if parent.on_stuck == "fail" else own.on_stuck,  # Or its fault would block its parent.
+        # Otherwise a fault in the child would block a parent that is meant to fail.
+        on_stuck="fail" if parent.on_stuck == "fail" else own.on_stuck,
     )
 
 
@@ -31,10 +32,11 @@ def fallback_over(base: Fallback, own: Fallback) -> Fallback:
 
 
 def amend(settings: Settings, model: str | None, granted: Mapping[str, float | None] | None) -> Settings:
-    """Raises UsageError for limits that make no sense."""
+    """Applies the model and the limits that `resume` gave. Raises UsageError for limits that make no sense."""
     chain = tuple(dict.fromkeys((model, *settings.chain))) if model else settings.chain
     return settings.but(chain=chain, limits=parse(Limits, {**dict(settings.limits), **(granted or {})}, "limits"))
 
 
 def _over(base: S, own: S) -> S:
+    """Gives `base` with the fields that were set explicitly in `own`."""
     return base.but(**{name: getattr(own, name) for name in own.model_fields_set})

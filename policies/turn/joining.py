@@ -12,28 +12,38 @@ from headway._types.turn import STOPPED
 REJECTED_AS_BUSY = "if_busy=reject"  # In the evidence of a turn that was refused for that reason.
 _NEXT_FEW = 5
 _MAX_WAITING = 50
-_MAX_WAITING_BYTES = 400_000  # They cross continue-as-new in one payload.
+_MAX_WAITING_BYTES = 400_000  # Waiting messages cross continue-as-new in one payload.
 
 
 def fits(host: StoredTurn, agent: str, context: object) -> bool:
-    """A message that was sent for another agent or context must not be worked on under this one's."""
+    """Says whether a message has the host turn's agent and context. It must not be worked on under any other."""
     return host.view.agent == agent and context_digest(host.spec.context) == context_digest(context)
 
 
 def may_join(turn: StoredTurn, host: StoredTurn) -> bool:
+    """Says whether a queued turn has a message that the host turn may take."""
     has_words = bool(turn.spec.settings.chain and (turn.message or turn.spec.files))
     return has_words and fits(host, turn.view.agent, turn.spec.context)
 
 
 def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier: Sequence[str]) -> Place:
-    """`host` is the turn that it is behind, if that has opened. `earlier` holds every open one before it."""
-    how, fitting = turn.spec.if_busy, host is not None and may_join(turn, host)
-    place = Place(behind=behind, if_busy=how, fits=fitting, undecided=host is None and how == "steer")
-    if how == "steer":  # The next few too, in case that one ends first.
-        return place.but(offer_to=(*[behind] * fitting, *[other for other in earlier if other != behind][:_NEXT_FEW]))
+    """Gives a queued turn's place, which names the turns that it offers its message to.
+
+    `behind` is the id of the turn that it waits for, and `host` is that turn, if it has opened. `earlier` holds the ids
+    of all the open turns before it.
+    """
+    if_busy = turn.spec.if_busy
+    fitting = host is not None and may_join(turn, host)
+    place = Place(behind=behind, if_busy=if_busy, fits=fitting, undecided=host is None and if_busy == "steer")
+    if if_busy == "steer":
+        # The next few turns get the offer too, in case the host ends before it takes the message.
+        others = [other for other in earlier if other != behind][:_NEXT_FEW]
+        return place.but(offer_to=(behind, *others) if fitting else tuple(others))
     if host and fitting and host.view.question:
         return place.but(offer_to=(behind,))
-    return place.but(offer_to=tuple(dict.fromkeys((*earlier, behind)))) if how == "interrupt" else place
+    if if_busy == "interrupt":
+        return place.but(offer_to=tuple(dict.fromkeys((*earlier, behind))))
+    return place
 
 
 def is_busy(place: Place, host: StoredTurn | None) -> bool:
@@ -42,7 +52,10 @@ def is_busy(place: Place, host: StoredTurn | None) -> bool:
 
 
 def busy_with(agent: str, context: object, queue: Sequence[StoredTurn]) -> StoredTurn | None:
-    """The same for a message that has no turn yet. `queue` is the front of its conversation's queue."""
+    """Gives the turn that a message with no turn yet would find busy.
+
+    `queue` is the front of the conversation's queue.
+    """
     for other in queue:
         is_answered_by_it = other.view.question and fits(other, agent, context)
         if not (other.view.status in STOPPED or is_answered_by_it):
@@ -64,5 +77,6 @@ def on_another_server(turn: StoredTurn, here: Namespace | None) -> Conflict:
 
 
 def has_room(waiting: Sequence[Incoming], new: Incoming) -> bool:
+    """Says whether a turn can hold one more message that it has yet to take."""
     size = len(json.dumps([each.text for each in (*waiting, new)]))
     return not waiting or (len(waiting) < _MAX_WAITING and size <= _MAX_WAITING_BYTES)

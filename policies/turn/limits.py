@@ -16,12 +16,13 @@ MAX_LOST_WORKERS = 6
 
 
 def check(spent: Usage, seconds: float, limits: Limits) -> Stop | None:
-    """`spent` includes what sub-agents spent."""
+    """Gives a stop if a limit has been reached. `spent` includes what sub-agents spent."""
     if limits.max_cost_usd is not None and spent.cost_usd is None:
         reason = "max_cost_usd cannot be kept, because a model has no known price; give it a `price`, or lift the limit"
         return Stop(code=StopCode.LIMIT_REACHED, reason=reason, evidence=("max_cost_usd",))
     for name, used in _used(spent, seconds).items():
-        if (limit := getattr(limits, name)) is not None and used >= limit:
+        limit = getattr(limits, name)
+        if limit is not None and used >= limit:
             reason = f"{name} reached: used {used:.10g} of {limit:.10g}"
             return Stop(code=StopCode.LIMIT_REACHED, reason=reason, evidence=(name,))
     return None
@@ -30,7 +31,11 @@ def check(spent: Usage, seconds: float, limits: Limits) -> Stop | None:
 def tightened(limits: Limits, wanted: Mapping[str, float]) -> Limits:
     """Whoever starts a turn may lower its agent's limits, and never raise them."""
     own = {name: getattr(limits, name) for name in limits.model_fields_set}
-    lower = {name: n for name, n in wanted.items() if (now := getattr(limits, name)) is None or n < now}
+    lower = {}
+    for name, value in wanted.items():
+        current = getattr(limits, name)
+        if current is None or value < current:
+            lower[name] = value
     return parse(Limits, own | lower, "limits") if lower else limits
 
 

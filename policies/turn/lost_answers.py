@@ -1,6 +1,6 @@
 """Tells a failure from a lost answer: did the request surely never leave, or may it have been carried out?
 
-It goes by the names of classes, so that it needs none of the libraries that raise them.
+This module goes by the names of exception classes, so that it needs none of the libraries that raise them.
 """
 
 import re
@@ -12,20 +12,20 @@ _MAX_CAUSES = 50
 _STATUS_FIELDS = ("status_code", "status", "http_status", "code")
 _NO_NETWORK = ("tarfile", "shutil")
 
-# It had left when this happened.
-_LEFT = re.compile(
+# These errors happen after the request was sent.
+_SENT = re.compile(
     r"(Read|Write|SocketTimeout|ServerDisconnected|ClientPayload|RemoteProtocol|ChunkedEncoding)(Timeout)?(Error)?"
     r"|RemoteDisconnected|IncompleteRead(Error)?|BadStatusLine|ConnectionClosed(Error)?|TimeoutExpired"
     r"|GatewayTimeout|BadGateway|DeadlineExceeded|ResponseStreamingError"
 )
-_NEVER_LEFT = re.compile(
+_NEVER_SENT = re.compile(
     r"(Connect|Pool|ConnectionTimeout|ConnectionRefused|NewConnection|NameResolution|ClientConnector|EndpointConnection"
     r"|SSLCertVerification|SMTPConnect)(Timeout)?(Error)?|gaierror"
 )
 _CONNECTING = {"create_connection", "sock_connect", "_sock_connect_cb", "do_handshake"}
-_TALKING = {"readinto", "recv_into", "recv", "read", "readline", "sendall", "send"}
-# These come of either, and their causes tell which.
-_EITHER = re.compile(
+_TRANSFERRING = {"readinto", "recv_into", "recv", "read", "readline", "sendall", "send"}
+# These errors can happen before or after the request was sent, and their causes tell which.
+_AMBIGUOUS = re.compile(
     r"\w*Time[dD]?[oO]ut\w*|\w*Connection(Error|Lost|Reset\w*)|\w*Disconnected|SSLEOFError|NetworkError"
 )
 _DRIVERS = re.compile(r"OperationalError|InterfaceError|RpcError|\w*ConnectionDoesNotExistError")
@@ -46,16 +46,17 @@ _WORDS_OF_NO_CONTACT = re.compile(
 
 
 def may_have_left(error: BaseException) -> bool:
+    """Says whether the request may have reached the other side before the error."""
     chain = list(_with_causes(error))
-    if any(_is_a(each, _LEFT) or _was_in(each, _TALKING) or _status(each) in GATEWAY_STATUSES for each in chain):
+    if any(_is_a(each, _SENT) or _was_in(each, _TRANSFERRING) or _status(each) in GATEWAY_STATUSES for each in chain):
         return True
-    if any(_is_a(each, _NEVER_LEFT) or _was_in(each, _CONNECTING) for each in chain):
+    if any(_is_a(each, _NEVER_SENT) or _was_in(each, _CONNECTING) for each in chain):
         return False
-    return any(_is_a(each, _EITHER) or (_is_a(each, _DRIVERS) and tells_of_loss(words_of(each))) for each in chain)
+    return any(_is_a(each, _AMBIGUOUS) or (_is_a(each, _DRIVERS) and tells_of_loss(words_of(each))) for each in chain)
 
 
 def tells_of_loss(text: str) -> bool:
-    """For an error that has come as words alone, as an MCP server's do."""
+    """Says whether an error's text suggests a lost answer. It is for errors that come only as text, as MCP's do."""
     opening = text[:2000]
     if re.fullmatch(r"Error executing tool \S+", opening):  # The MCP SDK's words for a crash, whose cause it hides.
         return True
@@ -63,6 +64,7 @@ def tells_of_loss(text: str) -> bool:
 
 
 def words_of(error: BaseException) -> str:
+    """Gives an error's message, even if its `__str__` raises."""
     try:
         return str(error)
     except Exception:
@@ -70,13 +72,16 @@ def words_of(error: BaseException) -> str:
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:
-    """A context that was hidden with `from None` counts too: the answer is no less lost."""
-    found = [error]
-    for each in found:
+    """Yields the error and all that led to it.
+
+    A context hidden by `from None` counts, since the answer is still lost.
+    """
+    errors = [error]
+    for each in errors:
         yield each
         inner = [each.__cause__, each.__context__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
         inner += [argument for argument in each.args if isinstance(argument, BaseException)]
-        found += [other for other in inner if other is not None and other not in found][: _MAX_CAUSES - len(found)]
+        errors += [other for other in inner if other is not None and other not in errors][: _MAX_CAUSES - len(errors)]
 
 
 def _is_a(error: BaseException, names: re.Pattern[str]) -> bool:
@@ -84,6 +89,7 @@ def _is_a(error: BaseException, names: re.Pattern[str]) -> bool:
 
 
 def _was_in(error: BaseException, functions: set[str]) -> bool:
+    """Says whether the error is a network error that was raised in one of these socket functions."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_of_a_socket = isinstance(error, TimeoutError | ConnectionError) or functions is _CONNECTING
     return isinstance(error, OSError) and is_of_a_socket and bool(frames) and frames[-1].f_code.co_name in functions
@@ -92,9 +98,9 @@ def _was_in(error: BaseException, functions: set[str]) -> bool:
 def _status(error: BaseException) -> object:
     try:
         response = getattr(error, "response", None)
-        found = [getattr(holder, name, None) for holder in (error, response) for name in _STATUS_FIELDS]
-    except Exception:
+        candidates = [getattr(holder, name, None) for holder in (error, response) for name in _STATUS_FIELDS]
+    except Exception:  # A library's property may raise anything, and then the error has no usable status.
         return None
     if isinstance(response, dict):
-        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-    return next((value for value in found if isinstance(value, int)), None)
+        candidates.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return next((value for value in candidates if isinstance(value, int)), None)

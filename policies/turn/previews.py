@@ -1,4 +1,7 @@
-"""Keeps what grows with a user's data out of Temporal, which has hard limits. The store holds it whole."""
+"""Shortens whatever grows with a user's data before it enters Temporal, which has hard limits.
+
+The store holds it whole.
+"""
 
 import json
 from typing import Any
@@ -21,17 +24,22 @@ def of_call(call: Pending) -> Pending:
 
 def for_memo(turn: Turn) -> dict[str, Any]:
     shown = turn.but(pending=tuple(map(of_call, turn.pending))).model_dump(mode="json", exclude={"output"})
-    if (excess := _size(shown) - MAX_MEMO_BYTES) > 0 and turn.stop:
+    excess = _size(shown) - MAX_MEMO_BYTES
+    if excess > 0 and turn.stop:
         words = {name: shown["stop"][name] for name in ("reason", "evidence")}
         shown["stop"] |= _shrunk(words, max(_size(words) - excess, 2000))
     return shown
 
 
 def of_answer(output: Any, turn: StoredTurn) -> Any:
-    limit = (
-        MAX_GUIDANCE_BYTES if turn.spec.consulted else MAX_SUBAGENT_ANSWER_BYTES if turn.parent_id else MAX_ANSWER_BYTES
-    )
-    if (size := _size(output)) <= limit:
+    if turn.spec.consulted:
+        limit = MAX_GUIDANCE_BYTES
+    elif turn.parent_id:
+        limit = MAX_SUBAGENT_ANSWER_BYTES
+    else:
+        limit = MAX_ANSWER_BYTES
+    size = _size(output)
+    if size <= limit:
         return output
     text = output if isinstance(output, str) else json.dumps(output)
     return f"{text[: limit // 12]}\n[Cut: the answer takes {size:,} bytes. {_WHOLE_ELSEWHERE}"
@@ -45,7 +53,8 @@ def _shrunk(value: Any, limit: int) -> Any:
     """Shortens the longest texts and lists first, and keeps the shape."""
     length = limit
     while _size(value) > limit and length:
-        value, length = _cut(value, length), length * 3 // 4
+        value = _cut(value, length)
+        length = length * 3 // 4
     return value if _size(value) <= limit else type(value)()
 
 

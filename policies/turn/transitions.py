@@ -2,35 +2,32 @@
 
 from headway._types.turn import Status
 
-_Q, _R, _A, _B, _E = Status.QUEUED, Status.RUNNING, Status.AWAITING_APPROVAL, Status.BLOCKED, Status.ESCALATED
-_I = Status.AWAITING_INPUT
-
 MOVES: dict[tuple[Status, Status], str] = {
-    (_Q, _R): "earlier turns have ended",
-    (_Q, _B): "a stop",
-    (_Q, _E): "escalate",
-    (_Q, Status.COMPLETED): "a duplicate",
-    (_R, _A): "a call needs approval",
-    (_R, _B): "a stop",
-    (_R, _E): "escalate",
-    (_R, Status.COMPLETED): "an answer",
-    (_R, _I): "ask_user",
-    (_A, _R): "approve, deny, steer",
-    (_A, _I): "a sub-agent has asked",
-    (_I, _R): "answer, steer",
-    (_I, _A): "a sub-agent needs approval",
-    (_I, _B): "a fault",
-    (_I, _E): "escalate",
-    (_B, _I): "resume",
-    (_A, _B): "a fault",
-    (_A, _E): "escalate",
-    (_B, _Q): "resume",
-    (_B, _R): "resume, a late result",
-    (_B, _A): "resume",
-    (_B, _E): "escalate",
-    (_E, _Q): "resume",
-    (_E, _R): "resume, a late result",
-    (_E, _B): "a fault",
+    (Status.QUEUED, Status.RUNNING): "earlier turns have ended",
+    (Status.QUEUED, Status.BLOCKED): "a stop",
+    (Status.QUEUED, Status.ESCALATED): "escalate",
+    (Status.QUEUED, Status.COMPLETED): "a duplicate",
+    (Status.RUNNING, Status.AWAITING_APPROVAL): "a call needs approval",
+    (Status.RUNNING, Status.BLOCKED): "a stop",
+    (Status.RUNNING, Status.ESCALATED): "escalate",
+    (Status.RUNNING, Status.COMPLETED): "an answer",
+    (Status.RUNNING, Status.AWAITING_INPUT): "ask_user",
+    (Status.AWAITING_APPROVAL, Status.RUNNING): "approve, deny, steer",
+    (Status.AWAITING_APPROVAL, Status.AWAITING_INPUT): "a sub-agent has asked",
+    (Status.AWAITING_INPUT, Status.RUNNING): "answer, steer",
+    (Status.AWAITING_INPUT, Status.AWAITING_APPROVAL): "a sub-agent needs approval",
+    (Status.AWAITING_INPUT, Status.BLOCKED): "a fault",
+    (Status.AWAITING_INPUT, Status.ESCALATED): "escalate",
+    (Status.BLOCKED, Status.AWAITING_INPUT): "resume",
+    (Status.AWAITING_APPROVAL, Status.BLOCKED): "a fault",
+    (Status.AWAITING_APPROVAL, Status.ESCALATED): "escalate",
+    (Status.BLOCKED, Status.QUEUED): "resume",
+    (Status.BLOCKED, Status.RUNNING): "resume, a late result",
+    (Status.BLOCKED, Status.AWAITING_APPROVAL): "resume",
+    (Status.BLOCKED, Status.ESCALATED): "escalate",
+    (Status.ESCALATED, Status.QUEUED): "resume",
+    (Status.ESCALATED, Status.RUNNING): "resume, a late result",
+    (Status.ESCALATED, Status.BLOCKED): "a fault",
 }
 FROM_ANY_OPEN = (Status.CANCELLED, Status.FAILED)
 
@@ -45,5 +42,11 @@ def check(before: Status, after: Status) -> None:
 
 
 def awaiting(stop: bool, approval: bool, answer: bool) -> Status:
-    """Sub-agents that work side by side may need all three at once."""
-    return _B if stop else _A if approval else _I if answer else _R
+    """Picks the status for what a turn waits for. Sub-agents that work side by side may need all three at once."""
+    if stop:
+        return Status.BLOCKED
+    if approval:
+        return Status.AWAITING_APPROVAL
+    if answer:
+        return Status.AWAITING_INPUT
+    return Status.RUNNING
