@@ -134,6 +134,7 @@ file_uses = Table(
     Column("digest", Text, primary_key=True),
     Column("at", Double, nullable=False),
     Index("headway_file_uses_by_digest", "digest"),
+    Index("headway_file_uses_by_age", "at"),
 )
 
 budgets = Table(

@@ -31,15 +31,16 @@ def open_since_before(connection: Connection, moment: float) -> list[str]:
 
 def idle_conversations(connection: Connection, since: float) -> list[str]:
     """The conversations whose turns all ended before `since`, and those that have only files from before then."""
-    other = turns.alias().c
-    is_in_use = exists().where(
-        other.root_conversation_id == _c.root_conversation_id,
-        other.phase.in_(_OPEN_PHASES) | (other.updated_at >= since),
-    )
-    ended = select(_c.root_conversation_id).where(_c.phase == "ended", _c.updated_at < since, ~is_in_use).distinct()
-    has_turns = exists().where(_c.root_conversation_id == _uses.conversation_id)
-    unsent = select(_uses.conversation_id).where(~has_turns).group_by(_uses.conversation_id)
-    return [*connection.scalars(ended), *connection.scalars(unsent.having(func.max(_uses.at) < since))]
+    # Each candidate is checked by a subquery of its own. Given a join instead, PostgreSQL reads every turn.
+    old = select(_c.root_conversation_id).where(_c.phase == "ended", _c.updated_at < since).distinct().subquery()
+    is_in_use = _c.phase.in_(_OPEN_PHASES) | (_c.updated_at >= since)
+    turn_in_use = select(_c.id).where(_c.root_conversation_id == old.c.root_conversation_id, is_in_use).limit(1)
+    ended = select(old.c.root_conversation_id).where(turn_in_use.scalar_subquery().is_(None))
+
+    old_files = select(_uses.conversation_id).where(_uses.at < since).distinct().subquery()
+    any_turn = select(_c.id).where(_c.root_conversation_id == old_files.c.conversation_id).limit(1)
+    unsent = select(old_files.c.conversation_id).where(any_turn.scalar_subquery().is_(None))
+    return [*connection.scalars(ended), *connection.scalars(unsent)]
 
 
 def delete(connection: Connection, conversation_id: str, idle_since: float | None = None) -> Deletion:

@@ -27,6 +27,7 @@ def upgrade() -> None:
     op.add_column("headway_turns", sa.Column("namespace_id", sa.Text))
     op.add_column("headway_turns", sa.Column("namespace", sa.Text))
     op.create_index("headway_turns_by_age", "headway_turns", ["phase", "updated_at"])
+    op.create_index("headway_file_uses_by_age", "headway_file_uses", ["at"])
     connection = op.get_bind()
     for name, field in _VIEW_FIELDS[connection.dialect.name].items():
         connection.exec_driver_sql(f"CREATE INDEX headway_turns_by_{name} ON headway_turns (({field}), started_at)")
