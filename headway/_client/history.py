@@ -43,6 +43,7 @@ async def messages(connection: Connection, conversation: str, limit: int, offset
 async def import_messages(
     connection: Connection, agent: str, conversation: str, given: Sequence[Mapping[str, Any]]
 ) -> None:
+    as_id(conversation, "a conversation's id")
     parse(TurnRequest, {"agent": agent, "conversation_id": conversation, "message": _IMPORT}, "cannot import")
     if connection.project.defines_agents:
         connection.project.agent(agent)

@@ -60,7 +60,10 @@ class Project:
             raise InvalidInput(f"cannot import {reference}: {type(error).__name__}: {error}") from None
         for part in name.split("."):
             if not hasattr(found, part):
-                raise InvalidInput(f"in {module_name}, {unknown('name', part, (n for n in dir(found) if n[0] != '_'))}")
+                public_names = [each for each in dir(found) if not each.startswith("_")]
+                raise InvalidInput(
+                    f"cannot import {reference}: in {module_name}, {unknown('name', part, public_names)}"
+                )
             found = getattr(found, part)
         return found
 
