@@ -105,7 +105,7 @@ async def test_a_wait_ends_with_a_cancel_and_with_max_seconds(scripted, connect)
         await handle.cancel()
         assert (await handle.wait()).status == "CANCELLED"
         assert (await client.run("hurried", "Hi")).stop.evidence == ("max_seconds",)
-        _, has_wait_lists = await client._connection.store.has_wakeups(client.temporal.namespace, None)
+        _, has_wait_lists = await client._connection.store.check_outbox(client.temporal.namespace, None)
         assert not has_wait_lists
 
 

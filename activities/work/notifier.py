@@ -71,7 +71,7 @@ class Notifier:
         """Gives the seconds until the next look."""
         namespace = await self._namespaces.of(client)
         namespace_id = namespace.id if namespace else None
-        is_due, has_wait_lists = await self._ledger.has_wakeups(client.namespace, namespace_id)
+        is_due, has_wait_lists = await self._ledger.check_outbox(client.namespace, namespace_id)
         if has_wait_lists and await self._ledger.wake_from_wait_lists(client.namespace):
             is_due = True
         due = await self._ledger.take_wakeups(namespace_id) if is_due else []

@@ -120,7 +120,7 @@ class Ledger:
     withdraw_work = _transaction("write", work.withdraw, brief=True)
     unwanted_work = _transaction("read", work.unwanted, brief=True)
 
-    has_wakeups = _transaction("read", work.has_wakeups, brief=True)
+    check_outbox = _transaction("read", work.check_outbox, brief=True)
     put_wakeup = _transaction("write", wakeups.put, brief=True)
     take_wakeups = _transaction("write", wakeups.take_due, brief=True)
     remove_wakeups = _transaction("write", wakeups.remove, brief=True)

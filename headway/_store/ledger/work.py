@@ -11,22 +11,25 @@ the same work later reads the starts and the result, and finds one of five state
 
     State       Meaning                                   What that worker does
     unclaimed   There is no start.                        Claims the work.
-    running     The last start's lease lives.             Watches the store, while the turn sleeps.
+    running     The last start's lease lives.             Waits and watches the store, parked like any work.
     finished    The result is stored.                     Returns the result.
     released    The holder gave the work up in order.     As for lost, but this start is not counted.
     lost        The last start's lease has lapsed.        Claims it again, until too many starts have been lost.
 
-The bound on lost starts is what stops work that kills its worker. A `write` is the exception to "claims it again": it
-may have happened, so the tool's `reconcile` is asked. With no `reconcile`, or no clear answer from it, the outcome is
-unknown, and the turn stops for a person. A write starts again only if `reconcile` says that it did not happen, and
-the earlier holder's lease has not come back meanwhile.
+`state_of` answers with what may be done next. So released or lost work that may be claimed again is `Unclaimed`, and
+it is `Lost` only once it has met a bound: a few lost starts, which stops work that kills its worker, or 30 in all.
+
+A `write` is the exception to "claims it again", and `calls.claim_call` makes it `Lost` after any start, released or
+not. It may have happened, so the tool's `reconcile` is asked. With no `reconcile`, or no clear answer from it, the
+outcome is unknown, and the turn stops for a person. A write starts again only if `reconcile` says that it did not
+happen, and the earlier holder is not seen to be back, by its lease or by `activities/tools/write_marks.py`.
 
 ## Leases
 
 A *lease* is a row that each worker renews once a second, for five seconds by the store's clock. It is the only judge
 of whether a worker is alive. Each renewal also removes the other leases that have lapsed, so "alive" simply means
-that the row is there. A worker that was only frozen writes its row again when it thaws. Any result that it then
-brings is stored: as the call's result if there is none yet, and otherwise beside it, as a late result.
+that the row is there. A worker that was only frozen writes its row again when it thaws. A call's result that it
+then brings is stored: as the result if there is none yet, and otherwise beside that, as a late result.
 
 While the store is down, no one can renew, and so a lapse would prove nothing. The first worker to renew after such a
 silence therefore extends every lease that lived when the silence began, by a whole period. The other workers renew
@@ -39,8 +42,8 @@ in the outbox, `wakeups`. Any worker's notifier delivers the rows that are due, 
 
 Work that outlasts its first two seconds is *parked*: its activity ends, the work goes on in the worker, and a wake-up
 is stored that is held back for as long as the worker's lease lives. When the work ends, the worker delivers that
-wake-up itself, with the result. If the worker dies first, its lease goes, and so the wake-up falls due. The turn then
-hands the work out again, and the table above applies.
+wake-up itself, with what its activity would have returned. If the worker dies first, its lease goes, and so the
+wake-up falls due. The turn then hands the work out again, and the table above applies.
 
 A turn that no longer wants its work *withdraws* it, or simply ends. The holder watches the store for both.
 
@@ -63,7 +66,8 @@ from headway._types.stored import Attempted, StoredTurn, WakeUp, Worker
 from headway.policies.turn import effects
 
 LEASE_SECONDS = 5
-# Workers renew once a second, so an outage that is shorter than this cannot lapse a healthy worker's lease.
+# A longer silence counts as an outage. A shorter one lapses no healthy lease, even if that lease was renewed a second
+# before the silence began and is next renewed a second after it ends.
 _SILENCE_SECONDS = 2.5
 _MAX_STARTS = 30  # Released starts included, so that even endless deploys meet a bound.
 
@@ -122,16 +126,17 @@ def is_held(connection: Connection, holder: Holder | None) -> bool:
     if holder is None:
         return False
     worker = leases.get(connection, holder.lease)
-    return worker is not None and not worker.has_dropped(holder.ticket)
+    return worker is not None and not worker.has_dropped(holder.ticket)  # Only 0.2's leases list their work.
 
 
-# The application's own code. Its result is not kept here, so a function that returns leaves no trace.
+# The application's own code. It is never "finished" here: its starts are removed when it returns, and it may be
+# claimed again. A caller that must not ask twice stores the answer itself, as hooks' verdicts are stored.
 
 
 def claim_code(
     connection: Connection, attempt: Attempted, name: str, after_a_death: bool
 ) -> Claimed | Unclaimed | Running | Lost:
-    """Code that may have killed a worker is left unclaimed, unless the caller is ready for that: `after_a_death`."""
+    """Code with a lost start is claimed only if `after_a_death` is set. A worker runs such code one at a time."""
     database.lock(connection, f"code {attempt.turn_id}")
     work = _code(attempt.turn_id, name)
     starts = starts_of(connection, work)
@@ -143,7 +148,8 @@ def claim_code(
 
 def finish_code(connection: Connection, turn_id: str, name: str, claimed: Claimed) -> None:
     work = _code(turn_id, name)
-    for number in range(1, claimed.earlier + 2):
+    own_start = claimed.earlier + 1
+    for number in range(1, own_start + 1):
         work.log.remove(connection, work.start_key(number))
 
 
@@ -156,7 +162,7 @@ def _code(turn_id: str, name: str) -> Work:
 
 
 def renew_lease(connection: Connection, lease: str, worker: Worker, dropped: Collection[Attempted] = ()) -> None:
-    """Renews a worker's lease, removes the lapsed ones, and releases the attempts that the worker has dropped."""
+    """Renews a worker's lease, removes the lapsed ones, and releases the `dropped` attempts, which gave no result."""
     database.limit_idling(connection, 2)
     now = database.now(connection)
     expiries = leases.expiries(connection)
@@ -186,7 +192,7 @@ def park(connection: Connection, wakeup: WakeUp, lease: str) -> None:
     wakeups.put(connection, wakeup, lease)
 
 
-def has_wakeups(connection: Connection, namespace: str, namespace_id: str | None) -> tuple[bool, bool]:
+def check_outbox(connection: Connection, namespace: str, namespace_id: str | None) -> tuple[bool, bool]:
     """Whether any wake-up is due, and whether any turn waits for a model, which may cause one."""
     return wakeups.any_due(connection, namespace_id), bool(wait_list.waited_for(connection, namespace))
 
