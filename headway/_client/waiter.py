@@ -20,9 +20,10 @@ from headway._types.turn import Status
 _FEW_WAITERS = 4  # More than these ask the store first, in one query, and look at Temporal only when it has news.
 _STORE_POLL_SECONDS = 0.2
 _QUICKEST_GAP = 0.1  # Seconds between two looks, for all of a client's waiters together.
-_SLOWEST_GAP = 2.0
+_SLOWEST_GAP = 0.5
 _SLOW_LOOK_SECONDS = 0.5  # The SDK hides a refusal by trying again, so a slow look is the sign of one.
-_LONGEST_SECONDS = 60
+_LONGEST_SECONDS = 30
+_LONGEST_IF_DUE_SECONDS = 5  # While the store says that the turn needs a person, and Temporal does not yet.
 _EAGER_SECONDS = 3
 _SERVED_SECONDS = 3
 
@@ -56,8 +57,9 @@ class Waiter:
         """`share` is the time between two looks that keeps this waiter within its part of the client's calls."""
         now = time.monotonic()
         seconds = min((now - self._began) / 10, 1)
-        if now - self._told_at < _EAGER_SECONDS:
-            seconds = max(seconds, 0.02, min(share / 10, 1))
+        store_says_needs_person = self.in_store is not None and self.in_store[0].needs_person
+        if store_says_needs_person or now - self._told_at < _EAGER_SECONDS:
+            seconds = min(max((now - self._began) / 10, 0.02), _LONGEST_IF_DUE_SECONDS)
         elif (self.in_store or (self.follower and is_running)) and share > 1:  # The store will tell it when to look.
             seconds = min(5 * share, _LONGEST_SECONDS)
         else:
