@@ -272,3 +272,31 @@ async def test_a_worker_that_thaws_cannot_cancel_a_turn_that_has_been_resumed_si
         site.write("go", "")
         ended = await turn.wait()
     assert (ended.status, ended.output, site.lines("payments")) == ("COMPLETED", "Paid.", ["7"])
+
+
+DIE_AFTER_ENDING = """
+from headway._store.ledger import Ledger
+
+if os.environ.get("DIE"):
+    close_turn = Ledger.close_turn
+
+    async def die_afterwards(*arguments):
+        await close_turn(*arguments)
+        os._exit(1)
+
+    Ledger.close_turn = die_afterwards
+"""
+
+
+async def test_a_conversation_is_not_deleted_until_temporal_has_its_last_answer(scripted, site):
+    site.configure(scripted("The answer."), AGENT, tools=TOOLS + DIE_AFTER_ENDING)
+    dying = site.worker(env={"DIE": "1"})
+    async with site.connect() as client:
+        turn = await client.start("default", "Go", conversation=client.task_queue)
+        await asyncio.to_thread(dying.wait, 60)
+        with pytest.raises(headway.Conflict):
+            await client.delete(client.task_queue)
+        assert site.json("delete", "--older-than", "0") == {"deleted": []}
+        site.worker()
+        assert (await turn.wait()).output == "The answer."
+        await client.delete(client.task_queue)

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
 from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client import history
 from headway._client.connect import client_settings, open_connection
+from headway._client.connection import Connection
 from headway._setup.environment import make_home
 from headway._setup.project import Project
 from headway._store.ledger import Ledger
@@ -54,7 +55,15 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
         raise InvalidInput("name the conversations to delete, or pass --older-than DAYS, but not both")
     if older_than is not None and not math.isfinite(older_than):
         raise InvalidInput("--older-than takes a number of days")
-    async with workers_store(project) as store:
+    async with workers_store(project) as store, AsyncExitStack() as stack:
+        connections: list[Connection] = []
+
+        async def temporal() -> Connection:
+            """It is connected only if need be, since that may start the embedded server."""
+            if not connections:
+                connections.append(await stack.enter_async_context(open_connection(project, "cli", False)))
+            return connections[0]
+
         since = None if older_than is None else await store.now() - older_than * 86400
         conversations = [printable(name) for name in conversations or ()]
         if since is None:
@@ -62,10 +71,12 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
         else:
             still_open = await store.open_since_before(since)
         if still_open:
-            async with open_connection(project, "cli", False) as connection:
-                await history.close_abandoned(connection, still_open)
-        chosen = conversations if since is None else await store.idle_conversations(since)
-        outcomes = {name: await store.delete_conversation(name, since) for name in chosen}
+            await history.close_abandoned(await temporal(), still_open)
+        outcomes = {}
+        for name in conversations if since is None else await store.idle_conversations(since):
+            just_ended = await store.just_ended(name)
+            closed = await history.closed_among(await temporal(), just_ended) if just_ended else set()
+            outcomes[name] = await store.delete_conversation(name, since, closed)
     for name, outcome in outcomes.items():
         if outcome is not Deletion.DELETED:
             note(f"{preview(name)} was not deleted: {outcome.value}.")

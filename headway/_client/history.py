@@ -3,15 +3,20 @@
 import asyncio
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
+
+from temporalio.service import RPCError
 
 from headway._client.chat_messages import Import, as_chat, files_in
 from headway._client.connection import Connection
 from headway._client.ids import as_id
+from headway._retrying import for_up_to
 from headway._store.ledger.deleting import Deletion
+from headway._temporal import executions
 from headway._temporal.abandoned import close_if_abandoned
+from headway._types import temporal_names as names
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.records import Reply
 from headway._types.requests import TurnRequest, turn_id_of
@@ -25,6 +30,7 @@ MAX_PAGE = 1000
 MAX_IMPORTED = 10_000
 MAX_IMPORTED_CHARS = 64 << 20
 _IMPORT = "headway-import"
+_CLOSING_SECONDS = 3
 
 
 async def messages(connection: Connection, conversation: str, limit: int, offset: int) -> list[dict[str, Any]]:
@@ -78,13 +84,33 @@ async def delete(connection: Connection, conversation: str) -> None:
     store = await connection.workers_store()
     conversation = as_id(conversation, "a conversation's id")
     await close_abandoned(connection, [turn.id for turn in await store.open_turns_of(conversation)])
-    match await store.delete_conversation(conversation):
+    closed = await closed_among(connection, await store.just_ended(conversation))
+    match await store.delete_conversation(conversation, None, closed):
         case Deletion.MISSING:
             raise _no_such(conversation)
         case Deletion.OPEN:
             raise Conflict(f"a turn of {preview(conversation)} is still open; cancel it, or wait for it")
         case Deletion.ARRIVING:
             raise Conflict(f"a message with files is on its way to {preview(conversation)}; try again in a minute")
+
+
+async def closed_among(connection: Connection, turn_ids: Set[str]) -> set[str]:
+    """Those whose workflows have closed, or do so in a moment. A turn ends in the store just before that."""
+    temporal = connection.temporal
+    still_open = set(turn_ids)
+    woken: set[str] = set()
+    async for _ in for_up_to(_CLOSING_SECONDS):
+        for turn_id in sorted(still_open):
+            described = await executions.describe(temporal, turn_id)
+            if described is None or described.status not in executions.OPEN:
+                still_open.remove(turn_id)
+            elif turn_id not in woken:  # A turn whose message has joined another may be asleep.
+                woken.add(turn_id)
+                with suppress(RPCError):  # It has closed meanwhile, or the next look meets the same trouble.
+                    await temporal.get_workflow_handle(turn_id).signal(names.WAKE)
+        if not still_open:
+            break
+    return set(turn_ids) - still_open
 
 
 async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> None:

@@ -138,6 +138,7 @@ class Ledger:
     known_messages = _transaction("read", turns.known_messages)
     open_turns_of = _transaction("read", turns.open_in_family)
     open_since_before = _transaction("read", deleting.open_since_before)
+    just_ended = _transaction("read", deleting.just_ended)
     idle_conversations = _transaction("read", deleting.idle_conversations)
     transcript = _transaction("read", records.transcript)
     said_in = _transaction("read", records.said_in)

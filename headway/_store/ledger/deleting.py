@@ -1,5 +1,6 @@
 """Finds idle conversations, and deletes conversations."""
 
+from collections.abc import Set
 from enum import Enum
 
 from sqlalchemy import Connection, exists, func, select
@@ -7,6 +8,7 @@ from sqlalchemy import Connection, exists, func, select
 from headway._store import database, files
 from headway._store.schema import file_uses, observations, records, turns
 
+_CLOSING_SECONDS = 600
 _SENDING_SECONDS = 30  # A client stores a message's files first, and records the message within this time.
 
 _c = turns.c
@@ -43,10 +45,19 @@ def idle_conversations(connection: Connection, since: float) -> list[str]:
     return [*connection.scalars(ended), *connection.scalars(unsent)]
 
 
-def delete(connection: Connection, conversation_id: str, idle_since: float | None = None) -> Deletion:
-    """Deletes a conversation with its sub-agents' conversations and its files.
+def just_ended(connection: Connection, conversation_id: str) -> set[str]:
+    """The turns that ended so lately that their workflows may still need the store, to close."""
+    lately = _c.updated_at > database.now(connection) - _CLOSING_SECONDS
+    query = select(_c.id).where(_c.conversation_id == conversation_id, _c.phase.not_in(_OPEN_PHASES), lately)
+    return set(connection.scalars(query))
 
-    With `idle_since`, a conversation that has been used since that time is kept.
+
+def delete(
+    connection: Connection, conversation_id: str, idle_since: float | None = None, closed: Set[str] | None = None
+) -> Deletion:
+    """Deletes a conversation with its sub-agents' and its files.
+
+    With `idle_since`, it must still be that idle. With `closed`, each turn that has just ended must be among those.
     """
     database.lock(connection, conversation_id)
     family = _c.root_conversation_id == conversation_id
@@ -58,6 +69,8 @@ def delete(connection: Connection, conversation_id: str, idle_since: float | Non
         return Deletion.MISSING
     if idle_since is not None and max(last_change, last_file) >= idle_since:
         return Deletion.RECENT
+    if closed is not None and not just_ended(connection, conversation_id) <= closed:
+        return Deletion.OPEN
     if last_file > max(last_change, database.now(connection) - _SENDING_SECONDS):
         return Deletion.ARRIVING
     for table in (records, observations):
