@@ -7,12 +7,16 @@ from headway._types.errors import StaleEnding, StoreBehind, place_of
 from headway._types.text import preview
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
+from headway.activities.threads import KeptDying
 from headway.policies import wording
 from headway.policies.redaction import without_secrets, without_words_of
 
 
 def reported(runtime: Runtime, error: BaseException) -> str:
     """Logs the traceback, and gives the cause in one line."""
+    if isinstance(fatal := error.__cause__ or error, KeptDying):  # No traceback would show the code at fault.
+        log.error(str(fatal))
+        return str(fatal)
     if isinstance(error, HookFailed) and (cause := error.__cause__):
         line = f"{error} failed: {_describe(runtime, cause, error.unchecked)}"
         log.error(f"{line}\n{''.join(traceback.format_tb(cause.__traceback__))}")

@@ -17,6 +17,10 @@ class Exited(Exception):
     """The user's code timed out, or raised something that asyncio cannot pass on safely, such as SystemExit."""
 
 
+class KeptDying(Exited):
+    """The code has killed its worker as often as it may. The message is headway's own, and quotes nothing."""
+
+
 async def in_thread(work: Callable[[], T]) -> T:
     """Runs `work` in its own daemon thread, so that a hang holds up neither other turns nor the worker's exit."""
     future: Future[T] = Future()

@@ -15,7 +15,7 @@ from headway._store.ledger import Ledger
 from headway._types.claims import Claimed, Lost, Running, Unclaimed
 from headway._types.errors import StoreUnreachable
 from headway._types.stored import Attempted
-from headway.activities.threads import Exited, call_with_time_limit
+from headway.activities.threads import Exited, KeptDying, call_with_time_limit
 from headway.activities.work.lease import WorkerLease
 from headway.activities.work.runner import Runner
 
@@ -67,7 +67,9 @@ class UsersCode:
                 self._lease.drop(attempt)  # The claim may have been stored, and only the answer lost.
                 raise
             if isinstance(state, Lost):
-                raise Exited(f"its worker died {state.deaths} times while {what} ran")
+                raise KeptDying(
+                    f"a worker died {state.deaths} times while running {what}; fix that before you resume, or cancel"
+                )
             if not isinstance(state, Claimed):
                 raise Exited(f"{what} is still running in another worker")
             try:
