@@ -41,7 +41,7 @@ class Workers:
             task_queue=queue,
             plugins=[self._plugin],
             build_id=version("headway"),  # By default the SDK hashes every loaded module, which slows each command.
-            identity=pollers.identity(store_id),
+            identity=pollers.identity(store_id, self.runtime.project.agents_outside_the_file),
             max_concurrent_activities=self._settings.concurrency,
             max_concurrent_local_activities=self._settings.concurrency,
             max_cached_workflows=_CACHED_WORKFLOWS,

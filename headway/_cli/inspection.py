@@ -25,6 +25,8 @@ def wanted_turns(
     conversation: str | None,
     labels: list[str] | None,
 ) -> TurnFilter:
+    if len(labels_of(labels)) < len(set(labels or ())):
+        raise InvalidInput("a turn has one value for each label, so give each --label key once")
     wanted = listing.turn_filter(statuses or (), agent, conversation, labels_of(labels))
     if not needs_person:
         return wanted

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -33,7 +34,8 @@ def execute(
     try:
         project = projects.load(config, (), None, **environment)
         if agents:  # They are imported from beside the configuration, so that is read first.
-            project = projects.load(config, [project.imported_agent(name) for name in agents], None, **environment)
+            imported = [project.imported_agent(name) for name in agents]
+            project = replace(projects.load(config, imported, None, **environment), extends=project)
         _set_up_logging(project.environment, project.config.secrets(), serving)
         work = command(project)
         status = work if isinstance(work, int) else asyncio.run(_terminable(work))

@@ -167,7 +167,8 @@ class Client:
         request = parse(TurnRequest, {"agent": name_of(agent), "surface": connection.surface, **fields}, "cannot start")
         if isinstance(agent, Agent) and (connection.project.defines_agents or connection.brings_worker):
             connection.project.check_registered(agent)
-        if isinstance(agent, str) or connection.brings_worker:
+        is_checkable = isinstance(agent, str) or connection.brings_worker
+        if is_checkable and not await connection.is_only_the_workers(request.agent):
             connection.check(request.agent, request.models)
         await connection.serve(connection.queue)
         if request.budget and (connection.server or connection.brings_worker):

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from temporalio import client as temporal
-from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import DataConverter, DefaultPayloadConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import (
     LogForwardingConfig,
@@ -84,7 +85,7 @@ async def open_connection(
             stack.push_async_callback(asyncio.to_thread, lease.release)
             server = await asyncio.to_thread(lease.acquire, usual_ports)
             options = {"target_host": server.address}
-        options["data_converter"] = data_converter or _configured_converter(project)
+        options["data_converter"] = data_converter or _configured_converter(project, surface)
         metrics_address = project.environment.metrics_address if surface in ("python", "worker") else None
         if metrics_address or surface != "python":  # A user's program keeps its own default runtime.
             options["runtime"] = _runtime(metrics_address)
@@ -107,9 +108,20 @@ def client_settings(address: str | None = None) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, "")}
 
 
-def _configured_converter(project: Project) -> DataConverter:
+class _ExplainingConverter(DefaultPayloadConverter):
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        try:
+            return super().from_payloads(payloads, type_hints)
+        except KeyError as error:  # The SDK's error for an encoding that it does not know.
+            raise InvalidInput(
+                f"cannot read what Temporal holds ({error.args[0]}); "
+                "set `codec`, at the top of headway.toml, to the one that the workers use"
+            ) from None
+
+
+def _configured_converter(project: Project, surface: str) -> DataConverter:
     if (reference := project.config.codec) is None:
-        return DataConverter.default
+        return DataConverter(_ExplainingConverter) if surface == "cli" else DataConverter.default
     if ":" not in reference:
         raise InvalidInput(f"codec must be written as module:name, such as app:Encryption, and not as {reference!r}")
     codec = project.imported(reference)

@@ -113,6 +113,11 @@ class Connection:
             raise InvalidInput(f"the workers use another store than {self.store}; set HEADWAY_STORE to theirs")
         return self.store
 
+    async def is_only_the_workers(self, agent: str) -> bool:
+        """Whether this configuration lacks the agent, and a worker has it, as after `headway worker app:oncall`."""
+        would_be_refused = agent not in self.project.agents and (self.server or self.project.defines_agents)
+        return bool(would_be_refused) and await pollers.has_worker_for(self.temporal, self.queue, agent)
+
     def check(self, agent: str, models: Sequence[str]) -> None:
         """Refuses at once what a worker with this configuration would refuse later."""
         if self.server or self.brings_worker:

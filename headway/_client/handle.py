@@ -9,10 +9,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from headway._client import updates
 from headway._client.follower import TurnFollower
+from headway._telemetry.logs import log
 from headway._temporal import executions, follow_up
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
-from headway._types.errors import Conflict, InvalidInput, UnknownName, parse
+from headway._types.errors import Conflict, InvalidInput, OnAnotherServer, UnknownName, parse
 from headway._types.requests import (
     MAX_DEPTH,
     AnswerRequest,
@@ -27,6 +28,7 @@ from headway._types.settings import Limits
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
 from headway.policies.redaction import without_keys
+from headway.policies.turn import joining
 from headway.workers import preflight
 
 _MAX_SIGNAL_BYTES = 1_500_000  # Temporal refuses a payload over 2 MiB.
@@ -90,6 +92,8 @@ class TurnHandle(TurnFollower):
         with plain_errors():
             described = await self._describe()
             open_question = (await self._view(described)).question_id
+        if described is None:
+            await self._check_it_is_not_elsewhere()
         meant = question_id or self._question_id or open_question
         if not (meant and described and described.status in OPEN):
             return False
@@ -125,7 +129,9 @@ class TurnHandle(TurnFollower):
 
     async def cancel(self, reason: str | None = None) -> None:
         """Stop the turn for good."""
-        if not await self._signal("cancel", self._reason(reason, "cannot cancel")):
+        try:
+            await self._signal("cancel", self._reason(reason, "cannot cancel"))
+        except OnAnotherServer:
             await self._cancel_in_the_store()
 
     async def _cancel_as_shown(self, reason: str | None) -> None:
@@ -134,11 +140,19 @@ class TurnHandle(TurnFollower):
 
     async def _cancel_in_the_store(self) -> None:
         """For an open turn whose own server is gone, which would otherwise hold up its conversation for ever."""
+        store = self._connection.store
+        if turn := await store.turn(self.turn_id):
+            await store.close_abandoned(
+                turn.id, executions.as_ended(turn.view, Status.CANCELLED, None), by_a_person=True
+            )
+            log.warning(f"{turn.id} is another server's, so it is cancelled in the store alone, and can do no more")
+
+    async def _check_it_is_not_elsewhere(self) -> None:
+        """For a turn that this server does not know."""
         connection = self._connection
-        if connection.has_store and await self._describe() is None:
-            turn = await connection.store.turn(self.turn_id)
-            if turn and not turn.view.status.ended:
-                await connection.store.close_abandoned(turn.id, executions.as_ended(turn.view, Status.CANCELLED, None))
+        turn = await connection.store.turn(self.turn_id)
+        if turn and not turn.view.status.ended and await connection.namespaces.is_elsewhere(connection.temporal, turn):
+            raise joining.on_another_server(turn, await connection.namespaces.of(connection.temporal))
 
     async def _check_for_a_newer_stop(self, shown_revision: int) -> None:
         """The turn makes the same check, but cannot answer a signal."""
@@ -147,7 +161,7 @@ class TurnHandle(TurnFollower):
         if turn.status in STOPPED and turn.stop and turn.revision > shown_revision:
             raise Conflict(
                 f"{self.turn_id} has stopped again since this handle showed it, now with {turn.stop.code}: "
-                f"{turn.stop.reason}. Look at that stop before you resume it"
+                f"{turn.stop.reason}. To resume that stop, call status() or wait() on this handle first"
             )
 
     def _masked(self, text: Any) -> Any:
@@ -167,6 +181,8 @@ class TurnHandle(TurnFollower):
         candidates = [decision.call_id] if decision.call_id else shown_and_pending
         if len(candidates) > 1:
             raise InvalidInput(f"name one of the calls that await approval in {self.turn_id}: {', '.join(candidates)}")
+        if described is None:
+            await self._check_it_is_not_elsewhere()
         if not (candidates and described and described.status in OPEN):
             return False
         meant = candidates[0]
@@ -188,6 +204,8 @@ class TurnHandle(TurnFollower):
         with plain_errors():
             described = await self._describe()
             await self._view(described)
+            if described is None:
+                await self._check_it_is_not_elsewhere()
             if described and described.status in OPEN:
                 await self._connection.serve(described.task_queue)
                 try:

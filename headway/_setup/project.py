@@ -26,6 +26,7 @@ class Project:
     environment: environment.Environment
     config_file: Path | None = None
     deps: object = None  # As given in Python, in place of the configuration's.
+    extends: "Project | None" = None  # The configuration alone, if a command has added agents. They share a queue.
 
     @property
     def home(self) -> Path:
@@ -34,6 +35,10 @@ class Project:
     @property
     def store_url(self) -> str:
         return self.environment.store_url(self.folder)
+
+    @property
+    def agents_outside_the_file(self) -> list[str]:
+        return sorted(self.agents.keys() - self.config.agents.keys()) if self.defines_agents else []
 
     def agent(self, name: str) -> Agent:
         if name not in self.agents:
@@ -68,7 +73,7 @@ class Project:
         return found
 
     def imported_agent(self, reference: str) -> Agent:
-        if ":" not in reference:
+        if ":" not in reference or ".py:" in reference:
             raise InvalidInput(f"name an agent as module:name, such as app:oncall, and not as {reference!r}")
         found = self.imported(reference)
         if not isinstance(found, Agent):
@@ -84,8 +89,11 @@ class Project:
 
     def fingerprint(self) -> str:
         """Differs between projects whose workers must not take each other's turns."""
+        if self.extends:
+            return self.extends.fingerprint()
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
-        tables = to_jsonable_python(self.config.model_dump(exclude={"agents"}), fallback=_origin)
+        left_out = {"agents"} if self.config.codec else {"agents", "codec"}  # So that 0.2's queues keep their names.
+        tables = to_jsonable_python(self.config.model_dump(exclude=left_out), fallback=_origin)
         return digest(agents, tables, self.folder, self.store_url, length=10)
 
     def check_registered(self, agent: Agent) -> None:

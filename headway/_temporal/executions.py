@@ -82,11 +82,10 @@ async def view_of(execution: WorkflowExecution) -> Turn:
     if execution.status in OPEN or turn.status.ended:
         return turn
     how = execution.status.name.lower().replace("_", " ") if execution.status else "closed"
-    return as_ended(
-        turn,
-        Status.FAILED,
-        Stop(code=StopCode.INVALID_INPUT, reason=f"Temporal closed its workflow from outside, as {how}"),
-    )
+    reason = f"Temporal closed its workflow from outside, as {how}"
+    if execution.status is WorkflowExecutionStatus.FAILED:
+        reason = "a worker could not decode its input; give the client and the workers the same payload codec"
+    return as_ended(turn, Status.FAILED, Stop(code=StopCode.INVALID_INPUT, reason=reason))
 
 
 def as_ended(turn: Turn, status: Status, stop: Stop | None) -> Turn:

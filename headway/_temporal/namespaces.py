@@ -16,7 +16,7 @@ class Namespaces:
 
     async def of(self, client: Client) -> Namespace | None:
         """None if the server will not say."""
-        description = f"the namespace {client.namespace} at {client.service_client.config.target_host}"
+        description = f"{client.service_client.config.target_host} (namespace {client.namespace!r})"
         if description not in self._known:
             namespace_id = await _id_of(client)
             self._known[description] = Namespace(namespace_id, description) if namespace_id else None

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -14,11 +15,20 @@ from temporalio.service import RPCError
 
 from headway._temporal.executions import RPC_TIMEOUT
 
+_MAX_AGENTS_CHARS = 600  # Temporal takes an identity of up to 1,000.
 _POLL_SECONDS = 70  # A live worker polls at least once a minute.
 
 
-def identity(store_id: str) -> str:
-    return f"{os.getpid()}@{socket.gethostname()} store={store_id}"
+def identity(store_id: str, agents: Sequence[str]) -> str:
+    """`agents` are those that the worker has beyond its configuration file, of which a client cannot know."""
+    listed = f" agents={','.join(agents)[:_MAX_AGENTS_CHARS]}" if agents else ""
+    return f"{os.getpid()}@{socket.gethostname()}{listed} store={store_id}"
+
+
+async def has_worker_for(client: Client, queue: str, agent: str) -> bool:
+    """Whether a worker of the queue has named this agent in its identity."""
+    lists = (re.search(r" agents=(\S+) ", poller.identity) for poller in await _pollers(client, queue) or ())
+    return any(listed and agent in listed[1].split(",") for listed in lists)
 
 
 async def other_stores(client: Client, queue: str, store_id: str | None) -> list[str]:

@@ -39,6 +39,10 @@ class Busy(Conflict):
     """A message that asked to be rejected found its conversation busy."""
 
 
+class OnAnotherServer(Conflict):
+    """A turn that this Temporal server does not know is open on another, which shares the store."""
+
+
 class Unavailable(HeadwayError):
     """Something cannot be reached just now. Nothing is lost by waiting."""
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from headway._types.errors import Busy, Conflict
+from headway._types.errors import Busy, OnAnotherServer
 from headway._types.operations import Incoming, Place
 from headway._types.requests import context_digest
 from headway._types.stored import Namespace, StoredTurn
@@ -67,12 +67,12 @@ def rejection(busy_with: str) -> Busy:
     return Busy(f"the conversation is busy with {busy_with}; send the message again when that has ended")
 
 
-def on_another_server(turn: StoredTurn, here: Namespace | None) -> Conflict:
+def on_another_server(turn: StoredTurn, here: Namespace | None) -> OnAnotherServer:
     there = turn.namespace.description if turn.namespace else "another Temporal server"
-    return Conflict(
-        f"the conversation's open turn, {turn.id}, runs in {there}, and this is "
-        f"{here.description if here else 'not that one'}. Set TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE to the first or, "
-        f"if that server is gone for good, run `headway cancel {turn.id}`"
+    return OnAnotherServer(
+        f"the conversation's open turn, {turn.id}, runs on {there}, but this came through "
+        f"{here.description if here else 'a different one'}. Point TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE at the "
+        f"turn's server or, if that server is gone for good, run `headway cancel {turn.id}`"
     )
 
 

@@ -163,6 +163,8 @@ async def test_a_worker_serves_agents_from_python_beside_those_in_the_file(scrip
     queue = site.environment["HEADWAY_TASK_QUEUE"]
     answers = [await answer_from(headway_server, queue, agent) for agent in ("oncall", "triage", "default")]
     assert answers == ["oncall paged", "triage", "m"]
+    assert site.json("run", "Go", "--agent", "oncall")["output"] == "oncall paged"
+    assert "unknown agent 'oncal'" in site.run("run", "Go", "--agent", "oncal").stderr
 
 
 @pytest.mark.slow
@@ -179,10 +181,11 @@ async def test_dev_serves_agents_from_python_beside_those_in_the_file(scripted, 
 
     address = (await eventually(printed_address))[1]
     assert [await answer_from(address, "headway", agent) for agent in ("oncall", "default")] == ["oncall paged", "m"]
+    assert laptop.json("run", "Go", "--agent", "oncall")["output"] == "oncall paged"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reference", ["nowhere:oncall", "app:nobody", "app:number", "app"])
+@pytest.mark.parametrize("reference", ["nowhere:oncall", "app:nobody", "app:number", "app", "app.py:oncall"])
 def test_a_bad_reference_to_an_agent_gives_a_plain_error(scripted, site, reference):
     site.configure(scripted())
     site.write("app.py", APP)
@@ -231,6 +234,10 @@ async def test_the_configured_codec_keeps_plain_text_out_of_history(scripted, ow
     recorded = b"".join(event.SerializeToString() for run in runs for event in run.events)
     words = [b"damsons", b"quince", b"greengage", b"marmalade"]
     assert [word for word in words if word in recorded] == ([] if codec else words)
+
+    site.configure(provider, AGENT)
+    without_the_codec = site.run("wait", turn_id)
+    assert ("set `codec`" in without_the_codec.stderr) == bool(codec)
 
 
 @pytest.mark.slow

@@ -99,3 +99,24 @@ async def test_one_server_under_two_addresses_is_one_server(site, headway_server
             queued = await client.start("default", "two", conversation=conversation)
             await assert_unharmed(open_turn)
             assert await output_of(queued) == "one two"
+
+
+@pytest.mark.parametrize("opened", [True, False])
+async def test_a_turn_whose_server_is_gone_can_be_cancelled_from_another(
+    scripted, site, tmp_path, conversation, opened
+):
+    site.configure(scripted(call("ship"), echo), 'tools = ["mytools:ship"]', tools=TOOLS)
+    site.worker()
+    with TemporalServer(tmp_path) as lost:
+        there = {"TEMPORAL_ADDRESS": lost.address}
+        worker = site.worker(env=there) if opened else None
+        command = "run" if opened else "start"
+        started = site.json(command, "one", "--conversation", conversation, status=3 if opened else 0, env=there)
+        if worker:
+            worker.kill()
+    turn_id = started["turn_id"]
+    for refused in (site.run("start", "two", "--conversation", conversation), site.run("resume", turn_id)):
+        assert lost.address in refused.stderr
+        assert f"headway cancel {turn_id}" in refused.stderr
+    assert site.json("cancel", turn_id, status=4)["status"] == "CANCELLED"
+    assert site.json("run", "two", "--conversation", conversation, "--yes")["output"].endswith("two")

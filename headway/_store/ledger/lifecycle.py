@@ -112,13 +112,14 @@ def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> P
     return published.but(ending=published.ending or view)
 
 
-def close_abandoned(connection: Connection, turn_id: str, view: Turn) -> None:
+def close_abandoned(connection: Connection, turn_id: str, view: Turn, by_a_person: bool = False) -> None:
     """Ends a turn whose workflow has gone.
 
-    The turn counts as idle since its last change, and not since this was noticed.
+    The turn counts as idle since its last change, and not since this was noticed. An unopened turn is
+    forgotten, unless a person has cancelled it, and so will look for it.
     """
     turn = _locked_turn(connection, turn_id)
-    if turn and turn.spec.unopened:
+    if turn and turn.spec.unopened and not by_a_person:
         remove(connection, turn)
     elif turn and not turn.view.status.ended:
         set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
