@@ -17,7 +17,7 @@ from headway._types.stored import WakeUp
 
 _WAIT_LIST_SECONDS = 0.2  # Between looks, while any turn waits for a model.
 _IDLE_SECONDS = 2  # Each renewal of the lease brings a look sooner than this.
-_CUT_OFF_SECONDS = 5  # A worker that cannot reach Temporal leaves the outbox to the others for this long.
+_CUT_OFF_SECONDS = 10  # A worker that cannot reach Temporal leaves the outbox to the others for this long.
 
 
 class Notifier:

@@ -119,8 +119,9 @@ class TurnFollower:
         with lookout.watching(waiter, turn_id):
             while not (closed := lookout.result_of(turn_id)).done():
                 try:
-                    with plain_errors(), lookout.timing_a_look():
-                        turn = await self._settled()
+                    async with lookout.looking():
+                        with plain_errors():
+                            turn = await self._settled()
                     if turn:
                         return await self._filled_in(turn)
                     if self.turn_id != turn_id:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
+from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from headway._client.chat_messages import Import, as_chat, files_in
@@ -104,13 +105,20 @@ async def closed_among(connection: Connection, turn_ids: Set[str]) -> set[str]:
             described = await executions.describe(temporal, turn_id)
             if described is None or described.status not in executions.OPEN:
                 still_open.remove(turn_id)
-            elif turn_id not in woken:  # A turn whose message has joined another may be asleep.
+            elif turn_id not in woken and await _sleeps_on_another_turn(described):
                 woken.add(turn_id)
                 with suppress(RPCError):  # It has closed meanwhile, or the next look meets the same trouble.
                     await temporal.get_workflow_handle(turn_id).signal(names.WAKE)
         if not still_open:
             break
     return set(turn_ids) - still_open
+
+
+async def _sleeps_on_another_turn(described: WorkflowExecutionDescription) -> bool:
+    """A signal to a workflow that is about to close would only make it try again."""
+    return names.MEMO_JOINED in await described.memo() and not described.raw_description.HasField(
+        "pending_workflow_task"
+    )
 
 
 async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> None:

@@ -7,8 +7,8 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from temporalio.client import Client
@@ -21,6 +21,7 @@ _FEW_WAITERS = 4  # More than these ask the store first, in one query, and look 
 _STORE_POLL_SECONDS = 0.2
 _QUICKEST_GAP = 0.1  # Seconds between two looks, for all of a client's waiters together.
 _SLOWEST_GAP = 0.5
+_LOOKS_AT_ONCE = 4
 _SLOW_LOOK_SECONDS = 0.5  # The SDK hides a refusal by trying again, so a slow look is the sign of one.
 _LONGEST_SECONDS = 30
 _LONGEST_IF_DUE_SECONDS = 5  # While the store says that the turn needs a person, and Temporal does not yet.
@@ -78,6 +79,7 @@ class Lookout:
         self._statuses = statuses
         self._waiters: dict[Waiter, str] = {}
         self._gap = _QUICKEST_GAP
+        self._looks = asyncio.Semaphore(_LOOKS_AT_ONCE)
         self._polling: asyncio.Task[None] | None = None
         self._results: dict[str, asyncio.Task[Any]] = {}
         self._waiters_of: Counter[str] = Counter()
@@ -112,14 +114,16 @@ class Lookout:
             self._results[turn_id] = result
         return result
 
-    @contextmanager
-    def timing_a_look(self) -> Iterator[None]:
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            is_slow = time.monotonic() - began > _SLOW_LOOK_SECONDS
-            self._gap = min(max(self._gap * (1.2 if is_slow else 0.9), _QUICKEST_GAP), _SLOWEST_GAP)
+    @asynccontextmanager
+    async def looking(self) -> AsyncIterator[None]:
+        """Only a few looks are under way at once, so the slower the server is, the fewer it gets."""
+        async with self._looks:
+            began = time.monotonic()
+            try:
+                yield
+            finally:
+                is_slow = time.monotonic() - began > _SLOW_LOOK_SECONDS
+                self._gap = min(max(self._gap * (1.2 if is_slow else 0.9), _QUICKEST_GAP), _SLOWEST_GAP)
 
     async def is_served(self, queue: str) -> bool:
         asked_at, is_served = self._served.get(queue, (-math.inf, True))

@@ -12,7 +12,7 @@ from headway._types.stored import WakeUp
 from headway.policies.backoff import Backoff
 
 _BATCH = 100
-_RETRIES = Backoff(2, 60, factor=1.2)
+_RETRIES = Backoff(6, 60, factor=1.2)  # A signal may take five seconds to time out.
 _MAX_ATTEMPTS = 1500  # About a day.
 
 _c = wakeups.c
