@@ -25,8 +25,8 @@ from headway._types.turn import Status, Turn
 class Client:
     """Starts and finds turns. Get one from `headway.connect`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, link: Connection) -> None:
+        self._connection = link
 
     @property
     def temporal(self) -> temporal.Client:

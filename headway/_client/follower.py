@@ -42,9 +42,9 @@ _LONG = (ops.RUN_TOOL.name, ops.ASK_MODEL.name, ops.NOTIFY.name)  # These may go
 
 
 class TurnFollower:
-    def __init__(self, connection: Connection, turn_id: str) -> None:
+    def __init__(self, link: Connection, turn_id: str) -> None:
         self.turn_id = as_id(turn_id, "a turn's id")
-        self._connection = connection
+        self._connection = link
         self._queue: str | None = None
         self._is_running = False
         self._last_warning = ""
