@@ -110,7 +110,7 @@ async def test_a_turn_that_is_cancelled_half_opened_ends_in_the_store_too(script
     async def times_out(*_):
         raise headway.Unavailable("Temporal does not answer")
 
-    monkeypatch.setattr(order, "_unrecorded_before", times_out)
+    monkeypatch.setattr(order, "_ahead_of", times_out)
     async with connect(agent(), a=scripted()) as client:
         turn = await client.start("default", "Go", conversation=(conversation := uuid.uuid4().hex))
         await turn.cancel()

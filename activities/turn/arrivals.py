@@ -17,7 +17,9 @@ from headway._types.errors import HeadwayError
 from headway._types.requests import TurnRequest
 from headway._types.stored import StoredTurn
 
-_LONGEST_WAIT_SECONDS = 10  # For all of one turn's listings together.
+_SILENT_SECONDS = 15  # A turn waits this long for a listing that is getting nowhere.
+_LONGEST_WAIT_SECONDS = 90  # It waits this long for one that is working through a large backlog.
+_READS_AT_ONCE = 8
 _LONGEST_LAG_SECONDS = 5  # A turn waits this long to appear in a listing itself.
 _RELIST_SECONDS = 1
 _AFTER_FAILURE_SECONDS = 10  # Listings are left alone for this long once one has failed.
@@ -48,6 +50,7 @@ class Arrivals:
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._read: dict[str, dict[str, Arrival | None]] = defaultdict(dict)  # By queue, and then by run.
         self._failed_at = -math.inf
+        self._progress_at = -math.inf
 
     async def before(
         self, client: Client, queue: str, turn: StoredTurn, searchable: bool, is_opening: bool
@@ -74,9 +77,17 @@ class Arrivals:
             if queue not in self._under_way or self._under_way[queue].done():
                 self._under_way[queue] = asyncio.create_task(self._list(client, queue, searchable))
                 self._under_way[queue].add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(self._under_way[queue])
+            await self._while_it_progresses(self._under_way[queue])
             if until_listed is None or until_listed in self._latest[queue].ids or time.monotonic() > deadline:
                 return
+
+    async def _while_it_progresses(self, listing: "asyncio.Task[None]") -> None:
+        began = time.monotonic()
+        while not listing.done():
+            if time.monotonic() - max(began, self._progress_at) > _SILENT_SECONDS:
+                raise TimeoutError
+            await asyncio.wait([listing], timeout=1)
+        listing.result()
 
     async def _list(self, client: Client, queue: str, searchable: bool) -> None:
         query = (
@@ -87,14 +98,24 @@ class Arrivals:
         listing = _Listing(time.monotonic())
         read = self._read[queue]
         runs = set()
+
+        async def add(execution: WorkflowExecution) -> None:
+            if execution.run_id not in read:  # For another client's turn, this reads the start of its history.
+                read[execution.run_id] = await arrival_of(client, execution)
+            if arrival := read[execution.run_id]:
+                listing.by_conversation[arrival.conversation_id].append(arrival)
+            listing.ids.add(execution.id)
+            runs.add(execution.run_id)
+            self._progress_at = time.monotonic()
+
+        batch = []
         with plain_errors():
             async for execution in client.list_workflows(query, limit=_MAX_LISTED, rpc_timeout=_LISTING_TIMEOUT):
-                if execution.run_id not in read:
-                    read[execution.run_id] = await arrival_of(client, execution)
-                if arrival := read[execution.run_id]:
-                    listing.by_conversation[arrival.conversation_id].append(arrival)
-                listing.ids.add(execution.id)
-                runs.add(execution.run_id)
+                batch.append(execution)
+                if len(batch) == _READS_AT_ONCE:
+                    await asyncio.gather(*map(add, batch))
+                    batch = []
+            await asyncio.gather(*map(add, batch))
         self._latest[queue] = listing
         self._read[queue] = {run: read[run] for run in runs}
 

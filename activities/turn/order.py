@@ -73,8 +73,8 @@ async def check_same_store(runtime: Runtime, conversation_id: str, sender: Sende
 async def _place_of(runtime: Runtime, turn: StoredTurn, sender: Sender, is_opening: bool) -> Place:
     ledger = runtime.ledger
     for _ in range(_MAX_ABANDONED):
-        unrecorded = await _unrecorded_before(runtime, turn, sender, is_opening)
-        place = Place(behind=unrecorded) if unrecorded else await ledger.take_place(turn)
+        ahead = await _ahead_of(runtime, turn, sender, is_opening)
+        place = Place(behind=ahead) if ahead else await ledger.take_place(turn)
         if place.behind is None:
             return place
         if not await _close_if_abandoned(runtime, place.behind):
@@ -89,14 +89,17 @@ async def _close_if_abandoned(runtime: Runtime, turn_id: str) -> bool:
     return await close_if_abandoned(activity.client(), runtime.ledger, runtime.namespaces, turn_id)
 
 
-async def _unrecorded_before(runtime: Runtime, turn: StoredTurn, sender: Sender, is_opening: bool) -> str | None:
-    """The latest turn that was sent before this one, and that the store does not know of."""
+async def _ahead_of(runtime: Runtime, turn: StoredTurn, sender: Sender, is_opening: bool) -> str | None:
+    """A turn to wait for, if the store's own queue cannot be trusted to be complete. Otherwise None."""
     client = activity.client()
     conversation_id = turn.view.conversation_id
     follows_an_outage = runtime.lease.seconds_since_outage < _AFTER_OUTAGE_SECONDS
     expects_a_backlog = follows_an_outage or (sender.is_late and not await is_recorded(runtime, sender))
     earlier = await _named_by_the_client(runtime, sender.after)
-    if expects_a_backlog and await runtime.ledger.first_in_queue(conversation_id) == turn.id:
+    if expects_a_backlog:
+        first = await runtime.ledger.first_in_queue(conversation_id)
+        if first not in (None, turn.id) and not await _has_joined_another(runtime, turn):
+            return first  # If that turn ends just now, this one must still list before it begins.
         queue = activity.info().task_queue
         earlier += await runtime.arrivals.before(client, queue, turn, await runtime.searchable(), is_opening)
     if not earlier:
@@ -106,6 +109,11 @@ async def _unrecorded_before(runtime: Runtime, turn: StoredTurn, sender: Sender,
         if other.message_id not in known and await executions.is_unopened(client, other.turn_id):
             return other.turn_id
     return None
+
+
+async def _has_joined_another(runtime: Runtime, turn: StoredTurn) -> bool:
+    answering = await runtime.ledger.earlier_copy(turn.view)
+    return answering is not None and answering.id != turn.id
 
 
 async def _named_by_the_client(runtime: Runtime, turn_id: str | None) -> list[Arrival]:
