@@ -14,7 +14,7 @@ _PLACEHOLDER_WORDS = re.compile(
 )
 
 _PROSE_FIELDS = {"text", "note", "reason", "evidence", "problem", "message", "error", "by", "question", "labels"}
-_EXACT_FIELDS = {"arguments", "native"}  # A call runs as it was stored, and a provider's own items are signed.
+_EXACT_FIELDS = {"arguments", "source", "native"}  # A call runs as it was stored, and a provider signs its items.
 
 _SOME_LINES = re.compile(r"(?s).{1,20000}[^\n]{0,20000}")
 

@@ -176,7 +176,7 @@ class StatusBoard:
                 published = await self._dispatcher.local(ops.GIVE_UP_PLACE, leaving, "give up its place")
         if turn.status.ended:
             ended = _as_it_ended(published.ending, turn) if published.ending else turn
-            state.turn = ended.but(output=published.output)
+            state.turn = ended.but(output=published.output, output_source=published.output_source)
         display(state)
         index(state)
         if notify and turn.status.needs_person and turn.status is not Status.AWAITING_INPUT and state.settings.notify:

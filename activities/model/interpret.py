@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from headway._types.completion import RawCall
 from headway._types.errors import HeadwayError, InvalidInput, StoreUnreachable, problems_in, unknown
@@ -121,7 +122,7 @@ async def _pass_through_on_answer(runtime: Runtime, hooks: TurnHooks, reply: Rep
     verdict = await hooks.on_answer(text)
     if not verdict.passed:
         refusal = reply.answer.but(slip="refused", invalid=clip(verdict.text, 2000), stop=verdict.stop)
-        return reply.but(answer=refusal, value=None, unchecked="all")
+        return reply.but(answer=refusal, value=None, value_source="", unchecked="all")
     if verdict.text != reply.text:
         reply = reply.but(text=verdict.text, native=None)
     output = runtime.toolbox.outputs.get(hooks.spec.agent)
@@ -194,11 +195,11 @@ async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple
     bound = await runtime.toolbox.find(spec.agent, name)
     if bound is None:
         raise InvalidInput(f"the tool {name} is no longer available")
-    normalise = partial(bound.tool.prepare, call.written, Path(spec.workspace))
+    normalise = partial(bound.tool.prepared, call, Path(spec.workspace))
     # Only the user's code needs a claim in the store. Most tools are validated by pydantic alone, and skip that.
     run = runtime.users_code.call if bound.tool.validates_with_users_code else call_with_time_limit
-    arguments = await run(f"the normaliser of {name}", normalise, users_code.SECONDS)
-    return call.but(arguments=arguments, fits=schema_digest(bound.tool.spec)), bound.action_type
+    call = await run(f"the normaliser of {name}", normalise, users_code.SECONDS)
+    return call.but(fits=schema_digest(bound.tool.spec)), bound.action_type
 
 
 async def _validated(runtime: Runtime, reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:
@@ -209,8 +210,9 @@ async def _validated(runtime: Runtime, reply: Reply, output: TypeAdapter[Any], t
 
 
 def _with_typed_value(reply: Reply, output: TypeAdapter[Any], text: str) -> Reply:
+    source = replies.unfenced(text)
     try:
-        value = output.dump_python(output.validate_json(replies.unfenced(text)), mode="json", by_alias=True)
+        value = output.dump_python(output.validate_json(source), mode="json", by_alias=True)
     except ValidationError as error:
         return reply.but(answer=reply.answer.but(invalid=preview(problems_in(error), 500)))
-    return reply.but(value=value)
+    return reply.but(value=value, value_source="" if from_json(source) == value else source)

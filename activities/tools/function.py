@@ -1,20 +1,26 @@
 """Reads a function's schema, and validates, normalises and makes the calls to it."""
 
 import inspect
+import json
 import sys
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cached_property, partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from headway._setup.tool import Call, Tool, as_written
-from headway._types.errors import InvalidInput, ToolFailed, parse
+from headway._types.errors import InvalidInput, ToolFailed, problems_in
+from headway._types.records import ToolCall
 from headway._types.settings import ToolSpec
 from headway.activities.threads import in_thread
+from headway.activities.tools.display import Display
+from headway.policies.models import sources
 
 
 class FunctionTool:
@@ -34,37 +40,54 @@ class FunctionTool:
             self.spec = self._describe()
         except (NameError, TypeError, ValueError, PydanticUserError) as error:
             raise InvalidInput(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
+        self._display = Display(self._model)
+        self.argument_names = [name for name, hint in self._hints.items() if hint is not Call]
         self.validates_with_users_code = bool(self._normalize) or _has_users_code(self._model.__pydantic_core_schema__)
 
-    def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        """Gives the arguments that are signed, judged, shown and run. Raises UsageError, worded for the model."""
-        arguments = self.validated(written, workspace)
-        return self.validated(self._normalize(arguments), workspace) if self._normalize else arguments
+    def prepared(self, call: ToolCall, workspace: Path) -> ToolCall:
+        """Validates and normalises what the model wrote. Raises UsageError, worded for the model."""
+        call = self._settled(call, call.written, workspace)
+        if self._normalize is None:
+            return call
+        normalised = to_jsonable_python(self._normalize(deepcopy(call.arguments)))
+        return self._settled(call, sources.changed(call.to_validate, call.arguments, normalised, self._read), workspace)
 
-    async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        def call_function() -> Any:
-            value = self.function(
-                **self.typed(arguments), **{name: call for name, hint in self._hints.items() if hint is Call}
-            )
-            return list(value) if inspect.isgenerator(value) else value  # A generator does nothing until it is read.
+    def revalidated(self, call: ToolCall, workspace: Path) -> ToolCall:
+        """For a call that was prepared before the tool's schema changed. Its earlier values stay where they can."""
+        today = self._read(call.to_validate)
+        wanted = {name: call.arguments.get(name, value) for name, value in today.items()}
+        return self._settled(call, sources.reading_as(wanted, call.to_validate, self._read), workspace)
 
-        value = await in_thread(call_function) if self.in_thread else call_function()
-        if inspect.isawaitable(value):
-            value = await value
-        if inspect.isasyncgen(value):
-            raise ToolFailed("the tool gave an async generator, which was not run")
-        return value
+    def typed(self, call: ToolCall) -> dict[str, Any]:
+        """Gives the arguments as the types that the function declares."""
+        source = sources.reading_as(call.arguments, call.to_validate, self._read)
+        return self._by_parameter(dict(self._validated(source)))
 
-    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Converts JSON arguments to the types that the function declares."""
-        model = self._model.model_validate(arguments)
-        return {str(info.alias): getattr(model, name) for name, info in self._model.model_fields.items()}
+    async def run(self, tool_call: ToolCall, call: Call) -> object:
+        given = {name: call for name, hint in self._hints.items() if hint is Call}
+        return await result_of(lambda: self.function(**self.typed(tool_call), **given), self.in_thread)
 
-    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        """Validates arguments, fills in defaults and resolves paths. The result is plain JSON."""
-        typed = parse(self._model, arguments, "bad arguments").model_dump(by_alias=True, round_trip=True)
-        plain: dict[str, Any] = to_jsonable_python(_resolved(typed, workspace))
-        return plain
+    def _settled(self, call: ToolCall, source: dict[str, Any], workspace: Path) -> ToolCall:
+        """Gives the call with this source, its paths resolved, and the arguments that follow from that."""
+        value = self._validated(source)
+        shown = self._by_parameter(self._display.of(value))
+        resolved = self._by_parameter(self._display.of(value, workspace))
+        if resolved != shown:
+            source = sources.changed(source, shown, resolved, self._read)
+            shown = self._read(source)
+        return call.but(arguments=shown, source=None if source == shown else source)
+
+    def _read(self, source: dict[str, Any]) -> dict[str, Any]:
+        return self._by_parameter(self._display.of(self._validated(source)))
+
+    def _validated(self, source: dict[str, Any]) -> BaseModel:
+        try:
+            return self._model.model_validate_json(json.dumps(source))
+        except ValidationError as error:
+            raise InvalidInput(f"bad arguments: {problems_in(error, self._model)}") from None
+
+    def _by_parameter(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {str(info.alias): fields[name] for name, info in self._model.model_fields.items()}
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -88,8 +111,7 @@ class FunctionTool:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if hint is Path and isinstance(default, str):
                     default = Path(default)
-                # Aliases let a parameter have any name, `json` and `model_config` included.
-                fields[f"field_{len(fields)}"] = (Annotated[hint, Field(alias=name)], default)
+                fields[f"field_{len(fields)}"] = _field(name, hint, default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
         return create_model(self.name, __config__=config, **fields)
 
@@ -102,13 +124,44 @@ class FunctionTool:
         schema = self._model.model_json_schema()
         schema.pop("title")
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
-        for name, described in schema["properties"].items():
+        # The schema may name a parameter by its alias, and keeps the parameters' order.
+        names = [name for name, hint in self._hints.items() if hint is not Call]
+        if len(names) != len(schema["properties"]):
+            names = list(schema["properties"])
+        for name, described in zip(names, schema["properties"].values(), strict=True):
             described.pop("title", None)
             if described.get("format") == "path":
                 del described["format"]  # Some providers reject formats that they don't know.
             if notes.get(name):
                 described.setdefault("description", notes[name])
         return ToolSpec(name=self.name, description=(docstring.description or "").strip(), parameters=schema)
+
+
+def _field(name: str, hint: Any, default: Any) -> Any:
+    """Makes a parameter's field. An alias lets it have any name, `json` and `model_config` included."""
+    if isinstance(default, FieldInfo):
+        hint = Annotated[hint, default]
+        default = ...
+    own_alias = FieldInfo.from_annotation(hint).validation_alias
+    spellings = own_alias.choices if isinstance(own_alias, AliasChoices) else [own_alias] if own_alias else []
+    # The parameter's own name is always accepted, since that is the name under which the argument is shown.
+    annotated = Annotated[hint, Field(alias=name, validation_alias=AliasChoices(*spellings, name))]
+    return annotated if default is ... else (annotated, default)
+
+
+async def result_of(call_function: Callable[[], Any], needs_a_thread: bool) -> object:
+    """Calls a tool's function, whether it is sync, async or a generator."""
+
+    def call_and_read() -> Any:
+        value = call_function()
+        return list(value) if inspect.isgenerator(value) else value  # A generator does nothing until it is read.
+
+    value = await in_thread(call_and_read) if needs_a_thread else call_and_read()
+    if inspect.isawaitable(value):
+        value = await value
+    if inspect.isasyncgen(value):
+        raise ToolFailed("the tool gave an async generator, which was not run")
+    return value
 
 
 def arguments_for(function: Callable[..., Any], call: Call | None, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -136,14 +189,3 @@ def _has_users_code(schema: object) -> bool:
         return _has_users_code([schema.func, schema.args, schema.keywords])
     package = str(getattr(schema, "__module__", "")).partition(".")[0]
     return callable(schema) and package not in (*sys.stdlib_module_names, "pydantic", "pydantic_core", "headway")
-
-
-def _resolved(value: Any, workspace: Path) -> Any:
-    """Makes paths absolute and sorts sets, so that equal arguments get the same signature."""
-    if isinstance(value, PurePath):
-        return (workspace / value).resolve()
-    if isinstance(value, dict):
-        return {key: _resolved(inner, workspace) for key, inner in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted((_resolved(inner, workspace) for inner in value), key=repr)
-    return [_resolved(inner, workspace) for inner in value] if isinstance(value, list | tuple) else value

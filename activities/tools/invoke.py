@@ -146,7 +146,7 @@ class Invocation:
         }
         self._in_thread = bound.tool.in_thread
         with span(turn, f"execute_tool {tool_call.name}", attributes):
-            value = await bound.tool.run(tool_call.arguments, call)
+            value = await bound.tool.run(tool_call, call)
         if isinstance(value, str | None):
             return Returned(as_text(value))
         return await asyncio.to_thread(returned, value)

@@ -15,6 +15,7 @@ import regex
 from headway._setup.file import File
 from headway._setup.tool import Call
 from headway._types.errors import InvalidInput, OutcomeUnknown, ToolFailed
+from headway._types.records import ToolCall
 from headway._types.settings import ActionType, Contract, Effect, ToolSpec
 from headway._types.text import as_tool_name, preview
 from headway.policies.models import schemas
@@ -40,12 +41,16 @@ class McpTool:
         self.spec = ToolSpec(
             name=name, description=listed.description or "", parameters=schemas.for_a_tool(self._schema)
         )
+        self.argument_names = list(self.spec.parameters["properties"])
         self.contract = Contract(effect=_effect(listed.annotations), timeout=timeout)
 
-    def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]:
-        return self.validated(written, workspace)
+    def prepared(self, call: ToolCall, workspace: Path) -> ToolCall:
+        return call.but(arguments=self._validated(call.written))
 
-    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]:
+    def revalidated(self, call: ToolCall, workspace: Path) -> ToolCall:
+        return call.but(arguments=self._validated(call.arguments))
+
+    def _validated(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if problem := _schema_violation(self._schema, arguments):
             raise InvalidInput(f"bad arguments: {problem.json_path}: {preview(problem.message, 300)}")
         properties = self._schema.get("properties")
@@ -58,11 +63,11 @@ class McpTool:
         }
         return defaults | arguments
 
-    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments
+    def typed(self, call: ToolCall) -> dict[str, Any]:
+        return call.arguments
 
-    async def run(self, arguments: dict[str, Any], call: Call) -> object:
-        result = await self._send(self.listed_name, arguments)
+    async def run(self, tool_call: ToolCall, call: Call) -> object:
+        result = await self._send(self.listed_name, tool_call.arguments)
         parts = [_part(block) for block in result.content]
         text = "\n".join(part for part in parts if isinstance(part, str))
         data = result.structured_content

@@ -44,7 +44,7 @@ async def reconcile(
     call = replace(call_for(runtime, stored), approved_by=approved_by)
 
     def ask() -> object:
-        return check(**arguments_for(check, call, bound.tool.typed(stored.call.arguments)))
+        return check(**arguments_for(check, call, bound.tool.typed(stored.call)))
 
     try:
         result = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))

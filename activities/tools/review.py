@@ -25,6 +25,7 @@ from headway.activities.tools.screening import is_screened, new_seal
 from headway.activities.tools.toolbox import BoundTool, schema_digest
 from headway.policies import redaction, wording
 from headway.policies.control_tools import CONTROL_TOOLS, READ_RESULT
+from headway.policies.models import sources
 from headway.policies.turn import abilities, approval, previews
 
 _WRITES_FILES = ("write_file", "edit_file")
@@ -70,12 +71,12 @@ async def edit_call(runtime: Runtime, request: EditCall) -> Edited:
     turn = (await runtime.session(request.edition)).turn
     stored = await runtime.ledger.read_call(turn, request.slot)
     await runtime.require(turn.spec, abilities.tool(turn.spec.agent, stored.call.name))
-    written = json.dumps(request.arguments)
+    written = json.dumps(sources.of_edit(request.arguments, stored.call.arguments, stored.call.to_validate))
     raw = RawCall("", stored.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
     call, attempt = await prepare(runtime, turn.spec, raw, stored.call.id)
     if call.problem:
         return Edited(problem=preview(call.problem, 300))
-    unseen = sorted(set(call.arguments) - set(call.written) - set(stored.call.arguments))
+    unseen = sorted(set(call.arguments) - set(request.arguments) - set(stored.call.arguments))
     if unseen:
         return Edited(problem=f"the tool has changed since the call was made; give {', '.join(unseen)} too")
     shown = Shown(id=f"{call.id}-edit-{attempt.signature}", call=call, attempt=attempt, edited=True)
@@ -162,12 +163,12 @@ async def _as_it_would_run(runtime: Runtime, stored: StoredCall, bound: BoundToo
     if schema == validated_against:
         return stored
     workspace = Path(spec.workspace)
-    arguments = await runtime.users_code.call(
-        f"a validator of {call.name}", lambda: bound.tool.validated(call.arguments, workspace)
+    today = await runtime.users_code.call(
+        f"a validator of {call.name}", partial(bound.tool.revalidated, call, workspace)
     )
-    if arguments == call.arguments:
+    if today.arguments == call.arguments:
         return stored
-    call = call.but(arguments=arguments, fits=schema)
+    call = today.but(fits=schema)
     return replace(stored, call=call, attempt=signed(spec, call, bound.action_type), approved=False)
 
 

@@ -16,6 +16,7 @@ from headway._setup.project import Project
 from headway._setup.tool import Call, NeedsApproval, Reconcile, Tool, as_tool
 from headway._telemetry.logs import log
 from headway._types.errors import HeadwayError, InvalidInput, UsageError, unknown
+from headway._types.records import ToolCall
 from headway._types.settings import ActionType, Contract, ToolSpec, TurnSpec
 from headway._types.text import as_tool_name, digest
 from headway.activities.tools.builtin import BUILTIN
@@ -36,12 +37,15 @@ class Runnable(Protocol):
     in_thread: bool
     validates_with_users_code: bool
 
-    def prepare(self, written: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
-    def validated(self, arguments: dict[str, Any], workspace: Path) -> dict[str, Any]: ...
+    argument_names: list[str]
 
-    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]: ...
+    def prepared(self, call: ToolCall, workspace: Path) -> ToolCall: ...
 
-    async def run(self, arguments: dict[str, Any], call: Call) -> object: ...
+    def revalidated(self, call: ToolCall, workspace: Path) -> ToolCall: ...
+
+    def typed(self, call: ToolCall) -> dict[str, Any]: ...
+
+    async def run(self, tool_call: ToolCall, call: Call) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -225,8 +229,8 @@ class Toolbox:
         )
         bound = self._overridden(own, self._project.config.tools.get(tool.name))
         if bound.reconcile:  # This raises now if `reconcile` takes an argument that the tool does not have.
-            arguments_for(bound.reconcile, None, dict.fromkeys(tool.spec.parameters["properties"]))
-        if bound.contract.allow and "command" not in tool.spec.parameters["properties"]:
+            arguments_for(bound.reconcile, None, dict.fromkeys(tool.argument_names))
+        if bound.contract.allow and "command" not in tool.argument_names:
             raise InvalidInput(f"`allow` matches an argument called command, which the tool {tool.name} does not have")
         return bound
 

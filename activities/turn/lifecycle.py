@@ -33,7 +33,8 @@ async def publish(runtime: Runtime, request: Publish) -> Published:
     if view.status.ended:
         published = await _close(runtime, turn, view, request.stamp)
         tracing.end_turn(turn, published.ending or view)
-        published = published.but(output=previews.of_answer(published.output, turn))
+        answer = previews.of_answer(view.but(output=published.output, output_source=published.output_source), turn)
+        published = published.but(output=answer.output, output_source=answer.output_source)
     else:
         await _write_as_current_run(request.stamp, lambda stamp: runtime.ledger.publish(turn, view, stamp))
         published = Published(searchable=view.status.needs_person and await runtime.searchable())

@@ -33,7 +33,7 @@ async def check_queue(runtime: Runtime, sender: Sender) -> Place:
 async def look_up(runtime: Runtime, wanted: Lookup) -> Turn:
     is_closed = await _close_if_abandoned(runtime, wanted.turn_id)
     if turn := await runtime.ledger.turn(wanted.turn_id):
-        return turn.view.but(output=previews.of_answer(turn.view.output, turn), pending=())
+        return previews.of_answer(turn.view, turn).but(pending=())
     described = await executions.describe(activity.client(), wanted.turn_id)
     if is_closed and described:  # A sub-agent that was refused.
         return await executions.view_of(described)

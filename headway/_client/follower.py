@@ -33,6 +33,7 @@ from headway._types.errors import NotFound, Unavailable, parse
 from headway._types.requests import EventsQuery, turn_id_of
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Event, Status, Turn
+from headway.policies.models import sources
 
 _WARN_AFTER_SECONDS = 3
 _OUTAGE_SECONDS = 300
@@ -229,10 +230,23 @@ class TurnFollower:
 
     def _typed(self, turn: Turn) -> Turn:
         agent = self._connection.project.agents.get(turn.agent)
-        if turn.output is not None and agent and not isinstance(agent.output, str | None):
-            with suppress(Exception):  # The type has changed since, or rejects its own output. The JSON still serves.
-                return turn.but(output=TypeAdapter(agent.output).validate_json(json.dumps(turn.output)))
-        return turn
+        output = turn.output
+        if output is not None and agent and not isinstance(agent.output, str | None):
+            with suppress(Exception):  # The type has changed since, and so the plain JSON must serve.
+                output = _typed_answer(TypeAdapter(agent.output), turn)
+        return turn.but(output=output, output_source="")
+
+
+def _typed_answer(adapter: TypeAdapter[Any], turn: Turn) -> Any:
+    """Makes the value from the model's own JSON, since pydantic may not read the dump in `turn.output` rightly."""
+
+    def read(source: Any) -> Any:
+        return adapter.dump_python(adapter.validate_json(json.dumps(source)), mode="json", by_alias=True)
+
+    source = turn.output
+    if turn.output_source:
+        source = sources.reading_as(turn.output, json.loads(turn.output_source), read)
+    return adapter.validate_json(json.dumps(source))
 
 
 def _has_unhandled_events(described: WorkflowExecutionDescription) -> bool:

@@ -30,7 +30,7 @@ async def _from_the_store(connection: Connection, turn: Turn) -> Turn:
     if _is_partial(turn) and connection.has_store:
         return turn.but(pending=await connection.store.whole_arguments(turn.turn_id, turn.pending))
     if previews.is_cut(turn.output) and connection.has_store and (stored := await connection.store.turn(turn.turn_id)):
-        return turn.but(output=stored.view.output)
+        return turn.but(output=stored.view.output, output_source=stored.view.output_source)
     return turn
 
 

@@ -27,7 +27,7 @@ async def inspect(connection: Connection, turn_id: str) -> Inspection:
     if (stored := await store.turn(turn.turn_id)) is None:
         return Inspection(show.account(turn, "", [], {}, [], []), [], None)
     if stored.view.status.ended:
-        turn = stored.view
+        turn = stored.view.but(output_source="")
     bodies = [record.body for record in await store.records_of(turn.turn_id, show.KINDS)]
     others = [
         (other, fingerprint == stored.fingerprint)

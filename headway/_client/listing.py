@@ -74,7 +74,7 @@ async def _first_turns(connection: Connection, wanted: TurnFilter, count: int) -
                     continue
                 latest = turn if turn.status.ended else await current(turn)
                 if wanted.matches(latest):
-                    found[turn.turn_id] = latest.but(output=None)
+                    found[turn.turn_id] = latest._without_output()
     return [await filled_in(connection, turn) for turn in list(found.values())[:count]]
 
 

@@ -134,6 +134,7 @@ class GiveUpPlace(Frozen):
 
 class Published(Frozen):
     output: Any = None
+    output_source: str = Field(default="", exclude_if=lambda source: not source)
     next_turn: str | None = None  # Only in older histories. The outbox now wakes the next turn.
     # Set if the store's ending differs, as when the turn had ended before or a write was cut off.
     ending: Turn | None = None

@@ -34,11 +34,17 @@ class ToolCall(Frozen):
     id: str
     name: str
     written: dict[str, Any]  # The arguments as the model spelled them, which is what it is shown again.
-    arguments: dict[str, Any]  # Validated and normalised: what is signed, approved and run.
+    arguments: dict[str, Any]  # Validated and normalised: what is signed and approved.
+    # The JSON from which pydantic makes those values, if that is not `arguments` itself. See `policies/models/sources.py`.
+    source: dict[str, Any] | None = Field(default=None, exclude_if=lambda source: source is None)
     problem: str = ""  # Why the call cannot run.
     fits: str = ""  # A digest of the schema that the arguments were validated against.
     wire_id: str = ""
     extra: Any = None  # Opaque, and returned only to the model that made it.
+
+    @property
+    def to_validate(self) -> dict[str, Any]:
+        return self.arguments if self.source is None else self.source
 
 
 class Reply(Frozen):
@@ -51,6 +57,7 @@ class Reply(Frozen):
     native: Native | None = None
     prefix: str = ""  # A digest of the prompt that this reply followed. 0.1 kept none.
     value: Any = None  # A typed answer.
+    value_source: str = Field(default="", exclude_if=lambda source: not source)  # The model's JSON, if that differs.
     size: int = 0  # The request's size, as headway estimated it.
     input_tokens: int | None = None  # The request's size, as the provider counted it.
     answer: Replied = Replied()
@@ -136,6 +143,7 @@ class Started(Start):
     effect: Effect | None = None
     signature: str | None = None
     arguments: dict[str, Any] | None = None  # Set when the arguments differ from the model's.
+    source: dict[str, Any] | None = Field(default=None, exclude_if=lambda source: source is None)  # Goes with those.
 
 
 class Progress(Frozen):

@@ -53,7 +53,8 @@ class StoredCall:
     @property
     def is_revised(self) -> bool:
         """Whether the call's arguments differ from those in the model's reply."""
-        return self.call.arguments != self.reply.calls[self.slot.position].arguments
+        original = self.reply.calls[self.slot.position]
+        return (self.call.arguments, self.call.source) != (original.arguments, original.source)
 
 
 @dataclass(frozen=True)

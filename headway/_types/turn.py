@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
 
@@ -112,6 +113,9 @@ class Turn(Frozen):
     status: Status = Status.QUEUED
     revision: int = 0
     output: Any = None
+    # The model's own JSON for a typed answer, if that differs from `output`. The client makes the typed value from it,
+    # and then removes it.
+    output_source: SkipJsonSchema[str] = Field(default="", exclude_if=lambda source: not source, repr=False)
     pending: tuple[Pending, ...] = ()
     question: str | None = None
     question_id: str | None = None
@@ -121,6 +125,9 @@ class Turn(Frozen):
     subagent_usage: Usage = Usage()
     started_at: str | None = None
     ended_at: str | None = None
+
+    def _without_output(self) -> "Turn":
+        return self.but(output=None, output_source="")
 
 
 class TurnFilter(Frozen):

@@ -23,7 +23,9 @@ def of_call(call: Pending) -> Pending:
 
 
 def for_memo(turn: Turn) -> dict[str, Any]:
-    shown = turn.but(pending=tuple(map(of_call, turn.pending))).model_dump(mode="json", exclude={"output"})
+    shown = turn.but(pending=tuple(map(of_call, turn.pending))).model_dump(
+        mode="json", exclude={"output", "output_source"}
+    )
     excess = _size(shown) - MAX_MEMO_BYTES
     if excess > 0 and turn.stop:
         words = {name: shown["stop"][name] for name in ("reason", "evidence")}
@@ -31,7 +33,10 @@ def for_memo(turn: Turn) -> dict[str, Any]:
     return shown
 
 
-def of_answer(output: Any, turn: StoredTurn) -> Any:
+def of_answer(view: Turn, turn: StoredTurn) -> Turn:
+    if turn.parent_id:  # A sub-agent's answer goes to a model, which needs no typed value.
+        view = view.but(output_source="")
+    output = view.output
     if turn.spec.consulted:
         limit = MAX_GUIDANCE_BYTES
     elif turn.parent_id:
@@ -39,10 +44,11 @@ def of_answer(output: Any, turn: StoredTurn) -> Any:
     else:
         limit = MAX_ANSWER_BYTES
     size = _size(output)
-    if size <= limit:
-        return output
+    if size + len(view.output_source and json.dumps(view.output_source)) <= limit:
+        return view
     text = output if isinstance(output, str) else json.dumps(output)
-    return f"{text[: limit // 12]}\n[Cut: the answer takes {size:,} bytes. {_WHOLE_ELSEWHERE}"
+    cut = f"{text[: limit // 12]}\n[Cut: the answer takes {size:,} bytes. {_WHOLE_ELSEWHERE}"
+    return view.but(output=cut, output_source="")
 
 
 def is_cut(output: object) -> bool:

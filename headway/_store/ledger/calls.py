@@ -57,7 +57,7 @@ def read_call(connection: Connection, turn: StoredTurn, slot: CallPosition) -> S
     starts = 0
     if isinstance(first_start, Started):  # Every later start runs the call as it ran the first time.
         if first_start.arguments is not None:
-            call = call.but(arguments=first_start.arguments)
+            call = call.but(arguments=first_start.arguments, source=first_start.source)
         attempt = attempt.but(preview=first_start.preview, signature=first_start.signature or attempt.signature)
         contract = contract.but(effect=first_start.effect or contract.effect)
         starts = len(work.starts_of(connection, _work_of(turn, own_id)))
@@ -113,6 +113,7 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
         effect=stored.contract.effect,
         signature=stored.attempt.signature,
         arguments=stored.call.arguments if stored.is_revised else None,
+        source=stored.call.source if stored.is_revised else None,
     )
     return work.claim(connection, call_work, state, start)
 

@@ -149,12 +149,16 @@ def _close(connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool
         ending = stored.view
     else:
         if view.status is Status.COMPLETED:
-            ending = view.but(output=_answer(connection, turn, view))
+            ending = _with_answer(connection, turn, view)
         else:
             ending = cut_short(connection, turn, view)
         set_view(connection, turn, ending)
-    without_output = ending.but(output=None)
-    return Published(output=ending.output, ending=None if without_output == view else without_output)
+    without_output = ending._without_output()
+    return Published(
+        output=ending.output,
+        output_source=ending.output_source,
+        ending=None if without_output == view else without_output,
+    )
 
 
 def _wake_the_next(connection: Connection, turn: StoredTurn) -> None:
@@ -201,17 +205,19 @@ def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool =
     log.append(connection, {**answer, keys.status(view): change})
 
 
-def _answer(connection: Connection, turn: StoredTurn, view: Turn) -> object:
-    """The turn's typed answer, or else its text, which may span several replies that were cut off."""
+def _with_answer(connection: Connection, turn: StoredTurn, view: Turn) -> Turn:
+    """Adds the turn's typed answer, or else its text, which may span several replies that were cut off."""
     steps = view.usage.steps
     if not steps:
-        return None
+        return view._without_output()
     wanted = [keys.reply(step) for step in range(max(1, steps - _MAX_ANSWER_PARTS), steps + 1)]
     found = fence.log_of(turn).get(connection, *wanted)
     if keys.reply(steps) not in found:
         raise StoreBehind("the answer")
     last = [reply for key in wanted if isinstance(reply := found.get(key), Reply)]
-    return replies.answer(last) if last[-1].value is None else last[-1].value
+    if last[-1].value is None:
+        return view.but(output=replies.answer(last))
+    return view.but(output=last[-1].value, output_source=last[-1].value_source)
 
 
 def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
