@@ -142,6 +142,8 @@ class AgentTurn(Updates, InternalSignals):
         state = self.state
         state.spend(Usage(steps=1, tool_calls=len(reply.attempts)))
         state.may_probe = False
+        if reply.is_answer and reply.outdated:  # The model has yet to read the newer message.
+            return
         if reply.is_answer:
             state.has_answered = bool(state.inbox.steering)
             state.ending = None if state.has_answered else Ending(status=Status.COMPLETED)

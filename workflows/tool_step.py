@@ -40,6 +40,7 @@ class ToolStep:
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
             outdated = self._dispatcher.diverted() or (progress.has_asked and not calls[0].contract.asks)
+            outdated = outdated or progress.reply.outdated
             if progress.plans or not (self._dispatcher.interruption() or progress.stops or outdated):
                 await self._run_batch(calls)
             else:
@@ -156,7 +157,9 @@ class ToolStep:
         self._progress.plans[call.slot.position] = plan
 
     def _not_run(self, call: PlannedCall) -> Answering:
-        return call_plans.not_run(call, steered=bool(self._state.inbox.steering) or self._progress.has_asked)
+        progress = self._progress
+        has_news = bool(self._state.inbox.steering) or progress.has_asked or progress.reply.outdated
+        return call_plans.not_run(call, steered=has_news)
 
     async def _ask_the_user(self, call: PlannedCall) -> None:
         answered = await questions.ask(self._dispatcher, self._board, call.slot)

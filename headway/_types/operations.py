@@ -215,6 +215,8 @@ class Replied(Frozen):
     words: str = ""  # Digest of the text that came with the calls.
     contracts: dict[str, Contract] = Field(default_factory=dict)  # The contracts that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
+    # A message has joined the transcript since this reply, which the workflow did not hear of at the time.
+    outdated: bool = Field(default=False, exclude_if=lambda outdated: not outdated)
 
     @property
     def is_answer(self) -> bool:

@@ -35,7 +35,7 @@ class ToolCall(Frozen):
     name: str
     written: dict[str, Any]  # The arguments as the model spelled them, which is what it is shown again.
     arguments: dict[str, Any]  # Validated and normalised: what is signed and approved.
-    # The JSON from which pydantic makes those values, if that is not `arguments` itself. See `policies/models/sources.py`.
+    # The JSON from which pydantic makes those values, unless that is `arguments`. See `policies/models/sources.py`.
     source: dict[str, Any] | None = Field(default=None, exclude_if=lambda source: source is None)
     problem: str = ""  # Why the call cannot run.
     fits: str = ""  # A digest of the schema that the arguments were validated against.

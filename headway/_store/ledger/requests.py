@@ -182,7 +182,7 @@ def accept_reply(
         text = {keys.fragment(received.request, -1): Fragment(request=received.request, text=shown)} if shown else {}
         log.insert(connection, {**text, place: reply})
     log.remove(connection, draft)
-    return _told(found.get(place, reply))
+    return _told_again(connection, turn, ask, found[place]) if place in found else _told(reply)
 
 
 def add_summary(connection: Connection, turn: StoredTurn, number: int, summary: Summary, after: int) -> bool:
@@ -215,7 +215,7 @@ def _state_of(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> Re
     if told and not isinstance(told.answer, Replied):
         return Finished(told)
     if in_transcript:
-        return Finished(ModelResult(answer=_told(in_transcript), spent=spent))
+        return Finished(ModelResult(answer=_told_again(connection, turn, ask, in_transcript), spent=spent))
     if isinstance(received, Received):
         return ToInterpret(received, spent)
     if withdrawn:
@@ -237,6 +237,12 @@ def _check_nothing_is_missing(connection: Connection, turn: StoredTurn, ask: Mod
 def _place(ask: ModelRequest) -> str:
     """The key under which this request's reply joins the transcript."""
     return keys.summary(ask.compaction.number) if ask.compaction else keys.reply(ask.step)
+
+
+def _told_again(connection: Connection, turn: StoredTurn, ask: ModelRequest, kept: Body) -> Replied:
+    """A reply can be stored just as its turn is stopped, so that the workflow hears of it only after a `resume`."""
+    is_outdated = isinstance(kept, Reply) and fence.log_of(turn).has_gone_past(connection, _place(ask))
+    return _told(kept).but(outdated=is_outdated)
 
 
 def _told(kept: Body) -> Replied:
