@@ -86,6 +86,7 @@ def python_names(module):
         members = vars(value).items() if inspect.isclass(value) else [("", value)]
         members = [*members, *vars(value.__base__).items()] if value is headway.TurnHandle else members
         for member, function in members:
+            function = getattr(function, "__func__", function)
             public = not member.startswith("_") or member == "__init__"
             if public and (inspect.isfunction(function) or isinstance(function, property)):
                 parameters = inspect.signature(function).parameters if inspect.isfunction(function) else ()

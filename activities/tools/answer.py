@@ -10,7 +10,7 @@ from headway._types.text import clip
 from headway._types.turn import Status, StopCode, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
-from headway.activities.tools.invoke import Returned
+from headway.activities.tools.returned import Returned
 from headway.activities.tools.screening import screened
 from headway.activities.turn.peoples_words import checked_decision
 from headway.policies import wording

@@ -19,9 +19,10 @@ from headway.activities import faults
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results, screening
-from headway.activities.tools.invoke import Invocation, Returned, Unknown
+from headway.activities.tools.invoke import Invocation, Unknown
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import DidNotHappen, reconcile, reconciler
+from headway.activities.tools.returned import Returned
 from headway.activities.work.lease import SURE_SECONDS
 from headway.policies import wording
 from headway.policies.turn import effects

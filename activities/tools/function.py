@@ -3,7 +3,7 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PydanticUserErr
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from headway._setup import foreign
 from headway._setup.tool import Call, Tool, as_written
 from headway._types.errors import InvalidInput, ToolFailed, problems_in
 from headway._types.records import ToolCall
@@ -32,12 +33,14 @@ class FunctionTool:
         self.contract = definition._contract
         self.action_type = definition._action_type
         self._as_written = as_written(self.function)
-        self.in_thread = not inspect.iscoroutinefunction(self._as_written)
+        self.in_thread = needs_a_thread(definition)
         self._normalize = definition._normalize
-        if inspect.isasyncgenfunction(inspect.unwrap(self._as_written)):
-            raise InvalidInput(f"the tool {self.name} is an async generator, which would never run; return its result")
         try:
+            for hint in self._hints.values():
+                foreign.refuse_parameter(self.name, hint)
             self.spec = self._describe()
+        except InvalidInput:
+            raise
         except (NameError, TypeError, ValueError, PydanticUserError) as error:
             raise InvalidInput(f"the tool {self.name} has no usable schema: {str(error).splitlines()[0]}") from None
         self._display = Display(self._model)
@@ -107,6 +110,8 @@ class FunctionTool:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{parameter} cannot be passed by name")
             hint = self._hints[name]
+            if name in ("self", "cls") and hint is Any and not fields:
+                raise TypeError(f"it takes {name}; give the method of an instance, and not of its class")
             if hint is not Call:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if hint is Path and isinstance(default, str):
@@ -149,14 +154,24 @@ def _field(name: str, hint: Any, default: Any) -> Any:
     return annotated if default is ... else (annotated, default)
 
 
-async def result_of(call_function: Callable[[], Any], needs_a_thread: bool) -> object:
+def needs_a_thread(definition: Tool[..., Any]) -> bool:
+    """Says whether a tool's function is sync. Raises InvalidInput if the function could never run."""
+    function = as_written(definition._function)
+    if inspect.isasyncgenfunction(inspect.unwrap(function)):
+        raise InvalidInput(
+            f"the tool {definition.name} is an async generator, which would never run; return its result"
+        )
+    return not inspect.iscoroutinefunction(function)
+
+
+async def result_of(call_function: Callable[[], Any], is_sync: bool) -> object:
     """Calls a tool's function, whether it is sync, async or a generator."""
 
     def call_and_read() -> Any:
         value = call_function()
         return list(value) if inspect.isgenerator(value) else value  # A generator does nothing until it is read.
 
-    value = await in_thread(call_and_read) if needs_a_thread else call_and_read()
+    value = await in_thread(call_and_read) if is_sync else call_and_read()
     if inspect.isawaitable(value):
         value = await value
     if inspect.isasyncgen(value):
@@ -164,19 +179,30 @@ async def result_of(call_function: Callable[[], Any], needs_a_thread: bool) -> o
     return value
 
 
-def arguments_for(function: Callable[..., Any], call: Call | None, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Picks the arguments for a function that takes some or all of a tool's arguments by name, and perhaps the call."""
+def arguments_for(
+    function: Callable[..., Any], call: Call | None, arguments: dict[str, Any], optional: Collection[str] = ()
+) -> dict[str, Any]:
+    """Picks the arguments for a function that takes some or all of a tool's arguments by name, and perhaps the call.
+
+    A parameter that is among the `optional` arguments, and has no value anywhere, gets None.
+    """
     named: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             return arguments | named
         if name in arguments:
             named[name] = arguments[name]
-        elif name == "call" or parameter.annotation in (Call, "Call", "headway.Call"):
+        elif name == "call" or is_call(parameter):
             named[name] = call
+        elif parameter.default is parameter.empty and name in optional:
+            named[name] = None
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
             raise InvalidInput(f"reconcile takes {name}, which is not one of its tool's arguments")
     return named
+
+
+def is_call(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (Call, "Call", "headway.Call")
 
 
 def _has_users_code(schema: object) -> bool:

@@ -3,17 +3,13 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic_core import to_jsonable_python
-
 from headway._retrying import retry_through_outage
-from headway._setup.file import File, check_together
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
-from headway._types.errors import Blocked, InvalidInput, OutcomeUnknown, Refused, ToolFailed
+from headway._types.errors import Blocked, OutcomeUnknown, Refused, ToolFailed
 from headway._types.records import Holder
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
@@ -22,24 +18,11 @@ from headway.activities.runtime import Runtime
 from headway.activities.threads import Exited
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
+from headway.activities.tools.returned import Returned, returned
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials
 from headway.policies.turn import lost_answers
-
-_FILES_DEPTH = 3
-
-
-@dataclass(frozen=True)
-class Returned:
-    """A call whose outcome is known, whether it succeeded or failed."""
-
-    text: str
-    failed: bool = False
-    stop: Stop | None = None
-    masked: bool = False
-    files: tuple[File, ...] = ()
-    withheld: bool = False  # The text stands in for the result, whose files must not be shown either.
 
 
 @dataclass(frozen=True)
@@ -148,8 +131,8 @@ class Invocation:
         with span(turn, f"execute_tool {tool_call.name}", attributes):
             value = await bound.tool.run(tool_call, call)
         if isinstance(value, str | None):
-            return Returned(as_text(value))
-        return await asyncio.to_thread(returned, value)
+            return returned(value, tool_call.name)
+        return await asyncio.to_thread(returned, value, tool_call.name)
 
     async def _read_result(self) -> str:
         result_id = self._stored.call.arguments["id"]
@@ -185,41 +168,3 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
         _secret_variables=runtime.secret_variables,
         _timeout=stored.contract.timeout,
     )
-
-
-def returned(value: object) -> Returned:
-    """Splits a tool's return value into text and files."""
-    files: list[File] = []
-    named = _with_files_named(value, files)
-    if not files:
-        return Returned(as_text(value))
-    lines = [as_text(part) for part in (named if isinstance(named, list) else [named])]
-    try:
-        check_together(files)
-    except InvalidInput as error:  # The call itself succeeded.
-        return Returned("\n".join([*lines, f"[No file is shown: {error}.]"]))
-    return Returned("\n".join(lines), files=tuple(files))
-
-
-def _with_files_named(value: object, files: list[File], depth: int = 0) -> object:
-    """Moves the files in `value` to `files`, and leaves a line that names each in its place."""
-    if isinstance(value, File):
-        files.append(value)
-        return wording.file_named(value._ref)
-    if isinstance(value, dict) and depth < _FILES_DEPTH:
-        return {key: _with_files_named(inner, files, depth + 1) for key, inner in value.items()}
-    if isinstance(value, list | tuple) and depth < _FILES_DEPTH:
-        return [_with_files_named(inner, files, depth + 1) for inner in value]
-    return value
-
-
-def as_text(value: object) -> str:
-    """Renders a return value, and never raises. The tool has done its work, so this must not look like its failure."""
-    for convert in (_as_data, repr):
-        with suppress(BaseException):  # If one conversion fails, the next is tried.
-            return large_results.as_text(convert(value))
-    return f"The call succeeded. Its result, a {type(value).__name__}, cannot be shown."
-
-
-def _as_data(value: object) -> object:
-    return value if isinstance(value, str | bytes) else to_jsonable_python(value, bytes_mode="base64", fallback=str)

@@ -9,7 +9,8 @@ from headway._types.stored import StoredCall
 from headway._types.text import preview
 from headway.activities.runtime import Runtime
 from headway.activities.tools.function import arguments_for
-from headway.activities.tools.invoke import Returned, Unknown, call_for, returned
+from headway.activities.tools.invoke import Unknown, call_for
+from headway.activities.tools.returned import Returned, returned
 from headway.activities.tools.toolbox import BoundTool
 from headway.activities.tools.write_marks import may_still_write
 from headway.policies.redaction import without_credentials
@@ -44,7 +45,8 @@ async def reconcile(
     call = replace(call_for(runtime, stored), approved_by=approved_by)
 
     def ask() -> object:
-        return check(**arguments_for(check, call, bound.tool.typed(stored.call)))
+        arguments = bound.tool.typed(stored.call)
+        return check(**arguments_for(check, call, arguments, bound.tool.argument_names))
 
     try:
         result = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))
@@ -57,7 +59,7 @@ async def reconcile(
     if isinstance(result, int | str | list | tuple | dict) and not result:
         return Unknown(f"{lost.why}, and reconcile gave {result!r}, where it must give the result or None")
     if result is not None:
-        return returned(result)
+        return returned(result, stored.call.name)
     if is_over:
         return DidNotHappen()
     return Unknown(f"{lost.why}. It has not happened yet, but its attempt may still go on")

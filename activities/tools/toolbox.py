@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from headway._setup import foreign
 from headway._setup.agent import Agent, name_of
 from headway._setup.config import ToolOverride
 from headway._setup.project import Project
@@ -183,7 +184,7 @@ class Toolbox:
         for reference in agent.tools:
             if not (isinstance(reference, str) and reference.startswith("mcp:")):
                 definition = self._definition(reference)
-                tool = FunctionTool(definition)
+                tool = _runnable(definition)
                 if tool.spec.name in tools:
                     raise InvalidInput(f"two tools are named {tool.spec.name}")
                 tools[tool.spec.name] = self._bind_function(tool, definition)
@@ -218,20 +219,23 @@ class Toolbox:
         function = reference
         if isinstance(reference, str):
             function = BUILTIN.get(reference) or self._project.imported(reference)
+        foreign.refuse(function)
         if not callable(function):
             raise InvalidInput(f"the tool {reference} is not a function")
         return as_tool(function)
 
-    def _bind_function(self, tool: FunctionTool, definition: Tool[..., Any]) -> BoundTool:
+    def _bind_function(self, tool: Runnable, definition: Tool[..., Any]) -> BoundTool:
         builtin = next((name for name, each in BUILTIN.items() if each is definition), None)
         own = BoundTool(
             tool, tool.contract, tool.action_type, definition._needs_approval, definition._reconcile, builtin
         )
-        bound = self._overridden(own, self._project.config.tools.get(tool.name))
+        bound = self._overridden(own, self._project.config.tools.get(tool.spec.name))
         if bound.reconcile:  # This raises now if `reconcile` takes an argument that the tool does not have.
             arguments_for(bound.reconcile, None, dict.fromkeys(tool.argument_names))
         if bound.contract.allow and "command" not in tool.argument_names:
-            raise InvalidInput(f"`allow` matches an argument called command, which the tool {tool.name} does not have")
+            raise InvalidInput(
+                f"`allow` matches an argument called command, which the tool {tool.spec.name} does not have"
+            )
         return bound
 
     def _bind(self, name: str, tool: Runnable, override: ToolOverride | None) -> BoundTool:
@@ -251,6 +255,14 @@ class Toolbox:
         action_type = changes.pop("action_type", bound.action_type)
         contract = bound.contract.but(**changes, condition=_code_digest(condition) if condition else "")
         return BoundTool(bound.tool, contract, action_type, condition, reconcile, bound.builtin)
+
+
+def _runnable(definition: Tool[..., Any]) -> Runnable:
+    if definition._spec is None:
+        return FunctionTool(definition)
+    from headway.activities.tools.json_schema import FunctionWithSchema  # Slow to import.
+
+    return FunctionWithSchema(definition, definition._spec)
 
 
 def _code_digest(function: Callable[..., Any]) -> str:

@@ -23,7 +23,7 @@ from headway._types.records import Answered, HookVerdict, Message
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
-from headway.activities.tools.invoke import Returned
+from headway.activities.tools.returned import Returned
 from headway.activities.tools.screening import screened
 from headway.activities.turn.peoples_words import checked_reason, checked_text
 from headway.policies import wording

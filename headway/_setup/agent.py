@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field, InstanceOf, ValidationError
+from pydantic import Field, InstanceOf, ValidationError, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from headway._setup import foreign
 from headway._setup.hooks import Hooks
 from headway._setup.tool import NAME, Run
 from headway._types.base import Strict
@@ -38,6 +39,14 @@ class Agent(Strict):
     preamble: str | None = None
     """Replaces what the model is told about repeats and stopping."""
     control_tools: Literal["auto", "always", "when_needed", "never"] = "auto"
+
+    @field_validator("tools", "subagents", mode="before")
+    @classmethod
+    def _none_of_another_framework(cls, items: Any) -> Any:
+        for item in items if isinstance(items, list | tuple) else [items]:
+            foreign.refuse(item)
+        return items
+
     if TYPE_CHECKING:
         limits: Limits | Mapping[str, Any] = Limits()
         fallback: Fallback | Mapping[str, Any] = Fallback()
@@ -56,5 +65,6 @@ class Agent(Strict):
 
 def name_of(agent: str | Agent) -> str:
     if not isinstance(agent, str | Agent):
+        foreign.refuse(agent)
         raise InvalidInput(f"an agent is a headway.Agent or its name, and not a {type(agent).__name__}")
     return agent if isinstance(agent, str) else agent.name

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from headway._setup import config, environment
+from headway._setup import config, environment, foreign
 from headway._setup.agent import Agent, name_of
 from headway._setup.tool import Tool
 from headway._types.errors import InvalidInput, UnknownName, UsageError, unknown
@@ -77,6 +77,7 @@ class Project:
             raise InvalidInput(f"name an agent as module:name, such as app:oncall, and not as {reference!r}")
         found = self.imported(reference)
         if not isinstance(found, Agent):
+            foreign.refuse(found)
             raise InvalidInput(f"{reference} is a {type(found).__name__}, and not a headway.Agent")
         return found
 
@@ -141,6 +142,7 @@ def load(
 def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
     for agent in agents:
         if not isinstance(agent, Agent):
+            foreign.refuse(agent)
             raise InvalidInput(f"agents holds a {type(agent).__name__}; give it headway.Agent objects")
         yield agent
         yield from _with_relatives([other for other in (*agent.subagents, agent.manager) if isinstance(other, Agent)])

@@ -4,14 +4,16 @@ import inspect
 import re
 import threading
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
 
-from headway._types.errors import InvalidInput, unknown
-from headway._types.settings import YEAR, ActionType, Approval, Contract, Effect
+from headway._setup import foreign
+from headway._types.errors import InvalidInput, parse, unknown
+from headway._types.settings import YEAR, ActionType, Approval, Contract, Effect, ToolSpec
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,6 +77,7 @@ class Tool(Generic[P, R]):
         action_type: ActionType | None = None,
         _needs_approval: NeedsApproval | None = None,
         _reconcile: Reconcile | None = None,
+        _spec: ToolSpec | None = None,
     ) -> None:
         update_wrapper(self, function)
         self.name = name or _name_of(function)
@@ -84,24 +87,69 @@ class Tool(Generic[P, R]):
         self._action_type = action_type
         self._needs_approval = _needs_approval
         self._reconcile = _reconcile
+        self._spec = _spec  # Set if the schema was given, and is not read from the function.
         if not NAME.fullmatch(self.name):
             raise InvalidInput(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        schema: Mapping[str, Any],
+        function: Callable[..., R],
+        *,
+        effect: Effect = "write",
+        approval: Approval | NeedsApproval = "never",
+        reconcile: Reconcile | None = None,
+        normalize: Normalizer | None = None,
+        action_type: str | None = None,
+        timeout: float | timedelta = DEFAULT_TIMEOUT,
+    ) -> "Tool[..., R]":
+        """Make a tool whose arguments a JSON schema describes. The other options are those of `headway.tool`.
+
+        Args:
+            name: What the model calls it.
+            description: What the model is told that it does.
+            schema: A JSON schema of type "object". Each call is validated against it, and its defaults are filled in.
+            function: A sync or async function, which gets the arguments by keyword, as plain JSON. A parameter of
+                type `headway.Call` gets the call.
+
+        Raises:
+            InvalidInput: An option cannot be used. The schema is checked when a worker loads the tool.
+        """
+        if not (isinstance(name, str) and name and isinstance(schema, Mapping) and callable(function)):
+            raise InvalidInput("Tool.from_schema takes a name, a description, a schema as a dictionary, and a function")
+        made = tool(
+            name=name,
+            effect=effect,
+            approval=approval,
+            reconcile=reconcile,
+            normalize=normalize,
+            action_type=action_type,
+            timeout=timeout,
+        )(function)
+        fields = {"name": name, "description": description or "", "parameters": deepcopy(dict(schema))}
+        made._spec = parse(ToolSpec, fields, f"the tool {name}")
+        return made
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
         """As a method, it is bound like any other. So are its companions that take `self`."""
-        if instance is None or not hasattr(self._function, "__get__"):
+        needs_no_instance = isinstance(self._function, classmethod | staticmethod)
+        if (instance is None and not needs_no_instance) or not hasattr(self._function, "__get__"):
             return self
 
         def bound(function: Any) -> Any:
             takes_self = inspect.isfunction(function) and [*inspect.signature(function).parameters][:1] == ["self"]
-            return function.__get__(instance, owner) if takes_self else function
+            binds = takes_self or isinstance(function, classmethod | staticmethod)
+            return function.__get__(instance, owner) if binds else function
 
         normalize, needs_approval, reconcile = map(bound, (self._normalize, self._needs_approval, self._reconcile))
         method = self._function.__get__(instance, owner)
-        return Tool(method, self._contract, self.name, normalize, self._action_type, needs_approval, reconcile)
+        action_type = self._action_type
+        return Tool(method, self._contract, self.name, normalize, action_type, needs_approval, reconcile, self._spec)
 
 
 def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,6 +163,10 @@ def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
 def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
     """A `partial` of a tool keeps that tool's effect and its need for approval."""
     if isinstance(function, partial) and isinstance(whole := function.func, Tool):
+        if whole._spec:
+            raise InvalidInput(
+                f"{whole.name} has its own schema; give Tool.from_schema a partial of the function instead"
+            )
         fixed = inspect.signature(whole._function).bind_partial(*function.args, **function.keywords).arguments
         needs, reconcile = whole._needs_approval, whole._reconcile
         if reconcile:
@@ -191,6 +243,7 @@ def tool(
         raise InvalidInput("a tool's timeout is a positive number of seconds, up to a year")
 
     def define(function: Callable[P, R]) -> Tool[P, R]:
+        foreign.refuse(function)
         contract = Contract.model_validate({"effect": effect, "approval": rule, "timeout": seconds})
         action = ActionType(action_type) if action_type else None
         return Tool(function, contract, name, normalize, action, condition, reconcile)
