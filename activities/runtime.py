@@ -6,9 +6,10 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import structlog
@@ -36,6 +37,7 @@ from headway.activities.model.transport import Providers
 from headway.activities.search_attributes import SearchAttributes
 from headway.activities.tools.builtin.own_files import OwnFiles
 from headway.activities.tools.toolbox import Toolbox
+from headway.activities.tools.turn_tools import TurnTools
 from headway.activities.tools.write_marks import WriteMarks
 from headway.activities.turn.arrivals import Arrivals
 from headway.activities.turn.other_stores import OtherStores
@@ -48,6 +50,8 @@ from headway.policies.redaction import as_json_without_keys, without_keys
 from headway.policies.turn import abilities
 
 _MIN_SESSIONS = 128
+
+_turn_tools: ContextVar[TurnTools | None] = ContextVar("turn_tools", default=None)
 
 
 @dataclass
@@ -143,6 +147,19 @@ class Runtime:
         deps = await self.deps.ready()
         return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), dict(view.labels), deps)
 
+    def tools_of(self, turn: StoredTurn) -> TurnTools:
+        return self.tools_for(turn.view, turn.spec.context)
+
+    def tools_for(self, view: Turn, context: object) -> TurnTools:
+        """Gives a turn's tools. Each activity has a context of its own, and so gets them afresh."""
+        tools = _turn_tools.get()
+        if tools is None or tools.turn_id != view.turn_id:
+            tools = TurnTools(
+                self.toolbox, view.turn_id, view.agent, partial(self.run_of, view, context), self.users_code
+            )
+            _turn_tools.set(tools)
+        return tools
+
     def hooks(self, view: Turn, spec: TurnSpec) -> TurnHooks:
         return TurnHooks(self.hookbox.of(spec), view, spec, self.run_of, self.redacted, self.users_code.call)
 
@@ -169,9 +186,7 @@ class Runtime:
         if not isinstance(key, str | None):
             raise TypeError(f"{what} must give a text, and gave a {type(key).__name__}")
         key = (key or "").strip()
-        known = turn_keys.current.get() or turn_keys.TurnKeys()
-        known.add(provider, key)
-        turn_keys.current.set(known)
+        turn_keys.learn(provider, key)
         return replace(endpoint, turns_key=key)
 
     async def learn_keys(self, chain: Iterable[str], view: Turn, context: object) -> None:
@@ -253,7 +268,7 @@ class Runtime:
 
     def _abilities(self) -> frozenset[str]:
         agents = self.project.agents
-        tools = (abilities.tool(agent, name) for agent in agents for name in self.toolbox.function_names(agent))
+        tools = (abilities.tool(agent, name) for agent in agents for name in self.toolbox.of(agent).offered.functions)
         providers = map(abilities.provider, self.project.config.providers)
         own = [*map(abilities.agent, agents), *map(abilities.hooks, self.hookbox.by_agent), *tools]
         return frozenset([*map(abilities.rules, range(RULES + 1)), *own, *providers])

@@ -1,4 +1,4 @@
-"""The API keys that `api_key_from` has given the current turn. They are kept in memory, only to be masked.
+"""The keys that `api_key_from` and `headers_from` have given the current turn. They are kept only to be masked.
 
 Each turn masks only its own keys. Otherwise a tenant who chose a phrase for a key would blank it out for everyone.
 """
@@ -23,6 +23,12 @@ class TurnKeys:
 
 
 current: ContextVar[TurnKeys | None] = ContextVar("turn_keys", default=None)
+
+
+def learn(source: str, key: str) -> None:
+    known = current.get() or TurnKeys()
+    known.add(source, key)
+    current.set(known)
 
 
 def beside(configured: list[str]) -> list[str]:

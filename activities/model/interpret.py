@@ -1,6 +1,7 @@
 """Reads a stored reply into the transcript. Each call is validated, normalised and signed here, once."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,11 @@ from headway._types.settings import ActionType, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import clip, preview
 from headway.activities import faults
-from headway.activities.hooks import TurnHooks
+from headway.activities.hooks import HookFailed, TurnHooks
 from headway.activities.model.compact import plan_for
 from headway.activities.runtime import Runtime, Session
 from headway.activities.threads import Exited, call_with_time_limit
-from headway.activities.tools.toolbox import schema_digest
+from headway.activities.tools.binding import schema_digest
 from headway.activities.work import users_code
 from headway.policies import control_tools, wording
 from headway.policies.context.transcript import Context
@@ -69,12 +70,14 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     """Makes the reply's record, with its calls prepared. A reply without calls is checked as an answer."""
     completion = received.completion
     answer = received.answer
-    spec = await runtime.toolbox.up_to_date(turn.spec)
+    spec = await runtime.tools_of(turn).up_to_date(turn.spec)
+    turn_now = replace(turn, spec=spec)
     prepared = [
-        await prepare(runtime, spec, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
+        await prepare(runtime, turn_now, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
         for position, raw in enumerate(() if answer.cut else completion.calls)
     ]
-    stricter = runtime.toolbox.tightened(turn.spec)
+    recorded = turn.spec.settings.contracts
+    stricter = {name: contract for name, contract in spec.settings.contracts.items() if contract != recorded.get(name)}
     reply = Reply(
         step=ask.step,
         model=ask.model,
@@ -134,8 +137,9 @@ async def _pass_through_on_answer(runtime: Runtime, hooks: TurnHooks, reply: Rep
     return typed
 
 
-async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
+async def prepare(runtime: Runtime, turn: StoredTurn, raw: RawCall, own_id: str) -> tuple[ToolCall, Attempt]:
     """Parses, validates and signs one call. What is wrong with an invalid call goes in its `problem`."""
+    spec = turn.spec
     name = repair.tool_name(preview(raw.name, 64), [tool.name for tool in spec.tools])
     call = ToolCall(id=own_id, name=name, written={}, arguments={}, wire_id=raw.wire_id, extra=raw.extra)
     declared: ActionType | None = ActionType.UNKNOWN
@@ -145,8 +149,8 @@ async def prepare(runtime: Runtime, spec: TurnSpec, raw: RawCall, own_id: str) -
         call = call.but(written=written, arguments=written)
         if raw.masked:
             raise InvalidInput("the arguments hold a secret, which is neither stored nor passed to a tool")
-        call, declared = await _normalised_or_repaired(runtime, spec, call)
-    except (Exited, StoreUnreachable):
+        call, declared = await _normalised_or_repaired(runtime, turn, call)
+    except (Exited, HookFailed, StoreUnreachable):
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
         message = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
@@ -168,22 +172,23 @@ def signed(spec: TurnSpec, call: ToolCall, declared: ActionType | None) -> Attem
 
 
 async def _normalised_or_repaired(
-    runtime: Runtime, spec: TurnSpec, call: ToolCall
+    runtime: Runtime, turn: StoredTurn, call: ToolCall
 ) -> tuple[ToolCall, ActionType | None]:
     """Normalises a call, and repairs its arguments only if they are invalid as the model wrote them."""
     try:
-        return await _normalised(runtime, spec, call)
+        return await _normalised(runtime, turn, call)
     except InvalidInput:
-        schema = next((tool.parameters for tool in spec.tools if tool.name == call.name), None)
+        schema = next((tool.parameters for tool in turn.spec.tools if tool.name == call.name), None)
         if schema is None:
             raise
         repaired = await asyncio.to_thread(repair.arguments, call.written, schema)
         if repaired == call.written:
             raise
-    return await _normalised(runtime, spec, call.but(written=repaired))
+    return await _normalised(runtime, turn, call.but(written=repaired))
 
 
-async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
+async def _normalised(runtime: Runtime, turn: StoredTurn, call: ToolCall) -> tuple[ToolCall, ActionType | None]:
+    spec = turn.spec
     name = call.name
     contract = spec.settings.contracts.get(call.name)
     controls = control_tools.CONTROL_TOOLS if spec.settings.has_controls else {}
@@ -192,7 +197,7 @@ async def _normalised(runtime: Runtime, spec: TurnSpec, call: ToolCall) -> tuple
         return call.but(arguments=control.checked(call.written)), control.action
     if contract is None:
         raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
-    bound = await runtime.toolbox.find(spec.agent, name)
+    bound = await runtime.tools_of(turn).find(name)
     if bound is None:
         raise InvalidInput(f"the tool {name} is no longer available")
     normalise = partial(bound.tool.prepared, call, Path(spec.workspace))

@@ -114,7 +114,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
     context = session.context.for_a_model(endpoint.accepts - set(ask.without), budget)
-    measured = compaction.measure(context, await runtime.toolbox.up_to_date(turn.spec), ask.model, budget)
+    measured = compaction.measure(context, await runtime.tools_of(turn).up_to_date(turn.spec), ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))

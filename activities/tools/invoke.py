@@ -9,7 +9,7 @@ from pathlib import Path
 from headway._retrying import retry_through_outage
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
-from headway._types.errors import Blocked, OutcomeUnknown, Refused, ToolFailed
+from headway._types.errors import Blocked, OutcomeUnknown, Refused, SignInRequired, ToolFailed
 from headway._types.records import Holder
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
@@ -97,9 +97,11 @@ class Invocation:
             case OutcomeUnknown():
                 return Unknown(redacted or "the tool lost track of it")
             case Blocked():
-                return Returned(
-                    f"Blocked: {redacted}", True, blocked_by_tool(self._runtime, self._stored, redacted), masked
-                )
+                pages = error.pages if isinstance(error, SignInRequired) else ""
+                if pages:
+                    self.progress.add(pages)
+                stop = blocked_by_tool(self._runtime, self._stored, redacted, pages)
+                return Returned(f"Blocked: {redacted}", True, stop, masked, for_people=pages)
             case ToolFailed() | Exited():
                 return Returned(f"Error: {redacted}", True, masked=masked)
             case _ if self._stored.contract.effect == "write" and lost_answers.may_have_left(error):
@@ -111,11 +113,13 @@ class Invocation:
         tool_call = self._stored.call
         if tool_call.name == control_tools.READ_RESULT:
             return Returned(await self._read_result())
-        bound = await self._runtime.toolbox.find(turn.spec.agent, tool_call.name)
+        bound = await self._runtime.tools_of(turn).find(tool_call.name)
         if bound is None:
             raise ToolFailed(f"the tool {tool_call.name} is no longer available")
-        # A built-in tool's progress is its output, which must not be shown before `after_call` has checked it.
-        shows_output = bound.builtin is None or not self._runtime.hooks(turn.view, turn.spec).at("after_call")
+        # The progress of a built-in or an MCP tool is its output, which must not be shown unchecked by `after_call`.
+        shows_output = not (bound.builtin or bound.server) or not self._runtime.hooks(turn.view, turn.spec).at(
+            "after_call"
+        )
         call = replace(
             call_for(self._runtime, self._stored),
             cancelled=self._cancellation,
@@ -148,8 +152,10 @@ class Invocation:
         return large_results.window(text, result_id, offset, window_chars(self._runtime, self._stored))
 
 
-def blocked_by_tool(runtime: Runtime, stored: StoredCall, why: str) -> Stop:
-    reason = preview(runtime.redacted(why), 500) if stored.turn.spec.settings.previews else wording.HIDDEN
+def blocked_by_tool(runtime: Runtime, stored: StoredCall, why: str, for_people: str = "") -> Stop:
+    reason = ": ".join(filter(None, [preview(runtime.redacted(why), 500), for_people]))
+    if not stored.turn.spec.settings.previews:
+        reason = wording.HIDDEN
     return Stop(code=StopCode.TOOL_BLOCKED, reason=f"{stored.attempt.preview}: {reason}")
 
 

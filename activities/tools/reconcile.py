@@ -8,10 +8,10 @@ from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.stored import StoredCall
 from headway._types.text import preview
 from headway.activities.runtime import Runtime
+from headway.activities.tools.binding import BoundTool
 from headway.activities.tools.function import arguments_for
 from headway.activities.tools.invoke import Unknown, call_for
 from headway.activities.tools.returned import Returned, returned
-from headway.activities.tools.toolbox import BoundTool
 from headway.activities.tools.write_marks import may_still_write
 from headway.policies.redaction import without_credentials
 from headway.policies.turn.lost_answers import words_of
@@ -27,7 +27,7 @@ class DidNotHappen:
 async def reconciler(runtime: Runtime, stored: StoredCall) -> BoundTool | None:
     """Gives the call's tool, if the call is a write and the tool has a `reconcile`."""
     with suppress(HeadwayError):  # The tool's MCP server is unreachable, so the call is not reconciled.
-        bound = await runtime.toolbox.find(stored.turn.spec.agent, stored.call.name)
+        bound = await runtime.tools_of(stored.turn).find(stored.call.name)
         return bound if bound and bound.reconcile and stored.contract.effect == "write" else None
     return None
 

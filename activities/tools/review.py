@@ -19,10 +19,10 @@ from headway.activities.hooks import HookFailed
 from headway.activities.model.interpret import prepare, signed
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
+from headway.activities.tools.binding import BoundTool, schema_digest
 from headway.activities.tools.builtin.files import diff_of
 from headway.activities.tools.invoke import call_for
 from headway.activities.tools.screening import is_screened, new_seal
-from headway.activities.tools.toolbox import BoundTool, schema_digest
 from headway.policies import redaction, wording
 from headway.policies.control_tools import CONTROL_TOOLS, READ_RESULT
 from headway.policies.models import sources
@@ -72,8 +72,10 @@ async def edit_call(runtime: Runtime, request: EditCall) -> Edited:
     stored = await runtime.ledger.read_call(turn, request.slot)
     await runtime.require(turn.spec, abilities.tool(turn.spec.agent, stored.call.name))
     written = json.dumps(sources.of_edit(request.arguments, stored.call.arguments, stored.call.to_validate))
+    contracts = turn.spec.settings.contracts | {stored.call.name: stored.contract}  # The turn may have gained the tool.
+    turn_now = replace(turn, spec=turn.spec.but(settings=turn.spec.settings.but(contracts=contracts)))
     raw = RawCall("", stored.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
-    call, attempt = await prepare(runtime, turn.spec, raw, stored.call.id)
+    call, attempt = await prepare(runtime, turn_now, raw, stored.call.id)
     if call.problem:
         return Edited(problem=preview(call.problem, 300))
     unseen = sorted(set(call.arguments) - set(request.arguments) - set(stored.call.arguments))
@@ -93,7 +95,7 @@ async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pe
     await runtime.require(spec, abilities.tool(spec.agent, name))
     await runtime.deps.ready()
     try:
-        bound = await runtime.toolbox.find(spec.agent, name)
+        bound = await runtime.tools_of(stored.turn).find(name)
         if bound is None:
             raise HeadwayError(f"the tool {name} is no longer available")
         stored = replace(stored, contract=approval.stricter(stored.contract, bound.contract))
@@ -143,7 +145,7 @@ async def _refused_by_a_hook(runtime: Runtime, stored: StoredCall) -> Rejected |
 
 
 async def _diff(runtime: Runtime, stored: StoredCall) -> str:
-    bound = await runtime.toolbox.find(stored.turn.spec.agent, stored.call.name)
+    bound = runtime.toolbox.of(stored.turn.spec.agent).function(stored.call.name)
     if bound is None or bound.builtin not in _WRITES_FILES:
         return ""
     return runtime.redacted(

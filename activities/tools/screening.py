@@ -31,7 +31,7 @@ async def screened(runtime: Runtime, stored: StoredCall, returned: Returned) -> 
     verdict = await hooks.after_call(stored.call.name, text, returned.failed)
     stop = verdict.stop
     if not stop and returned.stop:  # The tool's own stop is worded again, from the text that the hook gave.
-        stop = blocked_by_tool(runtime, stored, verdict.text.removeprefix("Blocked: "))
+        stop = blocked_by_tool(runtime, stored, verdict.text.removeprefix("Blocked: "), returned.for_people)
     masked = returned.masked or text != returned.text
     return replace(returned, text=verdict.text, stop=stop, masked=masked, withheld=not verdict.passed)
 

@@ -17,6 +17,7 @@ from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities.runtime import Runtime
+from headway.activities.tools.turn_tools import TurnTools
 from headway.policies import control_tools, wording
 from headway.policies.turn import approval, inheritance, limits
 
@@ -31,7 +32,9 @@ async def spec_for(
     chain = tuple(agent.models) if parent else project.chain(agent, request.models)
     endpoints = [project.config.endpoint(name) for name in chain]
     takes_any_number = all(each.dialect == "anthropic" for each in endpoints) and not parent
-    specs, contracts = await _tools_and_subagents(runtime, agent, takes_any_number)
+    context = parent.context if parent else request.context
+    tools = runtime.tools_for(view, context)
+    specs, contracts = await _tools_and_subagents(runtime, tools, agent, takes_any_number)
     consulted = family is not None and isinstance(family[0].task, Stop)
     controls = _control_mode(agent, endpoints, parent, consulted)
     if controls != "never":
@@ -42,7 +45,6 @@ async def spec_for(
         if specs or agent.manager or consulted:
             specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
     preamble = _usual_preamble(agent, controls) if specs else ""
-    context = parent.context if parent else request.context
     parents_chain = parent.settings.chain if parent else ()
     await runtime.learn_keys((*chain, *parents_chain), view, context)
     own_instructions = await _own_instructions(runtime, agent, view, context)
@@ -54,7 +56,9 @@ async def spec_for(
         hooked=(*inherited, agent.name) if agent.hooks else inherited,
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(_instructions(runtime, agent, own_instructions, preamble)),
+        instructions=runtime.redacted(
+            _instructions(runtime, agent, [*own_instructions, *await tools.instructions()], preamble)
+        ),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
@@ -77,10 +81,10 @@ async def spec_for(
 
 
 async def _tools_and_subagents(
-    runtime: Runtime, agent: Agent, unlimited: bool
+    runtime: Runtime, turn_tools: TurnTools, agent: Agent, unlimited: bool
 ) -> tuple[list[ToolSpec], dict[str, Contract]]:
     """Gives what the model is shown of the agent's tools and sub-agents, and the contract of each."""
-    tools = await runtime.toolbox.offered(agent.name, unlimited)
+    tools = await turn_tools.for_a_new_turn(unlimited)
     specs = [bound.tool.spec.but(name=name) for name, bound in tools.items()]
     contracts = {name: bound.contract for name, bound in tools.items()}
     for reference in agent.subagents:
@@ -211,9 +215,9 @@ async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context:
     return texts
 
 
-def _instructions(runtime: Runtime, agent: Agent, own_instructions: list[str], usual_preamble: str) -> str:
+def _instructions(runtime: Runtime, agent: Agent, texts: list[str], usual_preamble: str) -> str:
     preamble = usual_preamble if agent.preamble is None else agent.preamble
-    parts = [*own_instructions, *runtime.toolbox.instructions(agent.name), preamble]
+    parts = [*texts, preamble]
     if output := runtime.toolbox.outputs.get(agent.name):
         parts.append(wording.answer_format(json.dumps(output.json_schema())))
     return "\n\n".join(filter(None, parts))

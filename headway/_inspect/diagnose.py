@@ -66,7 +66,7 @@ async def _trial(
         case Degenerated(excerpt=excerpt):
             stuck, saw = True, f"repeated {excerpt!r}"
         case Replied(cut=None) if isinstance(result, Completion):
-            attempts = [(await prepare(runtime, turn.spec, call, ""))[1] for call in result.calls]
+            attempts = [(await prepare(runtime, turn, call, ""))[1] for call in result.calls]
             stuck = any(attempt.signature in tried for attempt in attempts)
             saw = (
                 f"called {', '.join(a.preview for a in attempts)}" if attempts else f"answered {preview(result.text)!r}"

@@ -22,7 +22,7 @@ FILE_NAME = "headway.toml"
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 class ToolOverride(Strict):
@@ -46,6 +46,8 @@ class McpServer(Strict):
     url: Url | None = None
     env: dict[str, str] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
+    headers_from: Function | None = None
+    max_connections: int = Field(default=100, ge=1, le=10_000)
     timeout: float = Field(default=60, gt=0, le=YEAR)
     tools: dict[str, ToolOverride] = Field(default_factory=dict)
     include: tuple[str, ...] = ("*",)
@@ -58,6 +60,8 @@ class McpServer(Strict):
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either command or url")
+        if self.headers_from and not self.url:
+            raise ValueError("headers_from needs a url, since a command has no headers")
         return self
 
 
@@ -129,7 +133,7 @@ class Config(Strict):
         return {name: effect for name, effect in named.items() if not os.environ.get(name)}
 
     def _secret_headers(self) -> list[tuple[str, str]]:
-        return [(name, value) for name, value in self._headers() if _SECRET_HEADER.search(name)]
+        return [(name, value) for name, value in self._headers() if SECRET_HEADER.search(name)]
 
     def _headers(self) -> list[tuple[str, str]]:
         tables = [model.headers for model in self.models.values()]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from headway._setup import config, environment, foreign
@@ -93,8 +94,10 @@ class Project:
         if self.extends:
             return self.extends.fingerprint()
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
-        left_out = {"agents"} if self.config.codec else {"agents", "codec"}  # So that 0.2's queues keep their names.
-        tables = to_jsonable_python(self.config.model_dump(exclude=left_out), fallback=_origin)
+        tables = self.config.model_dump(exclude={"agents"} | _unset(self.config, "codec"))
+        for name, server in self.config.mcp.items():
+            tables["mcp"][name] = server.model_dump(exclude=_unset(server, "headers_from", "max_connections"))
+        tables = to_jsonable_python(tables, fallback=_origin)
         return digest(agents, tables, self.folder, self.store_url, length=10)
 
     def check_registered(self, agent: Agent) -> None:
@@ -137,6 +140,11 @@ def load(
         except UsageError as error:
             raise InvalidInput(f"agent {agent.name}: {error}") from None
     return project
+
+
+def _unset(model: BaseModel, *names: str) -> set[str]:
+    """Of these fields, which 0.2 lacked, those that a fingerprint leaves out so that 0.2's queues keep their names."""
+    return set(names) - model.model_fields_set
 
 
 def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:

@@ -92,6 +92,14 @@ class Blocked(Exception):
     """Raise this in a tool or a hook when no further attempt can help. It stops with TOOL_BLOCKED or HOOK_BLOCKED."""
 
 
+class SignInRequired(Blocked):
+    """An MCP server wants a person to open a page first. The protocol keeps that page's address from the model."""
+
+    def __init__(self, server: str, pages: str) -> None:
+        super().__init__(f"the MCP server {server} did not run the call, because a person must first open its page")
+        self.pages = pages
+
+
 class LoopDetected(HeadwayError):
     """A guard has stopped another framework's agent. The message names the call that it kept making."""
 

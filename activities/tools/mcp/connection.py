@@ -1,33 +1,31 @@
-"""Tools from MCP servers, over stdio or streamable HTTP."""
+"""One session with an MCP server: connecting, listing its tools, and calling them."""
 
 import asyncio
 import json
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from headway._setup.config import McpServer, expanded
 from headway._telemetry.logs import log
-from headway._types.errors import HeadwayError, InvalidInput, OutcomeUnknown, ToolFailed
+from headway._types.errors import HeadwayError, OutcomeUnknown, SignInRequired, ToolFailed
 from headway._types.text import preview
+from headway.activities.tools.mcp.tool import McpTool, Send
 from headway.policies.turn import lost_answers
-
-try:
-    import httpx2
-    import mcp
-    from mcp.client.streamable_http import streamable_http_client
-
-    from headway.activities.tools.mcp_tool import McpTool
-except ImportError:
-    raise InvalidInput("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
 
 CONNECT_SECONDS = 30
 MAX_PAGES = 100
 _MAX_INSTRUCTION_CHARS = 8000
 _MAX_STATUSES = 10
+_MAX_URL_CHARS = 1500
 _MAX_EVENT_BYTES = 32 << 20
 
 
@@ -40,36 +38,41 @@ class McpUnreachable(HeadwayError):
 
 
 class McpConnection:
-    """One server. It connects on first use, and again after the connection is lost."""
+    """One server, with one set of credentials. It connects on first use, and again after the connection is lost."""
 
-    def __init__(self, name: str, server: McpServer, folder: Path) -> None:
+    def __init__(self, name: str, server: McpServer, folder: Path, headers: Mapping[str, str], send: Send) -> None:
+        """`headers` are a tenant's own, and `send` is what the listed tools will call."""
         self.name = name
         self.server = server
         self._folder = folder
+        self._headers = headers
+        self._send = send
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[None] | None = None
         self._client: mcp.Client | None = None
         self._tools: list[McpTool] = []
         self._first_names: set[str] | None = None
         self._announces_changes = False
-        self.is_stale = False
+        self._hears_changes = False
+        self._is_stale = False
         self.instructions = ""
+
+    @property
+    def has_listed(self) -> bool:
+        return self._first_names is not None
 
     async def tools(self, afresh: bool = False) -> list[McpTool]:
         """Gives the tools as they were last listed, or lists them again if the server may have changed them."""
         if self._first_names is None:
             await self._connected()
-        elif self.is_stale or (afresh and self._announces_changes):
-            self.is_stale = False
+        elif self._is_stale or (afresh and self._announces_changes):
+            self._is_stale = False
             with suppress(Exception):  # The previous list stays in use. If the server is down, a call will report that.
                 await asyncio.wait_for(self._list(await self._connected()), CONNECT_SECONDS)
         return self._tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
-        try:
-            client = await self._connected(check=True)
-        except McpUnreachable as error:
-            raise ToolFailed(f"not run: {error}") from None
+        client = await self._connected(check=True)
         statuses: list[int] = []
         _statuses.set(statuses)
         try:
@@ -77,12 +80,14 @@ class McpConnection:
         except ValidationError as error:
             return _readable_part(error)
         except Exception as error:
+            if isinstance(error, mcp.MCPError) and error.code == mcp.types.URL_ELICITATION_REQUIRED:
+                raise SignInRequired(self.name, _pages_in(error.data)) from None
             cause = f"HTTP {statuses[-1]}" if statuses and statuses[-1] >= 300 else _cause(error)
             if _is_a_refusal(error, statuses):
                 raise ToolFailed(f"{error} ({cause})" if cause.startswith("HTTP") else str(error)) from None
             raise OutcomeUnknown(f"the MCP server {self.name} was lost during the call: {cause}") from None
         finally:
-            self.is_stale |= self._announces_changes  # The server's notice of a change may come only after its answer.
+            self._is_stale |= self._announces_changes and not self._hears_changes
 
     async def close(self) -> None:
         holder = self._holder
@@ -122,6 +127,9 @@ class McpConnection:
                 self.instructions = (client.instructions or "")[:_MAX_INSTRUCTION_CHARS]
                 capability = client.server_capabilities.tools
                 self._announces_changes = bool(capability and capability.list_changed)
+                self._hears_changes = client.protocol_version not in MODERN_PROTOCOL_VERSIONS
+                if self._announces_changes and not self._hears_changes:
+                    stack.callback(asyncio.create_task(self._subscribe(client)).cancel)
                 await self._list(client)
                 ready.set_result(client)
                 await asyncio.Event().wait()
@@ -129,31 +137,41 @@ class McpConnection:
             if not ready.done():  # After connecting, no one waits here. The next call finds the dead connection.
                 ready.set_exception(self._with_http_cause(error, statuses))
 
+    async def _subscribe(self, client: mcp.Client) -> None:
+        """Newer versions of the protocol announce a change only to those who have subscribed."""
+        with suppress(Exception):  # Without a subscription, the tools are listed again after each call.
+            async with client.listen(tools_list_changed=True) as changes:
+                self._hears_changes = True
+                async for _ in changes:
+                    self._is_stale = True
+        self._hears_changes = False
+
     def _with_http_cause(self, error: Exception, statuses: list[int]) -> Exception:
         if refusal := next((status for status in statuses if status in (401, 403)), None):
+            setting = "headers_from" if self.server.headers_from else "headers"
             return PermissionError(
-                f"it refuses the credentials (HTTP {refusal}); set them in `headers`, under [mcp.{self.name}]"
+                f"it refuses the credentials (HTTP {refusal}); set them in `{setting}`, under [mcp.{self.name}]"
             )
         return ConnectionError(f"HTTP {statuses[-1]}") if statuses and statuses[-1] >= 400 else error
 
     async def _on_message(self, message: object) -> None:
-        self.is_stale |= isinstance(message, mcp.types.ToolListChangedNotification)
+        self._is_stale |= isinstance(message, mcp.types.ToolListChangedNotification)
 
     async def _list(self, client: mcp.Client) -> None:
         listed = [tool for tool in await _every_page(client) if self.server.offers(tool.name)]
         if self._first_names is None:
             self._first_names = {tool.name for tool in listed}
         self._tools = [
-            McpTool(tool, self.name, self.server.timeout, self.call, tool.name not in self._first_names)
+            McpTool(tool, self.name, self.server.timeout, self._send, tool.name not in self._first_names)
             for tool in listed
         ]
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if self.server.url:
             timeout = httpx2.Timeout(CONNECT_SECONDS, read=None)  # The tool's own time-out bounds a read.
-            http = httpx2.AsyncClient(
-                headers=expanded(self.server.headers), timeout=timeout, event_hooks={"response": [_note_status]}
-            )
+            headers = httpx2.Headers(expanded(self.server.headers))
+            headers.update(self._headers)
+            http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [_note_status]})
             await stack.enter_async_context(http)
             return streamable_http_client(self.server.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES)
         program, *arguments = self.server.command
@@ -171,6 +189,16 @@ def _readable_part(error: ValidationError) -> mcp.types.CallToolResult:
     text = f"The server answered in a form that MCP does not allow. This much of it can be read: {json.dumps(part)}"
     failed = isinstance(part, dict) and part.get("isError") is True
     return mcp.types.CallToolResult(content=[mcp.types.TextContent(text=text)], is_error=failed)
+
+
+def _pages_in(data: Any) -> str:
+    """Gives the pages that a server wants a person to open, each with the server's reason."""
+    asked = data.get("elicitations") if isinstance(data, dict) else None
+    pages = [each for each in asked if isinstance(each, dict)] if isinstance(asked, list) else []
+    return "; ".join(
+        f"{preview(str(page.get('message', '')), 300)} {preview(str(page.get('url', '')), _MAX_URL_CHARS)}".strip()
+        for page in pages[:3]
+    )
 
 
 async def _note_status(response: httpx2.Response) -> None:
@@ -191,14 +219,18 @@ def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
 
 async def _is_alive(client: mcp.Client) -> bool:
     """Tests a connection. A write that is sent on a dead one would have an unknown outcome."""
+    version = client.protocol_version
+    session = client.session
     try:
-        await asyncio.wait_for(client.list_tools(), 5)
+        await asyncio.wait_for(
+            session.send_discover(version) if version in MODERN_PROTOCOL_VERSIONS else session.send_ping(), 5
+        )
     except TimeoutError:
         return True  # The server may only be busy.
     except ValidationError:
         return True  # The server answered, though not in a form that the SDK accepts.
-    except Exception:
-        return False
+    except Exception as error:
+        return isinstance(error, mcp.MCPError) and error.code == mcp.types.METHOD_NOT_FOUND
     return True
 
 

@@ -14,6 +14,7 @@ from headway._types.records import ToolCall
 from headway._types.settings import Contract, Effect, ToolSpec
 from headway._types.text import as_tool_name, preview
 from headway.activities.tools.json_schema import SchemaTool
+from headway.policies import wording
 from headway.policies.turn import lost_answers
 
 Send = Callable[[str, dict[str, Any]], Awaitable[mcp.types.CallToolResult]]
@@ -33,12 +34,16 @@ class McpTool(SchemaTool):
 
     async def run(self, tool_call: ToolCall, call: Call) -> object:
         result = await self._send(self.listed_name, tool_call.arguments)
-        parts = [_part(block) for block in result.content]
-        text = "\n".join(part for part in parts if isinstance(part, str))
+        parts = [_part(block) for block in result.content if _is_for_the_model(block)]
+        for_the_user = [_part(block) for block in result.content if not _is_for_the_model(block)]
+        for part in for_the_user:
+            call.progress(part if isinstance(part, str) else wording.file_named(part._ref))
         data = result.structured_content
-        if data is not None and not _text_repeats(parts, data):
+        if data is not None and not (_text_repeats(parts, data) or _text_repeats(for_the_user, data)):
             parts.append(json.dumps(data, ensure_ascii=False))
-            text = f"{text}\n{parts[-1]}".lstrip()
+        if for_the_user:
+            parts.append(wording.ONLY_FOR_THE_USER)
+        text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
             if lost_answers.tells_of_loss(text):
                 raise OutcomeUnknown(preview(text, 300))
@@ -49,6 +54,11 @@ class McpTool(SchemaTool):
 def _effect(hints: mcp.types.ToolAnnotations | None) -> Effect:
     """A server's hint can make a call safe to retry. Only the configuration can make its result reusable."""
     return "idempotent" if hints and (hints.read_only_hint or hints.idempotent_hint) else "write"
+
+
+def _is_for_the_model(block: Any) -> bool:
+    audience = block.annotations and block.annotations.audience
+    return not audience or "assistant" in audience
 
 
 def _part(block: Any) -> str | File:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import headway
 from headway.testing import call, error
 from tests.rig import agent
+from tests.tools.tenant_server import SIGN_IN
 
 
 def odd_server(fillers=1, **more):
@@ -75,3 +77,47 @@ async def test_an_answer_that_breaks_the_specification_is_still_an_answer(script
     async with connect(agent("mcp:odd"), a=a, config=odd_server()) as client:
         assert (await client.run("default", "Go")).output == "Done."
     assert '{"id": 8}' in a.requests[1].results[0]
+
+
+async def test_tools_are_not_listed_again_for_a_call(scripted, connect, server):
+    a = scripted(*(call("whoami", n=n) for n in range(3)), "Done.")
+    async with connect(agent("mcp:x"), a=a, config={"mcp": {"x": {"url": server.url}}}) as client:
+        assert (await client.run("default", "Go")).output == "Done."
+    methods = [method for _, _, method in server.asked]
+    assert (methods.count("tools/list"), methods.count("tools/call")) == (1, 3)
+
+
+@pytest.mark.slow
+async def test_a_change_that_the_newest_protocol_announces_is_heard(scripted, connect):
+    a = scripted(call("lists"), call("unlock"), call("lists", n=1), call("unlocked"), call("lists", n=2), "Done.")
+    config = {"mcp": {"x": {"command": [sys.executable, str(Path(__file__).with_name("changing_mcp_server.py"))]}}}
+    async with connect(agent("mcp:x"), a=a, config=config) as client:
+        assert (await client.run("default", "Go")).output == "Done."
+    assert a.requests[-1].results == ["1", "unlock", "2", "unlocked", "2"]
+
+
+class Checking(headway.Hooks):
+    def after_call(self, run, tool, result, failed):
+        return result
+
+
+@pytest.mark.parametrize("hooks", [[], [Checking]], ids=["plain", "hooked"])
+async def test_a_page_to_sign_in_at_goes_to_people_and_not_to_the_model(scripted, connect, server, hooks):
+    a = scripted(call("sign"), "Done.")
+    async with connect(agent("mcp:x", hooks=hooks), a=a, config={"mcp": {"x": {"url": server.url}}}) as client:
+        turn = await client.start("default", "Go")
+        stop = (await turn.wait()).stop
+        assert stop.code == "TOOL_BLOCKED" and stop.reason.endswith(f"Connect your account. {SIGN_IN}")
+        assert [event async for event in turn.events() if event.kind == "progress" and SIGN_IN in event.data["text"]]
+        await turn.resume()
+        assert (await turn.wait()).output == "Done."
+    assert "id.example" not in str(a.requests[-1].body) and "did not run" in a.requests[-1].results[0]
+
+
+@pytest.mark.parametrize(("hooks", "shown"), [([], ["private"]), ([Checking], [])], ids=["plain", "hooked"])
+async def test_content_for_the_user_alone_is_kept_from_the_model(scripted, connect, server, hooks, shown):
+    a = scripted(call("mixed"), "Done.")
+    async with connect(agent("mcp:x", hooks=hooks), a=a, config={"mcp": {"x": {"url": server.url}}}) as client:
+        turn = await client.start("default", "Go")
+        assert [event.data["text"] async for event in turn.events() if event.kind == "progress"] == shown
+    assert a.requests[-1].results[0].startswith("both\nempty\nmodel\n[") and "private" not in str(a.requests[-1].body)

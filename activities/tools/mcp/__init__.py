@@ -1,0 +1,8 @@
+"""Tools from MCP servers, over stdio or streamable HTTP."""
+
+from headway._types.errors import InvalidInput
+
+try:
+    import mcp  # noqa: F401
+except ImportError:
+    raise InvalidInput("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
