@@ -28,6 +28,8 @@ INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
 MAY_HAVE_HAPPENED = "The outcome is unknown: this call may have happened. Check before you repeat it."
 REFUSED_BY_HOOK = "The application refused this."
 ONLY_FOR_THE_USER = "[The tool also gave content that is meant only for the user.]"
+FOUND_TOOLS = "You can now call these tools:"
+FIND_IT_FIRST = "If it is one of your other tools, find it with find_tools first."
 EMPTIED = "(empty)"
 HIDDEN = "(previews are off)"
 RESUMED = "A person has resumed this task. Go on."
@@ -104,6 +106,17 @@ def file_not_shown(file: FileRef, why: str) -> str:
 
 def server_instructions(server: str, text: str) -> str:
     return f"The MCP server {server} says of its tools:\n{text}"
+
+
+def about_find_tools(topics: str) -> str:
+    return (
+        "You have more tools than are listed. Search for them by a few words that say what you need to do, or by their "
+        f"names, and then call them. Search before you say that something cannot be done. They cover: {topics}."
+    )
+
+
+def found_no_tools(topics: str) -> str:
+    return f"No matching tools. Try other words. The tools cover: {topics}."
 
 
 def late_result(call: str, text: str, failed: bool) -> str:

@@ -5,6 +5,7 @@ from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime, Session
 from headway.policies.context import compaction, sizing
+from headway.policies.context.transcript import Context
 
 
 def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.TokenBudget:
@@ -22,21 +23,29 @@ def accepted_by(runtime: Runtime, model: str) -> frozenset[str]:
         return frozenset()
 
 
-def plan_for(runtime: Runtime, session: Session, request: Compact) -> compaction.Plan:
+async def measure(
+    runtime: Runtime, turn: StoredTurn, context: Context, model: str, budget: sizing.TokenBudget
+) -> compaction.MeasuredPrompt:
+    """Makes and measures the prompt, with the tools that the turn has now."""
+    spec = await runtime.tools_of(turn).up_to_date(turn.spec, context.found, budget)
+    return compaction.measure(context, spec, model, budget)
+
+
+async def plan_for(runtime: Runtime, session: Session, request: Compact) -> compaction.Plan:
     """Gives the compaction's plan, which is cached until the transcript grows or the turn moves to another worker."""
     turn = session.turn
     key = (request.number, session.seen)
     if key not in session.plans:
         budget = token_budget_for(runtime, turn, request.model, request.window)
         context = session.context.for_a_model(accepted_by(runtime, request.model), budget)
-        measured = compaction.measure(context, turn.spec, request.model, budget)
+        measured = await measure(runtime, turn, context, request.model, budget)
         keep_recent = turn.spec.settings.limits.keep_recent
         session.plans = {key: compaction.plan(measured, turn.id, keep_recent, overflowed=request.why == "overflow")}
     return session.plans[key]
 
 
 async def plan_compaction(runtime: Runtime, request: Compact) -> Compactable:
-    plan = plan_for(runtime, await _current_session(runtime, request), request)
+    plan = await plan_for(runtime, await _current_session(runtime, request), request)
     return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary)
 
 
@@ -45,7 +54,7 @@ async def drop_results(runtime: Runtime, request: Compact) -> Nothing:
     if request.why == "clear":
         summary = compaction.cleared(session.context)
     else:
-        summary = plan_for(runtime, session, request).without_a_model()
+        summary = (await plan_for(runtime, session, request)).without_a_model()
     if not await runtime.ledger.add_summary(session.turn, request.number, summary, session.seen):
         raise Unavailable("the transcript changed while it was being compacted")
     return Nothing()

@@ -48,7 +48,7 @@ async def interpret(
     shown = ""
     try:
         if ask.compaction:
-            record = plan_for(runtime, session, ask.compaction).summary(received.completion.text)
+            record = (await plan_for(runtime, session, ask.compaction)).summary(received.completion.text)
             record = record.but(unchecked=bool(hooks.at("on_answer")))
         else:
             context = session.context
@@ -70,7 +70,7 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
     """Makes the reply's record, with its calls prepared. A reply without calls is checked as an answer."""
     completion = received.completion
     answer = received.answer
-    spec = await runtime.tools_of(turn).up_to_date(turn.spec)
+    spec = await runtime.tools_of(turn).up_to_date(turn.spec, context.found)
     turn_now = replace(turn, spec=spec)
     prepared = [
         await prepare(runtime, turn_now, raw, call_id(turn.id, CallPosition(step=ask.step, position=position)))
@@ -196,7 +196,9 @@ async def _normalised(runtime: Runtime, turn: StoredTurn, call: ToolCall) -> tup
     if control:
         return call.but(arguments=control.checked(call.written)), control.action
     if contract is None:
-        raise InvalidInput(unknown("tool", name, (spec.name for spec in spec.tools)))
+        problem = unknown("tool", name, (spec.name for spec in spec.tools))
+        may_be_unfound = runtime.toolbox.of(spec.agent).has_tools_on_demand
+        raise InvalidInput(f"{problem.rstrip('?')}. {wording.FIND_IT_FIRST}" if may_be_unfound else problem)
     bound = await runtime.tools_of(turn).find(name)
     if bound is None:
         raise InvalidInput(f"the tool {name} is no longer available")

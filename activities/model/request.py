@@ -23,7 +23,7 @@ from headway._types.operations import (
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, preview
 from headway.activities import failures
-from headway.activities.model.compact import plan_for, token_budget_for
+from headway.activities.model.compact import measure, plan_for, token_budget_for
 from headway.activities.model.interpret import interpret
 from headway.activities.model.prompts import fitted
 from headway.activities.model.sending import Sending, over_budget
@@ -114,7 +114,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
     context = session.context.for_a_model(endpoint.accepts - set(ask.without), budget)
-    measured = compaction.measure(context, await runtime.tools_of(turn).up_to_date(turn.spec), ask.model, budget)
+    measured = await measure(runtime, turn, context, ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))
@@ -125,7 +125,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
             return _not_sent(ErrorClass.CONTEXT_OVERFLOW, message)
     to_send = measured
     if ask.compaction:
-        prompt = plan_for(runtime, session, ask.compaction).request(budget, None)
+        prompt = (await plan_for(runtime, session, ask.compaction)).request(budget, None)
         to_send = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
     prompt = fitted(turn, endpoint, to_send, ask.without)
     return await Sending(runtime, turn, ask, endpoint, measured, session.seen, work).make(prompt, to_send.estimate)

@@ -198,9 +198,8 @@ class CallAttempts:
         stored = self.stored
         ran = CallResult(runs=self._starts, stop=returned.stop)
         files = () if returned.withheld else files
-        result, whole = await results.result_of(
-            runtime, stored, returned.text, ran, returned.failed, files, note=self.note, masked=returned.masked
-        )
+        fields = {"note": self.note, "masked": returned.masked, "found": () if returned.withheld else returned.found}
+        result, whole = await results.result_of(runtime, stored, returned.text, ran, returned.failed, files, **fields)
         kept = await retry_through_outage(lambda: runtime.ledger.finish_call(stored, result, whole))
         if not isinstance(kept, Late):
             return kept

@@ -16,6 +16,7 @@ from headway._types.text import digest, preview
 from headway._types.turn import Stop, StopCode
 from headway.activities.runtime import Runtime
 from headway.activities.threads import Exited
+from headway.activities.tools.builtin.find_tools import Found
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
 from headway.activities.tools.returned import Returned, returned
@@ -134,6 +135,8 @@ class Invocation:
         self._in_thread = bound.tool.in_thread
         with span(turn, f"execute_tool {tool_call.name}", attributes):
             value = await bound.tool.run(tool_call, call)
+        if isinstance(value, Found):
+            return Returned(value.text, found=value.names)
         if isinstance(value, str | None):
             return returned(value, tool_call.name)
         return await asyncio.to_thread(returned, value, tool_call.name)
@@ -172,5 +175,6 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,
         _secret_variables=runtime.secret_variables,
+        _catalogue=runtime.tools_of(turn).catalogue,
         _timeout=stored.contract.timeout,
     )

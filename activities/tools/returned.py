@@ -27,6 +27,7 @@ class Returned:
     stop: Stop | None = None
     masked: bool = False
     files: tuple[File, ...] = ()
+    found: tuple[str, ...] = ()  # The tools that `find_tools` has found.
     for_people: str = ""  # Joins the stop's reason, and is kept from the model.
     withheld: bool = False  # The text stands in for the result, whose files must not be shown either.
 

@@ -46,7 +46,12 @@ def sealed(runtime: Runtime, stored: StoredCall, returned: Returned, files: tupl
 
     text = Fernet(seal).encrypt(runtime.redacted(returned.text).encode(errors="replace")).decode()
     return Withheld(
-        call_id=stored.call.id, sealed=text, failed=returned.failed, blocked=bool(returned.stop), files=files
+        call_id=stored.call.id,
+        sealed=text,
+        failed=returned.failed,
+        blocked=bool(returned.stop),
+        found=returned.found,
+        files=files,
     )
 
 
@@ -55,7 +60,7 @@ def unsealed(runtime: Runtime, stored: StoredCall, held: Withheld, seal: str) ->
 
     stop = blocked_by_tool(runtime, stored, "") if held.blocked else None
     try:
-        return Returned(Fernet(seal).decrypt(held.sealed).decode(), held.failed, stop)
+        return Returned(Fernet(seal).decrypt(held.sealed).decode(), held.failed, stop, found=held.found)
     except (InvalidToken, ValueError):  # The worker that sealed the result died before the seal reached history.
         return replace(stand_in(held), stop=stop)
 

@@ -11,6 +11,8 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.project import Project
 from headway._types.errors import InvalidInput, UsageError, unknown
 from headway.activities.tools.binding import BoundTool, bound_function
+from headway.activities.tools.builtin.find_tools import find_tools_among
+from headway.activities.tools.offering import check_count, control_mode
 from headway.policies.control_tools import CONTROL_TOOLS
 
 if TYPE_CHECKING:
@@ -24,14 +26,23 @@ class ToolGroup:
     functions: dict[str, BoundTool] = field(default_factory=dict)
     servers: "tuple[McpPool, ...]" = ()
 
+    @property
+    def names(self) -> set[str]:
+        return {*self.functions, *(f"mcp:{pool.name}" for pool in self.servers)}
+
 
 @dataclass(frozen=True)
 class AgentTools:
     offered: ToolGroup = field(default_factory=ToolGroup)
+    on_demand: ToolGroup = field(default_factory=ToolGroup)
     reserved: tuple[str, ...] = ()  # The names that no tool may take: the control tools' and the sub-agents'.
 
     def function(self, name: str) -> BoundTool | None:
-        return self.offered.functions.get(name)
+        return self.offered.functions.get(name) or self.on_demand.functions.get(name)
+
+    @property
+    def has_tools_on_demand(self) -> bool:
+        return bool(self.on_demand.functions or self.on_demand.servers)
 
 
 class Toolbox:
@@ -55,6 +66,13 @@ class Toolbox:
         for agent in project.agents.values():
             try:
                 self._agents[agent.name] = self._tools_of(agent)
+                endpoints = [project.config.endpoint(model) for model in agent.models]
+                check_count(
+                    agent,
+                    len(self.of(agent.name).offered.functions),
+                    endpoints,
+                    control_mode(agent, endpoints, None, False),
+                )
                 self._load_the_rest(agent)
             except UsageError as error:
                 raise InvalidInput(f"agent {agent.name}: {error}") from None
@@ -68,12 +86,20 @@ class Toolbox:
             await pool.close()
 
     def _tools_of(self, agent: Agent) -> AgentTools:
+        on_demand = self._group(agent.on_demand_tools)
         offered = self._group(agent.tools)
+        added = []
+        if agent.on_demand_tools:
+            added.append(find_tools_among(on_demand.functions, [pool.name for pool in on_demand.servers]))
         reserved = (*CONTROL_TOOLS, *map(name_of, agent.subagents))
-        for name, times in Counter([*reserved, *offered.functions]).items():
+        own_names = [*offered.functions, *on_demand.functions]
+        if twice := offered.names & on_demand.names:
+            raise InvalidInput(f"{min(twice)} is in both tools and on_demand_tools; keep it in one")
+        for name, times in Counter([*reserved, *own_names, *(tool.name for tool in added)]).items():
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
-        return AgentTools(offered, reserved)
+        offered.functions.update(self._group(added).functions)
+        return AgentTools(offered, on_demand, reserved)
 
     def _group(self, references: Iterable[object]) -> ToolGroup:
         functions: dict[str, BoundTool] = {}

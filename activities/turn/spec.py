@@ -4,10 +4,8 @@ import json
 import platform
 from functools import cache, partial
 from importlib.metadata import version
-from typing import Literal
 
 from headway._setup.agent import Agent, name_of
-from headway._setup.providers import SMALL_WINDOW, Endpoint
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.observation import CallPosition
 from headway._types.operations import Lineage
@@ -17,6 +15,7 @@ from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities.runtime import Runtime
+from headway.activities.tools import offering
 from headway.activities.tools.turn_tools import TurnTools
 from headway.policies import control_tools, wording
 from headway.policies.turn import approval, inheritance, limits
@@ -31,21 +30,30 @@ async def spec_for(
     agent = project.agent(request.agent)
     chain = tuple(agent.models) if parent else project.chain(agent, request.models)
     endpoints = [project.config.endpoint(name) for name in chain]
-    takes_any_number = all(each.dialect == "anthropic" for each in endpoints) and not parent
+    consulted = family is not None and isinstance(family[0].task, Stop)
+    controls = offering.control_mode(agent, endpoints, parent, consulted)
+    parents_chain = parent.settings.chain if parent else ()
+    inherited_endpoints = [
+        project.config.endpoint(name) for name in parents_chain if name.partition("/")[0] in project.config.providers
+    ]
+    offering.check_count(
+        agent, len(runtime.toolbox.of(agent.name).offered.functions), [*endpoints, *inherited_endpoints], controls
+    )
     context = parent.context if parent else request.context
     tools = runtime.tools_for(view, context)
-    specs, contracts = await _tools_and_subagents(runtime, tools, agent, takes_any_number)
-    consulted = family is not None and isinstance(family[0].task, Stop)
-    controls = _control_mode(agent, endpoints, parent, consulted)
+    unlimited = offering.takes_any_number(endpoints) and not parent
+    specs, contracts = await _tools_and_subagents(runtime, tools, agent, unlimited)
     if controls != "never":
         contracts |= {
             control_tools.SPLIT_TASK: Contract(agent=agent.name),
             control_tools.READ_RESULT: Contract(effect="read"),
         }
         if specs or agent.manager or consulted:
-            specs += [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
+            own = [control.spec(name) for name, control in control_tools.CONTROL_TOOLS.items()]
+            # Those that are offered only when needed must not take a request past the provider's limit.
+            excess = len(specs) + len(own) - offering.room_for(bool(agent.on_demand_tools))
+            specs += own if unlimited or controls == "always" else own[max(excess, 0) :]
     preamble = _usual_preamble(agent, controls) if specs else ""
-    parents_chain = parent.settings.chain if parent else ()
     await runtime.learn_keys((*chain, *parents_chain), view, context)
     own_instructions = await _own_instructions(runtime, agent, view, context)
     output = runtime.toolbox.outputs.get(agent.name)
@@ -180,21 +188,6 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
     return new.but(
         settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files, trace=old.trace
     )
-
-
-def _control_mode(
-    agent: Agent, endpoints: list[Endpoint], parent: TurnSpec | None, consulted: bool
-) -> Literal["always", "when_needed", "never"]:
-    """Decides when the control tools are offered. Five more tools double a small model's prompt, and confuse it."""
-    if agent.control_tools != "auto":
-        return agent.control_tools
-    window = Limits.model_validate(agent.limits).context_tokens
-    parents_may_be_small = parent is not None and parent.controls != "always"
-    may_be_small = endpoints[0].may_be_small if endpoints else parents_may_be_small  # A sub-agent may have no model.
-    has_small_window = window and window <= SMALL_WINDOW
-    if (may_be_small or has_small_window) and not (consulted or agent.manager):
-        return "when_needed"
-    return "always"
 
 
 async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context: object) -> list[str]:

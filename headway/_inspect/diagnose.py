@@ -1,5 +1,6 @@
 """Replays a turn's stuck request with no tool run."""
 
+from dataclasses import replace
 from typing import Literal
 
 from headway._types.completion import Completion
@@ -11,12 +12,11 @@ from headway._types.stored import StoredTurn
 from headway._types.text import preview
 from headway.activities import faults
 from headway.activities.hooks import HookFailed
-from headway.activities.model.compact import token_budget_for
+from headway.activities.model.compact import measure, token_budget_for
 from headway.activities.model.interpret import prepare
 from headway.activities.model.prompts import fitted, with_file_data
 from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
-from headway.policies.context.compaction import measure
 from headway.policies.context.transcript import Context, context_of
 from headway.policies.models import diagnosis, replies
 
@@ -56,7 +56,7 @@ async def _trial(
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)
-    measured = measure(shown.for_a_model(endpoint.accepts, budget), turn.spec, model, budget)
+    measured = await measure(runtime, turn, shown.for_a_model(endpoint.accepts, budget), model, budget)
     prompt = await with_file_data(runtime, turn, fitted(turn, endpoint, measured))
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)
     result = response.result
@@ -66,6 +66,7 @@ async def _trial(
         case Degenerated(excerpt=excerpt):
             stuck, saw = True, f"repeated {excerpt!r}"
         case Replied(cut=None) if isinstance(result, Completion):
+            turn = replace(turn, spec=await runtime.tools_of(turn).up_to_date(turn.spec, shown.found))
             attempts = [(await prepare(runtime, turn, call, ""))[1] for call in result.calls]
             stuck = any(attempt.signature in tried for attempt in attempts)
             saw = (

@@ -28,6 +28,8 @@ class Agent(Strict):
     models: Sequence[str] = ()
     """`provider/model` names, in the order that they are tried."""
     tools: Sequence[str | Callable[..., Any]] = ()
+    on_demand_tools: Sequence[str | Callable[..., Any]] = ()
+    """Like `tools`, but each is offered only once the model has found it with `find_tools`."""
     hooks: Sequence[str | SkipJsonSchema[InstanceOf[Hooks] | type[Hooks]]] = ()
     """They run in this order, after those of the agents above it."""
     subagents: "Sequence[str | Agent]" = ()
@@ -40,7 +42,7 @@ class Agent(Strict):
     """Replaces what the model is told about repeats and stopping."""
     control_tools: Literal["auto", "always", "when_needed", "never"] = "auto"
 
-    @field_validator("tools", "subagents", mode="before")
+    @field_validator("tools", "on_demand_tools", "subagents", mode="before")
     @classmethod
     def _none_of_another_framework(cls, items: Any) -> Any:
         for item in items if isinstance(items, list | tuple) else [items]:

@@ -157,9 +157,11 @@ def _with_relatives(agents: Sequence[Agent]) -> Iterator[Agent]:
 
 
 def _definition(agent: Agent) -> tuple[object, ...]:
+    not_data = {"tools", "on_demand_tools", "subagents", "manager", "output", "instructions", "hooks"}
+    code = (*agent.tools, agent.output, agent.instructions, *map(_class_of, agent.hooks), *agent.on_demand_tools)
     return (
-        agent.model_dump(exclude={"tools", "subagents", "manager", "output", "instructions", "hooks"}),
-        [_origin(item) for item in (*agent.tools, agent.output, agent.instructions, *map(_class_of, agent.hooks))],
+        agent.model_dump(exclude=not_data),
+        [_origin(item) for item in code],
         [name_of(other) for other in (*agent.subagents, agent.manager or "")],
     )
 
@@ -168,7 +170,9 @@ def _in_depth(agent: Agent) -> list[object]:
     def contract(item: object) -> object:
         return (item.name, item._contract, _origin(item._needs_approval)) if isinstance(item, Tool) else None
 
-    return [(_definition(each), [*map(contract, each.tools)]) for each in _with_relatives([agent])]
+    return [
+        (_definition(each), [*map(contract, (*each.tools, *each.on_demand_tools))]) for each in _with_relatives([agent])
+    ]
 
 
 def _class_of(hooks: object) -> object:

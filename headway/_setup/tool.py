@@ -46,6 +46,7 @@ class Call:
     _guards_secrets: bool = field(default=False, repr=False)
     _own_files: Any = field(default=None, repr=False)
     _secret_variables: frozenset[str] = field(default=frozenset(), repr=False)
+    _catalogue: Any = field(default=None, repr=False)
     _timeout: float = field(default=DEFAULT_TIMEOUT, repr=False)
 
     def progress(self, text: str) -> None:

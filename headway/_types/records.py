@@ -78,6 +78,7 @@ class Result(Frozen):
     masked: bool = False  # A secret was taken out of the result.
     files: tuple[FileRef, ...] = ()
     child_id: str | None = None
+    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`.
     ran: CallResult = CallResult()
 
 
@@ -102,6 +103,7 @@ class Summary(Frozen):
     pinned: tuple[int, ...] = ()  # Earlier records that are still shown.
     clip: int | None = None  # Results that were kept are shown only up to this length.
     files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
+    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`, until now.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
     unchecked: bool = False  # The turn has an `on_answer` hook, so the summary's text is kept from the events.
 
@@ -176,6 +178,7 @@ class Withheld(Frozen):
     sealed: str
     failed: bool
     blocked: bool
+    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)
     files: tuple[FileRef, ...] = ()
 
 

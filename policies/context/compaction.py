@@ -29,6 +29,7 @@ class Plan:
     frees: int  # Tokens, about.
     needs_summary: bool
     files_upto: int = 0
+    found: tuple[str, ...] = ()
 
     def summary(self, text: str) -> Summary:
         earlier = self.before or _NONE
@@ -39,6 +40,7 @@ class Plan:
             pinned=self.pinned,
             clip=self.clip,
             files_upto=max(earlier.files_upto, self.files_upto),
+            found=self.found,
         )
 
     def without_a_model(self) -> Summary:
@@ -102,7 +104,7 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
     seen = context.units[:-1] if own else context.units
     files = [file for unit in seen if unit.record.id not in pinned for file in files_of(unit.item)]
     if not (freed := sum(file.tokens for file in files)):
-        return _plan_for_text(measured, pinned, keep_recent, overflowed)
+        return replace(_plan_for_text(measured, pinned, keep_recent, overflowed), found=context.found)
     lighter = replace(
         measured,
         context=context.without_files(seen[-1].last_id, pinned),
@@ -115,7 +117,7 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
         )
     else:
         rest = _plan_for_text(lighter, pinned, keep_recent, overflowed)
-    return replace(rest, frees=rest.frees + freed, files_upto=seen[-1].last_id)
+    return replace(rest, frees=rest.frees + freed, files_upto=seen[-1].last_id, found=context.found)
 
 
 def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int, overflowed: bool) -> Plan:

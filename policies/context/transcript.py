@@ -10,6 +10,7 @@ from headway._types.records import Body, LateResult, Message, Record, Reply, Res
 from headway._types.settings import TurnSpec
 from headway._types.text import clip
 from headway.policies import control_tools, wording
+from headway.policies.context import on_demand
 from headway.policies.context.sizing import TokenBudget
 
 Part = TypeVar("Part", UserText, ToolOutput)
@@ -30,6 +31,7 @@ class Context:
     units: tuple[Unit, ...]
     needs_controls: bool
     notices: tuple[str, ...] = ()  # The latest of headway's own words to the model.
+    found: tuple[str, ...] = ()  # The tools that `find_tools` has found, oldest first and with repeats.
 
     def prompt(self, spec: TurnSpec, max_output_tokens: int | None) -> Prompt:
         offered = spec.controls == "always" or (spec.controls == "when_needed" and self.needs_controls)
@@ -129,7 +131,12 @@ def context_of(records: Sequence[Record]) -> Context:
 
     needs_controls = any(result.refused or result.total_chars for _, result in results.values())
     notices = (wording.PREAMBLE, *(text for record in records[-20:] if (text := _notice_in(record.body))))
-    context = Context(summary, tuple(units()), needs_controls or bool(summary and summary.clip), notices)
+    found = [*(summary.found if summary else ())]
+    for record_id, result in results.values():
+        if record_id > summary_id:
+            found += reversed(result.found)  # The best match comes last, so that it is the last to be dropped.
+    needs_controls = needs_controls or bool(summary and summary.clip)
+    context = Context(summary, tuple(units()), needs_controls, notices, tuple(found[-on_demand.MAX_REMEMBERED :]))
     return context.without_files(summary.files_upto, summary.pinned) if summary else context
 
 
