@@ -108,6 +108,13 @@ def server_instructions(server: str, text: str) -> str:
     return f"The MCP server {server} says of its tools:\n{text}"
 
 
+def about_skills(descriptions: dict[str, str]) -> str:
+    lines = "".join(f"\n- {name}: {description}" for name, description in descriptions.items())
+    return (
+        lines and f"You have these skills. When one fits the task, read it with read_skill first, and follow it.{lines}"
+    )
+
+
 def about_find_tools(topics: str) -> str:
     return (
         "You have more tools than are listed. Search for them by a few words that say what you need to do, or by their "

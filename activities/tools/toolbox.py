@@ -9,9 +9,12 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from headway._setup.agent import Agent, name_of
 from headway._setup.project import Project
+from headway._setup.skills import Skill
+from headway._setup.skills import load as load_skills
 from headway._types.errors import InvalidInput, UsageError, unknown
 from headway.activities.tools.binding import BoundTool, bound_function
 from headway.activities.tools.builtin.find_tools import find_tools_among
+from headway.activities.tools.builtin.read_skill import read_skill_among
 from headway.activities.tools.offering import check_count, control_mode
 from headway.policies.control_tools import CONTROL_TOOLS
 
@@ -36,6 +39,7 @@ class AgentTools:
     offered: ToolGroup = field(default_factory=ToolGroup)
     on_demand: ToolGroup = field(default_factory=ToolGroup)
     reserved: tuple[str, ...] = ()  # The names that no tool may take: the control tools' and the sub-agents'.
+    skills: dict[str, Skill] = field(default_factory=dict)
 
     def function(self, name: str) -> BoundTool | None:
         return self.offered.functions.get(name) or self.on_demand.functions.get(name)
@@ -91,6 +95,9 @@ class Toolbox:
         added = []
         if agent.on_demand_tools:
             added.append(find_tools_among(on_demand.functions, [pool.name for pool in on_demand.servers]))
+        skills = load_skills(self.project.skill_folders(agent))
+        if skills:
+            added.append(read_skill_among(skills))
         reserved = (*CONTROL_TOOLS, *map(name_of, agent.subagents))
         own_names = [*offered.functions, *on_demand.functions]
         if twice := offered.names & on_demand.names:
@@ -99,7 +106,7 @@ class Toolbox:
             if times > 1:
                 raise InvalidInput(f"the name {name} is taken by a sub-agent or by one of headway's own tools")
         offered.functions.update(self._group(added).functions)
-        return AgentTools(offered, on_demand, reserved)
+        return AgentTools(offered, on_demand, reserved, skills)
 
     def _group(self, references: Iterable[object]) -> ToolGroup:
         functions: dict[str, BoundTool] = {}

@@ -82,8 +82,9 @@ class TurnTools:
         return dict([*tools.items()][:room])
 
     async def instructions(self) -> list[str]:
-        """What the agent's MCP servers say of their tools."""
-        return [await self._instructions_of(pool) for pool in self._own.offered.servers]
+        """What the model is told of the agent's skills, and what its MCP servers say of their tools."""
+        skills = wording.about_skills({skill.name: skill.description for skill in self._own.skills.values()})
+        return [skills, *[await self._instructions_of(pool) for pool in self._own.offered.servers]]
 
     async def up_to_date(self, spec: TurnSpec, found: Sequence[str], budget: TokenBudget | None = None) -> TurnSpec:
         """Gives the spec with the tools as they are now, and with each contract that is now stricter.

@@ -30,6 +30,8 @@ class Agent(Strict):
     tools: Sequence[str | Callable[..., Any]] = ()
     on_demand_tools: Sequence[str | Callable[..., Any]] = ()
     """Like `tools`, but each is offered only once the model has found it with `find_tools`."""
+    skills: Sequence[str | Path] = ()
+    """Folders, each of which is an Agent Skill or holds some. They are relative to the configuration's folder."""
     hooks: Sequence[str | SkipJsonSchema[InstanceOf[Hooks] | type[Hooks]]] = ()
     """They run in this order, after those of the agents above it."""
     subagents: "Sequence[str | Agent]" = ()

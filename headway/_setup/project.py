@@ -49,6 +49,9 @@ class Project:
     def workspace(self, agent: Agent) -> Path:
         return (self.folder / os.path.expanduser(agent.workspace or ".")).resolve()
 
+    def skill_folders(self, agent: Agent) -> list[Path]:
+        return [self.folder / os.path.expanduser(folder) for folder in agent.skills]
+
     def chain(self, agent: Agent, models: Sequence[str] = ()) -> tuple[str, ...]:
         chain = tuple(dict.fromkeys(self.config.endpoint(name).name for name in models or agent.models))
         if not chain:
@@ -160,7 +163,7 @@ def _definition(agent: Agent) -> tuple[object, ...]:
     not_data = {"tools", "on_demand_tools", "subagents", "manager", "output", "instructions", "hooks"}
     code = (*agent.tools, agent.output, agent.instructions, *map(_class_of, agent.hooks), *agent.on_demand_tools)
     return (
-        agent.model_dump(exclude=not_data),
+        agent.model_dump(exclude=not_data | _unset(agent, "skills")),
         [_origin(item) for item in code],
         [name_of(other) for other in (*agent.subagents, agent.manager or "")],
     )

@@ -41,12 +41,13 @@ class OwnFiles:
         )
 
     def sets_the_rules(self, path: Path, workspace: Path) -> bool:
-        """Says whether writing the path could change headway's configuration, or code that the worker runs."""
+        """Says whether writing the path could change headway's configuration, a skill, or code that the worker runs."""
         project = self._project
         parts = _parts(path, workspace)
         if path.name.casefold() == FILE_NAME or any(part == ".git" or part.startswith(".env") for part in parts):
             return True
         named = [project.config_file or project.folder / FILE_NAME, *self._servers_files()]
+        named += [folder for agent in project.agents.values() for folder in project.skill_folders(agent)]
         linked = [*self._matching(workspace, ".git", Path.exists), *self._matching(workspace, ".env*", Path.exists)]
         return _is_within(path, [*named, *linked]) or self._is_code(path, workspace)
 
