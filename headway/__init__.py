@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from headway._setup.hooks import Hooks
     from headway._setup.tool import Call, Run, Tool, tool
     from headway._types.errors import (
+        ApprovalRequired,
         Blocked,
         Conflict,
         HeadwayError,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "ApprovalRequired",
     "Blocked",
     "Call",
     "Client",
@@ -72,6 +74,7 @@ _MODULES = {
     "_setup.hooks": ["Hooks"],
     "_setup.tool": ["Call", "Run", "Tool", "tool"],
     "_types.errors": [
+        "ApprovalRequired",
         "Blocked",
         "Conflict",
         "HeadwayError",

@@ -9,7 +9,7 @@ from functools import partial
 from headway._retrying import retry_through_outage
 from headway._store.ledger.calls import CallState, Late
 from headway._telemetry.logs import log
-from headway._types.claims import Claimed, Finished, Lost, Repeated, Running
+from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved
 from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.files import FileRef
 from headway._types.operations import CallResult
@@ -48,7 +48,7 @@ class CallAttempts:
     _straggler: Invocation | None = None  # A run of the tool that has not returned.
     _progress: ProgressWriter | None = None
 
-    async def until_answered(self) -> CallResult | Repeated:
+    async def until_answered(self) -> CallResult | Unapproved:
         if self.stored.withheld:
             return await self._screen_again(self.stored.withheld)
         self._can_reconcile = await reconciler(self.runtime, self.stored) is not None
@@ -65,7 +65,7 @@ class CallAttempts:
             elif self._can_reconcile:
                 marks.remove()
 
-    async def _attempt_and_reconcile(self) -> CallResult | Repeated:
+    async def _attempt_and_reconcile(self) -> CallResult | Unapproved:
         while isinstance(outcome := await self._attempt(), Unknown):
             match await retry_through_outage(partial(reconcile, self.runtime, self.stored, outcome, self.approved_by)):
                 case Returned() as found:
@@ -78,7 +78,7 @@ class CallAttempts:
             self._undone = self._starts
         return await self._finish(outcome) if isinstance(outcome, Returned) else outcome
 
-    async def _attempt(self) -> Returned | Unknown | CallResult | Repeated:
+    async def _attempt(self) -> Returned | Unknown | CallResult | Unapproved:
         """Runs the call, or waits for the worker that runs it."""
         longest = self.stored.contract.timeout + _OVERDUE_SECONDS
         if self._can_reconcile:  # The other worker may run the call several times, and reconcile each.
@@ -99,7 +99,7 @@ class CallAttempts:
                 return result
             case Withheld():
                 return await self._screen_again(state)
-            case Repeated():
+            case Unapproved():
                 return state
 
     async def _claim(self) -> CallState:
@@ -120,7 +120,7 @@ class CallAttempts:
                 await self._finish(Returned(wording.NEVER_BEGUN, failed=True))
         return state
 
-    async def _invoke(self) -> Returned | Unknown:
+    async def _invoke(self) -> Returned | Unknown | Unapproved:
         invocation = Invocation(self.runtime, self.stored, self.approved_by, self._starts)
         self._straggler = invocation
         self._progress = invocation.progress
@@ -138,6 +138,9 @@ class CallAttempts:
             return Unknown(timed_out, over=False)
         self._straggler = None
         outcome = Unknown("it was cancelled") if task.cancelled() else task.result()
+        if isinstance(outcome, Unapproved):
+            await retry_through_outage(lambda: self.runtime.ledger.send_back_for_approval(self.stored, self.holder))
+            return outcome
         return outcome if in_time or isinstance(outcome, Returned) else Unknown(timed_out)
 
     async def _keep_late_result(self, invocation: Invocation) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from headway._retrying import retry_through_outage
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
-from headway._types.errors import Blocked, OutcomeUnknown, Refused, SignInRequired, ToolFailed
+from headway._types.claims import Unapproved
+from headway._types.errors import ApprovalRequired, Blocked, OutcomeUnknown, Refused, SignInRequired, ToolFailed
 from headway._types.records import Holder
 from headway._types.stored import StoredCall
 from headway._types.text import digest, preview
@@ -33,6 +34,9 @@ class Unknown:
     why: str
     over: bool = True  # The attempt itself can do nothing more.
     lost_with: Holder | None = None  # Set if the attempt was another worker's.
+
+
+CallEnding = Returned | Unknown | Unapproved
 
 
 class _Cancellation(threading.Event):
@@ -70,23 +74,23 @@ class Invocation:
     def when_over(self, callback: Callable[[], None]) -> None:
         """Calls `callback` when the tool has stopped running."""
 
-        def on_done(task: "asyncio.Task[Returned | Unknown]") -> None:
+        def on_done(task: "asyncio.Task[CallEnding]") -> None:
             thread_may_still_run = task.cancelled() and self._in_thread
             if not thread_may_still_run:
                 callback()
 
         self.task.add_done_callback(on_done)
 
-    async def _outcome(self) -> Returned | Unknown:
+    async def _outcome(self) -> CallEnding:
         try:
-            outcome: Returned | Unknown = await self._call_tool()
+            outcome: CallEnding = await self._call_tool()
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Left alone, SystemExit would end the worker.
             outcome = await asyncio.to_thread(self._failure, error)
         return Unknown("it was interrupted") if self._cancellation.noticed else outcome
 
-    def _failure(self, error: BaseException) -> Returned | Unknown:
+    def _failure(self, error: BaseException) -> CallEnding:
         """Decides whether the tool's exception is a plain failure, or leaves the outcome unknown."""
         message = lost_answers.words_of(error)
         redacted = without_credentials(message)
@@ -95,6 +99,12 @@ class Invocation:
         match error:
             case Refused():
                 return Returned(message, True)
+            case ApprovalRequired() if self._stored.approved:
+                return Returned(
+                    "Error: the tool asked for approval again, although a person had approved the call", True
+                )
+            case ApprovalRequired():
+                return Unapproved()
             case OutcomeUnknown():
                 return Unknown(redacted or "the tool lost track of it")
             case Blocked():
@@ -172,6 +182,7 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
         workspace=Path(turn.spec.workspace),
         context=turn.spec.context,
         deps=runtime.deps.value,
+        approved=stored.approved,
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,
         _secret_variables=runtime.secret_variables,

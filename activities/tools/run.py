@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from headway._types.claims import Repeated
+from headway._types.claims import Unapproved
 from headway._types.operations import CallResult, Parked, RunTool
 from headway._types.stored import StoredTurn
 from headway.activities import failures
@@ -55,7 +55,7 @@ async def _review_and_run(runtime: Runtime, turn: StoredTurn, run: RunTool, work
         work.may_hold_a_claim = True
         approved_by = run.decision.by if run.decision else None
         result = await CallAttempts(runtime, stored, work.attempt.holder, note, approved_by, run.seal).until_answered()
-        if not isinstance(result, Repeated):
+        if not isinstance(result, Unapproved):
             return result
         verdict = await ask_a_person(runtime, stored)
     if isinstance(verdict, Rejected):

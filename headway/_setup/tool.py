@@ -42,6 +42,8 @@ class Call:
     """Whom the approval named. headway records it, and does not check it."""
     deps: Any = None
     """What the worker was given as `deps`."""
+    approved: bool = False
+    """Whether a person has approved this call."""
     _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)
     _own_files: Any = field(default=None, repr=False)

@@ -87,6 +87,10 @@ def withheld(call_id: str) -> str:
     return f"withheld/{call_id}"
 
 
+def wants_approval(call_id: str) -> str:
+    return f"wants-approval/{call_id}"
+
+
 def shown(pending_id: str) -> str:
     return f"pending/{pending_id}"
 

@@ -76,5 +76,5 @@ class ToInterpret:
 
 
 @dataclass(frozen=True)
-class Repeated:
-    """The same call has run before in this turn or a relative, and so needs approval."""
+class Unapproved:
+    """The call needs approval, because its tool has said so, or because the same call has run before."""

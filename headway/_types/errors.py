@@ -88,6 +88,13 @@ class Refused(Exception):
     """Raise this in a tool or a hook to tell the model exactly this reason. The turn goes on."""
 
 
+class ApprovalRequired(Exception):
+    """Raise this in a tool, before it has any effect, to have a person approve the call.
+
+    If they do, the tool is called again, with `call.approved` set.
+    """
+
+
 class Blocked(Exception):
     """Raise this in a tool or a hook when no further attempt can help. It stops with TOOL_BLOCKED or HOOK_BLOCKED."""
 

@@ -252,6 +252,12 @@ class Sent(Start):
     model: str
 
 
+class WantsApproval(Frozen):
+    """The call's tool has raised `ApprovalRequired`."""
+
+    kind: Literal["wants_approval"] = "wants_approval"
+
+
 class Withdrawn(Frozen):
     """The turn no longer wants a piece of work. Its worker stops it, and no one starts it."""
 
@@ -347,6 +353,7 @@ Body = Annotated[
     | Started
     | CodeStarted
     | Withdrawn
+    | WantsApproval
     | Progress
     | HookVerdict
     | Withheld

@@ -87,6 +87,7 @@ class Ledger:
     read_call = _transaction("read", calls.read_call, brief=True)
     claim_call = _transaction("write", calls.claim_call, brief=True)
     claim_write = _transaction("synced", calls.claim_call)  # A power cut must not undo a write's start.
+    send_back_for_approval = _transaction("write", calls.send_back_for_approval)
     add_progress = _transaction("write", calls.add_progress)
     answer_call = _transaction("write", calls.answer_call, brief=True)
     finish_call = _transaction("write", calls.finish_call, brief=True)

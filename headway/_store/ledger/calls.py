@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from headway._store import keys, learning, records, turns, wakeups
 from headway._store.ledger import fence, work
 from headway._types import temporal_names as names
-from headway._types.claims import Claimed, Finished, Lost, Repeated, Running, Unclaimed
+from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved, Unclaimed
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
 from headway._types.operations import CallResult
@@ -26,6 +26,7 @@ from headway._types.records import (
     Reply,
     Result,
     Started,
+    WantsApproval,
     Withheld,
     call_id,
 )
@@ -34,7 +35,7 @@ from headway._types.stored import StoredCall, StoredTurn
 from headway.policies.turn import effects
 
 # A withheld result is one that the tool gave and `after_call` has yet to pass.
-CallState = Claimed | Running | Finished[CallResult] | Lost | Repeated | Withheld
+CallState = Claimed | Running | Finished[CallResult] | Lost | Unapproved | Withheld
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,9 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
     """
     fence.fenced(connection, stored.turn)
     call_work = _work_of(stored.turn, stored.call.id)
-    wanted = keys.result(stored.call.id), keys.withheld(stored.call.id), keys.reply(stored.slot.step + 1)
-    result, withheld, next_reply = map(call_work.log.get(connection, *wanted).get, wanted)
+    own_id = stored.call.id
+    wanted = keys.result(own_id), keys.withheld(own_id), keys.reply(stored.slot.step + 1), keys.wants_approval(own_id)
+    result, withheld, next_reply, wants_approval = map(call_work.log.get(connection, *wanted).get, wanted)
     if isinstance(result, Result):
         return Finished(result.ran)
     if next_reply:  # The workflow gave the call up, and went on.
@@ -103,8 +105,9 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
     ran_as = [start.effect for start in starts if isinstance(start, Started) and start.effect]
     if is_in_doubt and not all(map(effects.may_repeat, [stored.contract.effect, *ran_as])):
         return work.as_lost(starts)
-    if not starts and stored.contract.approval == "repeat" and not stored.approved and ran_before(connection, stored):
-        return Repeated()
+    is_unasked = not (starts or stored.approved)
+    if is_unasked and (wants_approval or (stored.contract.approval == "repeat" and ran_before(connection, stored))):
+        return Unapproved()
     start = Started(
         call_id=stored.call.id,
         tool=stored.call.name,
@@ -116,6 +119,21 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
         source=stored.call.source if stored.is_revised else None,
     )
     return work.claim(connection, call_work, state, start)
+
+
+def send_back_for_approval(connection: Connection, stored: StoredCall, holder: Holder) -> None:
+    """Removes a call's starts, because its tool has done nothing but ask for approval.
+
+    The call then waits for a person like any other, and can be edited. If this worker has lost the call meanwhile,
+    nothing changes.
+    """
+    fence.fenced(connection, stored.turn)
+    call_work = _work_of(stored.turn, stored.call.id)
+    starts = work.starts_of(connection, call_work)
+    if starts and starts[-1].holder == holder and not _earlier(connection, stored):
+        call_work.log.append(connection, {keys.wants_approval(stored.call.id): WantsApproval()})
+        for number in range(1, len(starts) + 1):
+            call_work.log.remove(connection, call_work.start_key(number))
 
 
 def ran_before(connection: Connection, stored: StoredCall) -> bool:
