@@ -16,6 +16,7 @@ import structlog
 from temporalio import activity
 from temporalio.client import Client
 
+from headway._retrying import retry_through_outage
 from headway._setup.project import Project
 from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
@@ -25,7 +26,7 @@ from headway._temporal.namespaces import Namespaces
 from headway._types import operations as ops
 from headway._types.base import Frozen
 from headway._types.errors import StoreBehind, Unavailable, WrongWorker
-from headway._types.records import HookVerdict, Record
+from headway._types.records import HookVerdict, Message, Record
 from headway._types.settings import RULES, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.turn import Turn
@@ -45,11 +46,12 @@ from headway.activities.work.lease import WorkerLease
 from headway.activities.work.notifier import Notifier
 from headway.activities.work.runner import Runner
 from headway.activities.work.users_code import UsersCode
-from headway.policies.context import compaction, transcript
+from headway.policies.context import chat, compaction, transcript
 from headway.policies.redaction import as_json_without_keys, without_keys
 from headway.policies.turn import abilities
 
 _MIN_SESSIONS = 128
+_MESSAGES_SECONDS = 20  # How long the application's code waits for the store, when it asks for the messages.
 
 _turn_tools: ContextVar[TurnTools | None] = ContextVar("turn_tools", default=None)
 
@@ -143,9 +145,23 @@ class Runtime:
     def secrets(self) -> list[str]:
         return turn_keys.beside(self._configured_secrets)
 
-    async def run_of(self, view: Turn, context: object) -> Run:
-        deps = await self.deps.ready()
-        return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), dict(view.labels), deps)
+    async def run_of(self, view: Turn, context: object, message: str = "") -> Run:
+        await self.deps.ready()
+        return self.run_with_open_deps(view, context, message)
+
+    def run_with_open_deps(self, view: Turn, context: object, message: str = "") -> Run:
+        """`message` is the turn's own, if that may not have joined the transcript yet."""
+
+        async def messages() -> list[dict[str, Any]]:
+            records = await retry_through_outage(
+                lambda: self.ledger.transcript(view.conversation_id), _MESSAGES_SECONDS
+            )
+            if message and not any(record.turn_id == view.turn_id for record in records):
+                records.append(Record(0, view.turn_id, Message(text=message)))
+            return chat.said_in(records)
+
+        labels = dict(view.labels)
+        return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), labels, self.deps.value, messages)
 
     def tools_of(self, turn: StoredTurn) -> TurnTools:
         return self.tools_for(turn.view, turn.spec.context)

@@ -183,6 +183,7 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
         context=turn.spec.context,
         deps=runtime.deps.value,
         approved=stored.approved,
+        _run=runtime.run_with_open_deps(turn.view, turn.spec.context),
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,
         _secret_variables=runtime.secret_variables,

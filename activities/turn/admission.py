@@ -20,7 +20,7 @@ from headway.activities import faults
 from headway.activities.runtime import Runtime
 from headway.activities.tools.results import keep
 from headway.activities.turn import order
-from headway.activities.turn.spec import spec_for
+from headway.activities.turn.spec import spec_for, with_own_instructions
 from headway.policies import wording
 from headway.policies.turn import abilities, joining
 
@@ -134,10 +134,13 @@ async def _spec_and_message(
     try:
         family = (opening.lineage, parent.spec) if opening.lineage and parent else None
         spec = await spec_for(runtime, request, view, family)
-        if request.action or not request.message:
-            return spec, ""
-        verdict = await runtime.hooks(view, spec).on_message(request.message)
-        return verdict.stop or (spec, verdict.text or wording.EMPTIED)
+        message = ""
+        if request.message and not request.action:
+            verdict = await runtime.hooks(view, spec).on_message(request.message)
+            if verdict.stop:
+                return verdict.stop
+            message = verdict.text or wording.EMPTIED
+        return await with_own_instructions(runtime, spec, view, message), message
     except (UsageError, Unavailable):
         raise
     except HeadwayError as error:  # An MCP server is unreachable.

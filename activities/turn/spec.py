@@ -24,7 +24,10 @@ from headway.policies.turn import approval, inheritance, limits
 async def spec_for(
     runtime: Runtime, request: TurnRequest, view: Turn, family: tuple[Lineage, TurnSpec] | None
 ) -> TurnSpec:
-    """Resolves a new turn's spec. For a sub-agent, `family` holds its lineage and its parent's spec."""
+    """Resolves a new turn's spec, apart from the agent's own instructions.
+
+    For a sub-agent, `family` holds its lineage and its parent's spec.
+    """
     project = runtime.project
     parent = family[1] if family else None
     agent = project.agent(request.agent)
@@ -55,7 +58,6 @@ async def spec_for(
             specs += own if unlimited or controls == "always" else own[max(excess, 0) :]
     preamble = _usual_preamble(agent, controls) if specs else ""
     await runtime.learn_keys((*chain, *parents_chain), view, context)
-    own_instructions = await _own_instructions(runtime, agent, view, context)
     output = runtime.toolbox.outputs.get(agent.name)
     settings = _settings(runtime, agent, request, chain, contracts, has_controls=controls != "never")
     inherited = parent.hooked if parent else ()
@@ -64,9 +66,7 @@ async def spec_for(
         hooked=(*inherited, agent.name) if agent.hooks else inherited,
         agent=agent.name,
         settings=settings,
-        instructions=runtime.redacted(
-            _instructions(runtime, agent, [*own_instructions, *await tools.instructions()], preamble)
-        ),
+        instructions=runtime.redacted(_instructions(runtime, agent, await tools.instructions(), preamble)),
         tools=tuple(specs),
         consulted=consulted,
         typed=agent.output is not None,
@@ -185,17 +185,20 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
         limits=old.chosen_limits,
     )
     new = await spec_for(runtime, request, turn.view, family)
+    new = await with_own_instructions(runtime, new, turn.view, turn.message)
     return new.but(
         settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files, trace=old.trace
     )
 
 
-async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context: object) -> list[str]:
+async def with_own_instructions(runtime: Runtime, spec: TurnSpec, view: Turn, message: str) -> TurnSpec:
+    """Puts the agent's own instructions first. A function may read `message`, so `on_message` must have passed it."""
+    agent = runtime.project.agent(spec.agent)
     texts = []
     for source in (agent.instructions, runtime.toolbox.instructions_from.get(agent.name, "")):
         text = source
         if callable(source):
-            run = await runtime.run_of(view, context)
+            run = await runtime.run_of(view, spec.context, message)
             try:
                 text = await runtime.users_code.call(f"the instructions of {agent.name}", partial(source, run))
             except StoreUnreachable:
@@ -204,8 +207,8 @@ async def _own_instructions(runtime: Runtime, agent: Agent, view: Turn, context:
                 raise RuntimeError(str(error)) from error
         if not isinstance(text, str):
             raise TypeError(f"the instructions of {agent.name} must be a text, and are a {type(text).__name__}")
-        texts.append(well_formed(text))
-    return texts
+        texts.append(runtime.redacted(well_formed(text)))
+    return spec.but(instructions="\n\n".join(filter(None, [*texts, spec.instructions])))
 
 
 def _instructions(runtime: Runtime, agent: Agent, texts: list[str], usual_preamble: str) -> str:

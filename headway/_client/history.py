@@ -10,9 +10,9 @@ from typing import Any
 from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
-from headway._client.chat_messages import Import, as_chat, files_in
 from headway._client.connection import Connection
 from headway._client.ids import as_id
+from headway._client.importing import Import
 from headway._retrying import for_up_to
 from headway._store.ledger.deleting import Deletion
 from headway._temporal import executions
@@ -25,6 +25,7 @@ from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, instant, preview, well_formed
 from headway._types.turn import Status, Turn, Usage
+from headway.policies.context.chat import as_chat, files_in
 from headway.policies.redaction import without_keys
 
 MAX_PAGE = 1000

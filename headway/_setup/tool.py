@@ -3,7 +3,7 @@
 import inspect
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -27,6 +27,27 @@ DEFAULT_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
+class Run:
+    """The turn that a function of yours is called for."""
+
+    turn_id: str
+    conversation_id: str
+    agent: str
+    context: Any = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    deps: Any = None
+    _messages: Callable[[], Awaitable[list[dict[str, Any]]]] | None = field(default=None, repr=False, compare=False)
+
+    async def messages(self) -> list[dict[str, Any]]:
+        """The conversation since its last compaction, as OpenAI chat messages without their files.
+
+        For a function that gives instructions, it ends with the turn's own message. For a tool, it holds the reply that
+        made the call. Await it from an async function.
+        """
+        return await self._messages() if self._messages else []
+
+
+@dataclass(frozen=True)
 class Call:
     """Given to a tool that has a parameter of this type. The model never sees it."""
 
@@ -44,6 +65,7 @@ class Call:
     """What the worker was given as `deps`."""
     approved: bool = False
     """Whether a person has approved this call."""
+    _run: Run | None = field(default=None, repr=False)
     _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)
     _own_files: Any = field(default=None, repr=False)
@@ -51,21 +73,14 @@ class Call:
     _catalogue: Any = field(default=None, repr=False)
     _timeout: float = field(default=DEFAULT_TIMEOUT, repr=False)
 
+    @property
+    def run(self) -> Run:
+        """The turn that the call belongs to, as your other functions are given it."""
+        return self._run or Run(self.turn_id, self.conversation_id, "", self.context, deps=self.deps)
+
     def progress(self, text: str) -> None:
         """Tell whoever follows the turn's events. It never waits, and the model does not see it."""
         self._progress(str(text))
-
-
-@dataclass(frozen=True)
-class Run:
-    """The turn that a function of yours is called for."""
-
-    turn_id: str
-    conversation_id: str
-    agent: str
-    context: Any = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    deps: Any = None
 
 
 class Tool(Generic[P, R]):

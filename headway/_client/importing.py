@@ -1,8 +1,7 @@
-"""The transcript as OpenAI chat messages, and back."""
+"""Reads OpenAI chat messages into a transcript."""
 
-import base64
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -10,47 +9,14 @@ from pydantic import BeforeValidator
 from headway._setup.file import File, check_together
 from headway._types.base import Frozen
 from headway._types.errors import InvalidInput, UsageError, parse
-from headway._types.files import FileRef
 from headway._types.observation import CallPosition
 from headway._types.operations import Replied
-from headway._types.records import Entry, Message, Record, Reply, Result, ToolCall, call_id
+from headway._types.records import Entry, Message, Reply, Result, ToolCall, call_id
 from headway._types.requests import MAX_DEPTH, GivenFile, Text, is_deeper_than
 from headway._types.text import as_tool_name, well_formed
 from headway.policies.detector.fingerprint import arguments_in, attempt_of
 
 Json = dict[str, Any]
-
-
-def files_in(record: Record) -> tuple[FileRef, ...]:
-    return record.body.files if isinstance(record.body, Message) else ()
-
-
-def as_chat(record: Record, contents: Mapping[str, bytes]) -> Json:
-    message: Json
-    match body := record.body:
-        case Reply():
-            message = {"role": "assistant", "content": None if body.unchecked else body.text or None}
-            message |= {"tool_calls": [*map(_call, body.calls)]} if body.calls else {}
-        case Result():
-            message = {"role": "tool", "tool_call_id": body.call_id, "content": body.text}
-        case _:
-            assert isinstance(body, Message)
-            text = [{"type": "text", "text": body.text}] if body.text else []
-            files = [_part(file, contents[file.digest]) for file in body.files if file.digest in contents]
-            message = {"role": "user", "content": [*text, *files] if files else body.text}
-    return message | {"turn_id": record.turn_id}
-
-
-def _call(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": json.dumps(call.written, ensure_ascii=False)}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _part(file: FileRef, data: bytes) -> Json:
-    url = f"data:{file.media_type};base64,{base64.b64encode(data).decode()}"
-    if file.kind == "pdf":
-        return {"type": "file", "file": {"filename": file.name, "file_data": url}}
-    return {"type": "image_url", "image_url": {"url": url}}
 
 
 class _Function(Frozen):
