@@ -126,9 +126,13 @@ class Client:
         return await history.messages(self._connection, conversation, limit, offset)
 
     async def import_messages(
-        self, agent: Agent | str, conversation: str, messages: Sequence[Mapping[str, Any]]
+        self, agent: Agent | str, conversation: str, messages: Sequence[Mapping[str, Any]] | str | bytes
     ) -> None:
-        """Begin a conversation with OpenAI chat messages from elsewhere. System messages are left out."""
+        """Begin a conversation with messages from elsewhere. System messages and reasoning are left out.
+
+        Args:
+            messages: A list, or its JSON text, of OpenAI chat messages, or of pydantic-ai's or LangChain's saved ones.
+        """
         await history.import_messages(self._connection, name_of(agent), conversation, messages)
 
     async def show(self, turn_id: str) -> Account:

@@ -49,7 +49,7 @@ async def messages(connection: Connection, conversation: str, limit: int, offset
 
 
 async def import_messages(
-    connection: Connection, agent: str, conversation: str, given: Sequence[Mapping[str, Any]]
+    connection: Connection, agent: str, conversation: str, given: Sequence[Mapping[str, Any]] | str | bytes
 ) -> None:
     as_id(conversation, "a conversation's id")
     parse(TurnRequest, {"agent": agent, "conversation_id": conversation, "message": _IMPORT}, "cannot import")
@@ -130,15 +130,28 @@ async def close_abandoned(connection: Connection, turn_ids: Sequence[str]) -> No
 
 
 def _as_text(given: object, secrets: Sequence[str]) -> str:
+    if isinstance(given, str | bytes):
+        given = _from_json(given)
     if not isinstance(given, list | tuple) or len(given) > MAX_IMPORTED:
         raise InvalidInput(f"messages must be a list of at most {MAX_IMPORTED:,}")
     try:
         text = well_formed(json.dumps(given, allow_nan=False, ensure_ascii=False))
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"messages must be plain JSON: {error}") from None
+        raise InvalidInput(
+            f"messages must be plain JSON, as a framework saves them, and not its objects: {error}"
+        ) from None
     if len(text) > MAX_IMPORTED_CHARS:
         raise InvalidInput(f"the messages are over the limit of {MAX_IMPORTED_CHARS >> 20} MiB")
     return without_keys(text, secrets)
+
+
+def _from_json(text: str | bytes) -> object:
+    if len(text) > MAX_IMPORTED_CHARS:
+        raise InvalidInput(f"the messages are over the limit of {MAX_IMPORTED_CHARS >> 20} MiB")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"messages must be a list, or a list as JSON text: {error}") from None
 
 
 def _no_such(conversation: str) -> NotFound:

@@ -1,4 +1,4 @@
-"""Reads OpenAI chat messages into a transcript."""
+"""Reads OpenAI chat messages, or pydantic-ai's or LangChain's, into a transcript."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from headway._inspect import native
 from headway._setup.file import File, check_together
 from headway._types.base import Frozen
 from headway._types.errors import InvalidInput, UsageError, parse
-from headway._types.observation import CallPosition
-from headway._types.operations import Replied
+from headway._types.observation import CallPosition, Outcome
+from headway._types.operations import CallResult, Replied
 from headway._types.records import Entry, Message, Reply, Result, ToolCall, call_id
 from headway._types.requests import MAX_DEPTH, GivenFile, Text, is_deeper_than
 from headway._types.text import as_tool_name, well_formed
@@ -21,7 +22,7 @@ Json = dict[str, Any]
 
 class _Function(Frozen):
     name: Text
-    arguments: Text | Json = "{}"
+    arguments: Text | Json | None = "{}"
 
 
 class _Call(Frozen):
@@ -45,6 +46,7 @@ class _Message(Frozen):
     content: Annotated[tuple[_Part, ...], BeforeValidator(_as_parts)] = ()
     tool_calls: tuple[_Call, ...] | None = None
     tool_call_id: str | None = None
+    is_error: Any = None
 
     @property
     def text(self) -> str:
@@ -62,7 +64,8 @@ class Import:
         self._open: list[tuple[str, ToolCall]] = []
         for number, message in enumerate(messages, 1):
             try:
-                self.entries += self._read(parse(_Message, message, "it is no chat message"))
+                for each in _as_chat(message):
+                    self.entries += self._read(parse(_Message, each, "it is no chat message"))
             except UsageError as error:
                 raise InvalidInput(f"message {number}: {error}") from None
         if self._open:
@@ -77,7 +80,8 @@ class Import:
             if (asked := next((each for each in self._open if each[0] == message.tool_call_id), None)) is None:
                 raise InvalidInput("it answers no call of the message before it")
             self._open.remove(asked)
-            yield Result(call_id=asked[1].id, tool=asked[1].name, text=message.text, files=refs)
+            ran = CallResult(outcome=Outcome(failed=message.is_error is True))
+            yield Result(call_id=asked[1].id, tool=asked[1].name, text=message.text, files=refs, ran=ran)
         elif self._open:
             raise InvalidInput(f"it comes before the result of {self._open[0][1].name}")
         elif message.role == "user" and (message.text.strip() or files):
@@ -95,6 +99,18 @@ class Import:
         calls = tuple(call for _, call in self._open)
         answer = Replied(attempts=tuple(attempt_of(call.name, call.arguments) for call in calls))
         return Reply(step=self._steps, model="imported", text=message.text, calls=calls, answer=answer)
+
+
+def _as_chat(message: object) -> list[object]:
+    """Another framework's message may hold several of chat's."""
+    try:
+        converted = native.as_chat([message])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InvalidInput(f"it looks like pydantic-ai's or LangChain's, and is malformed: {error!r}") from None
+    return [
+        each if each is message else each | {"content": native.as_parts(each["content"], each["role"] == "tool")}
+        for each in converted
+    ]
 
 
 def _storable(arguments: Json) -> Json:

@@ -1,5 +1,6 @@
 """Turns agents' own transcripts into the chat messages that `transcripts` reads."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -114,6 +115,45 @@ def as_chat(messages: list[Any]) -> list[Any]:
     return [converted for message in messages for converted in _converted(message)]
 
 
+def as_parts(content: Any, is_result: bool) -> list[Any]:
+    """Gives the content of a converted message as chat's parts. A result that is plain data becomes JSON text."""
+    items = content if isinstance(content, list) else [] if content is None else [content]
+    parts = [_as_part(item) for item in items]
+    is_list_of_texts = isinstance(content, list) and all(isinstance(item, str) for item in items)
+    is_data = None in parts or is_list_of_texts
+    if is_result and is_data and not any(part and part["type"] != "text" for part in parts):
+        return [_as_part(json.dumps(content, ensure_ascii=False))]
+    if is_result:
+        return [part or _as_part(json.dumps(item, ensure_ascii=False)) for part, item in zip(parts, items, strict=True)]
+    return [part or item for part, item in zip(parts, items, strict=True)]  # What is unknown is refused later.
+
+
+def _as_part(item: Any) -> Json | None:
+    match item:
+        case str(text) | {"type": "text", "text": str(text)} | {"kind": "text-content", "content": str(text)}:
+            return {"type": "text", "text": text}
+        case {"kind": "cache-point"}:
+            return {"type": "text", "text": ""}
+        case {"kind": "binary", "media_type": str(kind), "data": str(data)}:  # pydantic-ai's base64 is URL-safe.
+            return _file_part(f"data:{kind};base64,{data.replace('-', '+').replace('_', '/')}")
+        case {"type": "image" | "file", "mime_type": str(kind), **rest} if "base64" in rest or "data" in rest:
+            return _file_part(f"data:{kind};base64,{rest.get('base64', rest.get('data'))}")
+        case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
+            return _file_part(f"data:{kind};base64,{data}")
+        case (
+            {"type": "image_url", "image_url": {"url": str(url)} | str(url)}
+            | {"type": "file", "file": {"file_data": str(url)}}
+            | {"type": "image" | "file", "url": str(url)}
+            | {"kind": "image-url" | "document-url", "url": str(url)}
+        ):
+            return _file_part(url)
+    return None
+
+
+def _file_part(url: str) -> Json:
+    return {"type": "file", "file": {"file_data": url}}
+
+
 def _converted(message: Any) -> Iterator[Any]:
     match message:
         case {"kind": "request", "parts": list(parts)}:
@@ -127,7 +167,9 @@ def _converted(message: Any) -> Iterator[Any]:
         case {"lc": 1, "id": [*_, str(name)], "kwargs": dict(fields)}:
             yield _of_langchain(name.lower().removesuffix("chunk").removesuffix("message"), fields)
         case {"type": str(kind), "data": dict(fields)}:
-            yield _of_langchain(kind, fields)
+            yield _of_langchain(kind.removesuffix("MessageChunk").lower(), fields)
+        case {"type": "AIMessageChunk", "content": _}:
+            yield _of_langchain("ai", message)
         case {"type": str(kind), "content": _} if kind in _LANGCHAIN_ROLES and "role" not in message:
             yield _of_langchain(kind, message)
         case _:
@@ -137,6 +179,8 @@ def _converted(message: Any) -> Iterator[Any]:
 def _of_pydantic_ai(part: Json) -> Json | None:
     if part["part_kind"] == "user-prompt":
         return _user(part["content"])
+    if part["part_kind"] == "retry-prompt" and not part.get("tool_name"):  # It is about an answer, and not a call.
+        return _user(part["content"] if isinstance(part["content"], str) else json.dumps(part["content"]))
     if part["part_kind"] not in ("tool-return", "retry-prompt"):
         return None
     failed = part["part_kind"] == "retry-prompt" or part.get("outcome", "success") != "success"
@@ -147,8 +191,14 @@ def _of_langchain(kind: str, fields: Json) -> Json:
     if kind == "tool":
         return _result(fields.get("tool_call_id"), fields.get("content"), fields.get("status") == "error")
     if kind != "ai":
-        return {"role": _LANGCHAIN_ROLES.get(kind, kind), "content": fields.get("content")}
-    calls = [(call.get("id"), call["name"], call.get("args")) for call in fields.get("tool_calls") or ()]
+        role = fields.get("role", kind) if kind == "chat" else kind
+        return {"role": _LANGCHAIN_ROLES.get(role, role), "content": fields.get("content")}
+    made = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
+    calls = [(call.get("id"), call["name"], call.get("args")) for call in made]
     content = fields.get("content")  # As blocks, it may hold the calls again.
-    text = content if isinstance(content, str) else "\n".join(_part(p) for p in content or () if "text" in p)
+    text = (
+        content
+        if isinstance(content, str)
+        else "\n".join(_part(p) for p in content or () if isinstance(p, str) or "text" in p)
+    )
     return _reply(text, calls, fields.get("usage_metadata"))
