@@ -21,9 +21,11 @@ from tests.rig import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language, but=None):
+def blocks(language, but=()):
     found = (
-        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in PAGES if page.stem != but
+        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+        for page in PAGES
+        if page.stem not in but
     )
     return [pytest.param(text, id=f"{page.stem}-{n}") for page, texts in found for n, text in enumerate(texts)]
 
@@ -34,7 +36,7 @@ def test_each_configuration_loads(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", blocks("python", but="other-agents"))  # tests/other_agents runs that page's.
+@pytest.mark.parametrize("text", blocks("python", but=["other-agents", "migrating"]))  # tests/other_agents runs those.
 def test_each_python_example_runs(text, scripted, laptop):
     a = scripted(lambda r: call("refund", order="A-19") if "refund" in r.tools and not r.results else "It is done.")
     laptop.write(
