@@ -43,7 +43,8 @@ def no_write_runs_twice(seen):
             is_too_often = len(starts) - _cut_by_a_deploy(seen, starts) > STARTS_A_CALL
         if is_too_often:
             yield f"the {tool} {what} ran {len(starts)} times"
-        elif len({start.key for start in starts}) > 1:
+        # A read that dies in a local activity leaves no history, so after a steer the model may ask for it anew.
+        elif tool != "read" and len({start.key for start in starts}) > 1:
             yield f"{what} got different keys"
 
 
