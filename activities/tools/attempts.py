@@ -139,7 +139,9 @@ class CallAttempts:
         self._straggler = None
         outcome = Unknown("it was cancelled") if task.cancelled() else task.result()
         if isinstance(outcome, Unapproved):
-            await retry_through_outage(lambda: self.runtime.ledger.send_back_for_approval(self.stored, self.holder))
+            await retry_through_outage(
+                partial(self.runtime.ledger.send_back_for_approval, self.stored, self.holder, outcome.reason)
+            )
             return outcome
         return outcome if in_time or isinstance(outcome, Returned) else Unknown(timed_out)
 

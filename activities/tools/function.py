@@ -61,6 +61,11 @@ class FunctionTool:
         wanted = {name: call.arguments.get(name, value) for name, value in today.items()}
         return self._settled(call, sources.reading_as(wanted, call.to_validate, self._read), workspace)
 
+    def as_if_written(self, call: ToolCall, edit: dict[str, Any]) -> dict[str, Any]:
+        """Gives the JSON that the model would have written for a reviewer's edit."""
+        written: dict[str, Any] = sources.of_edit(edit, call.arguments, call.to_validate, self._read)
+        return written
+
     def typed(self, call: ToolCall) -> dict[str, Any]:
         """Gives the arguments as the types that the function declares."""
         source = sources.reading_as(call.arguments, call.to_validate, self._read)

@@ -104,7 +104,7 @@ class Invocation:
                     "Error: the tool asked for approval again, although a person had approved the call", True
                 )
             case ApprovalRequired():
-                return Unapproved()
+                return Unapproved(preview(self._runtime.redacted(redacted), 300))
             case OutcomeUnknown():
                 return Unknown(redacted or "the tool lost track of it")
             case Blocked():
@@ -116,7 +116,9 @@ class Invocation:
             case ToolFailed() | Exited():
                 return Returned(f"Error: {redacted}", True, masked=masked)
             case _ if self._stored.contract.effect == "write" and lost_answers.may_have_left(error):
-                return Unknown(f"its answer was lost ({preview(described, 300)})")
+                cause = error.__cause__ or error.__context__
+                after = f", after {type(cause).__name__}" if cause and type(cause).__name__ not in described else ""
+                return Unknown(f"its answer was lost ({preview(described, 300)}{after})")
         return Returned(f"Error: {described}", True, masked=masked)
 
     async def _call_tool(self) -> Returned:

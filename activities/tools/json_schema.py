@@ -50,6 +50,9 @@ class SchemaTool:
     def revalidated(self, call: ToolCall, workspace: Path) -> ToolCall:
         return call.but(arguments=self._validated(call.arguments), source=None)
 
+    def as_if_written(self, call: ToolCall, edit: dict[str, Any]) -> dict[str, Any]:
+        return edit
+
     def typed(self, call: ToolCall) -> dict[str, Any]:
         return deepcopy(call.arguments)
 

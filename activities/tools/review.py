@@ -25,7 +25,6 @@ from headway.activities.tools.invoke import call_for
 from headway.activities.tools.screening import is_screened, new_seal
 from headway.policies import redaction, wording
 from headway.policies.control_tools import CONTROL_TOOLS, READ_RESULT
-from headway.policies.models import sources
 from headway.policies.turn import abilities, approval, previews
 
 _WRITES_FILES = ("write_file", "edit_file")
@@ -71,7 +70,11 @@ async def edit_call(runtime: Runtime, request: EditCall) -> Edited:
     turn = (await runtime.session(request.edition)).turn
     stored = await runtime.ledger.read_call(turn, request.slot)
     await runtime.require(turn.spec, abilities.tool(turn.spec.agent, stored.call.name))
-    written = json.dumps(sources.of_edit(request.arguments, stored.call.arguments, stored.call.to_validate))
+    edit = request.arguments
+    if bound := runtime.toolbox.of(turn.spec.agent).function(stored.call.name):
+        convert = partial(bound.tool.as_if_written, stored.call, edit)
+        edit = await runtime.users_code.call(f"a validator of {stored.call.name}", convert)
+    written = json.dumps(edit)
     contracts = turn.spec.settings.contracts | {stored.call.name: stored.contract}  # The turn may have gained the tool.
     turn_now = replace(turn, spec=turn.spec.but(settings=turn.spec.settings.but(contracts=contracts)))
     raw = RawCall("", stored.call.name, runtime.redacted(written), masked=runtime.redacted(written) != written)
@@ -118,7 +121,7 @@ async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pe
     return await ask_a_person(runtime, current)
 
 
-async def ask_a_person(runtime: Runtime, stored: StoredCall) -> Rejected | Pending:
+async def ask_a_person(runtime: Runtime, stored: StoredCall, reason: str = "") -> Rejected | Pending:
     """Stores the call as it will be shown for approval, unless it was denied before or is too long to show."""
     call = stored.call
     if denial := await runtime.ledger.denial_of(stored):
@@ -129,7 +132,7 @@ async def ask_a_person(runtime: Runtime, stored: StoredCall) -> Rejected | Pendi
     is_as_first_shown = not (stored.is_revised or stored.diff)
     pending_id = call.id if is_as_first_shown else f"{call.id}-{digest(call.arguments, diff, length=6)}"
     await runtime.ledger.show_call(stored, Shown(id=pending_id, call=call, attempt=stored.attempt, diff=diff))
-    return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments))
+    return previews.of_call(Pending(id=pending_id, tool=call.name, arguments=call.arguments, reason=reason))
 
 
 async def _refused_by_a_hook(runtime: Runtime, stored: StoredCall) -> Rejected | None:

@@ -57,7 +57,7 @@ async def _review_and_run(runtime: Runtime, turn: StoredTurn, run: RunTool, work
         result = await CallAttempts(runtime, stored, work.attempt.holder, note, approved_by, run.seal).until_answered()
         if not isinstance(result, Unapproved):
             return result
-        verdict = await ask_a_person(runtime, stored)
+        verdict = await ask_a_person(runtime, stored, result.reason)
     if isinstance(verdict, Rejected):
         return await reject(runtime, stored, verdict)
     return CallResult(pending=verdict)

@@ -10,7 +10,7 @@ from headway._setup.tool import Run
 from headway._telemetry.logs import log
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.settings import TurnSpec
-from headway._types.text import as_tool_name, digest
+from headway._types.text import as_tool_name, digest, preview
 from headway.activities import turn_keys
 from headway.activities.hooks import HookFailed
 from headway.activities.tools.binding import BoundTool, bound_remote
@@ -61,10 +61,11 @@ class TurnTools:
         pools = {pool.name: pool for pool in self._own.on_demand.servers}
         servers = {bound.server for bound in tools.values() if bound.server}
         said = {server: await self._instructions_of(pools[server]) for server in servers}
+        missing = ", ".join(name for name in pools if name not in servers)
         return Catalogue(
             tools={name: bound.tool.spec.but(name=name) for name, bound in tools.items()},
             instructions={name: said[bound.server] for name, bound in tools.items() if bound.server},
-            problem=f"Some tools could not be searched: {unreachable}" if unreachable else "",
+            problem=f"The tools of {missing} could not be searched: {unreachable}" if unreachable else "",
         )
 
     async def for_a_new_turn(self, unlimited: bool) -> dict[str, BoundTool]:
@@ -201,5 +202,5 @@ def _checked(headers: object) -> dict[str, str]:
         raise TypeError(f"it must give a dictionary of headers, and gave a {type(headers).__name__}")
     for name, value in headers.items():
         if not all(isinstance(text, str) and text.isascii() and text.strip().isprintable() for text in (name, value)):
-            raise ValueError("each header's name and value must be one line of ASCII text")
+            raise ValueError(f"the header {preview(str(name), 40)!r} must be one line of ASCII text")
     return {name.strip(): value.strip() for name, value in headers.items()}

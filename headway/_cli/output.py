@@ -80,7 +80,9 @@ def standing(turn: Turn) -> list[str]:
     lines += [f"  {line}" for line in (turn.stop.evidence if turn.stop else ()) if line not in lines[0]]
     if turn.waiting:
         lines.append(f"  waiting{f' until {turn.waiting.until}' if turn.waiting.until else ''}: {turn.waiting.reason}")
-    lines += [f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.pending]
+    for call in turn.pending:
+        reason = f" ({call.reason})" if call.reason else ""
+        lines.append(f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}{reason}")
     lines += [f"  {call.id} is not approved: {call.problem}" for call in turn.pending if call.problem]
     lines += [f"  {turn.question}"] if turn.question else []
     if signal := next_signal(turn):

@@ -56,7 +56,7 @@ class Watcher:
                 await self._show_diff(turn, each)
             return False
         if not await self._show_diff(turn, call):
-            note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}", "cyan")
+            note(f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)} {call.reason}".rstrip(), "cyan")
         if call.partial:
             note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
         note("To refuse with a reason, type the reason.", "dim")

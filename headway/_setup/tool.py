@@ -107,7 +107,9 @@ class Tool(Generic[P, R]):
         self._reconcile = _reconcile
         self._spec = _spec  # Set if the schema was given, and is not read from the function.
         if not NAME.fullmatch(self.name):
-            raise InvalidInput(f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; pass name=")
+            raise InvalidInput(
+                f"the tool name {self.name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -; give it another name"
+            )
 
     @staticmethod
     def from_schema(

@@ -78,3 +78,5 @@ class ToInterpret:
 @dataclass(frozen=True)
 class Unapproved:
     """The call needs approval, because its tool has said so, or because the same call has run before."""
+
+    reason: str = ""  # The tool's own.

@@ -91,7 +91,7 @@ class Refused(Exception):
 class ApprovalRequired(Exception):
     """Raise this in a tool, before it has any effect, to have a person approve the call.
 
-    If they do, the tool is called again, with `call.approved` set.
+    The reviewer is shown its message. If they approve, the tool is called again, with `call.approved` set.
     """
 
 

@@ -256,6 +256,7 @@ class WantsApproval(Frozen):
     """The call's tool has raised `ApprovalRequired`."""
 
     kind: Literal["wants_approval"] = "wants_approval"
+    reason: str = ""
 
 
 class Withdrawn(Frozen):

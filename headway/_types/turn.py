@@ -93,6 +93,8 @@ class Pending(Frozen):
     """The arguments are only a preview. Temporal holds no more of long ones; headway's client fills them in."""
     problem: str = Field(default="", exclude_if=lambda problem: not problem)
     """Why the last attempt to approve it was refused."""
+    reason: str = Field(default="", exclude_if=lambda reason: not reason)
+    """Why its tool has asked for approval, if the tool raised `ApprovalRequired`."""
 
 
 class Waiting(Frozen):

@@ -5,6 +5,7 @@ run twice. So a value is always made from its source, and its dump is only for p
 changes the dump, such as a normaliser or a reviewer, these functions make the same change to the source.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -31,14 +32,22 @@ def changed(source: Any, before: Any, after: Any, read: Read) -> Any:
     return _first_that_reads_as(after, [closest, after], read, otherwise=closest)
 
 
-def of_edit(edit: Any, shown: Any, source: Any) -> Any:
-    """Gives the source for a reviewer's edit. What is left as it was shown stays as the model sent it."""
+def of_edit(edit: Any, shown: Any, source: Any, read: Read) -> Any:
+    """Gives the source for a reviewer's edit. What is left as it was shown stays as the model sent it.
+
+    The edit may be a changed copy of all that was shown, whose defaults must then stay unset. Or it may be new JSON.
+    """
+    as_new_json = _with_untouched_values(edit, shown, source)
+    return _first_that_reads_as(edit, [_with_changes(source, shown, edit)], read, otherwise=as_new_json)
+
+
+def _with_untouched_values(edit: Any, shown: Any, source: Any) -> Any:
     if edit == shown:
         return source
-    if not (isinstance(edit, dict) and isinstance(shown, dict) and isinstance(source, dict)):
+    if not all(isinstance(each, dict) for each in (edit, shown, source)):
         return edit
     return {
-        name: of_edit(value, shown[name], source[name]) if name in shown and name in source else value
+        name: _with_untouched_values(value, shown[name], source[name]) if name in shown and name in source else value
         for name, value in edit.items()
     }
 
@@ -54,8 +63,8 @@ def _first_that_reads_as(wanted: Any, candidates: list[Any], read: Read, otherwi
 def _with_changes(source: Any, before: Any, after: Any) -> Any:
     if before == after:
         return source
-    if all(isinstance(each, list) for each in (source, before, after)) and len(source) == len(before) == len(after):
-        return list(map(_with_changes, source, before, after))
+    if all(isinstance(each, list) for each in (source, before, after)) and len(source) == len(before):
+        return _with_changed_items(source, before, after)
     if not all(isinstance(each, dict) for each in (source, before, after)):
         return after
     result = {name: value for name, value in source.items() if name in after or name not in before}
@@ -65,3 +74,15 @@ def _with_changes(source: Any, before: Any, after: Any) -> Any:
         elif name not in before or before[name] != value:
             result[name] = value
     return result
+
+
+def _with_changed_items(source: list[Any], before: list[Any], after: list[Any]) -> list[Any]:
+    """An item that has only moved keeps its source. A new one is taken for a change to the old one in its place."""
+    places = {json.dumps(item, sort_keys=True): place for place, item in enumerate(before)}
+    items = []
+    for place, item in enumerate(after):
+        came_from = places.get(json.dumps(item, sort_keys=True))
+        if place < len(before) and (item == before[place] or (came_from is None and len(before) == len(after))):
+            came_from = place
+        items.append(item if came_from is None else _with_changes(source[came_from], before[came_from], item))
+    return items

@@ -8,12 +8,11 @@ from typing import Annotated
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 import headway
 from headway._types.records import ToolCall
 from headway.activities.tools.function import FunctionTool
-from headway.policies.models import sources
 from headway.testing import call, calls
 from tests.rig import ROOT, agent, eventually
 from tests.tools.argument_types import KINDS, Cents, Login, Patch, Trip, exactly
@@ -55,7 +54,7 @@ def test_a_tool_gets_what_direct_validation_gives(kind, normalize):
         assert (got["note"], got["path"]) == ("N" if normalize else "n", Path("/w/p"))
         assert tool.revalidated(made, Path("/w")) == made
 
-        beside = sources.of_edit(made.arguments | {"note": "E"}, made.arguments, made.to_validate)
+        beside = tool.as_if_written(made, made.arguments | {"note": "E"})
         assert exactly(tool.typed(prepared(tool, beside))["value"]) == directly(hint, sent)
 
         if prepared(tool, {"value": other}).arguments == made.arguments:  # Only set and unset fields may look alike.
@@ -152,6 +151,43 @@ async def test_a_reviewer_sees_the_values_and_an_edit_leaves_the_rest_alone(scri
         await turn.approve(arguments=shown | {"trip": shown["trip"] | {"to": "SFO"}})
         await turn.wait()
     assert got == [("LHR", "SFO", {"first_name"}, "pw", 300)]
+
+
+class Row(BaseModel):
+    price: Cents
+    email: str | None = None
+    name: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda rows: rows[::-1], [{"price": 1, "name": "n"}, {"price": 2, "email": "e"}]),
+        (lambda rows: rows[1:], [{"price": 1, "name": "n"}]),
+        (lambda rows: [rows[0] | {"email": "x"}, rows[1]], [{"price": 2, "email": "x"}, {"price": 1, "name": "n"}]),
+    ],
+    ids=["reordered", "removed", "changed"],
+)
+def test_what_a_normaliser_or_a_reviewer_leaves_alone_stays_as_it_was_sent(change, expected):
+    def save(rows: list[Row]): ...
+
+    def changed(arguments):
+        return {"rows": change(arguments["rows"])}
+
+    sent = {"rows": [{"price": 2, "email": "e"}, {"price": 1, "name": "n"}]}
+    normalising, plain = FunctionTool(headway.tool(normalize=changed)(save)), FunctionTool(headway.tool(save))
+    shown = prepared(plain, sent)
+    edited = prepared(plain, plain.as_if_written(shown, changed(shown.arguments)))
+    for got in (normalising.typed(prepared(normalising, sent)), plain.typed(edited)):
+        assert exactly(got["rows"]) == directly(list[Row], expected)
+
+
+def test_an_edit_of_a_list_that_its_validator_reorders_keeps_the_right_items():
+    def save(numbers: Annotated[list[int], AfterValidator(sorted)]): ...
+
+    tool = FunctionTool(headway.tool(save))
+    shown = prepared(tool, {"numbers": [3, 1, 2]})
+    assert tool.typed(prepared(tool, tool.as_if_written(shown, {"numbers": [1, 2]}))) == {"numbers": [1, 2]}
 
 
 def test_a_default_that_depends_on_chance_stays_as_it_was_shown():

@@ -15,7 +15,7 @@ def refunding(journal, effect="write", seconds=0):
         journal.append((amount, call.approved))
         if amount > 100 and not call.approved:
             time.sleep(seconds)
-            raise headway.ApprovalRequired
+            raise headway.ApprovalRequired("It is over 100.")
         return f"Refunded {amount}."
 
     return refund
@@ -32,7 +32,7 @@ async def test_the_call_waits_for_a_person_and_can_be_edited_on_another_worker(
     a = scripted(call("refund", amount=5), call("refund", amount=500), "Done.")
     async with connect(defined, a=a, store=store_url) as client:
         waiting = await client.run("default", "Go")
-        assert waiting.pending[0].arguments == {"amount": 500}
+        assert (waiting.pending[0].arguments, waiting.pending[0].reason) == ({"amount": 500}, "It is over 100.")
     async with connect(defined, a=a, store=store_url) as client:
         turn = client.turn(waiting.turn_id)
         await turn.approve(arguments={"amount": 300})

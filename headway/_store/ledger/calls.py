@@ -107,7 +107,7 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
         return work.as_lost(starts)
     is_unasked = not (starts or stored.approved)
     if is_unasked and (wants_approval or (stored.contract.approval == "repeat" and ran_before(connection, stored))):
-        return Unapproved()
+        return Unapproved(wants_approval.reason if isinstance(wants_approval, WantsApproval) else "")
     start = Started(
         call_id=stored.call.id,
         tool=stored.call.name,
@@ -121,7 +121,7 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
     return work.claim(connection, call_work, state, start)
 
 
-def send_back_for_approval(connection: Connection, stored: StoredCall, holder: Holder) -> None:
+def send_back_for_approval(connection: Connection, stored: StoredCall, holder: Holder, reason: str) -> None:
     """Removes a call's starts, because its tool has done nothing but ask for approval.
 
     The call then waits for a person like any other, and can be edited. If this worker has lost the call meanwhile,
@@ -131,7 +131,7 @@ def send_back_for_approval(connection: Connection, stored: StoredCall, holder: H
     call_work = _work_of(stored.turn, stored.call.id)
     starts = work.starts_of(connection, call_work)
     if starts and starts[-1].holder == holder and not _earlier(connection, stored):
-        call_work.log.append(connection, {keys.wants_approval(stored.call.id): WantsApproval()})
+        call_work.log.append(connection, {keys.wants_approval(stored.call.id): WantsApproval(reason=reason)})
         for number in range(1, len(starts) + 1):
             call_work.log.remove(connection, call_work.start_key(number))
 
