@@ -1,9 +1,9 @@
 """Reads the name and description of each Agent Skill (https://agentskills.io) in some folders."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,17 +11,19 @@ import yaml
 
 from headway._setup.encoding import decoded
 from headway._types.errors import InvalidInput
-from headway._types.text import preview, well_formed
+from headway._types.text import well_formed
 
 SKILL_FILE = "SKILL.md"
 MAX_SKILLS = 200
 MAX_FILE_BYTES = 1 << 20
+_FIELDS_READ = ("name", "description", "disable-model-invocation")
 _MAX_DEPTH = 3
 _MAX_FRONT_MATTER_CHARS = 16_000
 _MAX_DESCRIPTION_CHARS = 4096  # The format allows 1,024, and published skills go past that.
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 _FRONT_MATTER = re.compile(r"\s*+---[^\S\n]*+\n(.*?)^(?:---|\.\.\.)[^\S\n]*+$", re.DOTALL | re.MULTILINE)
-_PLAIN_DESCRIPTION = re.compile(r"^description:[^\S\n]*+(?![>|][-+\d]*+\s*$)(.*(?:\n[^\S\n]+\S.*)*)", re.MULTILINE)
+# A field's first line, and the indented or blank lines that continue it.
+_FIELD = re.compile(r"^(?P<name>[\w-]++) *+:(?P<value>.*+(?:\n(?: .*+|-  ?.*+|$))*+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ def load(folders: Iterable[Path]) -> dict[str, Skill]:
             raise InvalidInput(f"there is no {SKILL_FILE} in {folder}, or in the folders within it")
         for file in files:
             skill = _read(file)
+            if skill is None:
+                continue
             other = skills.setdefault(skill.name, skill)
             if other != skill:
                 raise InvalidInput(f"{file} and {other.folder / other.file} both name their skill {skill.name}")
@@ -77,12 +81,15 @@ def _skill_files(folder: Path, depth: int) -> Iterator[Path]:
             yield from _skill_files(inner, depth - 1)
 
 
-def _read(file: Path) -> Skill:
+def _read(file: Path) -> Skill | None:
+    """Gives None for a skill that its author has kept for people to start."""
     folder = file.parent.resolve()
     try:
         if not Path(os.path.realpath(file)).is_relative_to(folder):
             raise InvalidInput("it is a link that leads out of its folder; link the whole folder instead")
         fields = _front_matter(text_of(file))
+        if str(fields.get("disable-model-invocation")).lower() in ("true", "yes"):
+            return None
         name = fields.get("name") or folder.name
         description = fields.get("description")
         if not (isinstance(name, str) and _NAME.fullmatch(name.strip())):
@@ -103,22 +110,19 @@ def _front_matter(text: str) -> dict[str, object]:
             "it must begin with its name and description between two lines of ---, "
             f"within {_MAX_FRONT_MATTER_CHARS:,} characters"
         )
-    written = found[1].expandtabs(2).replace("\xa0", " ")
-    try:
-        fields = _parsed(written)
-    except InvalidInput:
-        # People write "description: Use when: …", which YAML refuses and other agents accept.
-        fields = _parsed(
-            _PLAIN_DESCRIPTION.sub(lambda line: f"description: {json.dumps(line[1], ensure_ascii=False)}", written)
-        )
-    return fields
+    fields = _FIELD.finditer(found[1].expandtabs(2).replace("\xa0", " "))
+    return {field["name"]: _value(field["value"]) for field in fields if field["name"] in _FIELDS_READ}
 
 
-def _parsed(front_matter: str) -> dict[str, object]:
-    try:
-        fields = yaml.load(front_matter, yaml.BaseLoader)  # It makes only texts, lists and mappings.
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InvalidInput(f"its front matter is not valid YAML: {preview(str(error), 300)}") from None
-    if not isinstance(fields, dict):
-        raise InvalidInput("its front matter must be lines such as `name: …` and `description: …`")
-    return fields
+def _value(written: str) -> object:
+    """Reads one field as YAML, or else as plain text.
+
+    People write "Use when: #alerts is busy", which YAML refuses or cuts short, and which other agents accept.
+    """
+    is_inline = bool(written.partition("\n")[0].strip())
+    with suppress(yaml.YAMLError, RecursionError):
+        value = yaml.load(f"field: {written}", yaml.BaseLoader)["field"]  # It makes only texts, lists and mappings.
+        is_cut_short = written.lstrip()[:1] not in "\"'>|" and re.search(r" #\S", written)
+        if not is_inline or (isinstance(value, str) and not is_cut_short):
+            return value
+    return written.strip()

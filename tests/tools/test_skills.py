@@ -90,7 +90,10 @@ async def test_changing_a_skill_needs_approval(scripted, connect, tmp_path):
         CLEAN.replace("Frees space when", ">-\n  Frees space\n  when"),
         CLEAN.replace("Frees space when", "Frees space\n\twhen"),
         CLEAN.replace("Frees", '"Frees').replace("full.", 'full."'),
-        CLEAN.replace("name", "# A comment\nmetadata:\n  version: 1.0\nallowed-tools: Bash(git:*) Read\nname"),
+        CLEAN.replace(
+            "name",
+            "# A comment\nargument-hint: [disk] [size]\nmetadata:\n  version: 1.0\ntools: Bash(git:*)\nname",
+        ),
         CLEAN.partition("\n\n")[0],
     ],
 )
@@ -101,7 +104,16 @@ def test_a_skill_as_people_save_it_reads_like_a_clean_one(tmp_path, saved, name)
 
 
 @pytest.mark.parametrize(
-    "description", ["Use when: a disk is full", "[Beta] Frees space", '"Full" disks', "`df` says 100%", "yes", "2030"]
+    "description",
+    [
+        "Use when: a disk is full",
+        "[Beta] Frees space",
+        '"Full" disks',
+        "`df` says 100%",
+        "Post to #alerts",
+        "yes",
+        "2030",
+    ],
 )
 def test_a_description_that_yaml_would_misread_is_plain_text(tmp_path, description):
     folder = save(tmp_path / "x", f"---\ndescription: {description}\nname: 404\n---\n")
@@ -114,12 +126,12 @@ def test_a_description_that_yaml_would_misread_is_plain_text(tmp_path, descripti
         ("", "must begin"),
         ("# Steps", "must begin"),
         ("---\nname: a\ndescription: b\n", "must begin"),
-        ("---\n---\n", "must be lines"),
+        ("---\n---\n", "needs a description"),
         ("---\nname: a\n---\n", "needs a description"),
         ("---\nname: a\ndescription:\n  - b\n---\n", "needs a description"),
         ("---\nname: ../a\ndescription: b\n---\n", "its name"),
-        ("---\nname: [a\ndescription: b\n---\n", "not valid YAML"),
-        ("---\nname: " + "[" * 5000 + "\n---\n", "not valid YAML"),
+        ("---\nname: [a\ndescription: b\n---\n", "its name"),
+        ("---\nname: " + "[" * 5000 + "\n---\n", "its name"),
         (f"---\ndescription: {'b' * 5000}\n---\n", "over 4,096"),
         (CLEAN.encode("cp1252"), "save it as UTF-8"),
         (CLEAN + "x" * (1 << 20), "over the limit"),
@@ -131,6 +143,12 @@ def test_a_broken_skill_is_refused_on_loading_by_its_file(tmp_path, saved, probl
     save(tmp_path / "runbooks" / "bad", saved)
     with pytest.raises(headway.InvalidInput, match=rf"runbooks/bad/SKILL\.md: .*{problem}"):
         headway.Plugin([headway.Agent(skills=["runbooks"])])
+
+
+def test_a_skill_that_is_only_for_people_to_start_is_not_offered(tmp_path):
+    save(tmp_path / "a", CLEAN.replace("name: disk-full", "disable-model-invocation: true"))
+    save(tmp_path / "b", CLEAN.replace("name: disk-full", "disable-model-invocation: false"))
+    assert list(skills.load([tmp_path])) == ["b"]
 
 
 def test_a_folder_with_no_skill_or_two_of_one_name_is_refused(tmp_path):
