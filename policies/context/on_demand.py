@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 from headway._types.settings import ToolSpec
 from headway.policies.context.sizing import tokens
@@ -21,7 +22,6 @@ _WORD = re.compile(
     r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W_\u3040-\u30ff\u4e00-\u9fff]+"
 )  # Chinese and Japanese have no spaces.
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ions?|es|ed|e|y|(?<!s)s)$")
 _FILLERS = {"a", "an", "and", "for", "from", "in", "is", "it", "my", "of", "on", "or", "the", "to", "tool", "with"}
 
 
@@ -82,4 +82,11 @@ def _scores(wanted: set[str], tools: Sequence[ToolSpec]) -> dict[str, float]:
 def _words(text: str) -> list[str]:
     """Splits names and prose alike, and drops English endings, so that "closing issues" matches `closeIssue`."""
     words = (word.lower() for word in _WORD.findall(_CAMEL_HUMP.sub(" ", text)))
-    return [_ENDING.sub("", word) for word in words if word not in _FILLERS]
+    return [_stem(word) for word in words if word not in _FILLERS]
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    from snowballstemmer import stemmer  # Slow to import.
+
+    return str(stemmer("english").stemWord(word))  # A stemmer has state, so threads cannot share one.

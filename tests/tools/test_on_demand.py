@@ -34,6 +34,8 @@ REAL = {
     "restart_deployment": "Roll the pods of a deployment.",
     "refund": "Give a customer their money back for an order.",
     "list_policies": "",
+    "ship": "",
+    "cancel_order": "",
     "t9": "查询天气预报",
 }
 
@@ -52,6 +54,8 @@ def find(query):
         ("money back", "refund"),
         ("search", "search"),
         ("policy", "list_policies"),
+        ("shipping", "ship"),
+        ("a cancellation", "cancel_order"),
         ("天气", "t9"),
         ("use list_deployments on my deployment's pods", "list_deployments"),
     ],
