@@ -33,7 +33,8 @@ with suppress(ImportError):
 
 __all__ = ["from_tool"]
 
-_INSTEAD = "Use `approval=`, `ask_user`, or a `headway.Call` parameter instead"
+_BLOCK_FIELDS = {"id", "index", "annotations", "extras", "cache_control"}
+_INSTEAD = "Rewrite it as a headway tool, which can have `approval=` and a `headway.Call` parameter"
 
 
 def from_tool(tool: BaseTool, **options: Any) -> headway.Tool[..., Any]:
@@ -172,7 +173,7 @@ def _result(message: object) -> object:
 
 def _part(block: str | dict[str, Any]) -> object:
     match block:
-        case {"type": "text", "text": str(text)}:
+        case {"type": "text", "text": str(text), **rest} if rest.keys() <= _BLOCK_FIELDS:  # Otherwise it is plain data.
             return text
         case {"type": "image_url", "image_url": {"url": str(data)} | str(data)}:
             return file_or_note(data)

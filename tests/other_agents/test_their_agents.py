@@ -11,7 +11,7 @@ import pydantic_ai
 import pytest
 from langchain_core import messages as lc
 from langchain_core.load import dumps
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import Agent, BinaryContent, FunctionToolset, ModelRetry, RunContext, ToolReturn, capabilities
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -173,12 +173,28 @@ class Total:
     n: int
 
 
+@dataclass
+class Count:
+    n: int
+
+
+class Login(BaseModel):
+    password: SecretStr
+    note: str = ""
+
+
 @pytest.mark.parametrize(
     ("output_type", "said", "change", "expected"),
     [
         (str, "hi", str.upper, "HI"),
         (pydantic_ai.ToolOutput(Total), 'Here: {"n": 1}', lambda total: setattr(total, "n", 2) or total, Total(2)),
         (pydantic_ai.NativeOutput([Total, list[int]]), "[2, 1]", sorted, [1, 2]),
+        (
+            Login,
+            '{"password": "p"}',
+            lambda login: login.model_copy(update={"note": "n"}),
+            Login(password="p", note="n"),
+        ),
         (Patch, '{"from": "LHR"}', lambda patch: patch, Patch.model_validate({"from": "LHR"})),
     ],
 )
@@ -230,6 +246,7 @@ async def for_admins(ctx, definition):
         ({"toolsets": [lambda ctx: None]}, "DynamicToolset"),
         ({"toolsets": [ExternalToolset([])]}, "ExternalToolset"),
         ({"tools": [later]}, "CallDeferred in later"),
+        ({"output_type": [Total, Count]}, "Total and Count have the same fields"),
         ({"output_type": [Total, refund]}, "output function or picture refund"),
         ({"output_type": pydantic_ai.TextOutput(shout)}, "TextOutput"),
     ],

@@ -87,6 +87,12 @@ async def test_each_form_of_langchain_tool_runs(results_of):
     assert tools[-1].handle_tool_error == "No."
 
 
+async def test_rows_that_resemble_content_blocks_keep_their_fields(results_of):
+    rows = [{"type": "text", "text": "hello", "author": "bob"}]
+    chat = langchain.from_tool(tool("chat", description="Reads a chat.")(lambda: rows))
+    assert "bob" in (await results_of(agent(chat), call("chat")))[0]
+
+
 async def test_a_langchain_tool_is_validated_before_it_is_approved(scripted, headway_connect):
     @tool(args_schema=Trip)
     def fly(origin):

@@ -1,11 +1,13 @@
 """Carries over a pydantic-ai agent's output type and output validators."""
 
 import inspect
+import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import combinations
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -31,6 +33,12 @@ def type_of(agent: pydantic_ai.Agent[Any, Any]) -> Any:
             )
     if str in types and {*types} <= {str, type(None)}:
         return None
+    for one, other in combinations(types, 2):
+        if _shape_of(one) == _shape_of(other):
+            raise headway.InvalidInput(
+                f"the output types {one.__name__} and {other.__name__} have the same fields, and headway tells "
+                'types apart by their JSON alone; give each a field such as `kind: Literal["…"]`'
+            )
     return reduce(operator.or_, types)
 
 
@@ -38,7 +46,7 @@ def descriptions_of(agent: pydantic_ai.Agent[Any, Any]) -> list[str]:
     """What `ToolOutput` and its like say of the answer, which pydantic-ai would tell the model."""
     outputs = agent.output_type if isinstance(agent.output_type, Sequence) else [agent.output_type]
     marked = [each for each in outputs if isinstance(each, ToolOutput | NativeOutput | PromptedOutput)]
-    return [f"About the answer: {each.description}" for each in marked if each.description]
+    return [f"About an answer of type {_names_in(each)}: {each.description}" for each in marked if each.description]
 
 
 def validating_hooks(
@@ -58,7 +66,8 @@ class OutputValidators(headway.Hooks):
     async def on_answer(self, run: headway.Run, text: str) -> str:
         if run.agent != self._agent:  # Sub-agents inherit hooks, and their answers are of other types.
             return text
-        value = _parsed(self._adapter, text) if self._adapter else text
+        source = _json_in(self._adapter, text) if self._adapter else text
+        value = self._adapter.validate_json(source) if self._adapter else text
 
         async def validate(ctx: RunContext[Any]) -> Any:
             result = value
@@ -66,15 +75,28 @@ class OutputValidators(headway.Hooks):
                 result = await validator.validate(result, ctx)
             return result
 
-        before = self._adapter and self._adapter.dump_python(value, round_trip=True)
+        before = self._adapter and _dumped(self._adapter, value)  # Now, since a validator may change it in place.
         try:
             result = await self._short_runs.do(run, validate, [])
         except pydantic_ai.ModelRetry as retry:
             raise headway.Refused(retry.message) from None
         if self._adapter is None:
             return str(result)
-        is_unchanged = result is value and self._adapter.dump_python(value, round_trip=True) == before
-        return text if is_unchanged else _as_json(self._adapter, result)
+        return _as_json(self._adapter, result, source, before)
+
+
+def _shape_of(output: Any) -> object:
+    """Gives what tells a type's JSON from another's."""
+    schema = TypeAdapter(output).json_schema()
+    fields = schema.get("properties")
+    if fields is None:
+        return schema
+    ignored = ("title", "description", "default", "examples")
+    return {name: {key: part for key, part in field.items() if key not in ignored} for name, field in fields.items()}
+
+
+def _names_in(output: Any) -> str:
+    return " or ".join(getattr(each, "__name__", str(each)) for each in _members(output))
 
 
 def _members(output: Any) -> Iterator[Any]:
@@ -91,22 +113,37 @@ def _members(output: Any) -> Iterator[Any]:
         yield type(None) if output is None else output
 
 
-def _parsed(adapter: TypeAdapter[Any], text: str) -> Any:
+def _json_in(adapter: TypeAdapter[Any], text: str) -> str:
     """headway has found the text valid already, but the JSON may be in a code fence, or follow a few words."""
     fenced = _FENCED.search(text)
     for candidate in (text, fenced[1] if fenced else ""):
         with suppress(ValidationError):
-            return adapter.validate_json(candidate)
-    return adapter.validate_json(re.sub(r"^[^{\[]*", "", text))
+            adapter.validate_json(candidate)
+            return candidate
+    return re.sub(r"^[^{\[]*", "", text)
 
 
-def _as_json(adapter: TypeAdapter[Any], value: Any) -> str:
-    """Gives JSON from which pydantic makes this very value again. Aliases and secrets can rule out a plain dump."""
-    for by_alias in (True, False):
-        text = adapter.dump_json(value, by_alias=by_alias, round_trip=True).decode()
+def _dumped(adapter: TypeAdapter[Any], value: Any, by_alias: bool = True) -> Any:
+    return adapter.dump_python(value, mode="json", by_alias=by_alias, round_trip=True)
+
+
+def _as_json(adapter: TypeAdapter[Any], value: Any, source: str, before: Any) -> str:
+    """Gives JSON from which pydantic makes this very value, since a hook's answer is text.
+
+    A plain dump may not do, as with aliases and secrets. So the model's own JSON is tried first, with what has changed.
+    """
+    after = _dumped(adapter, value)
+    if after == before:
+        return source
+    candidates = [after, _dumped(adapter, value, by_alias=False)]
+    written = json.loads(source)
+    if all(isinstance(each, dict) for each in (written, before, after)):
+        candidates.insert(0, written | {name: part for name, part in after.items() if part != before.get(name)})
+    for text in map(json.dumps, candidates):
         with suppress(ValidationError):
             if adapter.validate_json(text) == value:
                 return text
     raise TypeError(
-        "an output validator changed the answer, and pydantic cannot read the new one back from its own JSON"
+        "an output validator changed a field that pydantic cannot read back from its own JSON, such as one with a "
+        "validation alias or a converting validator; change that field in `turn.output` instead"
     )

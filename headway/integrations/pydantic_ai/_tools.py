@@ -46,7 +46,9 @@ def converted(
 ) -> tuple[Tools, Tools]:
     """Gives the tools that are always offered, and those on demand."""
     if strangers := effects.keys() - tools.keys():
-        raise headway.InvalidInput(f"effects names {min(strangers)}, and the agent's tools are: {', '.join(tools)}")
+        raise headway.InvalidInput(
+            f"effects names {min(strangers)}, which is not among the agent's tools: {list(tools)}"
+        )
     offered: Tools = []
     on_demand: Tools = []
     for name, tool in tools.items():
