@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.client import (
@@ -24,6 +25,7 @@ from temporalio.service import RPCError
 
 from headway._client import busy
 from headway._client.connection import Connection
+from headway._retrying import retry_through_outage
 from headway._setup.file import File
 from headway._telemetry import tracing
 from headway._telemetry.logs import log
@@ -48,6 +50,7 @@ from headway.policies.redaction import without_keys
 from headway.policies.turn import joining
 
 _STORE_SECONDS = 10  # A message is still sent if the store does not answer in this time.
+_RECORD_AGAIN_SECONDS = 1
 _MAX_ABANDONED = 20
 _MAX_PAYLOAD_BYTES = 2_000_000
 _REMEMBERED_CONVERSATIONS = 10_000
@@ -189,7 +192,9 @@ class Outgoing:
                 described = await executions.describe(self._temporal, self._turn.turn_id)
                 if described is None or not await executions.awaits_opening(described):
                     return False
-                busy_with = await self._connection.store.record_message(await self._unopened(described))
+                # After a failover, a connection that could read a moment ago may turn out to be read-only.
+                record = partial(self._connection.store.record_message, await self._unopened(described))
+                busy_with = await retry_through_outage(record, _RECORD_AGAIN_SECONDS)
         except Exception as error:  # The turn has been accepted, so its sender must still get a handle.
             self._warn_unrecorded(error)
             return False

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+import headway
 from headway.testing import call
 from tests.conftest import missing
 from tests.promises.driving import output_of
@@ -127,6 +128,21 @@ async def test_a_worker_that_died_during_an_outage_is_still_replaced(scripted, s
         database.start()
         assert await output_of(turn, 60) == "done: reconciled"
     assert site.lines("starts") == ["reconciled", "reconciled"]
+
+
+async def test_the_first_message_after_a_failover_is_recorded(scripted, site, postgres):
+    url = postgres.new_database()
+    site.environment["HEADWAY_STORE"] = url
+    site.configure(scripted("Done."))
+    async with site.connect() as client:
+        await client.import_messages("default", "c", [{"role": "user", "content": "Hello"}])
+        failover = asyncio.create_task(asyncio.to_thread(postgres.fail_over, url, 2))
+        await asyncio.sleep(1)
+        await client.messages("c")  # Its connection reads well, and stays read-only.
+        await failover
+        await client.start("default", "After", conversation="c")
+        with pytest.raises(headway.Conflict, match="still open"):
+            await client.delete("c")
 
 
 async def test_turns_go_on_after_a_failover_that_left_connections_read_only(scripted, site, postgres):
