@@ -17,8 +17,8 @@ from temporalio import activity
 from temporalio.client import Client
 
 from headway._retrying import retry_through_outage
+from headway._setup.endpoint import Endpoint
 from headway._setup.project import Project
-from headway._setup.providers import Endpoint
 from headway._setup.tool import Run
 from headway._store.ledger import Ledger
 from headway._temporal import executions
@@ -143,7 +143,8 @@ class Runtime:
 
     @property
     def secrets(self) -> list[str]:
-        return turn_keys.beside(self._configured_secrets)
+        tokens = self.providers.credentials.secrets
+        return turn_keys.beside([*tokens, *self._configured_secrets] if tokens else self._configured_secrets)
 
     async def run_of(self, view: Turn, context: object, message: str = "") -> Run:
         await self.deps.ready()

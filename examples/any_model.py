@@ -16,7 +16,7 @@ HOSTED = {
     "OPENROUTER_API_KEY": ["openrouter/openai/gpt-6-sol"],
     "GROQ_API_KEY": ["groq/openai/gpt-oss-120b"],
     "MISTRAL_API_KEY": ["mistral/mistral-small-latest"],
-    "DEEPSEEK_API_KEY": ["deepseek/deepseek-v4-flash"],
+    "DEEPSEEK_API_KEY": ["deepseek/deepseek-flash"],
     "XAI_API_KEY": ["xai/grok-4.7"],
 }
 

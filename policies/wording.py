@@ -47,6 +47,8 @@ SLIPS = {
     "only_thought": "That was only thinking, which the user does not see. Give your answer, or make a real tool call.",
 }
 GO_ON = "Go on."
+PAUSED = "(paused)"
+FILES_OF_THE_RESULTS = "These are the files that the results above name, in order."
 SUMMARISE = (
     "Summarise this record of an agent's work, so that the agent can go on without it. "
     "Keep every fact, name, number and decision that may matter, and what is left to do. Reply with the summary alone."

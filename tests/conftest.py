@@ -20,6 +20,14 @@ def no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.endswith("_API_KEY") or (name.startswith(("TEMPORAL_", "HEADWAY_")) and name != "HEADWAY_TEMPORAL_BIN"):
             monkeypatch.delenv(name)
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_", "CLOUDSDK_", "GCE_"))]:
+        monkeypatch.delenv(name)
+    # No cloud library may find real credentials, or ask a metadata service.
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "no-credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-temporal.toml"))
     monkeypatch.chdir(tmp_path)
 

@@ -7,7 +7,8 @@ from unittest.mock import patch
 
 from sqlalchemy import create_engine
 
-from headway._setup.providers import Endpoint, Model, Provider
+from headway._setup.endpoint import Endpoint
+from headway._setup.providers import Model, Provider
 from headway._store import database, schema, wait_list
 from headway._store.ledger import traffic
 from headway._types.claims import Booked

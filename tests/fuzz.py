@@ -8,10 +8,12 @@ import gzip
 import io
 import json
 import random
+import struct
 import sys
 import tempfile
 import time
 import traceback
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -22,9 +24,8 @@ from headway._types.operations import Replied
 from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.records import Received, Reply
 from headway._types.settings import Thresholds
-from headway.activities.model.dialects import anthropic, openai, responses
+from headway.activities.model.dialects import anthropic, converse, gemini, openai, responses
 from headway.activities.model.dialects.reading import StreamError
-from headway.activities.model.dialects.sse import Splitter
 from headway.policies.models import repair, replies
 from headway.policies.models.classify import classify
 from headway.testing import Response, _wire
@@ -68,7 +69,8 @@ NOISE = [
     b"data: ",
     b"'",
 ]
-DIALECTS = {"openai": openai, "anthropic": anthropic, "responses": responses}
+DIALECTS = {"openai": openai, "anthropic": anthropic, "responses": responses, "gemini": gemini, "converse": converse}
+REPLY = Response(reasoning="Let me see.", text="Looking now.", calls=(("look", {"n": 1}), ("look", {"n": [2]})))
 
 
 def places(value):
@@ -105,11 +107,11 @@ def payloads(stream):
 
 @cache
 def streams():
-    reply = Response(reasoning="Let me see.", text="Looking now.", calls=(("look", {"n": 1}), ("look", {"n": [2]})))
-    found = [(name, payloads("".join(getattr(_wire, f"{name}_events")(reply, 1, 9)))) for name in DIALECTS] * 20
+    as_text = [name for name in DIALECTS if name != "converse"]
+    found = [(name, payloads("".join(getattr(_wire, f"{name}_events")(REPLY, 1, 9)))) for name in as_text] * 20
     found += [
-        ("openai", [json.loads(_wire.openai_whole(reply, 1, 9))]),
-        ("responses", [_wire.responses_whole(reply, 1, 9)]),
+        ("openai", [json.loads(_wire.openai_whole(REPLY, 1, 9))]),
+        ("responses", [_wire.responses_whole(REPLY, 1, 9)]),
     ]
     if (path := SHARED / "providers/recordings.jsonl.gz").exists():
         for recording in map(json.loads, gzip.decompress(path.read_bytes()).splitlines()):
@@ -121,7 +123,8 @@ def streams():
 
 
 def read_stream(name, chunks):
-    reader, splitter = DIALECTS[name].StreamReader(), Splitter()
+    reader = DIALECTS[name].StreamReader()
+    splitter = reader.splitter("text/event-stream" if name != "converse" else "")
     try:
         for event in [*(event for chunk in chunks for event in splitter.feed(chunk)), *splitter.close()]:
             assert all(isinstance(piece.text, str) for piece in reader.read(event))
@@ -133,11 +136,38 @@ def read_stream(name, chunks):
 
 
 def stream(chance):
-    """However it is cut, it reads the same. What it gives can be stored, and sent back."""
     name, events = chance.choice(streams())
     events = events if isinstance(events := mutated(chance, events), list) else [events]
     data = damaged(chance, "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode())
     yield name, data
+    check_stream(chance, name, data)
+
+
+def mutated_frame(chance, frame):
+    """Sometimes changes the frame's headers or payload, and gives it checksums that are right."""
+    headers_end = 12 + int.from_bytes(frame[4:8])
+    headers = frame[12:headers_end]
+    payload = frame[headers_end:-4]
+    move = chance.random()
+    if move < 0.15:
+        payload = damaged(chance, json.dumps(mutated(chance, json.loads(payload))).encode())
+    elif move < 0.18:
+        at = chance.randrange(len(headers))
+        headers = headers[:at] + chance.randbytes(1) + headers[at + chance.choice([0, 1, 1, 99]) :]
+    lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    message = lengths + zlib.crc32(lengths).to_bytes(4) + headers + payload
+    return message + zlib.crc32(message).to_bytes(4)
+
+
+def frames(chance):
+    reply = chance.choice([REPLY, Response(reasoning="Hm.", text="Done.")])
+    sent = [frame for frame in _wire.converse_events(reply, 1, 9) for _ in range(chance.choice([0, 2, *[1] * 30]))]
+    yield (data := damaged(chance, b"".join(mutated_frame(chance, frame) for frame in sent)))
+    check_stream(chance, "converse", data)
+
+
+def check_stream(chance, name, data):
+    """However it is cut, it reads the same. What it gives can be stored, and sent back."""
     cut = chance.randint(0, len(data))
     read = read_stream(name, [data])
     assert repr(read) == repr(read_stream(name, [data[:cut], data[cut:]]))
@@ -228,7 +258,7 @@ def arguments(chance):
         json.dumps(repair.arguments(read, schema), allow_nan=False)
 
 
-TARGETS = {target.__name__: target for target in (stream, transcript, arguments)}
+TARGETS = {target.__name__: target for target in (stream, frames, transcript, arguments)}
 
 
 def faults(target, seed, goes_on):

@@ -16,7 +16,8 @@ import pytest
 
 import headway
 from headway._setup.config import Config
-from headway._setup.providers import Endpoint, Model, Provider
+from headway._setup.endpoint import Endpoint
+from headway._setup.providers import Model, Provider
 from headway._types.completion import Tokens
 from headway._types.failure import Failure
 from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText

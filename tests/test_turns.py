@@ -178,7 +178,8 @@ async def test_keep_alive_bytes_do_not_hold_off_the_time_out(scripted, connect):
     async with connect(agent(fallback={"rules": {"transient": {"retries": 9}}}), a=a, config=patience) as client:
         turn = await client.run("default", "Hi")
         rows = (await account(client, turn)).requests
-    assert turn.output == "ok" and [row.error for row in rows[:2]] == ["timed out waiting for content"] * 2
+    assert turn.output == "ok" and all(row.error.startswith("timed out waiting for content") for row in rows[:2])
+    assert rows[0].error.endswith("first_token_seconds (1)") and rows[1].error.endswith("idle_seconds (0.3)")
 
 
 async def test_a_provider_that_reuses_one_call_id_loses_no_result(scripted, connect):

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headway._setup.providers import Endpoint, Model, Provider
+from headway._setup.endpoint import Endpoint
+from headway._setup.providers import Model, Provider
 from headway._types.failure import Failure
 from headway._types.records import Message, Record, Reply, Result, ToolCall
 from headway._types.settings import Settings, TurnSpec

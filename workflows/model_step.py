@@ -71,22 +71,37 @@ def compaction_for(
 async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compacting) -> bool:
     """Returns whether the context shrank."""
     state = dispatcher.state
+    shrank = await _compact_one_part(dispatcher, board, compacting)
+    while compacting.has_more:  # The plan has at most `compaction.MAX_PARTS` parts.
+        compacting.wanted = compacting.wanted.but(number=state.next_serial(), part=compacting.wanted.part + 1)
+        compacting.asking = None
+        await _compact_one_part(dispatcher, board, compacting)
+    shrank = shrank or compacting.wanted.part > 1
+    if shrank:
+        state.spend(Usage(compactions=1))
+    state.compacting = None
+    return shrank
+
+
+async def _compact_one_part(dispatcher: Dispatcher, board: StatusBoard, compacting: Compacting) -> bool:
+    """If no model summarises the part, the rest of the history is compacted with it, without one."""
+    state = dispatcher.state
     wanted = compacting.wanted
     clearing = wanted.why == "clear"
     if compacting.asking is None:
+        compacting.has_more = False
         plan = await dispatcher.local(ops.PLAN_COMPACTION, wanted, f"plan a compaction ({wanted.why})")
         if not (clearing or plan.shrinks):
-            state.compacting = None
             return False
-        if plan.needs_summary and not clearing:  # A summary never waits for a model to come back.
+        is_over_a_limit = wanted.part > 1 and limits.check(
+            state.spent, dispatcher.seconds_worked(), state.settings.limits
+        )
+        if plan.needs_summary and not (clearing or is_over_a_limit):  # A summary never waits for a model to come back.
             compacting.asking = state.new_asking(state.settings.fallback.but(deadline_seconds=0))
-    summarised = False
-    if compacting.asking:
-        summarised = await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))
-    if not summarised:
+            compacting.has_more = plan.has_more
+    if not (compacting.asking and await _summarise(_Chain(dispatcher, board, compacting.asking, wanted))):
+        compacting.has_more = False
         await dispatcher.local(ops.DROP_RESULTS, wanted, "clear the context" if clearing else "drop old tool results")
-    state.spend(Usage(compactions=1))
-    state.compacting = None
     return True
 
 
@@ -191,6 +206,8 @@ class _Chain:
             self._dispatcher.state.windows[progress.model] = setback.window
         if isinstance(setback, Failure) and setback.refused:
             self._dispatcher.state.refused.setdefault(progress.model, []).append(setback.refused)
+        if isinstance(setback, Failure) and setback.suspect:
+            self._asking.suspects.setdefault(progress.model, []).append(setback.suspect)
         return fallback.after(progress, setback, workflow.time(), workflow.random().random())
 
     async def _request(self) -> Replied | Failed | Degenerated | TruncatedEarly | NeedsCompaction | Halted:
@@ -209,6 +226,7 @@ class _Chain:
             manner=progress.manner(workflow.time()),
             since=asking.since,
             without=tuple(state.refused.get(progress.model, ())),
+            suspects=tuple(asking.suspects.get(progress.model, ())),
             may_compact=asking.may_compact,
             waited=round(asking.waited, 3),
             compaction=self._summary,

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from temporalio import workflow
 
 from headway._types.base import M, recorded
-from headway._types.failure import Feature
+from headway._types.failure import Feature, Suspect
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Compact, Incoming, Lineage, Replied, UserQuestion, WorkFailure
 from headway._types.requests import DecisionRequest, Resume
@@ -93,6 +93,7 @@ class Asking(BaseModel):
     wait: Wait | None = None  # Set while the turn waits for a model.
     number: int | None = None  # The serial number of the request that has been dispatched.
     charged: bool = False  # That request's usage has been counted, so reading its reply again must not count it.
+    suspects: dict[str, list[Suspect]] = Field(default_factory=dict)  # What each model has refused the step for.
 
 
 class Compacting(BaseModel):
@@ -101,6 +102,7 @@ class Compacting(BaseModel):
     wanted: Compact
     retry: ChainProgress | None = None  # After an overflow, the place in the chain from which the step goes on.
     asking: Asking | None = None  # The progress of the request for the summary.
+    has_more: bool = False  # The history is summarised in parts, and this is not the last.
 
 
 class StepProgress(BaseModel):

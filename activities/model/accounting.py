@@ -1,15 +1,18 @@
 """Accounts for one request: its row in the store, its span and its metrics."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from temporalio import activity
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
+from headway._telemetry.logs import log
 from headway._telemetry.tracing import span
 from headway._types.completion import Tokens
 from headway._types.operations import Answer, Degenerated, Failed
+from headway._types.prompt import Prompt
 from headway._types.records import RequestRow
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
@@ -25,7 +28,9 @@ _PROVIDERS = {
     "generativelanguage.googleapis.com": "gcp.gemini",
     "aiplatform.googleapis.com": "gcp.vertex_ai",
     "azure.com": "azure.ai.openai",
+    "rep.googleapis.com": "gcp.vertex_ai",
     "api.aws": "aws.bedrock",
+    "amazonaws.com": "aws.bedrock",
     "api.groq.com": "groq",
     "api.mistral.ai": "mistral_ai",
     "api.deepseek.com": "deepseek",
@@ -36,8 +41,11 @@ _PREDEFINED = {
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
+
+_warned_of_truncation: deque[str] = deque(maxlen=100)  # Models' names.
 
 
 def account(
@@ -48,10 +56,11 @@ def account(
     scale = (size.total if tokens.input is None else tokens.input) / max(size.total, 1)
     instructions = int(size.instructions * scale)
     results = int(size.results * scale)
+    settings = map(endpoint.model.settings.get, _REASONING_SETTINGS)
     row = row.but(
         outcome=answer.kind,
         finish_reason=response.finish_reason,
-        reasoning_setting=next(filter(None, map(endpoint.model.settings.get, _REASONING_SETTINGS)), None),
+        reasoning_setting=next(filter(None, settings), endpoint.model.reasoning_effort),
         streamed_chars=response.chars,
         input_tokens=tokens.input,
         instruction_tokens=instructions,
@@ -109,6 +118,17 @@ def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[Req
                 "gen_ai.response.finish_reasons": row.finish_reason and [row.finish_reason],
                 "error.type": row.error_class and row.error_class.value,
             }
+        )
+
+
+def warn_if_truncated(endpoint: Endpoint, prompt: Prompt, tokens: Tokens) -> None:
+    """A local server may drop the start of a prompt that is too long for it, and say nothing."""
+    if endpoint.name not in _warned_of_truncation and sizing.seems_truncated(prompt, tokens.input):
+        _warned_of_truncation.append(endpoint.name)
+        log.warning(
+            f"{endpoint.name} counted {tokens.input} tokens in a request of about {sizing.size_of(prompt).total}, "
+            "so its server may be cutting prompts short; raise the server's context length, "
+            "and set the model's context_tokens to it"
         )
 
 

@@ -1,5 +1,6 @@
 """The parts of compaction that need no model."""
 
+from headway._setup.catalogue import listed_window
 from headway._types.errors import Unavailable, UsageError
 from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.stored import StoredTurn
@@ -10,9 +11,9 @@ from headway.policies.context.transcript import Context
 
 def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.TokenBudget:
     configured = runtime.project.config.models.get(model)
-    return sizing.token_budget(
-        turn.spec.settings.limits, configured.context_tokens if configured else None, learned, turn.message
-    )
+    window = configured.context_tokens if configured else None
+    listed = listed_window(runtime.project.config, model)
+    return sizing.token_budget(turn.spec.settings.limits, window, learned, turn.message, listed)
 
 
 def accepted_by(runtime: Runtime, model: str) -> frozenset[str]:
@@ -32,7 +33,16 @@ async def measure(
 
 
 async def plan_for(runtime: Runtime, session: Session, request: Compact) -> compaction.Plan:
-    """Gives the compaction's plan, which is cached until the transcript grows or the turn moves to another worker."""
+    """Gives the plan for the part of the history that is summarised next, which is usually all of it."""
+    whole = await _whole_plan(runtime, session, request)
+    if session.turn.spec.settings.rules < 2:  # Such a turn asks for one summary.
+        return whole
+    budget = token_budget_for(runtime, session.turn, request.model, request.window)
+    return whole.first_part(budget, compaction.MAX_PARTS - request.part + 1)
+
+
+async def _whole_plan(runtime: Runtime, session: Session, request: Compact) -> compaction.Plan:
+    """The plan is cached until the transcript grows or the turn moves to another worker."""
     turn = session.turn
     key = (request.number, session.seen)
     if key not in session.plans:
@@ -46,7 +56,7 @@ async def plan_for(runtime: Runtime, session: Session, request: Compact) -> comp
 
 async def plan_compaction(runtime: Runtime, request: Compact) -> Compactable:
     plan = await plan_for(runtime, await _current_session(runtime, request), request)
-    return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary)
+    return Compactable(shrinks=plan.frees > 0, needs_summary=plan.needs_summary, has_more=plan.has_more)
 
 
 async def drop_results(runtime: Runtime, request: Compact) -> Nothing:
@@ -54,7 +64,7 @@ async def drop_results(runtime: Runtime, request: Compact) -> Nothing:
     if request.why == "clear":
         summary = compaction.cleared(session.context)
     else:
-        summary = (await plan_for(runtime, session, request)).without_a_model()
+        summary = (await _whole_plan(runtime, session, request)).without_a_model()
     if not await runtime.ledger.add_summary(session.turn, request.number, summary, session.seen):
         raise Unavailable("the transcript changed while it was being compacted")
     return Nothing()

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from headway._telemetry.logs import log
 from headway._types.completion import RawCall
 from headway._types.errors import HeadwayError, InvalidInput, StoreUnreachable, problems_in, unknown
 from headway._types.failure import ErrorClass, Failure
@@ -50,6 +51,8 @@ async def interpret(
         if ask.compaction:
             record = (await plan_for(runtime, session, ask.compaction)).summary(received.completion.text)
             record = record.but(unchecked=bool(hooks.at("on_answer")))
+            if record.unread_chars:
+                log.warning("the history is too long for all of it to be summarised", unread_chars=record.unread_chars)
         else:
             context = session.context
             record = await _reply(runtime, turn, ask, received, context)
@@ -89,6 +92,8 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         prefix=received.prefix,
         size=received.size,
         input_tokens=received.input_tokens,
+        omitted=received.omitted,
+        cache=received.cache,
         answer=answer.but(
             attempts=tuple(attempt for _, attempt in prepared),
             words=words_digest(completion.text) if prepared else "",

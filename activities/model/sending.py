@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from headway._retrying import retry_through_outage
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._store.ledger import requests
 from headway._store.ledger.requests import RequestState
 from headway._store.ledger.traffic import Report
@@ -26,19 +26,20 @@ from headway._types.operations import (
     Replied,
 )
 from headway._types.prompt import Exchange, Prompt
-from headway._types.records import Received
+from headway._types.records import CacheState, Received
 from headway._types.stored import StoredTurn
 from headway._types.turn import Usage
 from headway.activities.model import accounting
 from headway.activities.model.cost import cost_usd
+from headway.activities.model.dialects import dialect_of
 from headway.activities.model.live_text import LiveText
 from headway.activities.model.prompts import features_of, with_file_data
 from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
 from headway.activities.work.runner import LocalWork
 from headway.policies import wording
-from headway.policies.context import compaction, sizing
-from headway.policies.models import output_limit, replies
+from headway.policies.context import caching, compaction, sizing
+from headway.policies.models import omissions, output_limit, replies
 from headway.policies.models.classify import refused_feature
 from headway.policies.turn import budgets
 
@@ -52,6 +53,7 @@ class Sending:
     ask: ModelRequest
     endpoint: Endpoint
     measured: compaction.MeasuredPrompt
+    trial: omissions.Trial
     seen: int
     work: LocalWork
 
@@ -92,12 +94,19 @@ class Sending:
                 answer = answer.but(excerpt="…")
             size = sizing.size_of(prompt) if self.ask.compaction else self.measured.size
             row, spent = accounting.account(row, self.endpoint, size, response, answer)
+            if isinstance(answer, Replied) and not self._has_answer_hook:  # No hook has checked what they quote.
+                row = row.but(citations=response.citations)
             note_on_span(row, response)
         result = ModelResult(answer=self._for_history(answer), spent=spent + Usage(model_requests=earlier))
         row = row.but(seconds=round(time.monotonic() - began, 3), asked=result)
         if interrupted:
             row = row.but(outcome="lost", error_class=None)
         received = self._received(row.id, response, answer)
+        if received:
+            cache, cache_lost = self._cache_after(response.tokens)
+            received = received.but(cache=cache)
+            row = row.but(cache_lost=cache_lost)
+            accounting.warn_if_truncated(self.endpoint, prompt, response.tokens)
         report = Report(
             cleared.sent_at,
             answer.failure if isinstance(answer, Failed) else None,
@@ -162,9 +171,7 @@ class Sending:
             case Failure(error_class=ErrorClass.CONTEXT_OVERFLOW):
                 return Failed(failure=result.but(window=sizing.taught_window(result.window, self.measured.estimate)))
             case Failure():
-                features = features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
-                refused = refused_feature(result, features)
-                return Failed(failure=result.but(refused=refused, own=True) if refused else result)
+                return Failed(failure=self._with_what_to_leave_out(prompt, result))
             case Degenerated():
                 return result
             case Completion() if prompt.is_summary:
@@ -173,8 +180,24 @@ class Sending:
                 limits = self.turn.spec.settings.limits
                 tokens = response.tokens.output
                 last = prompt.items[-1]
-                may_grow = output_limit.may_grow(prompt, limits, self.ask.model, self.endpoint.model.settings, tokens)
+                settings = dialect_of(self.endpoint).output_settings(self.endpoint)
+                may_grow = output_limit.may_grow(prompt, limits, self.ask.model, settings, tokens)
                 return replies.judge(result, tokens, isinstance(last, Exchange) and bool(last.results), may_grow)
+
+    def _with_what_to_leave_out(self, prompt: Prompt, failure: Failure) -> Failure:
+        """Marks a failure after which the same model may be asked again, without a file, reasoning or a feature."""
+        features = features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
+        refused = refused_feature(failure, features)
+        may_search = self.turn.spec.settings.rules >= 2 and not prompt.is_summary
+        if may_search and (suspect := omissions.suspect_in(failure, refused, self.trial.untried)):
+            return failure.but(suspect=suspect, own=True)
+        return failure.but(refused=refused, own=True) if refused else failure
+
+    def _cache_after(self, tokens: Tokens) -> tuple[CacheState | None, str | None]:
+        """Gives the state of the provider's prompt cache, and the reason if this request has lost it."""
+        state = None if self.ask.compaction else caching.state_after(self.measured, tokens, time.time())
+        kept_seconds = 3600 if self.endpoint.model.cache == "1h" else 300
+        return state, caching.why_lost(self.measured, self.ask.model, tokens, state, kept_seconds) if state else None
 
     @property
     def _has_answer_hook(self) -> bool:
@@ -192,6 +215,7 @@ class Sending:
             input_tokens=response.tokens.input,
             prefix=response.prefix,
             request=request_id,
+            omitted=self.trial.omitted,
         )
 
     def _for_history(self, answer: Answer) -> Answer:

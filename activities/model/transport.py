@@ -6,22 +6,25 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import httpx
 from pydantic_core import to_json
 
 from headway._setup.config import expanded
-from headway._setup.providers import Endpoint
-from headway._types.completion import Completion, RawCall, Tokens
+from headway._setup.endpoint import Endpoint
+from headway._setup.providers import Cloud
+from headway._types.completion import Citation, Completion, RawCall, Tokens
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated
 from headway._types.prompt import Prompt
 from headway._types.text import preview
 from headway.activities.model.connections import Connections
+from headway.activities.model.credentials import CloudCredentials
+from headway.activities.model.credentials.login import Login, NoCredentials, Outgoing, RenewalFailed
 from headway.activities.model.dialects import dialect_of
 from headway.activities.model.dialects.reading import Piece, Reader, StreamError
-from headway.activities.model.dialects.sse import Event, Splitter
+from headway.activities.model.dialects.sse import Event
 from headway.policies.detector.repetition import Watch
 from headway.policies.models.classify import classify
 from headway.policies.models.hints import Bucket, buckets
@@ -35,6 +38,7 @@ _PART_BYTES = 1 << 20
 _MAX_ERROR_BYTES = 256 << 10
 _FIRST_TOKEN_SECONDS = {"hosted": 600, "local": 900}
 _SILENT_THINKING_SECONDS = 1800
+_UNSHOWN_SECONDS = 600
 _TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
 
 OnText = Callable[[str], None]
@@ -54,11 +58,13 @@ class ProviderResponse:
     begun: bool = False
     labels: dict[str, str] = field(default_factory=dict)
     buckets: Sequence[Bucket] = ()
+    citations: tuple[Citation, ...] = ()
 
 
 class Providers:
     def __init__(self, secrets: Callable[[], Sequence[str]]) -> None:
         self._secrets = secrets
+        self.credentials = CloudCredentials()
         self._connections = Connections()
         self._slots: dict[str, asyncio.Semaphore] = {}
 
@@ -83,12 +89,17 @@ class Providers:
     ) -> None:
         """Fills in `response`. It empties the prompt's file data, so that no copy stays while the reply streams."""
         reader = dialect_of(endpoint).StreamReader()
+        listener = _Listener(reader, repeated_chars, response, on_text)
         try:
-            listener = _Listener(reader, repeated_chars, response, on_text)
             result = await self._stream(endpoint, prompt, listener, on_files_sent)
         except TimeoutError:
-            silent = Failure(error_class=ErrorClass.TRANSIENT, message="timed out waiting for content")
+            message = f"timed out waiting for content; if the model needs longer, raise the provider's {listener.limit}"
+            silent = Failure(error_class=ErrorClass.TRANSIENT, message=message)
             result = reader.completion() if reader.finish_reason else silent
+        except NoCredentials as error:  # Another worker may have some, so this opens no breaker.
+            result = Failure(error_class=ErrorClass.AUTH, message=preview(self._redacted(str(error)), 600), own=True)
+        except RenewalFailed as error:
+            result = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(str(error)), 300))
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
             is_complete = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
@@ -97,6 +108,10 @@ class Providers:
         finally:
             response.tokens = reader.tokens
             response.labels = reader.labels
+            keys = self._secrets()
+            response.citations = tuple(
+                Citation(*(without_keys(part, keys) for part in astuple(each))) for each in reader.citations
+            )
             response.finish_reason = reader.finish_reason and preview(reader.finish_reason)
         response.result = self._without_keys(result)
 
@@ -111,37 +126,68 @@ class Providers:
         else:
             content, prefix = _encoded(prompt, endpoint)
         listener.response.prefix = prefix
-        size = len(content)
+        url = dialect_of(endpoint).url(endpoint)
+        headers = _headers(endpoint)
+        cloud = endpoint.auth
+        earlier_login = None
+        if cloud:
+            outgoing = Outgoing(url, dict(headers), content, endpoint.aws_region)
+            authorization, earlier_login = await self.credentials.headers_for(cloud, outgoing)
+            headers.update(authorization)
+            del outgoing
+        headers["content-length"] = str(len(content))
         body = _in_parts(content, on_files_sent) if has_files else content
         del content
         prompt.data.clear()
         deadline = loop.time() + provider.request_seconds
-        first_token = provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if provider.local else "hosted"]
+
+        def within(seconds: float, setting: str) -> float:
+            """Gives the next deadline, and notes which setting it comes from."""
+            is_last = deadline < loop.time() + seconds
+            listener.limit = (
+                f"request_seconds ({provider.request_seconds:g})" if is_last else f"{setting} ({seconds:g})"
+            )
+            return deadline if is_last else loop.time() + seconds
+
+        first_token = (
+            provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if endpoint.is_self_hosted else "hosted"]
+        )
         async with (
             self._connections.to(provider) as client,
-            asyncio.timeout_at(min(deadline, loop.time() + first_token)) as timeout,
+            asyncio.timeout_at(within(first_token, "first_token_seconds")) as timeout,
         ):
-            http = await client.send(_request(client, endpoint, body, size), stream=True)
+            http = await client.send(client.build_request("POST", url, headers=headers, content=body), stream=True)
             try:
                 listener.response.buckets = buckets(dict(http.headers), time.time())
                 if http.status_code >= 300:
                     raise StreamError(await _error_text(http))
-                async for event in _events(http):
+                async for event in _events(http, listener.reader):
                     progressed, verdict = await listener.hear(event)
                     if verdict:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
                         listener.response.begun = True
-                        timeout.reschedule(
-                            min(deadline, loop.time() + _seconds_for_next_event(listener.reader, provider.idle_seconds))
-                        )
+                        timeout.reschedule(within(_seconds_for_next_event(listener.reader, endpoint), "idle_seconds"))
             except StreamError as error:
                 text = without_keys(str(error), self._secrets())
                 failure = classify(http.status_code, dict(http.headers), text, time.time())
-                return failure.but(message=without_secrets(failure.message))
+                message = " ".join(filter(None, [without_secrets(failure.message), listener.reader.advice_on(text)]))
+                failure = failure.but(message=message)
+                return (
+                    self._after_a_refused_token(cloud, earlier_login, failure)
+                    if cloud and failure.whole_key
+                    else failure
+                )
             finally:
                 await http.aclose()
         return listener.reader.completion()
+
+    def _after_a_refused_token(self, cloud: Cloud, earlier_login: Login | None, failure: Failure) -> Failure:
+        """A token can expire early, or be revoked. So a refusal is final only if the token had just been got."""
+        if failure.error_class is not ErrorClass.AUTH:
+            return failure
+        self.credentials.forget(cloud, earlier_login)
+        return failure.but(error_class=ErrorClass.TRANSIENT, whole_key=False, own=True) if earlier_login else failure
 
     def _redacted(self, text: str) -> str:
         return without_secrets(without_keys(text, self._secrets()))
@@ -171,6 +217,7 @@ class _Listener:
     def __init__(self, reader: Reader, repeated_chars: int, response: ProviderResponse, on_text: OnText | None) -> None:
         self.reader = reader
         self.response = response
+        self.limit = ""  # The setting behind the present time-out, with its value.
         self._on_text = on_text
         self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
 
@@ -205,10 +252,13 @@ def _without_keys_in(call: RawCall, keys: Sequence[str]) -> RawCall:
     return replace(call, arguments=arguments, masked=arguments != call.arguments)
 
 
-def _seconds_for_next_event(reader: Reader, idle_seconds: float) -> float:
+def _seconds_for_next_event(reader: Reader, endpoint: Endpoint) -> float:
     if reader.finish_reason or reader.done:
         return 0.1 if reader.done else _TRAILER_SECONDS
-    return max(idle_seconds, _SILENT_THINKING_SECONDS) if reader.may_be_silent else idle_seconds
+    if reader.may_be_silent:
+        return max(endpoint.idle_seconds, _SILENT_THINKING_SECONDS)
+    is_set = "idle_seconds" in endpoint.provider.model_fields_set
+    return endpoint.idle_seconds if is_set or reader.SHOWS_PROGRESS else max(endpoint.idle_seconds, _UNSHOWN_SECONDS)
 
 
 def _encoded(prompt: Prompt, endpoint: Endpoint) -> tuple[bytes, str]:
@@ -223,22 +273,18 @@ async def _in_parts(content: bytes, on_sent: Callable[[], None]) -> AsyncIterato
     on_sent()
 
 
-def _request(
-    client: httpx.AsyncClient, endpoint: Endpoint, content: bytes | AsyncIterator[bytes], size: int
-) -> httpx.Request:
-    provider = endpoint.provider
-    dialect = dialect_of(endpoint)
-    own_header = {provider.api_key_header: endpoint.api_key} if provider.api_key_header else {}
-    headers = httpx.Headers(dialect.headers("" if own_header else endpoint.api_key) | own_header)
+def _headers(endpoint: Endpoint) -> httpx.Headers:
+    """Gives a request's headers, apart from those that a cloud's credentials add."""
+    key = endpoint.api_key
+    header = endpoint.provider.api_key_header
+    own_header = {header: key} if header and not endpoint.auth else {}
+    headers = httpx.Headers(dialect_of(endpoint).headers(endpoint, "" if own_header else key) | own_header)
     headers.update({"content-type": "application/json", **expanded(endpoint.model.headers)})
-    headers["content-length"] = str(size)
-    base, mark, query = endpoint.base_url.partition("?")
-    url = base.rstrip("/") + dialect.PATH + mark + query
-    return client.build_request("POST", url, headers=headers, content=content)
+    return headers
 
 
-async def _events(http: httpx.Response) -> AsyncIterator[Event]:
-    splitter = Splitter()
+async def _events(http: httpx.Response, reader: Reader) -> AsyncIterator[Event]:
+    splitter = reader.splitter(http.headers.get("content-type", ""))
     received = 0
     async for chunk in http.aiter_bytes():
         received += len(chunk)

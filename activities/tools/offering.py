@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from headway._setup.agent import Agent
-from headway._setup.providers import SMALL_WINDOW, Endpoint
+from headway._setup.endpoint import SMALL_WINDOW, Endpoint
 from headway._types.errors import InvalidInput
 from headway._types.settings import Limits, TurnSpec
+from headway.activities.model.dialects import dialect_of
 from headway.policies.context import on_demand
 from headway.policies.control_tools import CONTROL_TOOLS
 from headway.policies.models.schemas import MAX_TOOLS
@@ -28,7 +29,7 @@ def control_mode(
 
 
 def takes_any_number(endpoints: Sequence[Endpoint]) -> bool:
-    return all(each.dialect == "anthropic" for each in endpoints)
+    return all(dialect_of(each).takes_any_number_of_tools(each) for each in endpoints)
 
 
 def room_for(has_tools_on_demand: bool) -> int:

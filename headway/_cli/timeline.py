@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from headway._cli.output import STYLES, answer_text, decided, say, say_table, standing
-from headway._types.account import Account, CallRow, Repeats
+from headway._types.account import Account, CallRow, CompactionRow, Repeats
 from headway._types.records import RequestRow
 from headway._types.text import preview
 from headway._types.turn import Usage
@@ -44,16 +44,20 @@ def _steps(account: Account) -> Iterator[str]:
     calls: dict[int, list[CallRow]] = {}
     for call in account.calls:
         calls.setdefault(call.step, []).append(call)
-    compactions = {row.before_step: row.how for row in account.compactions}
+    compactions: dict[int, list[CompactionRow]] = {}
+    for compaction in account.compactions:
+        compactions.setdefault(compaction.before_step, []).append(compaction)
     guidance = list(account.guidance)
     for row in account.requests:
         while guidance and guidance[0].before_step <= row.step:
             yield f"guidance {preview(guidance.pop(0).text, 200)}"
-        if row.purpose == "step" and (how := compactions.pop(row.step, None)):
-            yield f"         the context was compacted ({how})"
+        if row.purpose == "step" and row.step in compactions:
+            yield f"         {_compacted(compactions.pop(row.step))}"
         bar = "".join(mark * round(part * _BAR_WIDTH / largest) for mark, part in zip("░▒█", _parts(row), strict=True))
         label = "summary" if row.purpose == "summary" else f"step {row.step}"
         yield f"{label:9}{bar:{_BAR_WIDTH + 1}} {row.provider}/{row.model}  {_outcome(row)}"
+        if row.cache_lost:
+            yield f"         the prompt cache was lost: {row.cache_lost}"
         for call in calls.pop(row.step, []) if row.purpose == "step" and row.outcome == "replied" else []:
             asked = attempt_of(call.tool, call.arguments).preview
             yield f"         {_MARKS[call.outcome]} {asked}  {'(late) ' * call.late}{preview(call.result, 80)}"
@@ -64,6 +68,13 @@ def _steps(account: Account) -> Iterator[str]:
     called = {call.child_id for call in account.calls}
     others = [child.turn_id for child in account.subagents if child.parent_id == account.turn_id]
     yield from _tree(account, [child for child in others if child not in called], "         ")
+
+
+def _compacted(parts: list[CompactionRow]) -> str:
+    in_parts = f", in {len(parts)} parts" if len(parts) > 1 else ""
+    unread_chars = sum(part.unread_chars for part in parts)
+    unread = f"; it was so long that {unread_chars:,} characters reached no summary" if unread_chars else ""
+    return f"the context was compacted ({parts[-1].how}{in_parts}){unread}"
 
 
 def _decisions(account: Account, call_ids: set[str]) -> Iterator[str]:
@@ -91,9 +102,9 @@ def _outcome(row: RequestRow) -> str:
         return f"{waited}{row.error_class or row.outcome}: {preview(row.error or row.finish_reason or '', 100)}"
     if row.input_tokens is None:
         return f"{waited}usage unknown"
-    return f"{waited}{row.input_tokens} in, {row.output_tokens} out" + (
-        f", ${row.cost_usd:.4f}" if row.cost_usd else ""
-    )
+    cached = f" ({row.cached_tokens} cached)" if row.cached_tokens else ""
+    cost = f", ${row.cost_usd:.4f}" if row.cost_usd else ""
+    return f"{waited}{row.input_tokens} in{cached}, {row.output_tokens} out{cost}"
 
 
 def _usage(usage: Usage) -> str:

@@ -66,7 +66,7 @@ def account(
         ),
         tools=tally((call.tool, call.arguments, call.runs) for call in calls),
         compactions=tuple(
-            CompactionRow(before_step=step, how=body.how)
+            CompactionRow(before_step=step, how=body.how, unread_chars=body.unread_chars)
             for body, step in _before_steps(bodies)
             if isinstance(body, Summary)
         ),

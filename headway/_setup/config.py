@@ -12,7 +12,9 @@ from pydantic import Field, field_validator, model_validator
 
 from headway._setup.agent import Agent
 from headway._setup.encoding import decoded
-from headway._setup.providers import PREDEFINED, Endpoint, Function, Model, Provider, Url, Variable, predefined
+from headway._setup.endpoint import Endpoint
+from headway._setup.predefined import PREDEFINED, predefined
+from headway._setup.providers import Function, Model, Provider, Url, Variable
 from headway._types.base import Strict
 from headway._types.errors import InvalidInput, parse, unknown
 from headway._types.settings import YEAR, ActionType, Approval, Breaker, Effect, Fallback
@@ -22,6 +24,7 @@ FILE_NAME = "headway.toml"
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
+_CLOUD_SECRETS = {"aws": ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"], "azure": ["AZURE_CLIENT_SECRET"]}
 SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -116,6 +119,7 @@ class Config(Strict):
     def secret_variables(self) -> frozenset[str]:
         names = [provider.api_key_env for provider in self.providers.values()]
         names += [str(table.get("api_key_env", "")) for table in PREDEFINED.values()]
+        names += [name for provider in self.providers.values() for name in _CLOUD_SECRETS.get(provider.auth or "", ())]
         names += [name for _, value in self._secret_headers() for name in _REFERENCE.findall(value)]
         return frozenset(filter(None, [*names, self.escalation.webhook_secret_env, "TEMPORAL_API_KEY"]))
 

@@ -13,6 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from headway._setup import config, environment, foreign
 from headway._setup.agent import Agent, name_of
+from headway._setup.predefined import predefined
+from headway._setup.providers import Provider
 from headway._setup.tool import Tool
 from headway._types.errors import InvalidInput, UnknownName, UsageError, unknown
 from headway._types.text import digest
@@ -98,6 +100,8 @@ class Project:
             return self.extends.fingerprint()
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
         tables = self.config.model_dump(exclude={"agents"} | _unset(self.config, "codec"))
+        if self.config.providers["vertex"] == Provider(**predefined("vertex", {})):  # 0.2 had no such provider.
+            del tables["providers"]["vertex"]
         for name, server in self.config.mcp.items():
             tables["mcp"][name] = server.model_dump(exclude=_unset(server, "headers_from", "max_connections"))
         tables = to_jsonable_python(tables, fallback=_origin)

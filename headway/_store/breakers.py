@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, bindparam, select
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._store.database import delete_unlocked, upsert
 from headway._store.schema import breakers
 from headway.policies.models.breaker import Health

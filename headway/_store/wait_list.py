@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._store.database import delete_unlocked, upsert
 from headway._store.schema import wait_list
 from headway._types.operations import JoinWaitList

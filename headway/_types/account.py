@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from headway._types.base import Frozen
 from headway._types.records import Diagnosis, RequestRow
 from headway._types.turn import Turn, Usage
@@ -37,6 +39,7 @@ class GuidanceRow(Frozen):
 class CompactionRow(Frozen):
     before_step: int
     how: str
+    unread_chars: int = Field(default=0, exclude_if=lambda chars: not chars)  # Of a history that was too long.
 
 
 class Repeats(Frozen):

@@ -20,6 +20,18 @@ class Tokens:
     cached: int | None = None
     cache_written: int | None = None
     cost_usd: float | None = None  # Some gateways report the cost.
+    cache_written_for_an_hour: int = 0  # Of `cache_written`.
+    web_searches: int = 0  # Uses of the provider's own tools, which have fees.
+    file_searches: int = 0
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A source that the provider's own tools found for a reply."""
+
+    url: str = ""
+    title: str = ""
+    text: str = ""  # What is quoted from it.
 
 
 Finish = Literal["stop", "length", "pause"]

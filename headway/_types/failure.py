@@ -3,9 +3,13 @@
 from enum import StrEnum
 from typing import Literal
 
+from pydantic import Field
+
 from headway._types.base import Frozen
 
 Feature = Literal["image", "pdf", "schema", "long_output"]
+# What a request is refused for, when the fault may lie in one file or in earlier reasoning, and not in the model.
+Suspect = Literal["image", "pdf", "reasoning"]
 
 
 class ErrorClass(StrEnum):
@@ -39,6 +43,7 @@ class Failure(Frozen):
     sent: bool = True  # False when headway held the request back.
     own: bool = False  # The failure says something about this request, and nothing about the model.
     refused: Feature | None = None  # A feature that the model refused, and that the request may do without.
+    suspect: Suspect | None = Field(default=None, exclude_if=lambda suspect: not suspect)
     # Set if only the pace held the request back: roughly how many seconds the wait list will take.
     line_s: float | None = None
     others: Others | None = None

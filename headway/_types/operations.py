@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from headway._types.base import Frozen
-from headway._types.failure import Failure, Feature
+from headway._types.failure import Failure, Feature, Suspect
 from headway._types.observation import Attempt, CallPosition, Outcome
 from headway._types.requests import Resume
 from headway._types.settings import ActionType, Contract, IfBusy, Settings
@@ -173,6 +173,7 @@ class Compact(Frozen):
     why: Literal["crowded", "overflow", "compact", "clear"]
     edition: int = 0
     window: int | None = None
+    part: int = Field(default=1, exclude_if=lambda part: part == 1)  # A long history is summarised in parts.
 
 
 class ModelRequest(Frozen):
@@ -186,6 +187,8 @@ class ModelRequest(Frozen):
     # The time that gives the step its place on a wait list. None under rules that have no wait lists.
     since: float | None = None
     without: tuple[Feature, ...] = ()  # The features that this model has refused.
+    # What this model has refused the step for so far, once for each refusal.
+    suspects: tuple[Suspect, ...] = Field(default=(), exclude_if=lambda suspects: not suspects)
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
@@ -279,6 +282,7 @@ class Parked(Frozen):
 class Compactable(Frozen):
     shrinks: bool
     needs_summary: bool
+    has_more: bool = Field(default=False, exclude_if=lambda has_more: not has_more)  # Another part follows.
 
 
 # Running a tool

@@ -40,6 +40,7 @@ class Prompt:
     output_schema: dict[str, Any] | None = None  # Sent in the provider's own field for structured output.
     is_summary: bool = False
     is_compacted: bool = False
+    cache_key: str = ""  # The same for all of a conversation's requests.
     data: dict[str, str] = field(default_factory=dict)  # Each file's base64, by its digest.
 
     @property

@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from headway._types.base import Frozen
-from headway._types.completion import Completion, Native
+from headway._types.completion import Citation, Completion, Native
 from headway._types.failure import ErrorClass
 from headway._types.files import FileRef
 from headway._types.observation import Attempt, CallPosition
@@ -47,6 +47,24 @@ class ToolCall(Frozen):
         return self.arguments if self.source is None else self.source
 
 
+class Omitted(Frozen):
+    """What a request was answered without, after the model had refused it. Later requests leave it out too."""
+
+    files: tuple[str, ...] = ()  # Their digests.
+    reasoning: bool = False  # That of all earlier replies.
+
+
+class CacheState(Frozen):
+    """What the next request must have in common with this one, to be read from the provider's cache."""
+
+    instructions: str  # This and the next two are digests.
+    tools: str
+    summary: str
+    files: int
+    at: float
+    in_use: bool  # The provider has reported caching something of this conversation's.
+
+
 class Reply(Frozen):
     kind: Literal["reply"] = "reply"
     step: int
@@ -61,6 +79,8 @@ class Reply(Frozen):
     size: int = 0  # The request's size, as headway estimated it.
     input_tokens: int | None = None  # The request's size, as the provider counted it.
     answer: Replied = Replied()
+    omitted: Omitted | None = Field(default=None, exclude_if=lambda omitted: not omitted)
+    cache: CacheState | None = Field(default=None, exclude_if=lambda cache: not cache)
     # What is kept from users, since `on_answer` has not passed it. This field must stay last, because a query looks for
     # it at the end of the JSON.
     unchecked: Literal["text", "all"] | None = Field(default=None, exclude_if=lambda unchecked: not unchecked)
@@ -105,6 +125,8 @@ class Summary(Frozen):
     files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
     found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`, until now.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
+    # How many characters of the history no model was given to summarise, if the history was too long for all its parts.
+    unread_chars: int = Field(default=0, exclude_if=lambda chars: not chars)
     unchecked: bool = False  # The turn has an `on_answer` hook, so the summary's text is kept from the events.
 
 
@@ -276,6 +298,8 @@ class Received(Frozen):
     input_tokens: int | None
     prefix: str = ""
     request: str = ""
+    omitted: Omitted | None = None
+    cache: CacheState | None = None
 
 
 class Fragment(Frozen):
@@ -310,7 +334,9 @@ class RequestRow(Frozen):
     tool_result_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_lost: str | None = Field(default=None, exclude_if=lambda why: not why)  # Why the prompt was paid for again.
     cost_usd: float | None = None
+    citations: tuple[Citation, ...] = Field(default=(), exclude_if=lambda citations: not citations)
     # The result that the workflow was given, kept so that it can be given again after a crash. Stores hold the field
     # under this name. None in the row of a request whose worker was lost.
     asked: SkipJsonSchema[ModelResult | None] = None

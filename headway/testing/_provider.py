@@ -1,6 +1,7 @@
 """A model provider on loopback."""
 
 import json
+import re
 import select
 import threading
 import time
@@ -8,14 +9,25 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from typing import Any, Self
+from urllib.parse import unquote
 
-from headway.testing import _rules, _wire
+from headway.testing import _cloud_rules, _rules, _wire
 from headway.testing._responses import Response, error, reply
 
 Step = Response | str | Callable[["Request"], Response | str]
 
 _STALL_SECONDS = 600
+
+
+_PATHS = {
+    "/messages": "anthropic",
+    ":streamRawPredict": "anthropic",
+    "/responses": "responses",
+    ":streamGenerateContent": "gemini",
+    "/converse-stream": "converse",
+}
 
 
 @dataclass
@@ -33,21 +45,26 @@ class Request:
 
     @property
     def model(self) -> str:
-        return str(self.body["model"])
+        in_the_path = re.search(r"/models?/([^/:]+)", self.path)
+        return str(self.body["model"]) if "model" in self.body or not in_the_path else unquote(in_the_path[1])
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """In the Responses dialect, its input items."""
-        return list(self.body["messages"] if "messages" in self.body else self.body["input"])
+        """In the Responses dialect its input items, and in Gemini's its contents."""
+        return list(next(self.body[name] for name in ("messages", "input", "contents") if name in self.body))
 
     @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool).get("name") or tool["type"] for tool in self.body.get("tools", ())]
+        return [tool.get("name") or tool.get("type") or next(iter(tool)) for tool in _rules.tools_in(self.body)]
 
     @property
     def results(self) -> list[str]:
         """The tool results that it holds, oldest first."""
-        found = [block["content"] for block in self._user_blocks() if block["type"] == "tool_result"]
+        blocks = self._user_blocks()
+        found = [block["content"] for block in blocks if block.get("type") == "tool_result"]
+        found += [block["toolResult"]["content"] for block in blocks if "toolResult" in block]
+        responses = [block["functionResponse"]["response"] for block in blocks if "functionResponse" in block]
+        found += ["\n".join(map(str, response.values())) for response in responses]
         found += [message["content"] for message in self.messages if message.get("role") == "tool"]
         found += [item["output"] for item in self.messages if item.get("type") == "function_call_output"]
         return [
@@ -57,14 +74,16 @@ class Request:
 
     @property
     def user_messages(self) -> list[str]:
-        return [block["text"] for block in self._user_blocks() if block["type"] in ("text", "input_text")]
+        return [block["text"] for block in self._user_blocks() if "text" in block]
 
     @property
     def last_message(self) -> str:
         return self.user_messages[-1]
 
     def _user_blocks(self) -> list[dict[str, Any]]:
-        contents = (message["content"] for message in self.messages if message.get("role") == "user")
+        contents = (
+            each.get("content") or each.get("parts") or "" for each in self.messages if each.get("role") == "user"
+        )
         return [block for c in contents for block in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
 
 
@@ -117,7 +136,7 @@ class ScriptedProvider:
             self.requests.append(request)
             if self._keep is not None and len(self.requests) > self._keep:
                 del self.requests[0]
-            if self._strict and (why := _rules.refusal(_dialect_of(path), body, self._seals)):
+            if self._strict and (why := self._refusal(request)):
                 return request, error(400, why, code="invalid_request_error")
             step = self._script.pop(0) if len(self._script) > 1 else self._script[0]
         response = step(request) if callable(step) else step
@@ -126,9 +145,16 @@ class ScriptedProvider:
             self._seals.setdefault(thought, set()).add(_rules.seal(body, request.messages, 0))
         return request, reply(response) if isinstance(response, str) else response
 
+    def _refusal(self, request: Request) -> str | None:
+        dialect = _dialect_of(request.path)
+        if dialect not in ("gemini", "converse"):
+            return _rules.refusal(dialect, request.body, self._seals)
+        check = _cloud_rules.gemini if dialect == "gemini" else _cloud_rules.converse
+        return next(chain(_rules.of_tools(dialect, request.body), check(request.body, request.model)), None)
+
 
 def _dialect_of(path: str) -> str:
-    return "anthropic" if "/messages" in path else "responses" if "/responses" in path else "openai"
+    return next((dialect for mark, dialect in _PATHS.items() if mark in path), "openai")
 
 
 class _Server(ThreadingHTTPServer):
@@ -160,6 +186,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send_whole(response, response.body)
             elif (dialect := _dialect_of(self.path)) == "anthropic":
                 self._stream(request, response, _wire.anthropic_events(response, request.number, tokens))
+            elif dialect == "gemini":
+                seal = _cloud_rules.gemini_seal(request.model)
+                self._stream(request, response, _wire.gemini_events(response, request.number, tokens, seal))
+            elif dialect == "converse":
+                seal = _rules.seal({**request.body, "model": request.model}, request.messages, 0)
+                self._stream(
+                    request, response, _wire.converse_events(response, request.number, tokens, seal), binary=True
+                )
             elif dialect == "responses":
                 seal = _rules.seal(request.body, request.messages, 0) if response.reasoning else ""
                 if request.body.get("stream"):
@@ -184,17 +218,22 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(response, {"content-type": "application/json", "content-length": str(len(content))})
         self.wfile.write(content)
 
-    def _stream(self, request: Request, response: Response, events: Iterable[str]) -> None:
-        self._begin(response, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        for event in events if response.pause else ["".join(events)]:
-            self._chunk(event)
-            request.events_sent += event.count("\n\n")
+    def _stream(
+        self, request: Request, response: Response, events: Iterable[str | bytes], binary: bool = False
+    ) -> None:
+        kind = "application/vnd.amazon.eventstream" if binary else "text/event-stream"
+        self._begin(response, {"content-type": kind, "transfer-encoding": "chunked"})
+        encoded = [event.encode() if isinstance(event, str) else event for event in events]
+        for batch in [[event] for event in encoded] if response.pause else filter(None, [encoded]):
+            self._chunk(b"".join(batch))
+            request.events_sent += len(batch)
             if response.pause and request.events_sent > 1:
                 self._pause(response.pause)
         for _ in range(_STALL_SECONDS * 10 if response.finish == "stall" else 0):
-            self._chunk(": keep-alive\n\n")
+            if not binary:
+                self._chunk(b": keep-alive\n\n")
             self._pause(0.1)
-        self._chunk("")
+        self._chunk(b"")
 
     def _begin(self, response: Response, headers: dict[str, str]) -> None:
         self.send_response_only(response.status)
@@ -202,8 +241,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    def _chunk(self, text: str) -> None:
-        content = text.encode()
+    def _chunk(self, content: bytes) -> None:
         self.wfile.write(b"%x\r\n%s\r\n" % (len(content), content))
 
     def _pause(self, seconds: float) -> None:

@@ -23,6 +23,8 @@ class Response:
     """Seconds between words."""
     input_tokens: int | None = None
     """By default, a quarter of the request's bytes."""
+    cached_tokens: int = 0
+    """How many of those are reported as read from the prompt cache."""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     body: str | bytes | None = None

@@ -13,6 +13,7 @@ from headway.policies.models.schemas import referred
 Json = dict[str, Any]
 
 _MAX_TOOLS = 128
+_SCHEMA_FIELDS = ("parameters", "input_schema", "parametersJsonSchema")
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _ONLY_IN_CHAT = (
     "messages",
@@ -27,7 +28,7 @@ _ONLY_IN_CHAT = (
 
 def seal(body: Json, before: list[Json], place: object) -> str:
     """Signs a thought to its model, to all that came before it, and to its place in its reply."""
-    opening = [body.get(name) for name in ("model", "system", "instructions", "tools")]
+    opening = [body.get(name) for name in ("model", "system", "instructions", "tools", "toolConfig")]
     text = json.dumps(_unmarked([opening, before, place]), sort_keys=True)
     return f"sealed-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
@@ -39,27 +40,32 @@ def refusal(dialect: str, body: Json, seals: Mapping[str, Container[str]]) -> st
         "anthropic": partial(_messages, seals=seals),
         "responses": _responses,
     }
-    return next(_tools(dialect, body), None) or next(checks[dialect](body), None)
+    return next(of_tools(dialect, body), None) or next(checks[dialect](body), None)
 
 
 def _unmarked(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _unmarked(inner) for name, inner in value.items() if name != "cache_control"}
-    return [_unmarked(inner) for inner in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_unmarked(inner) for inner in value if not (isinstance(inner, dict) and "cachePoint" in inner)]
+    return value
 
 
-def _tools(dialect: str, body: Json) -> Iterator[str]:
-    tools = [
-        tool.get("function", tool)
-        for tool in body.get("tools") or ()
-        if tool.get("type") in (None, "function", "custom")
-    ]
-    if len(tools) > _MAX_TOOLS and dialect != "anthropic":
+def tools_in(body: Json) -> list[Json]:
+    """Gives each tool's own description, without its dialect's wrapping."""
+    listed = body.get("tools") or (body.get("toolConfig") or {}).get("tools") or ()
+    flat = (each for tool in listed for each in tool.get("functionDeclarations", [tool]))
+    return [tool.get("function") or tool.get("toolSpec") or tool.get("systemTool") or tool for tool in flat]
+
+
+def of_tools(dialect: str, body: Json) -> Iterator[str]:
+    tools = [tool for tool in tools_in(body) if tool.get("type") in (None, "function", "custom") and "name" in tool]
+    if len(tools) > _MAX_TOOLS and dialect not in ("anthropic", "converse"):
         yield f"Invalid 'tools': array too long. Expected at most {_MAX_TOOLS}, but got {len(tools)}."
     if len({tool["name"] for tool in tools}) < len(tools):
         yield "tools: Tool names must be unique."
     for tool in tools:
-        schema = tool.get("parameters", tool.get("input_schema"))
+        schema = next(filter(None, map(tool.get, _SCHEMA_FIELDS)), None) or tool.get("inputSchema", {}).get("json")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]):
             yield f"Invalid name for the function {tool['name']!r}."
         if schema is None:
@@ -91,7 +97,7 @@ def _flaws(node: object, root: Json, dialect: str) -> Iterator[str]:
         yield from _flaws(inner, root, dialect)
 
 
-def _paired(steps: list[tuple[list[str], list[str]]]) -> Iterator[str]:
+def paired(steps: list[tuple[list[str], list[str]]]) -> Iterator[str]:
     """Each step is the ids of its calls, and those of the results that follow them at once."""
     every = [call_id for calls, _ in steps for call_id in calls]
     if "" in every or len(set(every)) < len(every):
@@ -110,7 +116,7 @@ def _chat(body: Json) -> Iterator[str]:
                 yield "A message with the role 'tool' can hold only text."
         else:
             steps.append(([call["id"] for call in message.get("tool_calls") or ()], []))
-    yield from _paired(steps)
+    yield from paired(steps)
 
 
 def _messages(body: Json, seals: Mapping[str, Container[str]]) -> Iterator[str]:
@@ -125,7 +131,13 @@ def _messages(body: Json, seals: Mapping[str, Container[str]]) -> Iterator[str]:
                 [b["tool_use_id"] for b in following if b["type"] == "tool_result"],
             )
         )
-    yield from _paired(steps)
+    yield from paired(steps)
+    marked = [*(body.get("system") or ()), *(block for content in blocks for block in content), body]
+    lifetimes = [
+        each["cache_control"].get("ttl", "5m") for each in marked if isinstance(each, dict) and "cache_control" in each
+    ]
+    if lifetimes != sorted(lifetimes) or ("cache_control" in body and len(set(lifetimes[-2:])) > 1):
+        yield "cache_control: the ttl of each mark must agree with those of the marks before it."
     if "max_tokens" not in body:
         yield "max_tokens: Field required"
     elif (body.get("thinking") or {}).get("budget_tokens", 0) >= body["max_tokens"]:
@@ -145,7 +157,7 @@ def _responses(body: Json) -> Iterator[str]:
         [i["call_id"] for i in items if i.get("type") == kind] for kind in ("function_call", "function_call_output")
     )
     yield from (f"Unknown parameter: {name!r}." for name in _ONLY_IN_CHAT if name in body)
-    yield from _paired([(calls, outputs)])
+    yield from paired([(calls, outputs)])
     firsts = {item["call_id"]: item["type"] for item in reversed(items) if "call_id" in item}
     yield from (
         f"No call comes before the output {name!r}." for name, kind in firsts.items() if kind.endswith("output")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import struct
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,9 +44,9 @@ def anthropic_events(response: Response, number: int, input_tokens: int) -> Iter
     def event(kind: str, **fields: Any) -> str:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
-    yield event(
-        "message_start", message={"id": f"msg_{number}", "role": "assistant", "usage": {"input_tokens": input_tokens}}
-    )
+    usage = {"input_tokens": input_tokens - response.cached_tokens}
+    usage |= {"cache_read_input_tokens": response.cached_tokens} if response.cached_tokens else {}
+    yield event("message_start", message={"id": f"msg_{number}", "role": "assistant", "usage": usage})
     for index, (block, deltas) in enumerate(_blocks(response, number)):
         yield event("content_block_start", index=index, content_block=block)
         yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
@@ -109,8 +111,83 @@ def responses_whole(response: Response, number: int, input_tokens: int, seal: st
         "status": "incomplete" if cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
         "output": output,
-        "usage": {"input_tokens": input_tokens, "output_tokens": written, "total_tokens": input_tokens + written},
+        "usage": {"input_tokens": input_tokens, "output_tokens": written, "total_tokens": input_tokens + written}
+        | _cached("input_tokens_details", response),
     }
+
+
+def gemini_events(response: Response, number: int, input_tokens: int, seal: str = "c2lnbmVk") -> Iterator[str]:
+    def chunk(part: dict[str, Any], **candidate: Any) -> str:
+        usage = {"promptTokenCount": input_tokens, "cachedContentTokenCount": response.cached_tokens}
+        usage |= {"candidatesTokenCount": _output_tokens(response)} if candidate else {}
+        candidates = [{"content": {"role": "model", "parts": [part]}, **candidate}]
+        whole = {
+            "candidates": candidates,
+            "usageMetadata": usage,
+            "modelVersion": "scripted",
+            "responseId": str(number),
+        }
+        return f"data: {json.dumps(whole)}\r\n\r\n"
+
+    signed = {"thoughtSignature": seal}
+    yield from (chunk({"text": piece, "thought": True}) for piece in _pieces(response.reasoning, response))
+    yield from (chunk({"text": piece}) for piece in _pieces(response.text, response))
+    for index, (call_id, name, arguments) in enumerate(_calls(response, number)):
+        try:
+            function = {"id": call_id, "name": name, "args": json.loads(arguments)}
+        except ValueError:  # Gemini gives no call whose arguments it cannot parse.
+            yield chunk(
+                {"text": ""}, finishReason="MAX_TOKENS" if response.finish == "length" else "MALFORMED_FUNCTION_CALL"
+            )
+            return
+        yield chunk({"functionCall": function} | ({} if index else signed))
+    if response.finish in ("stop", "length"):
+        last = {"text": ""} | (signed if response.reasoning and not response.calls else {})
+        yield chunk(last, finishReason="MAX_TOKENS" if response.finish == "length" else "STOP")
+
+
+def converse_events(response: Response, number: int, input_tokens: int, seal: str = "signed") -> Iterator[bytes]:
+    def event(kind: str, **fields: Any) -> bytes:
+        return frame({":event-type": kind, ":message-type": "event"}, json.dumps({**fields, "p": "abc"}).encode())
+
+    blocks: list[tuple[dict[str, Any] | None, list[dict[str, Any]]]] = []
+    if response.reasoning:
+        thoughts = [*({"text": piece} for piece in _pieces(response.reasoning, response)), {"signature": seal}]
+        blocks.append((None, [{"reasoningContent": piece} for piece in thoughts]))
+    if response.text:
+        blocks.append((None, [{"text": piece} for piece in _pieces(response.text, response)]))
+    for call_id, name, arguments in _calls(response, number):
+        pieces = [{"toolUse": {"input": part}} for part in (arguments[:5], arguments[5:])]
+        blocks.append(({"toolUse": {"toolUseId": call_id, "name": name}}, pieces))
+    yield event("messageStart", role="assistant")
+    for index, (start, deltas) in enumerate(blocks):
+        if start:
+            yield event("contentBlockStart", contentBlockIndex=index, start=start)
+        yield from (event("contentBlockDelta", contentBlockIndex=index, delta=delta) for delta in deltas)
+        yield event("contentBlockStop", contentBlockIndex=index)
+    if response.finish in ("stop", "length"):
+        reason = "max_tokens" if response.finish == "length" else "tool_use" if response.calls else "end_turn"
+        cached = response.cached_tokens
+        usage = {
+            "inputTokens": input_tokens - cached,
+            "outputTokens": _output_tokens(response),
+            "cacheReadInputTokens": cached,
+        }
+        yield event("messageStop", stopReason=reason)
+        yield event(
+            "metadata", usage=usage | {"totalTokens": input_tokens + usage["outputTokens"]}, metrics={"latencyMs": 1}
+        )
+
+
+def frame(headers: dict[str, str], payload: bytes) -> bytes:
+    """One frame of AWS's binary event stream."""
+    packed = b"".join(
+        struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name.encode(), 7, len(value), value.encode())
+        for name, value in headers.items()
+    )
+    lengths = struct.pack(">II", 16 + len(packed) + len(payload), len(packed))
+    message = lengths + struct.pack(">I", zlib.crc32(lengths)) + packed + payload
+    return message + struct.pack(">I", zlib.crc32(message))
 
 
 def _blocks(response: Response, number: int) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -143,9 +220,14 @@ def _openai_finish(response: Response) -> str:
     return "length" if response.finish == "length" else "tool_calls" if response.calls else "stop"
 
 
-def _openai_usage(response: Response, input_tokens: int) -> dict[str, int]:
+def _openai_usage(response: Response, input_tokens: int) -> dict[str, Any]:
     written = _output_tokens(response)
-    return {"prompt_tokens": input_tokens, "completion_tokens": written, "total_tokens": input_tokens + written}
+    usage = {"prompt_tokens": input_tokens, "completion_tokens": written, "total_tokens": input_tokens + written}
+    return usage | _cached("prompt_tokens_details", response)
+
+
+def _cached(field: str, response: Response) -> dict[str, Any]:
+    return {field: {"cached_tokens": response.cached_tokens}} if response.cached_tokens else {}
 
 
 def _output_tokens(response: Response) -> int:

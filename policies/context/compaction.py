@@ -1,7 +1,10 @@
 """Decides what a compaction keeps, and what stands in for the rest."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, chain
 
 from headway._types.prompt import Exchange, Prompt, UserText, files_of
 from headway._types.records import Message, Summary
@@ -13,6 +16,7 @@ from headway.policies.context.transcript import Context, Unit, summary_text
 from headway.policies.detector.fingerprint import attempt_of
 
 MAX_TRIED = 20
+MAX_PARTS = 20  # The most requests that one compaction makes, to summarise a history that is too long for one.
 MAX_SUMMARY_TOKENS = 4000
 _SHORTEST_SUMMARY_TOKENS = 150
 _SHORTEST_CLIP = 200
@@ -30,6 +34,21 @@ class Plan:
     needs_summary: bool
     files_upto: int = 0
     found: tuple[str, ...] = ()
+    has_more: bool = False
+    unread_chars: int = 0
+
+    def first_part(self, budget: TokenBudget, parts_left: int) -> "Plan":
+        """Gives the plan for the oldest units alone, if one request has no room for the gist of them all."""
+        room = _request_chars(budget)
+        room -= min(self.summary_chars, room * 2 // 3)  # For the summary of the parts before.
+        lengths = [[len(line) + 1 for line in _lines(unit.item, results=True)] for unit in self.old]
+        if not self.needs_summary or _has_room_for_the_gist(list(chain(*lengths)), room):
+            return self
+        ends = list(accumulate(map(sum, lengths)))
+        count = max(bisect_right(ends, max(room, math.ceil(ends[-1] / parts_left))), 1)
+        is_read = _has_room_for_the_gist(list(chain(*lengths[:count])), room)
+        part = replace(self, unread_chars=0 if is_read else ends[count - 1] - room)
+        return part if count == len(self.old) else replace(part, old=self.old[:count], clip=None, has_more=True)
 
     def summary(self, text: str) -> Summary:
         earlier = self.before or _NONE
@@ -41,6 +60,7 @@ class Plan:
             clip=self.clip,
             files_upto=max(earlier.files_upto, self.files_upto),
             found=self.found,
+            unread_chars=self.unread_chars,
         )
 
     def without_a_model(self) -> Summary:
@@ -49,11 +69,8 @@ class Plan:
         return self.summary(text).but(how="dropped")
 
     def request(self, budget: TokenBudget, max_output_tokens: int | None) -> Prompt:
-        # Three characters a token, since this request cannot itself be compacted.
-        fits = max(int(budget.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
-        return Prompt(
-            wording.SUMMARISE, (UserText(self._record(fits, results=True)),), (), max_output_tokens, is_summary=True
-        )
+        history = UserText(self._record(_request_chars(budget), results=True))
+        return Prompt(wording.SUMMARISE, (history,), (), max_output_tokens, is_summary=True)
 
     def _record(self, chars: int, results: bool) -> str:
         earlier = clip(self.before.text, chars * 2 // 3) if self.before else ""
@@ -163,6 +180,16 @@ def _first_kept(units: Sequence[Unit], sizes: Sequence[int], room: float, keep_r
 def cleared(context: Context) -> Summary:
     ids = [unit.last_id for unit in context.units]
     return Summary(upto=max([(context.summary or _NONE).upto, *ids]), how="cleared")
+
+
+def _request_chars(budget: TokenBudget) -> int:
+    """Three characters a token, since the request for a summary cannot itself be compacted."""
+    return max(int(budget.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
+
+
+def _has_room_for_the_gist(lengths: Sequence[int], room: int) -> bool:
+    """Long lines may be shortened to fit, but no line may be lost, and nor may over half of the text."""
+    return sum(lengths) <= 2 * room and sum(min(length, _SHORTEST_CLIP + 1) for length in lengths) <= room
 
 
 def _from_a_person(unit: Unit) -> bool:

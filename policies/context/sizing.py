@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from headway._types.prompt import Exchange, Prompt, UserText, files_of
 from headway._types.settings import Limits
 
-ASSUMED_WINDOW = 128_000  # Decides when to compact. No request is ever held back on its account.
+# These two decide when to compact, if no window is configured. No request is ever held back on their account.
+ASSUMED_WINDOW = 128_000  # For a model that the catalogue does not list.
+LARGEST_DEFAULT_WINDOW = 200_000  # Past this, each step costs more, some providers raise the rate, and recall fades.
 DEFAULT_RESERVE = 8192
 SMALLEST_GUESS = 1024
 CHARS_PER_TOKEN = 4
 _FRAMING = 4
+_SMALLEST_WINDOW = 2048
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,26 @@ def corrected(size: int, prompt: Prompt, model: str) -> int:
     return round(max(last.input_tokens + (size - last.size) * ratio, size * 0.75))
 
 
+def seems_truncated(prompt: Prompt, counted: int | None) -> bool:
+    """Says whether a server counted so few tokens that it has probably cut the prompt. Files' tokens vary too much."""
+    if not counted or counted < _SMALLEST_WINDOW // 2:  # Some gateways report a placeholder.
+        return False
+    text_tokens = size_of(prompt).total - sum(file.tokens for file in prompt.files)
+    return text_tokens > _SMALLEST_WINDOW and counted < text_tokens * 0.55
+
+
 def token_budget(
-    limits: Limits, model_window: int | None, learned: int | None = None, message: str = ""
+    limits: Limits, model_window: int | None, learned: int | None = None, message: str = "", listed: int | None = None
 ) -> TokenBudget:
+    """The model's window may be configured, learned from an overflow, or listed in the catalogue."""
+
     def reserve_in(window: int) -> int:
         wanted = limits.reserve_for_output or limits.max_output_tokens
         return wanted if wanted and wanted < window else min(DEFAULT_RESERVE, window // 4)
 
     configured = min(filter(None, (limits.context_tokens, model_window)), default=None)
-    window = min(filter(None, (configured, learned)), default=ASSUMED_WINDOW + tokens(message))
+    assumed = min(listed, LARGEST_DEFAULT_WINDOW + tokens(message)) if listed else ASSUMED_WINDOW + tokens(message)
+    window = min(filter(None, (configured, learned)), default=assumed)
     free = window - reserve_in(window)
     refuse_at = configured - reserve_in(configured) if configured else None
     return TokenBudget(

@@ -1,5 +1,6 @@
 """Builds what a model is shown from the transcript. The same records always give the same prompt."""
 
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -14,6 +15,8 @@ from headway.policies.context import on_demand
 from headway.policies.context.sizing import TokenBudget
 
 Part = TypeVar("Part", UserText, ToolOutput)
+
+_SHARE_KEPT = 0.25  # Of the limits on a request's files, once those have been passed.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +59,32 @@ class Context:
         return replace(self, units=tuple(reversed([whole(u) if files_of(u.item) else u for u in reversed(self.units)])))
 
     def for_a_model(self, accepts: Collection[str], budget: TokenBudget) -> "Context":
-        sent: list[int] = []
-
         def why_not(unit: Unit, file: FileRef) -> str | None:
             if file.kind not in accepts:
                 return "this model cannot take it"
-            if isinstance(unit.item, Exchange) and budget.is_known and file.tokens > budget.compact_at:
-                return "it is too long for this model's window"
-            sent.append(file.size)
-            return "there are too many newer files" if len(sent) > MAX_FILES or sum(sent) > MAX_BYTES_TOGETHER else None
+            is_too_long = isinstance(unit.item, Exchange) and budget.is_known and file.tokens > budget.compact_at
+            return "it is too long for this model's window" if is_too_long else None
+
+        return self.showing(why_not)._with_the_newest_files()
+
+    def _with_the_newest_files(self) -> "Context":
+        """Old files go in batches, because each change to an early message costs the provider's prompt cache."""
+        shown: deque[tuple[int, FileRef]] = deque()  # Each with its unit's id, oldest first.
+
+        def is_over(share: float) -> bool:
+            return len(shown) > MAX_FILES * share or sum(file.size for _, file in shown) > MAX_BYTES_TOGETHER * share
+
+        for unit in self.units:
+            files = files_of(unit.item)
+            shown.extend((unit.record.id, file) for file in files)
+            if files and is_over(1):
+                while is_over(1) or (is_over(_SHARE_KEPT) and shown[0][0] != unit.record.id):
+                    shown.popleft()
+        kept = Counter(shown)
+
+        def why_not(unit: Unit, file: FileRef) -> str | None:
+            kept[unit.record.id, file] -= 1
+            return "there are too many newer files" if kept[unit.record.id, file] < 0 else None
 
         return self.showing(why_not)
 

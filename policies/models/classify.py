@@ -13,9 +13,14 @@ from headway.policies.models.hints import retry_hint
 _MAX_FIELDS = 200
 _MAX_CHARS = 8000
 _CODE_FIELDS = {"code", "type", "status", "reason", "error_code", "error_type", "status_code", "quotaId"}
-_TEXT_FIELDS = {"", "message", "error", "detail", "msg", "raw", "title"}
+_TEXT_FIELDS = {"", "message", "Message", "error", "detail", "msg", "raw", "title"}
 # These quote the prompt or the model, so words in them prove nothing.
 _ECHO_FIELDS = {"failed_generation", "flagged_input", "input", "choices", "param", "loc"}
+
+# Responses gives these inside a stream too, where there is no status. Their messages need not say what is refused.
+_ONE_PART_IS_BAD = (
+    r"^(invalid|empty|unsupported|failed_to_download)_(base64_)?image|^image_(too|file|parse|content)|encrypted_content"
+)
 
 # Codes that mean one thing, whatever the status.
 _FIELDS = {
@@ -27,6 +32,7 @@ _FIELDS = {
     ErrorClass.MODEL_UNAVAILABLE: r"(model|deployment)_?(not_?(found|available|supported)|decommissioned|deprecated)",
     ErrorClass.OVERLOADED: r"overloaded|capacity",
     ErrorClass.RATE_LIMIT: r"perminute",
+    ErrorClass.BAD_REQUEST: _ONE_PART_IS_BAD,
     ErrorClass.TRANSIENT: r"tool_use_failed|json_validate_failed|output_parse_failed",  # Sampling again may fix it.
 }
 
@@ -98,6 +104,7 @@ _PHRASES = (
         r"\b(model|deployment)\b( \S{1,200}+){0,4} "
         r"(does not exist|(is |was )?not (found|available)|has been (decomm|retired))"
         r"|(unknown|invalid|no such|not a valid) model|access to (the |this )?model|no endpoints found"
+        r"|model identifier is invalid|with on-demand throughput is"
         r"|requires more system memory|no models? (is |are )?loaded"
         r"|\bmodel\b( \S{1,200}+){0,4} (has been|is|was) (deprecated|shut down|removed|no longer|not (enabled|allowed))"
         r"|not (allowed|authori[sz]ed|permitted) to (use|access|invoke) (the |this )?model",
@@ -126,6 +133,7 @@ _STATUSES = {
     409: ErrorClass.TRANSIENT,
     410: ErrorClass.MODEL_UNAVAILABLE,
     413: ErrorClass.CONTEXT_OVERFLOW,
+    424: ErrorClass.TRANSIENT,
     425: ErrorClass.TRANSIENT,
     429: ErrorClass.RATE_LIMIT,
     498: ErrorClass.OVERLOADED,
@@ -135,9 +143,9 @@ _STATUSES = {
 }
 
 _FEATURES: dict[Feature, str] = {
-    "long_output": r"max_(output_|completion_)?tokens|(output|completion) tokens",
+    "long_output": r"max_?(output_?|completion_)?tokens|(output|completion|maximum) tokens",
     "schema": r"response_format|json_schema|text\.format|output_config|structured output|output format|mime type"
-    r"|\bgrammar\b|schema is too",
+    r"|\bgrammar\b|schema is too|response_?json_?schema|outputconfig",
     "pdf": r"pdf|\bfile(_data)?\b|input_file|\bdocuments?\b|text or image_url|multi.?modal|must be a string",
     "image": r"image|\bvision\b|multi.?modal|must be a string",
 }
@@ -169,9 +177,11 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
         by_wording = _by_field(_FIELDS, codes)  # No account fills up again so soon.
     error_class = by_wording or _by_status(status, codes)
     window = _WINDOW.search(everything) if error_class is ErrorClass.CONTEXT_OVERFLOW else None
+    part_codes = "".join(f"({code}) " for code in dict.fromkeys(codes) if re.search(_ONE_PART_IS_BAD, code))
+    words = re.sub("<[^<>]*>", " ", message).strip() or " ".join(codes)
     return Failure(
         error_class=error_class,
-        message=preview(f"HTTP {status}: {re.sub('<[^<>]*>', ' ', message).strip() or ' '.join(codes)}", 300),
+        message=preview(f"HTTP {status}: {part_codes}{words}", 300),
         retry_after_s=hint,
         window=int(next(filter(None, window.groups()))) if window else None,
         own=any(re.search(_FIELDS[ErrorClass.TRANSIENT], code) for code in codes),

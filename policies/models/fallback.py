@@ -175,8 +175,8 @@ def _wait_for_a_hint(progress: ChainProgress, now: float, jitter: float) -> Send
 
 
 def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter: float) -> Move:
-    if failure.refused:  # It is asked again without that, and so can refuse each thing only once.
-        return Send(progress, f"{progress.model} refused the {failure.refused}")
+    if refused := failure.refused or failure.suspect:  # It is asked again with less, which `omissions.py` bounds.
+        return Send(progress, f"{progress.model} refused the {refused}")
     policy, error_class, hint = progress.policy, failure.error_class, failure.retry_after_s
     rule = policy.rules.get(error_class) or RULES[error_class]
     ready_at = now + hint if hint is not None and error_class in FIXED_BY_TIME else None

@@ -16,7 +16,7 @@ _FINISHES: tuple[tuple[str, Finish | ErrorClass], ...] = (
     (r"^(length|max_(output_|completion_|new_)?tokens|token_limit)$", "length"),
     (r"malformed|function_call_filter", ErrorClass.TRANSIENT),
     (
-        r"filter|refus|safety|sensitive|guardrail|recitation|prohibit|blocklist|spii|moderat|policy",
+        r"filter|refus|safety|sensitive|guardrail|recitation|prohibit|blocklist|spii|moderat|policy|armor|^image_",
         ErrorClass.CONTENT_POLICY,
     ),
     (r"insufficient_system_resource|overload|capacity", ErrorClass.OVERLOADED),

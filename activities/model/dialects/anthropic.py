@@ -4,36 +4,57 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._types.completion import Native, Tokens
 from headway._types.files import FileRef
 from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
+from headway.activities.model.dialects import claude
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, count, reported_cost
 from headway.activities.model.dialects.writing import (
     Json,
     Prefix,
     Rendered,
+    address,
     ends_with_the_model,
     merged,
     open_run,
+    with_providers_tools,
     without_format,
 )
 from headway.policies import wording
 from headway.policies.context.sizing import DEFAULT_RESERVE
 from headway.policies.models import schemas
 
-PATH = "/messages"
-NEEDS_OUTPUT_LIMIT = True
-
-_CACHE = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
-_SMALLEST_THINKING_BUDGET = 1024
+_VERTEX_VERSION = "vertex-2023-10-16"
 
 
-def headers(key: str) -> dict[str, str]:
-    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+def url(endpoint: Endpoint) -> str:
+    if not endpoint.is_on_vertex:
+        return address(endpoint.base_url, "/messages")
+    location = endpoint.base_url.partition("/publishers/")[0].replace(".googleapis.com/v1beta1/", ".googleapis.com/v1/")
+    return address(location, f"/publishers/anthropic/models/{quote(endpoint.model_name, '@')}:streamRawPredict")
+
+
+def headers(endpoint: Endpoint, key: str) -> dict[str, str]:
+    takes_a_bearer = endpoint.is_on_vertex or endpoint.is_on_bedrock
+    authorization = {"authorization": f"Bearer {key}"} if takes_a_bearer else {"x-api-key": key}
+    return {"anthropic-version": "2023-06-01"} | (authorization if key else {})
+
+
+def needs_output_limit(endpoint: Endpoint) -> bool:
+    return True
+
+
+def output_settings(endpoint: Endpoint) -> Json:
+    return _settings(endpoint)
+
+
+def takes_any_number_of_tools(endpoint: Endpoint) -> bool:
+    return True
 
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
@@ -73,20 +94,22 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
     if ends_with_the_model(prompt) and not is_native:  # A paused native reply is continued by sending it back alone.
         add("user", _text(wording.GO_ON))
     # The last user message's mark writes the cache. The previous one's reads it, however many blocks a step added.
-    for message in [message for message in messages if message["role"] == "user"][-2:]:
-        message["content"][-1] |= _CACHE
+    if mark := claude.cache_control(endpoint):
+        for message in [message for message in messages if message["role"] == "user"][-2:]:
+            message["content"][-1] |= {"cache_control": mark}
     return Rendered({**_fields(prompt, endpoint, tools, began_with_thinking), "messages": messages}, prefix.digest())
 
 
 def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_thinking: bool) -> Json:
-    fields: Json = {
-        "model": endpoint.model_name,
-        "stream": True,
-        "max_tokens": prompt.max_output_tokens or DEFAULT_RESERVE,
-    }
-    settings = without_format(endpoint.model.settings) if prompt.is_summary else dict(endpoint.model.settings)
+    fields: Json = {"anthropic_version": _VERTEX_VERSION} if endpoint.is_on_vertex else {"model": endpoint.model_name}
+    fields |= {"stream": True, "max_tokens": prompt.max_output_tokens or DEFAULT_RESERVE}
+    settings = without_format(_settings(endpoint)) if prompt.is_summary else _settings(endpoint)
+    mark = claude.cache_control(endpoint)
+    if mark and "cache_control" in settings:
+        settings["cache_control"] = mark
     if system := _text(prompt.instructions):
-        fields["system"] = [system[0] | _CACHE]
+        fields["system"] = [system[0] | ({"cache_control": mark} if mark else {})]
+    tools = with_providers_tools(tools, settings.pop("tools", None), prompt)
     if tools:
         fields["tools"] = tools
     else:
@@ -96,15 +119,11 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_th
         if narrow:
             fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
     fields = merged(fields, settings)
-    thinking = fields.get("thinking")
-    if isinstance(thinking, dict) and thinking.get("type") == "enabled":
-        # A person set the output limit, so the thinking budget gives way.
-        if thinking.get("budget_tokens", 0) >= fields["max_tokens"]:
-            fields["thinking"] = {**thinking, "budget_tokens": fields["max_tokens"] * 3 // 4}
-            began_with_thinking &= fields["thinking"]["budget_tokens"] >= _SMALLEST_THINKING_BUDGET
-        if not began_with_thinking:  # With a budget, an open run of calls must begin with this model's own thinking.
-            del fields["thinking"]
-    return fields
+    return claude.with_thinking_that_fits(fields, fields["max_tokens"], began_with_thinking)
+
+
+def _settings(endpoint: Endpoint) -> Json:
+    return claude.with_effort(endpoint, endpoint.model.settings)
 
 
 def _exchange(prompt: Prompt, exchange: Exchange, blocks: list[Json], ids: CallIds) -> tuple[list[Json], list[Json]]:
@@ -209,6 +228,9 @@ class StreamReader(Reader):
         elif index in self._calls and not self._calls[index].parts:
             self._extend(self._calls[index], block.get("input"))
         block |= grown
+        for citation in block.get("citations") or ():
+            title = citation.get("title") or citation.get("document_title")
+            self._cite(citation.get("url") or citation.get("source"), title, citation.get("cited_text"))
 
     def _stop(self, fields: Json) -> None:
         if reason := fields.get("stop_reason"):
@@ -229,7 +251,13 @@ class StreamReader(Reader):
         written = count(self._usage, "cache_creation_input_tokens")
         input_tokens = None if fresh is None else fresh + (read or 0) + (written or 0)
         self.tokens = Tokens(
-            input_tokens, count(self._usage, "output_tokens"), read or 0, written, reported_cost(self._usage)
+            input_tokens,
+            count(self._usage, "output_tokens"),
+            read or 0,
+            written,
+            reported_cost(self._usage),
+            cache_written_for_an_hour=count(self._usage.get("cache_creation") or {}, "ephemeral_1h_input_tokens") or 0,
+            web_searches=count(self._usage.get("server_tool_use") or {}, "web_search_requests") or 0,
         )
 
     def _native(self) -> Native | None:

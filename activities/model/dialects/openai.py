@@ -1,43 +1,67 @@
 """The wire format of OpenAI's Chat Completions API, as the many compatible servers speak it."""
 
 import json
-from collections.abc import Sequence
+import re
 from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_json
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._types.completion import Tokens
 from headway._types.files import FileRef
 from headway._types.prompt import Exchange, Prompt, UserText, files_of
 from headway._types.text import well_formed
+from headway.activities.model.dialects import claude
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
 from headway.activities.model.dialects.reading import GrowingCall, Reader, StreamError, count, reported_cost
 from headway.activities.model.dialects.writing import (
     Json,
     Prefix,
     Rendered,
+    address,
     data_uri,
     ends_with_the_model,
+    with_providers_tools,
     without_format,
+    without_tool_settings,
 )
 from headway.policies import wording
 from headway.policies.models import schemas
 
-PATH = "/chat/completions"
-NEEDS_OUTPUT_LIMIT = False
-
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_FROM_THE_RESULTS = "These are the files that the results above name, in order."
 _GROWING_DETAILS = ("text", "summary")
 _CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _MAX_DETAILS = 100_000
 
 
-def headers(key: str) -> dict[str, str]:
+def url(endpoint: Endpoint) -> str:
+    return address(endpoint.base_url, "/chat/completions")
+
+
+def headers(endpoint: Endpoint, key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def needs_output_limit(endpoint: Endpoint) -> bool:
+    return False
+
+
+def output_settings(endpoint: Endpoint) -> Json:
+    return endpoint.model.settings
+
+
+def takes_any_number_of_tools(endpoint: Endpoint) -> bool:
+    return False
+
+
+def cache_fields(prompt: Prompt, endpoint: Endpoint) -> Json:
+    """OpenAI routes the requests that share a key to one cache. Other servers may refuse the field."""
+    lifetime = endpoint.model.cache
+    if lifetime == "none" or claude.is_claude(endpoint) or not (prompt.cache_key and (lifetime or endpoint.is_openai)):
+        return {}
+    return {"prompt_cache_key": prompt.cache_key} | ({"prompt_cache_retention": "24h"} if lifetime == "1h" else {})
 
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
@@ -52,7 +76,7 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
             messages[-1]["content"] += parts
             return
         if messages and messages[-1]["role"] == "tool":  # Mistral rejects a user message straight after a tool's.
-            messages.append({"role": "assistant", "content": "(paused)", **_reasoning({}, endpoint)})
+            messages.append({"role": "assistant", "content": wording.PAUSED, **_reasoning({}, endpoint)})
         messages.append({"role": "user", "content": parts})
 
     for item in prompt.items:
@@ -63,27 +87,53 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
             messages += written
             prefix.add(written)
             if files := files_of(item):  # A tool's message can hold only text.
-                add_user_parts([*_text(_FROM_THE_RESULTS), *(_file(prompt, file, endpoint) for file in files)])
+                add_user_parts(
+                    [*_text(wording.FILES_OF_THE_RESULTS), *(_file(prompt, file, endpoint) for file in files)]
+                )
     if ends_with_the_model(prompt):
         add_user_parts(_text(wording.GO_ON))
     for message in messages:
         if message["role"] == "user" and [part["type"] for part in message["content"]] == ["text"]:
             message["content"] = message["content"][0]["text"]
+    if mark := _cache_mark(endpoint):
+        _mark_for_the_cache(messages, mark)
     return Rendered({**_fields(prompt, endpoint, tools), "messages": messages}, prefix.digest())
 
 
-def _fields(prompt: Prompt, endpoint: Endpoint, tools: Sequence[Json]) -> Json:
+def _cache_mark(endpoint: Endpoint) -> Json | None:
+    """Claude caches only what is marked. OpenRouter passes marks on, and another gateway may, if `cache` says so."""
+    takes_marks = claude.is_claude(endpoint) and (endpoint.is_openrouter or endpoint.model.cache)
+    return claude.cache_control(endpoint) if takes_marks else None
+
+
+def _mark_for_the_cache(messages: list[Json], mark: Json) -> None:
+    """Marks the instructions, the end of this request, and the end of the one before it."""
+    roles = [message["role"] for message in messages]
+    ends = [
+        at for at, role in enumerate(roles) if role != "assistant" and roles[at + 1 : at + 2] in ([], ["assistant"])
+    ]
+    for at in {*ends[-2:], *(at for at, role in enumerate(roles) if role == "system")}:
+        content = messages[at]["content"]
+        *earlier, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        messages[at]["content"] = [*earlier, last | {"cache_control": mark}]
+
+
+def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json]) -> Json:
     fields: Json = {"model": endpoint.model_name, "stream": True}
-    settings = without_format(endpoint.model.settings) if prompt.is_summary else endpoint.model.settings
+    settings = without_format(endpoint.model.settings) if prompt.is_summary else dict(endpoint.model.settings)
+    fields |= cache_fields(prompt, endpoint)
+    if "cache_control" in settings and (mark := _cache_mark(endpoint)):
+        settings["cache_control"] = mark
+    if effort := endpoint.model.reasoning_effort:
+        fields |= {"reasoning": {"effort": effort}} if endpoint.is_openrouter else {"reasoning_effort": effort}
     if endpoint.provider.stream_usage:
         fields["stream_options"] = {"include_usage": True}
     if prompt.max_output_tokens:
         fields[endpoint.provider.output_limit_field] = prompt.max_output_tokens
     if prompt.output_schema and (described := answer_format(prompt.output_schema)):
         fields["response_format"] = {"type": "json_schema", "json_schema": described}
-    if tools:
-        return {**fields, "tools": tools, **settings}
-    return fields | {name: value for name, value in settings.items() if "tool" not in name}
+    tools = with_providers_tools(tools, settings.pop("tools", None), prompt)
+    return {**fields, "tools": tools, **settings} if tools else fields | without_tool_settings(settings)
 
 
 def answer_format(schema: Json) -> Json | None:
@@ -115,7 +165,7 @@ def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, prefix_holds
         tool_call = {"id": ids.of(reply, call), "type": "function", "function": function}
         if prefix_holds:
             extra = call.extra
-        elif endpoint.model_name.startswith("gemini"):
+        elif "gemini" in endpoint.model_name.lower():
             extra = _FOREIGN_SIGNATURE
         else:
             extra = None
@@ -147,6 +197,8 @@ class StreamReader(Reader):
             raise StreamError(json.dumps(groq))
         if usage := chunk.get("usage") or groq.get("usage"):
             self._take_usage(usage)
+        for source in chunk.get("citations") or []:  # Perplexity and xAI list bare addresses.
+            self._cite(source)
         for choice in (chunk.get("choices") or [])[:1]:
             if choice.get("error"):
                 raise StreamError(json.dumps({"error": choice["error"]}))
@@ -156,6 +208,10 @@ class StreamReader(Reader):
         self._ends_with_usage = bool(usage and self.tokens.output) and not self._pieces
         if usage and any("message" in choice and "delta" not in choice for choice in chunk.get("choices") or ()):
             self.finish_reason = self.finish_reason or "stop"  # A reply that was not streamed is whole if it parses.
+
+    def advice_on(self, error: str) -> str:
+        needs_responses = re.search(r"v1/responses|responses api", error, re.IGNORECASE)
+        return 'If its address serves OpenAI\'s Responses API, set dialect = "responses".' if needs_responses else ""
 
     def _end(self) -> None:
         self.done = True
@@ -188,6 +244,9 @@ class StreamReader(Reader):
             thinking = block.get("thinking") or []
             for thought in thinking if isinstance(thinking, list) else [{"text": thinking}]:
                 self._say("reasoning", thought.get("text"))
+        for annotation in delta.get("annotations") or []:
+            cited = annotation.get("url_citation") or {}
+            self._cite(cited.get("url"), cited.get("title"), cited.get("content"))
         for part in delta.get("tool_calls") or []:
             function = part.get("function") or {}
             call = self._new_call() if whole else self._call_for(part, function)

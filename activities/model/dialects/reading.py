@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from headway._types.completion import Completion, Native, RawCall, Tokens
+from headway._types.completion import Citation, Completion, Native, RawCall, Tokens
 from headway._types.failure import ErrorClass, Failure
 from headway._types.text import preview, well_formed
-from headway.activities.model.dialects.sse import Event
+from headway.activities.model.dialects.sse import Event, Splitter, Splitting
 from headway.activities.model.dialects.think_tags import ThinkTags, split_unopened
 from headway.policies.models.finishes import finish_of
 
@@ -16,6 +16,7 @@ Channel = Literal["text", "reasoning", "tool arguments"]
 
 _MOST_TOKENS = 10**12  # A larger count is nonsense, and is treated as not reported.
 _MAX_NATIVE_CHARS = 32 << 20
+_MAX_CITATIONS = 100
 
 
 class StreamError(Exception):
@@ -39,6 +40,8 @@ class GrowingCall:
 
 
 class Reader(ABC):
+    SHOWS_PROGRESS = True  # False if a healthy stream may be silent for minutes at any point.
+
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.tokens = Tokens()
@@ -47,10 +50,19 @@ class Reader(ABC):
         self.done = False
         self.signs_of_life = 0  # Events that bring no content, but show that the model is at work.
         self.may_be_silent = False
+        self.citations: dict[Citation, None] = {}  # In order, each once.
         self._tags = ThinkTags()
         self.calls: list[GrowingCall] = []
         self._parts: dict[Channel, list[str]] = {"text": [], "reasoning": []}
         self._pieces: list[Piece] = []
+
+    def splitter(self, content_type: str) -> Splitting:
+        """Gives what splits this response's bytes into events."""
+        return Splitter()
+
+    def advice_on(self, error: str) -> str:
+        """Gives what a person can do about a provider's error, if this dialect knows."""
+        return ""
 
     def read(self, event: Event) -> list[Piece]:
         """Gives the content that an event adds.
@@ -141,6 +153,15 @@ class Reader(ABC):
     def _is_in_the_middle(self) -> bool:
         """Says whether a block is open. Only then does a ping show that the model is at work, as in hidden thinking."""
         return False
+
+    def _cite(self, url: object, title: object = None, text: object = None) -> None:
+        parts = (
+            preview(part, length) if isinstance(part, str) else ""
+            for part, length in [(url, 2000), (title, 300), (text, 500)]
+        )
+        citation = Citation(*parts)
+        if (citation.url or citation.title) and len(self.citations) < _MAX_CITATIONS:
+            self.citations[citation] = None
 
     def _joined(self, channel: Channel) -> str:
         return well_formed("".join(self._parts[channel]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._types.completion import Completion, Native, Tokens
 from headway._types.failure import Failure
 from headway._types.files import FileRef
@@ -22,22 +22,28 @@ from headway.activities.model.dialects.writing import (
     Json,
     Prefix,
     Rendered,
+    address,
     data_uri,
     ends_with_the_model,
     merged,
+    with_providers_tools,
     without_format,
+    without_tool_settings,
 )
 from headway.policies import wording
-
-PATH = "/responses"
-NEEDS_OUTPUT_LIMIT = False
 
 _PUT_INSTRUCTIONS_LAST = re.compile(r"gpt-6\.[2-9]")  # These models put `instructions` outside the cached prefix.
 _SMALLEST_OUTPUT_LIMIT = 16
 
 
-def headers(key: str) -> dict[str, str]:
-    return openai.headers(key)
+headers = openai.headers
+needs_output_limit = openai.needs_output_limit
+output_settings = openai.output_settings
+takes_any_number_of_tools = openai.takes_any_number_of_tools
+
+
+def url(endpoint: Endpoint) -> str:
+    return address(endpoint.base_url, "/responses")
 
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
@@ -69,10 +75,14 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
     settings = _translated(endpoint.model.settings)
     if prompt.is_summary:
         settings = without_format(settings)
+    fields |= openai.cache_fields(prompt, endpoint)
+    if effort := endpoint.model.reasoning_effort:
+        fields["reasoning"] = {"effort": effort}
+    tools = with_providers_tools(tools, settings.pop("tools", None), prompt)
     if tools:
         fields["tools"] = tools
     else:
-        settings = {name: value for name, value in settings.items() if "tool" not in name}
+        settings = without_tool_settings(settings)
     if prompt.max_output_tokens:
         fields["max_output_tokens"] = max(prompt.max_output_tokens, _SMALLEST_OUTPUT_LIMIT)
     if prompt.output_schema and (described := openai.answer_format(prompt.output_schema)):
@@ -215,6 +225,9 @@ class StreamReader(Reader):
         self._items[key] = {name: value for name, value in item.items() if value is not None}
         self._open = self._open - {key} if done else self._open | {key}
         self.signs_of_life += 1
+        for part in (item.get("content") or ()) if done and item["type"] == "message" else ():
+            for cited in (part.get("annotations") or ()) if isinstance(part, dict) else ():
+                self._cite(cited.get("url"), cited.get("title") or cited.get("filename"))
         self.may_be_silent = any(self._items[each]["type"] not in ("message", "function_call") for each in self._open)
         # headway offers no custom tools. As an ordinary call, this one gets an error that the model can read.
         if item["type"] == "custom_tool_call" and done:
@@ -248,6 +261,13 @@ class StreamReader(Reader):
             key = self._keys.get(item.get("id"), index)
             if key in self._open or key not in self._items:
                 self._note(key, item, done=True)
+        # OpenAI charges for a search, and not for opening one of its pages.
+        searches = [item for item in self._items.values() if item["type"] == "web_search_call"]
+        self.tokens = replace(
+            self.tokens,
+            web_searches=sum((item.get("action") or {}).get("type", "search") == "search" for item in searches),
+            file_searches=sum(item["type"] == "file_search_call" for item in self._items.values()),
+        )
         reason = (response.get("incomplete_details") or {}).get("reason")
         statuses = (item.get("status") for item in self._items.values() if item["type"] == "message")
         status = response.get("status") or next((each for each in statuses if each), "completed")

@@ -6,6 +6,7 @@ last blank line, some servers answer a streaming request with plain JSON, and a 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 MAX_EVENT_BYTES = 8 << 20
 
@@ -18,6 +19,12 @@ class TooLong(ValueError):
 class Event:
     name: str
     data: str
+
+
+class Splitting(Protocol):
+    def feed(self, chunk: bytes) -> Iterator[Event]: ...
+
+    def close(self) -> Iterator[Event]: ...
 
 
 class Splitter:

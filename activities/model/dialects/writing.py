@@ -8,12 +8,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._types.files import FileRef
 from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.records import Reply
 
 Json = dict[str, Any]
+
+_FORMAT_FIELDS = ("format", "textFormat", "responseMimeType", "responseSchema", "responseJsonSchema")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,31 @@ def ends_with_the_model(prompt: Prompt) -> bool:
     return not isinstance(last, UserText) and not last.results
 
 
+def address(base_url: str, path: str, query: str = "") -> str:
+    """Adds a path to an address that may have a query of its own, as Azure's do."""
+    base, _, own_query = base_url.partition("?")
+    whole_query = "&".join(filter(None, [own_query, query]))
+    return base.rstrip("/") + path + (f"?{whole_query}" if whole_query else "")
+
+
+def with_providers_tools(own: list[Json], configured: object, prompt: Prompt) -> list[Json]:
+    """Adds the tools from a model's settings, such as web search. One of those replaces the agent's of its name."""
+    theirs = [tool for tool in configured if isinstance(tool, Mapping)] if isinstance(configured, list | tuple) else []
+    if prompt.is_summary:
+        return own
+    names = {_name_of(tool) for tool in theirs} - {None}
+    return [*(tool for tool in own if _name_of(tool) not in names), *map(dict, theirs)]
+
+
+def _name_of(tool: Mapping[str, Any]) -> object:
+    return tool.get("function", tool.get("toolSpec", tool)).get("name")
+
+
+def without_tool_settings(settings: Mapping[str, Any]) -> Json:
+    """For a request with no tools, in which providers refuse settings such as `tool_choice`."""
+    return {name: value for name, value in settings.items() if "tool" not in name}
+
+
 def data_uri(prompt: Prompt, file: FileRef) -> str:
     return f"data:{file.media_type};base64,{prompt.data[file.digest]}"
 
@@ -83,10 +110,10 @@ def merged(own: Mapping[str, Any], settings: Mapping[str, Any]) -> Json:
 def without_format(settings: Mapping[str, Any]) -> Json:
     """Removes the answer's format from the settings, because a summary is prose whatever form the answers take."""
     rest = {name: value for name, value in settings.items() if name not in ("response_format", "output_format")}
-    for name in ("text", "output_config"):
+    for name in ("text", "output_config", "outputConfig", "generationConfig"):
         inner = rest.pop(name, None)
         if isinstance(inner, Mapping):
-            kept = {key: value for key, value in inner.items() if key != "format"}
+            kept = {key: value for key, value in inner.items() if key not in _FORMAT_FIELDS}
             if kept:
                 rest[name] = kept
     return rest

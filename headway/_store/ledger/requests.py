@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._store import breakers, database, keys, records, spending
 from headway._store.ledger import fence, traffic, work
 from headway._types.claims import Booked, Cleared, Finished, Lost, Running, ToInterpret, Unclaimed

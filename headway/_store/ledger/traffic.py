@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._setup.providers import Endpoint
+from headway._setup.endpoint import Endpoint
 from headway._store import breakers, database, paces, wait_list, wakeups
 from headway._store.ledger import fence
 from headway._types import temporal_names as names
