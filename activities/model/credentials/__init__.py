@@ -38,6 +38,10 @@ class CloudCredentials:
                 self._logins[cloud] = login
         except TimeoutError:
             raise RenewalFailed(f"getting {cloud} credentials took over {_SECONDS} s") from None
+        except (NoCredentials, RenewalFailed):
+            raise
+        except Exception as error:  # A proxy's page in place of a token, say. The error's text could quote a secret.
+            raise RenewalFailed(f"the sign-in to {cloud} failed with {type(error).__name__}") from None
         self.secrets.extend([secret for secret in secrets if secret and secret not in self.secrets])
         return headers, earlier
 
