@@ -20,6 +20,7 @@ MAX_PARTS = 20  # The most requests that one compaction makes, to summarise a hi
 MAX_SUMMARY_TOKENS = 4000
 _SHORTEST_SUMMARY_TOKENS = 150
 _SHORTEST_CLIP = 200
+_CLIP_MARK_CHARS = 36  # What `clip` puts in the place of a text's middle.
 _NONE = Summary(upto=0)
 
 
@@ -42,7 +43,8 @@ class Plan:
         room = _request_chars(budget)
         room -= min(self.summary_chars, room * 2 // 3)  # For the summary of the parts before.
         lengths = [[len(line) + 1 for line in _lines(unit.item, results=True)] for unit in self.old]
-        if not self.needs_summary or _has_room_for_the_gist(list(chain(*lengths)), room):
+        is_first = parts_left == MAX_PARTS
+        if not self.needs_summary or (is_first and _has_room_for_the_gist(list(chain(*lengths)), room)):
             return self
         ends = list(accumulate(map(sum, lengths)))
         count = max(bisect_right(ends, max(room, math.ceil(ends[-1] / parts_left))), 1)
@@ -76,7 +78,9 @@ class Plan:
         earlier = clip(self.before.text, chars * 2 // 3) if self.before else ""
         lines = [line for unit in self.old for line in _lines(unit.item, results)]
         left = chars - len(earlier)
-        each = max(_level([len(line) for line in lines], left), _SHORTEST_CLIP)
+        lengths = [len(line) + 1 for line in lines]
+        marks = _CLIP_MARK_CHARS * sum(length > _SHORTEST_CLIP for length in lengths) if sum(lengths) > left else 0
+        each = max(_level(lengths, left - marks - len(lines)), _SHORTEST_CLIP) if marks else left
         return f"{earlier}\n{clip(chr(10).join(clip(line, each) for line in lines), left)}".strip()
 
 
@@ -128,7 +132,8 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
         size=replace(measured.size, history=measured.size.history - freed),
         estimate=round(measured.estimate * (1 - freed / measured.size.total)),
     )
-    if own and lighter.estimate <= measured.budget.compact_at:
+    # If the text alone is near the threshold too, a few more files would bring the next compaction.
+    if own and lighter.estimate <= measured.budget.compact_at * 0.75:
         rest = Plan(
             before, (), tuple(sorted(pinned)), (before or _NONE).clip, MAX_SUMMARY_TOKENS * CHARS_PER_TOKEN, 0, False
         )
@@ -189,7 +194,9 @@ def _request_chars(budget: TokenBudget) -> int:
 
 def _has_room_for_the_gist(lengths: Sequence[int], room: int) -> bool:
     """Long lines may be shortened to fit, but no line may be lost, and nor may over half of the text."""
-    return sum(lengths) <= 2 * room and sum(min(length, _SHORTEST_CLIP + 1) for length in lengths) <= room
+    return (
+        sum(lengths) <= 2 * room and sum(min(length, _SHORTEST_CLIP + _CLIP_MARK_CHARS) for length in lengths) <= room
+    )
 
 
 def _from_a_person(unit: Unit) -> bool:
