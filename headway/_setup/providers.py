@@ -1,7 +1,7 @@
 """Providers and models as the configuration describes them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -96,3 +96,10 @@ class Model(Paced):
     native_output: bool | None = None
     reasoning_effort: Literal["none", "low", "medium", "high"] | None = _optional()
     cache: Literal["5m", "1h", "none"] | None = _optional()
+
+    @model_validator(mode="after")
+    def _tools_are_tables(self) -> Self:
+        tools = self.settings.get("tools") or []
+        if not (isinstance(tools, list | tuple) and all(isinstance(tool, Mapping) for tool in tools)):
+            raise ValueError('settings.tools must be a list of tables, such as [{ type = "web_search" }]')
+        return self

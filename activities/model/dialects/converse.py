@@ -223,8 +223,8 @@ def _settings(endpoint: Endpoint) -> Json:
 
 
 def _with_effort(endpoint: Endpoint, settings: Json) -> Json:
-    """Converse leaves reasoning to each maker's own fields. Models that have no way to turn it off get no field."""
-    effort = endpoint.model.reasoning_effort
+    """Converse leaves reasoning to each maker's own fields, and Nova thinks only if it gets one."""
+    effort = openai.effort_of(endpoint)
     if claude.is_claude(endpoint):
         return claude.with_effort(endpoint, settings)
     if effort in (None, "none"):

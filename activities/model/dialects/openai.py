@@ -34,6 +34,10 @@ _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_va
 _GROWING_DETAILS = ("text", "summary")
 _CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _MAX_DETAILS = 100_000
+_LOWEST_EFFORTS = {
+    "minimal": r"gpt-5(-mini|-nano)?(-20|$)",
+    "low": r"(^|/)o\d|gpt-oss|gpt-6(-astra|\.1-sol|\.2-|\.3-astra)|gemini-([3-9]|2\.5-pro)",
+}
 
 
 def url(endpoint: Endpoint) -> str:
@@ -54,6 +58,13 @@ def output_settings(endpoint: Endpoint) -> Json:
 
 def takes_any_number_of_tools(endpoint: Endpoint) -> bool:
     return False
+
+
+def effort_of(endpoint: Endpoint) -> str | None:
+    """A model that cannot stop thinking refuses "none", and gets its lowest level."""
+    effort = endpoint.model.reasoning_effort
+    levels = (level for level, models in _LOWEST_EFFORTS.items() if re.search(models, endpoint.model_name))
+    return next(levels, "none") if effort == "none" else effort
 
 
 def cache_fields(prompt: Prompt, endpoint: Endpoint) -> Json:
@@ -124,7 +135,7 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json]) -> Json:
     fields |= cache_fields(prompt, endpoint)
     if "cache_control" in settings and (mark := _cache_mark(endpoint)):
         settings["cache_control"] = mark
-    if effort := endpoint.model.reasoning_effort:
+    if effort := effort_of(endpoint):
         fields |= {"reasoning": {"effort": effort}} if endpoint.is_openrouter else {"reasoning_effort": effort}
     if endpoint.provider.stream_usage:
         fields["stream_options"] = {"include_usage": True}

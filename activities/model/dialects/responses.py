@@ -76,7 +76,7 @@ def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
     if prompt.is_summary:
         settings = without_format(settings)
     fields |= openai.cache_fields(prompt, endpoint)
-    if effort := endpoint.model.reasoning_effort:
+    if effort := openai.effort_of(endpoint):
         fields["reasoning"] = {"effort": effort}
     tools = with_providers_tools(tools, settings.pop("tools", None), prompt)
     if tools:

@@ -1,14 +1,16 @@
 """What the dialects' writers share."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
 from pydantic_core import to_json
 
 from headway._setup.endpoint import Endpoint
+from headway._telemetry.logs import log
 from headway._types.files import FileRef
 from headway._types.prompt import Exchange, Prompt, UserText
 from headway._types.records import Reply
@@ -72,16 +74,22 @@ def address(base_url: str, path: str, query: str = "") -> str:
     return base.rstrip("/") + path + (f"?{whole_query}" if whole_query else "")
 
 
-def with_providers_tools(own: list[Json], configured: object, prompt: Prompt) -> list[Json]:
+def with_providers_tools(own: list[Json], configured: Sequence[Json] | None, prompt: Prompt) -> list[Json]:
     """Adds the tools from a model's settings, such as web search. One of those replaces the agent's of its name."""
-    theirs = [tool for tool in configured if isinstance(tool, Mapping)] if isinstance(configured, list | tuple) else []
-    if prompt.is_summary:
+    if prompt.is_summary or not configured:
         return own
-    names = {_name_of(tool) for tool in theirs} - {None}
-    return [*(tool for tool in own if _name_of(tool) not in names), *map(dict, theirs)]
+    replaced = ({_name_of(tool) for tool in configured} & {_name_of(tool) for tool in own}) - {None}
+    for name in replaced:
+        _warn_of_replacement(name)
+    return [*(tool for tool in own if _name_of(tool) not in replaced), *map(dict, configured)]
 
 
-def _name_of(tool: Mapping[str, Any]) -> object:
+@lru_cache(maxsize=1024)
+def _warn_of_replacement(name: str) -> None:
+    log.warning(f"the model is offered the {name} of its settings.tools, in place of the agent's tool of that name")
+
+
+def _name_of(tool: Mapping[str, Any]) -> Any:
     return tool.get("function", tool.get("toolSpec", tool)).get("name")
 
 
