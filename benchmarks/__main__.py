@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, beside_release, input_size, outages
+from benchmarks import alone, beside_peers, beside_release, input_size, outages, prompt_cache
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
@@ -25,6 +25,7 @@ MEASUREMENTS: list[Any] = [
     alone.reaction_times,
     alone.start_up,
     alone.hook_time,
+    prompt_cache.prompt_cache,
     outages.blips,
     outages.rate_limits,
     outages.down_for_good,
