@@ -105,7 +105,7 @@ class Sending:
         if received:
             cache, cache_lost = self._cache_after(response.tokens)
             received = received.but(cache=cache)
-            row = row.but(cache_lost=cache_lost)
+            row = row.but(cache_lost=cache_lost, refused_files=self.trial.names)
             accounting.warn_if_truncated(self.endpoint, prompt, response.tokens)
         report = Report(
             cleared.sent_at,

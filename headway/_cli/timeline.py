@@ -56,6 +56,8 @@ def _steps(account: Account) -> Iterator[str]:
         bar = "".join(mark * round(part * _BAR_WIDTH / largest) for mark, part in zip("░▒█", _parts(row), strict=True))
         label = "summary" if row.purpose == "summary" else f"step {row.step}"
         yield f"{label:9}{bar:{_BAR_WIDTH + 1}} {row.provider}/{row.model}  {_outcome(row)}"
+        if row.refused_files:
+            yield f"         left out, since the provider refused: {preview(', '.join(row.refused_files), 200)}"
         if row.cache_lost:
             yield f"         the prompt cache was lost: {row.cache_lost}"
         for call in calls.pop(row.step, []) if row.purpose == "step" and row.outcome == "replied" else []:

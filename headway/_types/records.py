@@ -51,6 +51,9 @@ class Omitted(Frozen):
     """What a request was answered without, after the model had refused it. Later requests leave it out too."""
 
     files: tuple[str, ...] = ()  # Their digests.
+    doubted: tuple[
+        str, ...
+    ] = ()  # Files that went together, of which some may be sound. One that comes again is tried.
     reasoning: bool = False  # That of all earlier replies.
 
 
@@ -336,6 +339,7 @@ class RequestRow(Frozen):
     cached_tokens: int | None = None
     cache_lost: str | None = Field(default=None, exclude_if=lambda why: not why)  # Why the prompt was paid for again.
     cost_usd: float | None = None
+    refused_files: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)  # Left out from here on.
     citations: tuple[Citation, ...] = Field(default=(), exclude_if=lambda citations: not citations)
     # The result that the workflow was given, kept so that it can be given again after a crash. Stores hold the field
     # under this name. None in the row of a request whose worker was lost.

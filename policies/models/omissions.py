@@ -1,12 +1,13 @@
 """Finds the least that a request must do without, when a model refuses one of its files or its earlier reasoning.
 
-A provider seldom says which file it refuses. So the step is asked again, with another file left out each time. The
+A provider seldom says which file it refuses. So the step is asked again, with other files left out each time. The
 reply that comes at last remembers what was left out, and so do all later requests to that model.
 """
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, combinations, islice
 
 from headway._types.failure import ErrorClass, Failure, Feature, Suspect
 from headway._types.files import FileKind, FileRef
@@ -15,6 +16,7 @@ from headway._types.records import Omitted, Reply
 from headway.policies.context.transcript import Context, Unit
 
 _FILE_KINDS: tuple[FileKind, ...] = ("image", "pdf")
+_MAX_COMBINATIONS = 31  # All that five files have.
 _BAD_REASONING = re.compile(
     r"encrypted.content|(invalid|corrupt\w*|bad) \W?(thought.|thinking.)?signature|thought.signature is (not |in)valid"
     r"|(thinking|reasoning)\W? blocks? .{0,80}cannot be modified"
@@ -37,39 +39,64 @@ class Trial:
     context: Context
     omitted: Omitted | None
     untried: frozenset[Suspect]  # For each of these, a further request could leave out something else.
+    names: tuple[str, ...] = ()  # Of the files that no earlier step left out.
+
+
+@dataclass(frozen=True)
+class _Guess:
+    digests: frozenset[str]
+    is_exact: bool = True  # Every smaller set has been tried, so each of these is at fault if the request is answered.
 
 
 def trial(context: Context, model: str, suspects: Sequence[Suspect], damaged: Collection[str] = ()) -> Trial:
     """`suspects` has an entry for each of the step's refusals. `damaged` holds digests of files that do not decode."""
     own = [(at, reply) for at, reply in _replies(context) if reply.model == model]
-    remembered = {digest for _, reply in own if reply.omitted for digest in reply.omitted.files}
+    earlier = [(at, reply.omitted) for at, reply in own if reply.omitted]
     answered_at = own[-1][0] if own else -1
     files = [(at, file) for at, unit in enumerate(context.units) for file in files_of(unit.item)]
 
-    refused = remembered & {file.digest for _, file in files}
+    def is_remembered(at: int, file: FileRef) -> bool:
+        return any(file.digest in each.files or (file.digest in each.doubted and at < then) for then, each in earlier)
+
+    candidates = [(at, file) for at, file in files if not is_remembered(at, file)]
+    chosen: list[_Guess] = []
     untried: set[Suspect] = set()
     for kind in _FILE_KINDS:
-        candidates = [(at, file.digest) for at, file in files if file.kind == kind and file.digest not in remembered]
-        guesses = _guesses(candidates, answered_at, damaged)
-        tried = min(suspects.count(kind), len(guesses))
-        if tried:
-            refused |= guesses[tried - 1]
+        guesses = _guesses([(at, file.digest) for at, file in candidates if file.kind == kind], answered_at, damaged)
+        tried = suspects.count(kind)
+        chosen += guesses[:tried][-1:]
         if tried < len(guesses):
             untried.add(kind)
 
     drops_reasoning = "reasoning" in suspects
-    dropped_before = max((at for at, reply in own if reply.omitted and reply.omitted.reasoning), default=0)
+    dropped_before = max((at for at, each in earlier if each.reasoning), default=0)
     if drops_reasoning:
         dropped_before = len(context.units)
     if any(at >= dropped_before and _has_reasoning(reply) for at, reply in own):
         untried.add("reasoning")
 
-    def why_not(_: Unit, file: FileRef) -> str | None:
-        return "the model's provider refused it" if file.digest in refused else None
+    # Each reply lists the refused files again, since a compaction may take away the reply that first listed them.
+    refused = {file.digest for _, file in files if any(file.digest in each.files for _, each in earlier)}
+    refused.update(*(guess.digests for guess in chosen if guess.is_exact))
+    doubted = {digest for guess in chosen if not guess.is_exact for digest in guess.digests}
+    hidden = {
+        (context.units[at].record.id, file.digest)
+        for at, file in files
+        if file.digest in refused or file.digest in doubted or is_remembered(at, file)
+    }
 
-    shown = _without_reasoning(context.showing(why_not) if refused else context, dropped_before)
-    omitted = Omitted(files=tuple(sorted(refused)), reasoning=drops_reasoning) if refused or drops_reasoning else None
-    return Trial(shown, omitted, frozenset(untried))
+    def why_not(unit: Unit, file: FileRef) -> str | None:
+        if (unit.record.id, file.digest) not in hidden:
+            return None
+        return "the model's provider refused it" + ("" if file.digest in refused else ", or a file that came with it")
+
+    omitted = Omitted(files=tuple(sorted(refused)), doubted=tuple(sorted(doubted)), reasoning=drops_reasoning)
+    return Trial(
+        _without_reasoning(context.showing(why_not) if hidden else context, dropped_before),
+        None if omitted == Omitted() else omitted,
+        frozenset(untried),
+        tuple(file.name for _, file in candidates if file.digest in refused or file.digest in doubted),
+    )
 
 
 def suspect_in(failure: Failure, refused: Feature | None, untried: Collection[Suspect]) -> Suspect | None:
@@ -84,13 +111,18 @@ def suspect_in(failure: Failure, refused: Feature | None, untried: Collection[Su
     return suspect if suspect in untried else None
 
 
-def _guesses(files: Sequence[tuple[int, str]], answered_at: int, damaged: Collection[str]) -> list[frozenset[str]]:
+def _guesses(files: Sequence[tuple[int, str]], answered_at: int, damaged: Collection[str]) -> list[_Guess]:
     """The sets of files to leave out, the likeliest first. A new file has come since the model last answered."""
     broken = frozenset(digest for _, digest in files if digest in damaged)
-    new = [digest for at, digest in reversed(files) if at >= answered_at]
-    old = [digest for at, digest in reversed(files) if at < answered_at]
-    further = [[], *([digest] for digest in new), new, *([digest] for digest in old)]
-    return [guess for guess in dict.fromkeys(broken.union(digests) for digests in further) if guess]
+    sound = {digest: at for at, digest in reversed(files) if digest not in broken}  # Newest first.
+    new = [digest for digest, at in sound.items() if at >= answered_at]
+    old = [digest for digest, at in sound.items() if at < answered_at]
+    smallest_first = chain.from_iterable(combinations(new, size) for size in range(1, len(new) + 1))
+    guesses = [_Guess(broken)] if broken else []
+    guesses += (_Guess(broken.union(some)) for some in islice(smallest_first, _MAX_COMBINATIONS))
+    if 2 ** len(new) - 1 > _MAX_COMBINATIONS:
+        guesses.append(_Guess(broken.union(new), is_exact=False))
+    return [*guesses, *(_Guess(broken | {digest}) for digest in old)]
 
 
 def _replies(context: Context) -> list[tuple[int, Reply]]:
