@@ -65,6 +65,18 @@ def strict(schema: Schema, every_property_required: bool, recursion: bool) -> Sc
         return None
 
 
+def with_items(schema: Schema) -> Schema:
+    """Gives `items` to each array that has none, as a tuple's has not. Its `prefixItems` still say what it holds."""
+
+    def completed(node: Schema) -> Schema:
+        if node.get("type") != "array" or "items" in node:
+            return node
+        members = [with_items(each) if isinstance(each, dict) else each for each in node.get("prefixItems", ())]
+        return node | {"items": {}} | ({"prefixItems": members} if members else {})
+
+    return _everywhere(schema, completed)
+
+
 def _is_finite(schema: Schema) -> bool:
     uses = {name: set(re.findall(r"#/\$defs/([^'\"]+)", str(each))) for name, each in schema.get("$defs", {}).items()}
     while leaves := {name for name, used in uses.items() if not used & set(uses)}:

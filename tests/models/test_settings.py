@@ -10,7 +10,7 @@ from headway._types.prompt import Exchange, Prompt, ToolOutput, UserText
 from headway._types.records import Reply, ToolCall
 from headway.activities.model.cost import cost_usd
 from headway.activities.model.dialects import dialect_of
-from headway.testing import error, raw
+from headway.testing import call, error, raw
 from tests.models import judges
 from tests.models.test_cloud_dialects import chunks
 from tests.rig import account, agent
@@ -182,6 +182,17 @@ async def test_a_providers_tool_that_takes_the_name_of_the_agents_gets_a_warning
     async with connect(agent(look), a=a, config={"models": {"a/m": {"settings": settings}}}) as client:
         await client.run("default", "Go")
     assert a.requests[0].body["tools"] == settings["tools"] and "in place of the agent's tool" in caplog.text
+
+
+@pytest.mark.parametrize("dialect", ["openai", "responses"])
+async def test_openai_takes_a_tool_with_a_tuple(scripted, connect, dialect):
+    def draw(line: tuple[tuple[int, int], str]):
+        return repr(line)
+
+    a = scripted(call("draw", line=[[1, 2], "red"]), "Done.", dialect=dialect)
+    async with connect(agent(draw, models=["openai/gpt-5"]), openai=a) as client:
+        assert (await client.run("default", "Go")).output == "Done."
+    assert a.requests[1].results == ["((1, 2), 'red')"] and json.dumps(a.requests[0].body).count('"items": {}') == 2
 
 
 PAGE = {"url": "https://example.com/a", "title": "A page"}

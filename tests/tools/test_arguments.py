@@ -92,7 +92,9 @@ async def test_every_kind_survives_an_approval_an_edit_and_a_restart(site, scrip
     sent = {kind: examples_of(strategy, 2) for kind, (_, strategy) in KINDS.items()}
     names = {kind: kind.replace(" ", "_") for kind in KINDS}
     made = [(kind, n) for kind in KINDS for n in (0, 1)]
-    a = scripted(calls(*(call(names[kind], value=sent[kind][0], n=n) for kind, n in made)), "Done.")
+    a = scripted(
+        calls(*(call(names[kind], value=sent[kind][0], n=n) for kind, n in made)), "Done.", dialect="anthropic"
+    )
     tools = f"""
         import json, sys
         sys.path.append({str(ROOT)!r})

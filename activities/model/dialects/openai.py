@@ -11,6 +11,7 @@ from headway._setup.endpoint import Endpoint
 from headway._types.completion import Tokens
 from headway._types.files import FileRef
 from headway._types.prompt import Exchange, Prompt, UserText, files_of
+from headway._types.settings import ToolSpec
 from headway._types.text import well_formed
 from headway.activities.model.dialects import claude
 from headway.activities.model.dialects.call_ids import CallIds, wire_name
@@ -60,6 +61,13 @@ def takes_any_number_of_tools(endpoint: Endpoint) -> bool:
     return False
 
 
+def tools_for(prompt: Prompt, endpoint: Endpoint) -> tuple[ToolSpec, ...]:
+    """OpenAI refuses an array with no `items`. Other servers get a tuple as it is, since their grammars follow it."""
+    if not endpoint.is_openai:
+        return prompt.tools
+    return tuple(tool.but(parameters=schemas.with_items(tool.parameters)) for tool in prompt.tools)
+
+
 def effort_of(endpoint: Endpoint) -> str | None:
     """A model that cannot stop thinking refuses "none", and gets its lowest level."""
     effort = endpoint.model.reasoning_effort
@@ -76,7 +84,7 @@ def cache_fields(prompt: Prompt, endpoint: Endpoint) -> Json:
 
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
-    tools = [{"type": "function", "function": dict(tool)} for tool in prompt.tools]
+    tools = [{"type": "function", "function": dict(tool)} for tool in tools_for(prompt, endpoint)]
     ids = CallIds(endpoint.name, r"\S{1,64}")
     prefix = Prefix(prompt, endpoint, prompt.instructions, tools)
     messages: list[Json] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []

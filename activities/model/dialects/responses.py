@@ -48,7 +48,7 @@ def url(endpoint: Endpoint) -> str:
 
 def render(prompt: Prompt, endpoint: Endpoint) -> Rendered:
     # The tools are not strict, since strict mode allows no optional argument.
-    tools = [{"type": "function", **dict(tool), "strict": False} for tool in prompt.tools]
+    tools = [{"type": "function", **dict(tool), "strict": False} for tool in openai.tools_for(prompt, endpoint)]
     ids = CallIds(endpoint.name, r"\S{1,64}")
     prefix = Prefix(prompt, endpoint, prompt.instructions, tools)
     fields: Json = {
