@@ -87,6 +87,7 @@ class World:
         self.clock_error = 0  # Of the worker that is acting.
         self.runs = Counter()
         self.cut_by_deploys = Counter()
+        self.claimed = {}  # The call that each attempt has begun.
         self.deaths = Counter()
         self.receipts = set()
         self.running = {}  # For each call, its worker, and how often that had frozen when the call began.
@@ -169,7 +170,8 @@ class World:
 
     def _deploy(self, process):
         self.do(work.give_up_lease, process.lease, process.attempts)
-        self.cut_by_deploys.update(call for call, (runner, _) in self.running.items() if runner is process)
+        # This counts a start that another worker has taken over too, since its own worker had only stalled.
+        self.cut_by_deploys.update(self.claimed[attempt] for attempt in process.attempts if attempt in self.claimed)
         self._end(process, "deploys")
 
     def _end(self, process, how):
@@ -356,6 +358,7 @@ class World:
                 case Claimed():
                     self._check_no_healthy_worker_has(own_id)
                     self.runs[effect, own_id] += 1
+                    self.claimed[attempt] = own_id
                     self.running[own_id] = process, process.freezes
                     for _ in range(self.chance.randint(1, 12)):
                         yield
