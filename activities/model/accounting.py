@@ -121,12 +121,12 @@ def request_span(endpoint: Endpoint, turn: StoredTurn) -> Iterator[Callable[[Req
         )
 
 
-def warn_if_truncated(endpoint: Endpoint, prompt: Prompt, tokens: Tokens) -> None:
+def warn_if_truncated(endpoint: Endpoint, prompt: Prompt, size: sizing.Size, tokens: Tokens) -> None:
     """A local server may drop the start of a prompt that is too long for it, and say nothing."""
-    if endpoint.name not in _warned_of_truncation and sizing.seems_truncated(prompt, tokens.input):
+    if endpoint.name not in _warned_of_truncation and sizing.seems_truncated(prompt, size, tokens.input):
         _warned_of_truncation.append(endpoint.name)
         log.warning(
-            f"{endpoint.name} counted {tokens.input} tokens in a request of about {sizing.size_of(prompt).total}, "
+            f"{endpoint.name} counted {tokens.input} tokens in a request of about {size.total}, "
             "so its server may be cutting prompts short; raise the server's context length, "
             "and set the model's context_tokens to it"
         )

@@ -1,6 +1,6 @@
 """The parts of compaction that need no model."""
 
-from headway._setup.catalogue import listed_window
+from headway._setup.catalogue import windows_of
 from headway._types.errors import Unavailable, UsageError
 from headway._types.operations import Compact, Compactable, Nothing
 from headway._types.stored import StoredTurn
@@ -10,9 +10,7 @@ from headway.policies.context.transcript import Context
 
 
 def token_budget_for(runtime: Runtime, turn: StoredTurn, model: str, learned: int | None) -> sizing.TokenBudget:
-    configured = runtime.project.config.models.get(model)
-    window = configured.context_tokens if configured else None
-    listed = listed_window(runtime.project.config, model)
+    window, listed = windows_of(runtime.project.config, model)
     return sizing.token_budget(turn.spec.settings.limits, window, learned, turn.message, listed)
 
 

@@ -106,7 +106,7 @@ class Sending:
             cache, cache_lost = self._cache_after(response.tokens)
             received = received.but(cache=cache)
             row = row.but(cache_lost=cache_lost, refused_files=self.trial.names)
-            accounting.warn_if_truncated(self.endpoint, prompt, response.tokens)
+            accounting.warn_if_truncated(self.endpoint, prompt, size, response.tokens)
         report = Report(
             cleared.sent_at,
             answer.failure if isinstance(answer, Failed) else None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._inspect import show
-from headway._setup.catalogue import listed_window
+from headway._setup.catalogue import windows_of
 from headway._types.account import Account, Subagent
 from headway._types.errors import NotFound
 from headway._types.records import Body
@@ -46,8 +46,6 @@ async def measure_context(connection: Connection, conversation_id: str, model: s
     if (latest := await store.latest_turn(conversation_id)) is None or not latest.spec.settings.chain:
         raise NotFound(f"the store at {store} has no conversation {conversation_id}")
     model = model or latest.spec.settings.chain[0]
-    configured = connection.project.config.models.get(model)
-    window = configured.context_tokens if configured else None
-    listed = listed_window(connection.project.config, model)
+    window, listed = windows_of(connection.project.config, model)
     budget = sizing.token_budget(latest.spec.settings.limits, window, listed=listed)
     return compaction.measure(context_of(await store.transcript(conversation_id)), latest.spec, model, budget)

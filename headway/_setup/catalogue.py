@@ -31,6 +31,13 @@ def from_catalogue(endpoint: Endpoint, **usage: int | None) -> Any:
         return None
 
 
+def windows_of(config: Config, model: str) -> tuple[int | None, int | None]:
+    """Gives the model's configured window, and the catalogue's if none is configured."""
+    table = config.models.get(model)
+    configured = table.context_tokens if table else None
+    return configured, None if configured else listed_window(config, model)
+
+
 def listed_window(config: Config, model: str) -> int | None:
     try:
         calculation = from_catalogue(config.endpoint(model))

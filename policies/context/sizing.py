@@ -69,11 +69,11 @@ def corrected(size: int, prompt: Prompt, model: str) -> int:
     return round(max(last.input_tokens + (size - last.size) * ratio, size * 0.75))
 
 
-def seems_truncated(prompt: Prompt, counted: int | None) -> bool:
+def seems_truncated(prompt: Prompt, size: Size, counted: int | None) -> bool:
     """Says whether a server counted so few tokens that it has probably cut the prompt. Files' tokens vary too much."""
     if not counted or counted < _SMALLEST_WINDOW // 2:  # Some gateways report a placeholder.
         return False
-    text_tokens = size_of(prompt).total - sum(file.tokens for file in prompt.files)
+    text_tokens = size.total - sum(file.tokens for file in prompt.files)
     return text_tokens > _SMALLEST_WINDOW and counted < text_tokens * 0.55
 
 
