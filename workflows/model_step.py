@@ -84,7 +84,7 @@ async def compact(dispatcher: Dispatcher, board: StatusBoard, compacting: Compac
 
 
 async def _compact_one_part(dispatcher: Dispatcher, board: StatusBoard, compacting: Compacting) -> bool:
-    """If no model summarises the part, the rest of the history is compacted with it, without one."""
+    """Returns whether the context shrank. If no model summarises this part, all that is left loses its results."""
     state = dispatcher.state
     wanted = compacting.wanted
     clearing = wanted.why == "clear"

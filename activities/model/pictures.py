@@ -20,7 +20,7 @@ _decoding = threading.Lock()  # One picture at a time, so that the bound on pixe
 _scaled: OrderedDict[str, bytes | None] = OrderedDict()  # Each step of a turn sends the same pictures again.
 
 
-def fitted(digest: str, data: bytes) -> bytes:
+def scaled_to_fit(digest: str, data: bytes) -> bytes:
     """A picture that cannot be scaled goes as it is. Its provider may take it, and otherwise it is left out."""
     try:
         with _opened(data) as picture:

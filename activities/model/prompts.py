@@ -43,16 +43,16 @@ async def with_file_data(runtime: Runtime, turn: StoredTurn, prompt: Prompt) -> 
 
     def encode() -> dict[str, str]:
         return {
-            digest: base64.b64encode(pictures.fitted(digest, data) if digest in to_scale else data).decode()
+            digest: base64.b64encode(pictures.scaled_to_fit(digest, data) if digest in to_scale else data).decode()
             for digest, data in stored.items()
         }
 
     return replace(prompt, data=await asyncio.to_thread(encode))
 
 
-async def trial_for(
+async def without_refused(
     runtime: Runtime, turn: StoredTurn, context: Context, model: str, suspects: Sequence[Suspect] = ()
-) -> omissions.Trial:
+) -> omissions.Reduced:
     """Leaves out what the model has refused. Pictures are decoded to find a damaged one only after a refusal."""
     damaged: list[str] = []
     if "image" in suspects:
@@ -62,7 +62,7 @@ async def trial_for(
             damaged = await asyncio.to_thread(
                 lambda: [key for key, data in stored.items() if pictures.is_damaged(data)]
             )
-    return omissions.trial(context, model, suspects, damaged)
+    return omissions.reduce(context, model, suspects, damaged)
 
 
 async def _read(runtime: Runtime, turn: StoredTurn, files: Sequence[FileRef]) -> dict[str, bytes]:

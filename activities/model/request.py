@@ -25,7 +25,7 @@ from headway._types.text import digest, preview
 from headway.activities import failures
 from headway.activities.model.compact import measure, plan_for, token_budget_for
 from headway.activities.model.interpret import interpret
-from headway.activities.model.prompts import fitted, trial_for
+from headway.activities.model.prompts import fitted, without_refused
 from headway.activities.model.sending import Sending, over_budget
 from headway.activities.runtime import Runtime, Session
 from headway.activities.work.runner import LocalWork
@@ -114,8 +114,8 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
 
     budget = token_budget_for(runtime, turn, ask.model, ask.window)
     context = session.context.for_a_model(endpoint.accepts - set(ask.without), budget)
-    trial = await trial_for(runtime, turn, context, ask.model, ask.suspects)
-    measured = await measure(runtime, turn, trial.context, ask.model, budget)
+    reduced = await without_refused(runtime, turn, context, ask.model, ask.suspects)
+    measured = await measure(runtime, turn, reduced.context, ask.model, budget)
     if not ask.compaction:
         if ask.may_compact and compaction.is_due(measured, turn.id, turn.spec.settings.limits.keep_recent):
             return Finished(ModelResult(answer=NeedsCompaction()))
@@ -129,7 +129,7 @@ async def _attempt(runtime: Runtime, session: Session, ask: ModelRequest, work: 
         prompt = (await plan_for(runtime, session, ask.compaction)).request(budget, None)
         to_send = replace(measured, prompt=prompt, estimate=sizing.size_of(prompt).total)
     prompt = fitted(turn, endpoint, to_send, ask.without)
-    sending = Sending(runtime, turn, ask, endpoint, measured, trial, session.seen, work)
+    sending = Sending(runtime, turn, ask, endpoint, measured, reduced, session.seen, work)
     return await sending.make(prompt, to_send.estimate)
 
 

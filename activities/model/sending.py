@@ -53,7 +53,7 @@ class Sending:
     ask: ModelRequest
     endpoint: Endpoint
     measured: compaction.MeasuredPrompt
-    trial: omissions.Trial
+    reduced: omissions.Reduced
     seen: int
     work: LocalWork
 
@@ -105,7 +105,7 @@ class Sending:
         if received:
             cache, cache_lost = self._cache_after(response.tokens)
             received = received.but(cache=cache)
-            row = row.but(cache_lost=cache_lost, refused_files=self.trial.names)
+            row = row.but(cache_lost=cache_lost, refused_files=self.reduced.names)
             accounting.warn_if_truncated(self.endpoint, prompt, size, response.tokens)
         report = Report(
             cleared.sent_at,
@@ -189,7 +189,7 @@ class Sending:
         features = features_of(prompt, self.turn, self.endpoint, self.measured) - set(self.ask.without)
         refused = refused_feature(failure, features)
         may_search = self.turn.spec.settings.rules >= 2 and not prompt.is_summary
-        if may_search and (suspect := omissions.suspect_in(failure, refused, self.trial.untried)):
+        if may_search and (suspect := omissions.suspect_in(failure, refused, self.reduced.untried)):
             return failure.but(suspect=suspect, own=True)
         return failure.but(refused=refused, own=True) if refused else failure
 
@@ -215,7 +215,7 @@ class Sending:
             input_tokens=response.tokens.input,
             prefix=response.prefix,
             request=request_id,
-            omitted=self.trial.omitted,
+            omitted=self.reduced.omitted,
         )
 
     def _for_history(self, answer: Answer) -> Answer:

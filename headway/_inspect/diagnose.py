@@ -14,7 +14,7 @@ from headway.activities import faults
 from headway.activities.hooks import HookFailed
 from headway.activities.model.compact import measure, token_budget_for
 from headway.activities.model.interpret import prepare
-from headway.activities.model.prompts import fitted, trial_for, with_file_data
+from headway.activities.model.prompts import fitted, with_file_data, without_refused
 from headway.activities.model.transport import ProviderResponse
 from headway.activities.runtime import Runtime
 from headway.policies.context.transcript import Context, context_of
@@ -56,7 +56,7 @@ async def _trial(
     if problem := endpoint.key_problem:
         raise InvalidInput(f"cannot ask {model}: {problem}")
     budget = token_budget_for(runtime, turn, model, None)
-    accepted = await trial_for(runtime, turn, shown.for_a_model(endpoint.accepts, budget), model)
+    accepted = await without_refused(runtime, turn, shown.for_a_model(endpoint.accepts, budget), model)
     measured = await measure(runtime, turn, accepted.context, model, budget)
     prompt = await with_file_data(runtime, turn, fitted(turn, endpoint, measured))
     await runtime.providers.send(endpoint, prompt, turn.spec.settings.detector.repeated_chars, response)

@@ -20,7 +20,7 @@ MAX_PARTS = 20  # The most requests that one compaction makes, to summarise a hi
 MAX_SUMMARY_TOKENS = 4000
 _SHORTEST_SUMMARY_TOKENS = 150
 _SHORTEST_CLIP = 200
-_CLIP_MARK_CHARS = 36  # What `clip` puts in the place of a text's middle.
+_CLIP_MARK_CHARS = 36  # The length of the note that `clip` puts in the place of a text's middle.
 _NONE = Summary(upto=0)
 
 

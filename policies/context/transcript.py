@@ -16,7 +16,7 @@ from headway.policies.context.sizing import TokenBudget
 
 Part = TypeVar("Part", UserText, ToolOutput)
 
-_SHARE_KEPT = 0.25  # Of the limits on a request's files, once those have been passed.
+_SHARE_KEPT = 0.25  # When a request's files pass their limits, old ones go until this share of the limits is left.
 
 
 @dataclass(frozen=True, slots=True)

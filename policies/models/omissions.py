@@ -16,7 +16,7 @@ from headway._types.records import Omitted, Reply
 from headway.policies.context.transcript import Context, Unit
 
 _FILE_KINDS: tuple[FileKind, ...] = ("image", "pdf")
-_MAX_COMBINATIONS = 31  # All that five files have.
+_MAX_COMBINATIONS = 31  # Five files have this many, so the search among up to five is complete.
 _BAD_REASONING = re.compile(
     r"encrypted.content|(invalid|corrupt\w*|bad) \W?(thought.|thinking.)?signature|thought.signature is (not |in)valid"
     r"|(thinking|reasoning)\W? blocks? .{0,80}cannot be modified"
@@ -33,8 +33,8 @@ _TAKES_NONE = re.compile(
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One request's omissions."""
+class Reduced:
+    """A context without the files and the reasoning that one request leaves out."""
 
     context: Context
     omitted: Omitted | None
@@ -48,7 +48,7 @@ class _Guess:
     is_exact: bool = True  # Every smaller set has been tried, so each of these is at fault if the request is answered.
 
 
-def trial(context: Context, model: str, suspects: Sequence[Suspect], damaged: Collection[str] = ()) -> Trial:
+def reduce(context: Context, model: str, suspects: Sequence[Suspect], damaged: Collection[str] = ()) -> Reduced:
     """`suspects` has an entry for each of the step's refusals. `damaged` holds digests of files that do not decode."""
     own = [(at, reply) for at, reply in _replies(context) if reply.model == model]
     earlier = [(at, reply.omitted) for at, reply in own if reply.omitted]
@@ -91,7 +91,7 @@ def trial(context: Context, model: str, suspects: Sequence[Suspect], damaged: Co
         return "the model's provider refused it" + ("" if file.digest in refused else ", or a file that came with it")
 
     omitted = Omitted(files=tuple(sorted(refused)), doubted=tuple(sorted(doubted)), reasoning=drops_reasoning)
-    return Trial(
+    return Reduced(
         _without_reasoning(context.showing(why_not) if hidden else context, dropped_before),
         None if omitted == Omitted() else omitted,
         frozenset(untried),

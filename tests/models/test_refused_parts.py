@@ -52,18 +52,18 @@ async def test_a_tall_picture_is_scaled_and_one_at_the_limit_is_not(scripted, co
 
 @pytest.mark.parametrize("file_format", ["PNG", "JPEG", "GIF", "WEBP"])
 def test_a_picture_keeps_its_format(file_format):
-    scaled = Image.open(io.BytesIO(pictures.fitted(file_format, picture(1, (9000, 90), file_format).data)))
+    scaled = Image.open(io.BytesIO(pictures.scaled_to_fit(file_format, picture(1, (9000, 90), file_format).data)))
     assert (scaled.format, scaled.size) == (file_format, (8000, 80))
 
 
 def test_a_heavy_picture_is_made_lighter_and_a_photograph_stays_upright():
     encoded = io.BytesIO()
     Image.frombytes("RGB", (1500, 1000), random.Random(1).randbytes(4_500_000)).save(encoded, "PNG")
-    assert pictures.MAX_BYTES / 2 < len(pictures.fitted("heavy", encoded.getvalue())) <= pictures.MAX_BYTES
+    assert pictures.MAX_BYTES / 2 < len(pictures.scaled_to_fit("heavy", encoded.getvalue())) <= pictures.MAX_BYTES
     turned = Image.Exif()
     turned[0x0112] = 6
     photograph = picture(1, (9000, 90), "JPEG", exif=turned).data
-    assert Image.open(io.BytesIO(pictures.fitted("turned", photograph))).size == (80, 8000)
+    assert Image.open(io.BytesIO(pictures.scaled_to_fit("turned", photograph))).size == (80, 8000)
 
 
 def test_a_small_file_that_claims_very_many_pixels_is_not_decoded(monkeypatch):
@@ -71,7 +71,7 @@ def test_a_small_file_that_claims_very_many_pixels_is_not_decoded(monkeypatch):
     Image.new("1", (9000, 9000)).save(encoded, "PNG")
     decoded = []
     monkeypatch.setattr(Image.core, "new", lambda *arguments: decoded.append(arguments))
-    assert pictures.fitted("bomb", encoded.getvalue()) == encoded.getvalue()
+    assert pictures.scaled_to_fit("bomb", encoded.getvalue()) == encoded.getvalue()
     assert pictures.is_damaged(encoded.getvalue()) and not decoded
 
 
