@@ -38,13 +38,13 @@ async def account(client, turn):
     return (await inspect_turn(client._connection, turn.turn_id)).account
 
 
-async def eventually(condition, seconds=60):
+async def eventually(condition, seconds=60, every=0.03):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(every)
     raise AssertionError("the condition never came true")
 
 
@@ -57,10 +57,18 @@ def until(condition, seconds=60):
 
 
 async def reaches(handle, status):
-    async def there():
-        return turn if (turn := await handle.status()).status == status and turn.revision + bool(turn.waiting) else None
+    turn = None
 
-    return await eventually(there)
+    async def there():
+        nonlocal turn
+        turn = await handle.status()
+        return turn.status == status and turn.revision + bool(turn.waiting)
+
+    try:
+        await eventually(there)
+    except AssertionError:
+        raise AssertionError(f"the turn never became {status}: {turn!r}") from None
+    return turn
 
 
 async def is_asleep(client, turn_id):

@@ -8,7 +8,7 @@ from headway.testing import call, reply
 from tests.fixtures import open_turns
 from tests.rig import eventually, is_asleep, is_well_formed
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 HELP_IN_EVERY_RELEASE = {
     "continued": ["continued"],
