@@ -2,6 +2,7 @@
 
 import json
 
+from headway._returned import Returned
 from headway._types.errors import StoreBehind
 from headway._types.operations import AnswerCall, CallResult
 from headway._types.records import Reply, Result
@@ -10,7 +11,6 @@ from headway._types.text import clip
 from headway._types.turn import Status, StopCode, Turn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
-from headway.activities.tools.returned import Returned
 from headway.activities.tools.screening import screened
 from headway.activities.turn.peoples_words import checked_decision
 from headway.policies import wording

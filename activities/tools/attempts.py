@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from headway._retrying import retry_through_outage
+from headway._returned import Returned
 from headway._store.ledger.calls import CallState, Late
 from headway._telemetry.logs import log
 from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved
@@ -22,7 +23,6 @@ from headway.activities.tools import results, screening
 from headway.activities.tools.invoke import Invocation, Unknown
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import DidNotHappen, reconcile, reconciler
-from headway.activities.tools.returned import Returned
 from headway.activities.work.lease import SURE_SECONDS
 from headway.policies import wording
 from headway.policies.turn import effects

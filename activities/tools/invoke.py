@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headway._retrying import retry_through_outage
+from headway._returned import Returned, returned
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
 from headway._types.claims import Unapproved
@@ -20,7 +21,6 @@ from headway.activities.threads import Exited
 from headway.activities.tools.builtin.find_tools import Found
 from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.results import window_chars
-from headway.activities.tools.returned import Returned, returned
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials

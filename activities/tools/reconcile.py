@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from headway._returned import Returned, returned
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.stored import StoredCall
 from headway._types.text import preview
@@ -11,7 +12,6 @@ from headway.activities.runtime import Runtime
 from headway.activities.tools.binding import BoundTool
 from headway.activities.tools.function import arguments_for
 from headway.activities.tools.invoke import Unknown, call_for
-from headway.activities.tools.returned import Returned, returned
 from headway.activities.tools.write_marks import may_still_write
 from headway.policies.redaction import without_credentials
 from headway.policies.turn.lost_answers import words_of

@@ -8,12 +8,12 @@ import base64
 import secrets
 from dataclasses import replace
 
+from headway._returned import Returned
 from headway._types.files import FileRef
 from headway._types.records import Withheld
 from headway._types.stored import StoredCall
 from headway.activities.runtime import Runtime
 from headway.activities.tools.invoke import blocked_by_tool
-from headway.activities.tools.returned import Returned
 from headway.policies import control_tools, wording
 
 

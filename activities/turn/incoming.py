@@ -6,6 +6,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from headway._retrying import for_up_to
+from headway._returned import Returned
 from headway._temporal import executions, follow_up
 from headway._types.errors import Unavailable
 from headway._types.files import FileRef
@@ -23,7 +24,6 @@ from headway._types.records import Answered, HookVerdict, Message
 from headway._types.stored import StoredTurn
 from headway.activities.runtime import Runtime
 from headway.activities.tools import results
-from headway.activities.tools.returned import Returned
 from headway.activities.tools.screening import screened
 from headway.activities.turn.peoples_words import checked_reason, checked_text
 from headway.policies import wording
