@@ -13,7 +13,7 @@ from headway._types.operations import In, Operation, Out
 from headway.activities import failures
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
-from headway.activities.tools import answer, review, run
+from headway.activities.tools import answer, collect, review, run
 from headway.activities.turn import admission, incoming, lifecycle, order, webhook
 from headway.activities.work import users_code
 from headway.activities.work.runner import PARK_AFTER_SECONDS
@@ -69,6 +69,8 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.READ_PENDING, answer.read_pending),
         bound(ops.RUN_TOOL, run.run_tool),
         bound(ops.ANSWER_CALL, answer.answer_call),
+        bound(ops.COLLECT, collect.collect),
+        bound(ops.TAKE_RESULT, collect.take_result),
         bound(ops.TAKE_MESSAGE, incoming.take_message),
         bound(ops.READ_QUESTION, incoming.read_question),
         bound(ops.TAKE_ANSWER, incoming.take_answer),

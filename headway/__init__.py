@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from headway._client.connect import connect
     from headway._client.handle import TurnHandle
     from headway._setup.agent import Agent
+    from headway._setup.deferred import Deferred
     from headway._setup.file import File
     from headway._setup.hooks import Hooks
     from headway._setup.tool import Call, Run, Tool, tool
@@ -39,6 +40,7 @@ __all__ = [
     "Call",
     "Client",
     "Conflict",
+    "Deferred",
     "Detector",
     "Event",
     "File",
@@ -70,6 +72,7 @@ _MODULES = {
     "_client.connect": ["connect"],
     "_client.handle": ["TurnHandle"],
     "_setup.agent": ["Agent"],
+    "_setup.deferred": ["Deferred"],
     "_setup.file": ["File"],
     "_setup.hooks": ["Hooks"],
     "_setup.tool": ["Call", "Run", "Tool", "tool"],

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Collection
 
+from headway.policies.turn import tokens
+
 MARK = "[redacted]"
 _SHORTEST_KEY = 8
 _SHORTEST_WORD = 12
@@ -72,9 +74,10 @@ def _masked(found: re.Match[str]) -> str:
 
 
 def without_keys(text: str, keys: Collection[str]) -> str:
+    """Masks these keys, and every call's token. A token is known by its shape, so any turn's is masked."""
     for key in keys:
         text = text.replace(key, MARK)
-    return text
+    return tokens.SHAPE.sub(MARK, text)
 
 
 def as_json_without_keys(json_text: str, keys: Collection[str]) -> str:
@@ -83,7 +86,7 @@ def as_json_without_keys(json_text: str, keys: Collection[str]) -> str:
     It masks the keys in every field that holds prose. Code that cuts, digests or seals a text, or shows it to a hook or
     a model, must mask it first, since no gate can recognise half of a key.
     """
-    if not any(json.dumps(key, ensure_ascii=False)[1:-1] in json_text for key in keys):
+    if not any(json.dumps(key, ensure_ascii=False)[1:-1] in json_text for key in (*keys, tokens.PREFIX)):
         return json_text
     return json.dumps(
         _prose_without_keys(json.loads(json_text), keys, False), ensure_ascii=False, separators=(",", ":")

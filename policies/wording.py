@@ -18,6 +18,8 @@ REASON_WITHHELD = "[The reason is withheld, because a hook did not pass it.]"
 STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
 STEERED = "Not run: the user has sent a new message. Read it, and call again only if that is still right."
+BEHIND_A_PENDING_CALL = "Not run: an earlier call of this reply is still pending."
+WAIT_WITHDRAWN = "Error: the wait was cancelled, and no result will come."
 MASK_IN_ARGUMENTS = (
     "Error: not run, because the arguments hold [redacted], which only stands in for a secret that you were not shown. "
     "Writing it would destroy the real value. Leave that part alone, for example by editing around it."
@@ -133,6 +135,42 @@ def late_result(call: str, text: str, failed: bool) -> str:
         f"The outcome of the earlier call {call} is now known, and replaces whatever was said of it. "
         f"It {'failed' if failed else 'did happen'}, and its result was:\n{text}"
     )
+
+
+def still_pending(reason: str, is_timer: bool) -> str:
+    state = "Still sleeping" if is_timer else "Still pending"
+    promise = "You will be woken when the time is up" if is_timer else "You will be given its result when that comes"
+    return (
+        f"{state}: {reason}\n{promise}, even after you have answered, so do not call it again or wait for it. "
+        "Attend to any new message, and answer now. Say where things stand."
+    )
+
+
+def left_pending(calls: list[str]) -> str:
+    return (
+        f"These calls of the sub-agent's are still pending: {', '.join(calls)}. "
+        "You will be given their results when those come, even after you have answered, so do not repeat them."
+    )
+
+
+def wait_is_over(call: str) -> str:
+    return f"The wait for the earlier call {call} is over."
+
+
+def slept(seconds: float, reason: str) -> str:
+    return f"Slept for {seconds:.10g} s. The reason was: {reason}"
+
+
+def sleep_too_long(longest: float) -> str:
+    return f"Error: you cannot sleep for more than {longest:.10g} s."
+
+
+def no_result_came(seconds: float) -> str:
+    return f"its result did not come within {seconds:.10g} s"
+
+
+def never_took_effect(why: str) -> str:
+    return f"Error: {why}, and a check found that the call never took effect."
 
 
 def _their(reason: str | None) -> str:

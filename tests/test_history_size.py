@@ -9,8 +9,9 @@ import pytest
 from temporalio.service import RPCError
 
 import headway
-from headway.testing import call, calls, throttled
+from headway.testing import call, calls, throttled, until_waiting
 from tests.rig import TemporalServer, agent, eventually, histories, reaches
+from tests.waiting.jobs import Jobs, starts
 
 pytestmark = pytest.mark.slow
 
@@ -196,3 +197,18 @@ async def test_cancel_works_after_a_sub_agent_of_an_earlier_run_is_terminated(sc
         await client.temporal.get_workflow_handle(child.workflow_id).terminate()
         await turn.cancel()
         await reaches(turn, "CANCELLED")
+
+
+@pytest.mark.parametrize("in_a_subagent", [False, True])
+async def test_a_waiting_turn_rolls_over_and_keeps_its_deadline(scripted, connect, in_a_subagent):
+    jobs = Jobs()
+    builder = headway.Agent(name="builder", models=["b/m"], tools=[jobs.tool])
+    lead = scripted(starts("builder", task="Build") if in_a_subagent else starts())
+    async with connect(agent(jobs.tool, subagents=[builder]), builder, a=lead, b=scripted(starts())) as client:
+        handle = await client.start("default", "Go")
+        before = await until_waiting(handle)
+        await flood(client, handle.turn_id)
+        after = await until_waiting(handle)
+        assert (after.waiting, after.revision) == (before.waiting, before.revision)
+        assert await client.complete(jobs.token, "passed")
+        assert (await handle.wait()).output == "passed"

@@ -19,7 +19,7 @@ from headway._types.text import preview
 from headway._types.turn import Status, Stop, StopCode, Turn, Usage
 from headway.policies.models import replies
 from headway.policies.turn import effects, limits
-from headway.workflows import children, steering
+from headway.workflows import children, outcomes, steering
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover
 from headway.workflows.display import display, index
 from headway.workflows.internal_signals import InternalSignals
@@ -107,12 +107,17 @@ class AgentTurn(Updates, InternalSignals):
                 await self._ask()
 
     async def _ask(self) -> None:
-        """Takes any guidance and steering messages, checks the limits, and gets the model's next reply."""
+        """Takes any outcomes, guidance and steering messages, checks the limits, and gets the model's next reply."""
         state = self.state
         dispatcher = self.dispatcher
         if state.asking is None:
             if dispatcher.unwinding or workflow.info().get_current_history_length() >= MAX_HISTORY_EVENTS:
                 raise Rollover
+            # A turn that has answered may be about to end, and its model would then never read an outcome.
+            stopping = None if state.has_answered else await outcomes.take_outcomes(dispatcher)
+            if stopping and stopping.stop:
+                self._stop(stopping.stop, stopping.unknown)
+                return
             stop = await self._pass_on_guidance()
             if stop is None:
                 stop = await steering.take_messages(dispatcher)
@@ -248,6 +253,8 @@ class AgentTurn(Updates, InternalSignals):
             state.looks = 0
         else:
             state.started = True
+            if state.result_of:
+                outcomes.expect_its_own(state)
             if newer := state.inbox.interrupted_by:
                 self._yield_to(newer)
             await self.board.move_to(Status.RUNNING)
@@ -279,6 +286,7 @@ class AgentTurn(Updates, InternalSignals):
                 state.admitted = True
                 state.patterns = admission.patterns
                 state.action = admission.action
+                state.result_of = admission.result_of
                 return admission.place
             case NotAdmitted(mendable=True):
                 state.settings = state.settings.but(

@@ -88,6 +88,7 @@ def note_problem(state: State, named: list[object], problem: str) -> None:
 def hear_child(state: State, report: ChildReport) -> None:
     """Records a child's latest report, and forgets the forwarded edits that the child has taken or refused."""
     before = report_of(state, report.turn_id)
+    state.has_waited = state.has_waited or report.is_idle
     if before is None:
         state.reports.append(report)
         return
@@ -97,6 +98,7 @@ def hear_child(state: State, report: ChildReport) -> None:
     before.pending = report.pending
     before.stop = report.stop
     before.waiting = report.waiting
+    before.is_idle = report.is_idle
     before.question = report.question
     before.is_answered = False
 

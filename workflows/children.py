@@ -189,13 +189,15 @@ class ChildTurn:
         await self._board.announce()
 
     def _due(self) -> str | None:
-        """The cancelling or escalating signal that the child has yet to be sent, if any."""
+        """The signal to cancel, to escalate or to stop waiting that the child has yet to be sent, if any."""
         report = approvals.report_of(self._state, self._id)
         is_advising = isinstance(self._task, Stop) and not (report and report.stop)
         if self._dispatcher.cancelled():
             wanted = names.INTERRUPT if self._state.inbox.gently else "cancel"
         elif self._dispatcher.interrupted() and not is_advising:  # A manager at work is the escalation already.
             wanted = "escalate"
+        elif report and report.is_idle and self._state.is_wanted:
+            wanted = names.GIVE_WAY
         else:
             return None
         return None if wanted in self._state.children[self._id].passed_down else wanted

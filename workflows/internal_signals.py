@@ -8,9 +8,9 @@ from temporalio import workflow
 
 from headway._types import temporal_names as names
 from headway._types.base import recorded
-from headway._types.operations import Incoming, Offer, WorkFailure
+from headway._types.operations import Arrived, Incoming, Offer, WorkFailure
 from headway._types.text import preview
-from headway._types.turn import STOPPED
+from headway._types.turn import STOPPED, Status
 from headway.policies.turn import escalation
 from headway.workflows import approvals
 from headway.workflows.signals import REMEMBERED, Signals, as_object
@@ -93,6 +93,17 @@ class InternalSignals(Signals):
             with suppress(ValidationError):  # Work that has not failed comes with no failure to parse.
                 inbox.failed_work[name] = recorded(WorkFailure, given.get("failure"))
 
+    @workflow.signal(name=names.RESULT_READY, description="Internal.")
+    def result_ready(self, *payloads: Any) -> None:
+        ready = self.state.inbox.ready
+        position = preview(str(as_object(payloads, "call").get("call")), 64)
+        if position not in ready:
+            ready[:] = [*ready, position][-REMEMBERED:]
+
+    @workflow.signal(name=names.GIVE_WAY, description="Internal.")
+    def give_way(self, *_: Any) -> None:
+        self.state.inbox.gives_way = True
+
     @workflow.signal(name=names.MODEL_READY, description="Internal.")
     def model_ready(self, *payloads: Any) -> None:
         inbox = self.state.inbox
@@ -105,13 +116,26 @@ class InternalSignals(Signals):
         if offer.message_id in state.inbox.heard:
             return
         question_id = self._open_question()
-        if offer.fits and question_id and (offer.sent_at is None or offer.sent_at >= state.asked_at):
+        is_waiting = state.turn.status is Status.WAITING
+        if offer.fits and offer.result_of:
+            self._expect(Arrived(result_of=offer.result_of, message_id=offer.message_id, turn_id=offer.turn_id))
+        elif offer.fits and question_id and (offer.sent_at is None or offer.sent_at >= state.asked_at):
             state.inbox.answers[question_id] = message
             self._remember(message)
         elif offer.fits and offer.if_busy == "steer":
             self._steer_with(message)
         elif offer.if_busy == "interrupt":
             self._yield_to(offer.turn_id)
+        elif is_waiting and offer.fits:
+            self._steer_with(message)
+        elif is_waiting:  # The message is for another agent or context, so it needs this turn to end.
+            self.give_way()
+
+    def _expect(self, arrived: Arrived) -> None:
+        """Keeps an outcome for the next step. One that finds no room stays in the queue, and is offered again."""
+        inbox = self.state.inbox
+        if arrived not in inbox.arrived and len(inbox.arrived) < REMEMBERED:
+            inbox.arrived.append(arrived)
 
     def _yield_to(self, newer: str) -> None:
         """Lets a newer turn interrupt this one. A turn that has not started yields once its message is stored."""

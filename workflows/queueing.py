@@ -32,7 +32,7 @@ async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.P
     """Waits until no turn is ahead of this one. `place` is given when the turn has just opened."""
     state = dispatcher.state
     inbox = state.inbox
-    if place and place.behind:
+    if place and place.behind and not state.result_of:  # Only a person's message replaces a stopped turn.
         await tell(place.behind, names.SUPERSEDE, {"turn_id": state.turn.turn_id, "sent_at": state.sent_at})
     while state.looks < _MAX_LOOKS:
         if place is None:
@@ -56,7 +56,13 @@ async def wait_in_queue(dispatcher: Dispatcher, board: StatusBoard, place: ops.P
 async def _offer(state: State, place: ops.Place) -> None:
     """Offers this turn's message to the earlier turns that it may answer, steer or interrupt."""
     turn = state.turn
-    offer = ops.Offer(turn_id=turn.turn_id, message_id=turn.message_id, sent_at=state.sent_at, if_busy=place.if_busy)
+    offer = ops.Offer(
+        turn_id=turn.turn_id,
+        message_id=turn.message_id,
+        sent_at=state.sent_at,
+        if_busy=place.if_busy,
+        result_of=state.result_of,
+    )
     for turn_id in place.offer_to:
         # The fit is known only for the turn that this one is behind. Any other turn checks it on taking the message.
         fits = place.fits if turn_id == place.behind else place.if_busy == "steer"

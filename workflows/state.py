@@ -12,7 +12,7 @@ from temporalio import workflow
 from headway._types.base import M, recorded
 from headway._types.failure import Feature, Suspect
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import Compact, Incoming, Lineage, Replied, UserQuestion, WorkFailure
+from headway._types.operations import Arrived, Compact, Incoming, Lineage, Replied, UserQuestion, WorkFailure
 from headway._types.requests import DecisionRequest, Resume
 from headway._types.settings import RULES, ActionType, Contract, Fallback, Settings
 from headway._types.turn import Pending, Status, Stop, Turn, Usage, Waiting
@@ -63,6 +63,11 @@ class Inbox(BaseModel):
     ended_calls: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     failed_work: dict[str, WorkFailure] = Field(default_factory=dict)  # How parked work failed, by the work's name.
     nudges: int = 0  # Counts wake-ups that name no work. Each has all parked work dispatched again.
+
+    # Deferred calls
+    ready: list[str] = Field(default_factory=list)  # The positions of attached calls that may have their outcomes.
+    arrived: list[Arrived] = Field(default_factory=list)  # Outcomes that join the transcript before the next step.
+    gives_way: bool = False  # Someone waits for this turn to end, so it goes on without its deferred calls' outcomes.
 
     # From a sub-agent's parent
     detached: bool = False  # The parent has continued as new, so this turn must signal its own end to the parent.
@@ -115,6 +120,7 @@ class StepProgress(BaseModel):
     screened: dict[int, str] = Field(default_factory=dict)  # The calls that hooks have passed, each with its seal.
     plans: dict[int, Plan] = Field(default_factory=dict)  # For the batch that is under way, by position.
     has_asked: bool = False  # The user has answered a question, so the reply's other calls are out of date.
+    has_detached: bool = False  # A call is still pending, so the calls that were meant to follow it must not run.
     children: int = 0  # How many sub-agents this step has planned.
     stops: list[Stop] = Field(default_factory=list)
     unknown: list[str] = Field(default_factory=list)  # The calls whose outcomes are unknown.
@@ -135,8 +141,15 @@ class OwnQuestion(BaseModel):
     deadline: float
 
 
+class OwnWait(BaseModel):
+    """A deferred call of this turn's own that the turn waits for."""
+
+    shown: Waiting
+    deadline: float
+
+
 class ChildReport(BaseModel):
-    """What a sub-agent needs of a person, or which model it waits for."""
+    """What a sub-agent needs of a person, or what else it waits for."""
 
     turn_id: str
     pending: tuple[Pending, ...] = ()
@@ -144,12 +157,13 @@ class ChildReport(BaseModel):
     is_answered: bool = False  # The sub-agent has been sent the answer, and has not reported since.
     stop: Stop | None = None
     waiting: Waiting | None = None
+    is_idle: bool = False  # The sub-agent's status is WAITING.
 
 
 class Child(BaseModel):
     """What a parent remembers of one open child turn."""
 
-    passed_down: list[str] = Field(default_factory=list)  # The cancelling and escalating signals sent to the child.
+    passed_down: list[str] = Field(default_factory=list)  # The signals that the child must be sent only once.
     messages: list[str] = Field(default_factory=list)  # The ids of the steering messages sent to the child.
     detached: bool = False  # An earlier run of this turn started the child.
     ended: bool = False  # The child seems to have ended, so it should be looked up.
@@ -175,6 +189,7 @@ class _Opening(BaseModel):
     admitted: bool = False  # The store has this turn under this id.
     started: bool = False  # The conversation's earlier turns have ended.
     looks: int = 0  # How often the turn has checked on the turn that it waits for.
+    result_of: str = ""  # The deferred call whose outcome has started this turn, if one has.
     store: str = ""  # The id of the store that holds the turn.
     settings: Settings = Settings()
     edition: int = 0  # How often `resume` has amended the settings.
@@ -204,14 +219,15 @@ class _NextAction(BaseModel):
 
 
 class _Awaiting(BaseModel):
-    """The people and the child turns that the turn is waiting for."""
+    """The people, the calls and the child turns that the turn is waiting for."""
 
     own_pending: list[OwnPending] = Field(default_factory=list)
     own_question: OwnQuestion | None = None
+    own_waits: dict[str, OwnWait] = Field(default_factory=dict)  # By the call's position.
     asked_at: float = 0  # When the shown question last changed. A message sent before then cannot answer it.
     children: dict[str, Child] = Field(default_factory=dict)  # By turn id.
     reports: list[ChildReport] = Field(default_factory=list)  # The latest from each child.
-    waiting_below: Waiting | None = None  # A descendant's wait for a model, as this turn last showed it.
+    waiting_below: Waiting | None = None  # The wait of a call or a descendant, as this turn last showed it.
 
 
 class _Conversing(BaseModel):
@@ -232,6 +248,7 @@ class _Calling(BaseModel):
     memory: DetectorState = DetectorState()  # The loop detector's.
     ran: tuple[str, ...] = ()  # The signatures of calls that need approval to run again.
     answered: CallPosition | None = None  # The last call whose result is in the store.
+    has_waited: bool = False  # A call or a sub-agent of the present batch has waited, so the world may have changed.
     slow_reads: list[str] = Field(default_factory=list)  # `read` tools that were too slow for a local activity.
 
 
@@ -270,7 +287,7 @@ class State(_Opening, _Showing, _NextAction, _Awaiting, _Conversing, _Calling, _
 
     @property
     def spent(self) -> Usage:
-        return self.turn.usage + self.turn.subagent_usage
+        return self.turn._spent
 
     @property
     def depth(self) -> int:
@@ -280,6 +297,11 @@ class State(_Opening, _Showing, _NextAction, _Awaiting, _Conversing, _Calling, _
     def awaited(self) -> tuple[Pending, ...]:
         """The calls that await approval: this turn's own, and its descendants'."""
         return (*(own.call for own in self.own_pending), *(call for report in self.reports for call in report.pending))
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether something has come to the conversation that should not have to wait for a deferred call."""
+        return bool(self.inbox.steering or self.inbox.arrived or self.inbox.gives_way)
 
     def adopt(self, settings: Settings) -> None:
         """Takes the turn's settings, unless they follow newer rules than this worker knows."""

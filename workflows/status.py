@@ -104,14 +104,16 @@ class StatusBoard:
         """Whether the status differs from what this turn and its descendants now need or wait for."""
         state = self._state
         shown = (state.turn.pending, state.turn.stop, self._shown_question())
-        return self._needs() != shown or self._below() != state.waiting_below
+        if self._needs() != shown or self._below() != state.waiting_below:
+            return True
+        return not state.turn.status.needs_person and self._is_idle() != (state.turn.status is Status.WAITING)
 
     async def announce(self) -> None:
-        """Shows what this turn and its descendants need of a person."""
+        """Shows what this turn and its descendants need of a person, or else what they wait for."""
         async with self._announcing:
             if self.out_of_date():
                 pending, stop, question = self._needs()
-                status = transitions.awaiting(stop is not None, bool(pending), question is not None)
+                status = transitions.awaiting(stop is not None, bool(pending), question is not None, self._is_idle())
                 waiting = self._below()
                 self._state.waiting_below = waiting
                 await self.move_to(status, stop, None if status.needs_person else waiting, pending, question)
@@ -130,13 +132,23 @@ class StatusBoard:
                 pending=turn.pending,
                 stop=turn.stop,
                 waiting=waiting,
+                is_idle=turn.status is Status.WAITING,
                 question=self._shown_question(),
             )
             await tell(lineage.parent_id, names.CHILD_PENDING, report.model_dump(mode="json"))
 
     def _below(self) -> Waiting | None:
-        """The first wait that a child has reported."""
+        """The wait to show: that of the first deferred call, or else the first that a child has reported."""
+        own_waits = self._state.own_waits
+        if own_waits:
+            return own_waits[min(own_waits)].shown
         return next((report.waiting for report in self._state.reports if report.waiting), None)
+
+    def _is_idle(self) -> bool:
+        """Whether the turn waits for a deferred call: its own, or one in each of its sub-agents."""
+        state = self._state
+        idle_children = {report.turn_id for report in state.reports if report.is_idle}
+        return bool(state.own_waits) or (bool(idle_children) and idle_children == state.children.keys())
 
     def _shown_question(self) -> ops.UserQuestion | None:
         turn = self._state.turn
@@ -162,7 +174,7 @@ class StatusBoard:
         if state.admitted:
             state.unpublished = True
             try:
-                given = ops.Publish(turn=turn, stamp=self._dispatcher.stamp())
+                given = ops.Publish(turn=turn, stamp=self._dispatcher.stamp(), seconds_worked=state.seconds_worked)
                 published = await self._dispatcher.local(ops.PUBLISH, given, f"status {turn.status}")
             except Fault:
                 # A turn that is blocking on a fault must show that, even if the store cannot record it.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from temporalio import workflow
 
 from headway._types import operations as ops
+from headway._types.deferred import call_id_in
 from headway._types.requests import Resume
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status, Stop, StopCode, Waiting
@@ -70,7 +71,9 @@ class StopHandler:
     def _outcomes_are_known(self) -> bool:
         """Whether a late result has come for every call whose unknown outcome stopped the turn."""
         unknown = self._stopped.unknown
-        return bool(unknown) and set(unknown) <= set(self._state.inbox.late_results)
+        inbox = self._state.inbox
+        known = {*inbox.late_results, *(call_id_in(arrived.result_of) for arrived in inbox.arrived)}
+        return bool(unknown) and set(unknown) <= known
 
     async def _call_for_help(self) -> str | None:
         """Gives the manager's guidance, or else shows the stop to people."""

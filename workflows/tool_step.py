@@ -10,13 +10,23 @@ from headway.policies import wording
 from headway.policies.detector.driver import Detector
 from headway.policies.turn import approval, call_plans
 from headway.policies.turn.batches import batches
-from headway.policies.turn.call_plans import Answering, Delegating, Plan, PlannedCall, Planner, Questioning, Running
-from headway.workflows import approvals, questions
+from headway.policies.turn.call_plans import (
+    Answering,
+    Collecting,
+    Delegating,
+    Plan,
+    PlannedCall,
+    Planner,
+    Questioning,
+    Running,
+)
+from headway.workflows import approvals
 from headway.workflows.children import ChildTurn, child_id
 from headway.workflows.dispatch import Dispatcher, Ended, Fault, Rollover, Unanswered
 from headway.workflows.metrics import count
 from headway.workflows.state import StepProgress
 from headway.workflows.status import StatusBoard
+from headway.workflows.waiting import DeferredOutcome, UsersAnswer
 from headway.workflows.work import Assignment
 
 
@@ -40,7 +50,7 @@ class ToolStep:
         for positions in every_batch[progress.batch :]:
             calls = [self._call_at(position) for position in positions]
             outdated = self._dispatcher.diverted() or (progress.has_asked and not calls[0].contract.asks)
-            outdated = outdated or progress.reply.outdated
+            outdated = outdated or progress.reply.outdated or progress.has_detached
             if progress.plans or not (self._dispatcher.interruption() or progress.stops or outdated):
                 await self._run_batch(calls)
             else:
@@ -95,6 +105,9 @@ class ToolStep:
         finished = [(call, ran) for call, ran in zip(calls, outcomes, strict=False) if isinstance(ran, CallResult)]
         for call, ran in finished:
             detector.observe(call.attempt, ran.outcome, call.contract.effect, call.slot)
+        if state.has_waited:
+            detector.time_has_passed()
+        state.has_waited = False
         state.memory = detector.state
         progress.plans = {}
         for call, outcome in zip(calls, outcomes, strict=False):
@@ -105,6 +118,7 @@ class ToolStep:
                 state.spend(Usage(tool_runs=outcome.runs))
                 state.spend_below(outcome.subagent_usage or Usage())
                 state.answered = call.slot
+                progress.has_detached = progress.has_detached or outcome.detached
                 if outcome.stop:
                     progress.stops.append(outcome.stop)
                     progress.unknown += outcome.unknown or [str(call.slot)]
@@ -125,6 +139,8 @@ class ToolStep:
                 match plan:
                     case Answering():
                         return await self._answer(plan)
+                    case Collecting():
+                        return await self._collect(call, plan)
                     case _ if self._progress.reply.screened and position not in self._progress.screened:
                         screened = await self._screen(call)
                         if screened.refused:
@@ -143,9 +159,12 @@ class ToolStep:
                         if ran.fault:
                             self._progress.screened[position] = ran.seal
                             raise Fault(ran.fault)
-                        if ran.pending is None:
+                        if ran.outstanding:
+                            self._then(call, Collecting(outstanding=ran.outstanding))
+                        elif ran.pending:
+                            self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
+                        else:
                             return ran
-                        self._then(call, plan.but(stage="planned", pending=ran.pending, decision=None, delay=0))
         except Exception as error:
             if not isinstance(error, Ended | Unanswered):
                 # End the waits of the batch's other calls, which may be waiting for a person.
@@ -159,16 +178,28 @@ class ToolStep:
     def _not_run(self, call: PlannedCall) -> Answering:
         progress = self._progress
         has_news = bool(self._state.inbox.steering) or progress.has_asked or progress.reply.outdated
+        if progress.has_detached and not has_news:
+            return call_plans.answering(call, wording.BEHIND_A_PENDING_CALL, failed=True)
         return call_plans.not_run(call, steered=has_news)
 
     async def _ask_the_user(self, call: PlannedCall) -> None:
-        answered = await questions.ask(self._dispatcher, self._board, call.slot)
+        answered = await UsersAnswer(self._dispatcher, self._board, call.slot).ask()
         if answered:
             self._progress.has_asked = True
         self._forget_reads()
         # The answer is stored as the call's result already, so answering the call again only fetches that result.
         self._then(call, call_plans.answering(call, "answered", observed=True) if answered else self._not_run(call))
         await self._board.announce()
+
+    async def _collect(self, call: PlannedCall, plan: Collecting) -> CallResult:
+        outcome = DeferredOutcome(self._dispatcher, self._board, call.slot)
+        ran = await outcome.collect(plan.outstanding, call.attempt.preview)
+        if plan.outstanding.seconds and not ran.detached:
+            self._state.has_waited = True
+        # If the batch is taken up again, collecting fetches the stored result at once.
+        self._then(call, Collecting(outstanding=ops.Outstanding()))
+        await self._board.announce()
+        return ran
 
     def _forget_reads(self) -> None:
         """Lets earlier reads run again, since the world may have changed while the turn waited for a person."""

@@ -6,7 +6,7 @@ from headway._returned import Returned
 from headway._types.errors import StoreBehind
 from headway._types.operations import AnswerCall, CallResult
 from headway._types.records import Reply, Result
-from headway._types.stored import StoredCall
+from headway._types.stored import StoredCall, StoredTurn
 from headway._types.text import clip
 from headway._types.turn import Status, StopCode, Turn
 from headway.activities.runtime import Runtime
@@ -68,7 +68,7 @@ async def _answer_from_child(runtime: Runtime, stored: StoredCall, request: Answ
         text = large_results.as_text(view.output)
         if not child.spec.typed:
             text = "\n\n".join([*slips.findings(replies, text), text])
-        return await _report(runtime, stored, Returned(text), ran, request.warning, child.id)
+        return await _report(runtime, stored, Returned(text), ran, request.warning, child)
     ran = ran.but(stop=stop)
     if stop and stop.code is StopCode.OUTCOME_UNKNOWN:
         ran = ran.but(unknown=await runtime.ledger.unknown_calls(child) or (child.id,))
@@ -87,15 +87,18 @@ async def _answer_from_child(runtime: Runtime, stored: StoredCall, request: Answ
     }
     report = json.dumps(facts | {name: lines for name, lines in progress.items() if lines}, ensure_ascii=False)
     note = wording.MAY_HAVE_HAPPENED if ran.unknown else request.warning
-    return await _report(runtime, stored, Returned(report, True), ran, note, child.id)
+    return await _report(runtime, stored, Returned(report, True), ran, note, child)
 
 
 async def _report(
-    runtime: Runtime, stored: StoredCall, returned: Returned, ran: CallResult, note: str, child_id: str
+    runtime: Runtime, stored: StoredCall, returned: Returned, ran: CallResult, note: str, child: StoredTurn
 ) -> CallResult:
     """Passes a sub-agent's report through `after_call`, and stores it as the call's result."""
     if stored.turn.spec.hooked:
         await runtime.require(stored.turn.spec)
     returned = await screened(runtime, stored, returned)
+    if pending := await runtime.ledger.left_pending_by(child):
+        note = f"{note} {wording.left_pending(pending)}".lstrip()
+        ran = ran.but(detached=True)
     ran = ran.but(stop=ran.stop or returned.stop)
-    return await results.answer(runtime, stored, returned.text, ran, returned.failed, note=note, child_id=child_id)
+    return await results.answer(runtime, stored, returned.text, ran, returned.failed, note=note, child_id=child.id)

@@ -8,14 +8,17 @@ from functools import partial
 
 from headway._retrying import retry_through_outage
 from headway._returned import Returned
+from headway._setup.deferred import Deferred, Timer
 from headway._store.ledger.calls import CallState, Late
 from headway._telemetry.logs import log
 from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved
+from headway._types.deferred import Terms
 from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.files import FileRef
 from headway._types.operations import CallResult
 from headway._types.records import Holder, Withheld
 from headway._types.stored import StoredCall
+from headway._types.text import preview, well_formed
 from headway.activities import faults
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
@@ -25,10 +28,11 @@ from headway.activities.tools.progress import ProgressWriter
 from headway.activities.tools.reconcile import DidNotHappen, reconcile, reconciler
 from headway.activities.work.lease import SURE_SECONDS
 from headway.policies import wording
-from headway.policies.turn import effects
+from headway.policies.turn import deferral, effects
 
 _OVERDUE_SECONDS = 30  # Past a tool's time-out, a live worker that has still not answered is waited for this long.
 _CLEAN_UP_SECONDS = 1
+_RECONCILE_SECONDS = 30  # `reconcile` gets at least this long, whatever the tool's time-out.
 _STRAGGLER_SECONDS = 86400  # How long a thread that outlives its time-out is listened to.
 
 
@@ -66,19 +70,24 @@ class CallAttempts:
                 marks.remove()
 
     async def _attempt_and_reconcile(self) -> CallResult | Unapproved:
+        seconds = max(self.stored.contract.timeout, _RECONCILE_SECONDS)
         while isinstance(outcome := await self._attempt(), Unknown):
-            match await retry_through_outage(partial(reconcile, self.runtime, self.stored, outcome, self.approved_by)):
-                case Returned() as found:
+            check = partial(reconcile, self.runtime, self.stored, outcome, self.approved_by, seconds)
+            match await retry_through_outage(check):
+                case Returned() | Deferred() as found:
                     self._straggler = None
-                    return await self._finish(found)
+                    outcome = found
+                    break
                 case Unknown(why):
                     return await self._give_up(why)
                 case DidNotHappen() if self._failed_starts >= effects.MAX_DEATHS or self._starts == self._undone:
                     return await self._finish(Returned(wording.did_not_happen(self._starts, outcome.why), True))
             self._undone = self._starts
+        if isinstance(outcome, Deferred):
+            return await self._defer(outcome)
         return await self._finish(outcome) if isinstance(outcome, Returned) else outcome
 
-    async def _attempt(self) -> Returned | Unknown | CallResult | Unapproved:
+    async def _attempt(self) -> Returned | Deferred | Unknown | CallResult | Unapproved:
         """Runs the call, or waits for the worker that runs it."""
         longest = self.stored.contract.timeout + _OVERDUE_SECONDS
         if self._can_reconcile:  # The other worker may run the call several times, and reconcile each.
@@ -120,7 +129,7 @@ class CallAttempts:
                 await self._finish(Returned(wording.NEVER_BEGUN, failed=True))
         return state
 
-    async def _invoke(self) -> Returned | Unknown | Unapproved:
+    async def _invoke(self) -> Returned | Deferred | Unknown | Unapproved:
         invocation = Invocation(self.runtime, self.stored, self.approved_by, self._starts)
         self._straggler = invocation
         self._progress = invocation.progress
@@ -143,12 +152,34 @@ class CallAttempts:
                 partial(self.runtime.ledger.send_back_for_approval, self.stored, self.holder, outcome.reason)
             )
             return outcome
-        return outcome if in_time or isinstance(outcome, Returned) else Unknown(timed_out)
+        return outcome if in_time or isinstance(outcome, Returned | Deferred) else Unknown(timed_out)
 
     async def _keep_late_result(self, invocation: Invocation) -> None:
         with suppress(TimeoutError, HeadwayError, StoreBehind):  # The call has been answered, so no one waits for this.
             if isinstance(outcome := await asyncio.wait_for(invocation.task, _STRAGGLER_SECONDS), Returned):
                 await self._finish(outcome)
+
+    async def _defer(self, deferred: Deferred) -> CallResult:
+        """Begins the wait for the call's result."""
+        runtime = self.runtime
+        stored = self.stored
+        settings = stored.turn.spec.settings
+        seconds = deferral.seconds_to_wait(deferred._seconds, settings.limits)
+        is_timer = isinstance(deferred, Timer)
+        if is_timer and seconds != deferred._seconds:  # Waking early would mislead the model about the time.
+            return await self._finish(Returned(wording.sleep_too_long(seconds), failed=True))
+        reason = preview(runtime.redacted(well_formed(deferred.reason)), deferral.MAX_REASON_CHARS)
+        terms = Terms(
+            reason=reason if reason and settings.previews else f"the result of {stored.call.name}",
+            seconds=seconds,
+            is_timer=is_timer,
+            client=deferred.client,
+            note=self.note,
+            approved_by=self.approved_by,
+        )
+        await self._flush_progress()
+        waiting = await retry_through_outage(lambda: runtime.ledger.defer_call(stored, terms))
+        return waiting or await self._give_up("this turn was opened by an older headway, and so cannot wait")
 
     async def _give_up(self, why: str) -> CallResult:
         """Answers the call with the news that its result never came."""
@@ -159,16 +190,17 @@ class CallAttempts:
         except HookFailed as error:
             faults.reported(runtime, error)
             why = "its answer was lost"
-        preview = stored.attempt.preview
-        text, ran = effects.lost_track(stored.call.id, preview, stored.contract.effect, why, self._starts)
-        if ran.stop and not stored.turn.spec.settings.previews:
-            ran = ran.but(stop=ran.stop.but(reason=f"{preview} may or may not have happened"))
-        return await retry_through_outage(lambda: results.answer(runtime, stored, text, ran, True, note=self.note))
+        text, ran = results.lost(stored, why, self._starts)
+        result, whole = await results.result_of(runtime, stored, text, ran, True, note=self.note)
+        return await retry_through_outage(lambda: runtime.ledger.give_up_call(stored, result, whole))
 
-    async def _finish(self, returned: Returned) -> CallResult:
+    async def _flush_progress(self) -> None:
         if self._progress:
             with suppress(asyncio.CancelledError):  # The result must be kept, whatever happens now.
                 await self._progress.flush()
+
+    async def _finish(self, returned: Returned) -> CallResult:
+        await self._flush_progress()
         runtime = self.runtime
         stored = self.stored
         conversation_id = stored.turn.root_conversation_id

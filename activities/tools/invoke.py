@@ -8,13 +8,15 @@ from pathlib import Path
 
 from headway._retrying import retry_through_outage
 from headway._returned import Returned, returned
+from headway._setup.deferred import Deferred
 from headway._setup.tool import Call
 from headway._telemetry.tracing import span
 from headway._types.claims import Unapproved
+from headway._types.deferred import deferred_id
 from headway._types.errors import ApprovalRequired, Blocked, OutcomeUnknown, Refused, SignInRequired, ToolFailed
 from headway._types.records import Holder
 from headway._types.stored import StoredCall
-from headway._types.text import digest, preview
+from headway._types.text import preview
 from headway._types.turn import Stop, StopCode
 from headway.activities.runtime import Runtime
 from headway.activities.threads import Exited
@@ -24,7 +26,7 @@ from headway.activities.tools.results import window_chars
 from headway.policies import control_tools, wording
 from headway.policies.context import large_results
 from headway.policies.redaction import without_credentials
-from headway.policies.turn import lost_answers
+from headway.policies.turn import lost_answers, tokens
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Unknown:
     lost_with: Holder | None = None  # Set if the attempt was another worker's.
 
 
-CallEnding = Returned | Unknown | Unapproved
+CallEnding = Returned | Deferred | Unknown | Unapproved
 
 
 class _Cancellation(threading.Event):
@@ -121,7 +123,7 @@ class Invocation:
                 return Unknown(f"its answer was lost ({preview(described, 300)}{after})")
         return Returned(f"Error: {described}", True, masked=masked)
 
-    async def _call_tool(self) -> Returned:
+    async def _call_tool(self) -> Returned | Deferred:
         turn = self._stored.turn
         tool_call = self._stored.call
         if tool_call.name == control_tools.READ_RESULT:
@@ -147,6 +149,8 @@ class Invocation:
         self._in_thread = bound.tool.in_thread
         with span(turn, f"execute_tool {tool_call.name}", attributes):
             value = await bound.tool.run(tool_call, call)
+        if isinstance(value, Deferred):
+            return value
         if isinstance(value, Found):
             return Returned(value.text, found=value.names)
         if isinstance(value, str | None):
@@ -178,7 +182,8 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
     """Makes the `Call` that a tool, its approval function and its `reconcile` are given."""
     turn = stored.turn
     return Call(
-        key=digest(turn.id, turn.started_at, stored.call.id, length=32),
+        key=stored.key,
+        token=tokens.issue(runtime.ledger.token_key, deferred_id(turn, stored.call.id)),
         turn_id=turn.id,
         conversation_id=turn.view.conversation_id,
         workspace=Path(turn.spec.workspace),

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from headway._returned import Returned, returned
+from headway._setup.deferred import Deferred
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.stored import StoredCall
 from headway._types.text import preview
@@ -33,8 +34,9 @@ async def reconciler(runtime: Runtime, stored: StoredCall) -> BoundTool | None:
 
 
 async def reconcile(
-    runtime: Runtime, stored: StoredCall, lost: Unknown, approved_by: str | None
-) -> Returned | Unknown | DidNotHappen:
+    runtime: Runtime, stored: StoredCall, lost: Unknown, approved_by: str | None, seconds: float
+) -> Returned | Deferred | Unknown | DidNotHappen:
+    """`reconcile` may take `seconds`. It gives `Deferred` if the write has begun, and its result is yet to come."""
     bound = await reconciler(runtime, stored)
     if bound is None or bound.reconcile is None:
         return lost
@@ -49,7 +51,7 @@ async def reconcile(
         return check(**arguments_for(check, call, arguments, bound.tool.argument_names))
 
     try:
-        result = await runtime.users_code.call("reconcile", ask, max(stored.contract.timeout, 30))
+        result = await runtime.users_code.call("reconcile", ask, seconds)
     except StoreUnreachable:
         raise
     except Exception as error:
@@ -58,6 +60,8 @@ async def reconcile(
     # An empty value probably means "no". Taking it for the result would report a write that never happened.
     if isinstance(result, int | str | list | tuple | dict) and not result:
         return Unknown(f"{lost.why}, and reconcile gave {result!r}, where it must give the result or None")
+    if isinstance(result, Deferred):
+        return result
     if result is not None:
         return returned(result, stored.call.name)
     if is_over:

@@ -18,6 +18,7 @@ from headway.policies import control_tools, wording
 from headway.policies.context import large_results, sizing
 from headway.policies.detector.action_types import what_it_does
 from headway.policies.detector.fingerprint import outcome_of
+from headway.policies.turn import effects
 
 _HEAVY_CHARS = 10_000  # Past this, digesting a result would hold up other turns.
 
@@ -66,6 +67,15 @@ async def result_of(
         return result, None
     window = large_results.window(text, call.id, 0, chars, stored.turn.spec.settings.has_controls)
     return result.but(text=window, total_chars=len(text)), text
+
+
+def lost(stored: StoredCall, why: str, runs: int) -> tuple[str, CallResult]:
+    """Gives what the model and the workflow are told of a call whose result never came."""
+    preview = stored.attempt.preview
+    text, ran = effects.lost_track(stored.call.id, preview, stored.contract.effect, why, runs)
+    if ran.stop and not stored.turn.spec.settings.previews:
+        ran = ran.but(stop=ran.stop.but(reason=f"{preview} may or may not have happened"))
+    return text, ran
 
 
 async def answer(

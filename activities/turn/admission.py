@@ -22,7 +22,7 @@ from headway.activities.tools.results import keep
 from headway.activities.turn import order
 from headway.activities.turn.spec import spec_for, with_own_instructions
 from headway.policies import wording
-from headway.policies.turn import abilities, joining
+from headway.policies.turn import abilities, deferral, joining
 
 
 async def open_turn(runtime: Runtime, opening: Open) -> Opened:
@@ -68,7 +68,13 @@ async def _store_turn(
     turn = StoredTurn(
         view=view,
         message="",
-        spec=TurnSpec(agent=request.agent, settings=Settings(), context=(parent.spec if parent else request).context),
+        spec=TurnSpec(
+            agent=request.agent,
+            settings=Settings(),
+            context=(parent.spec if parent else request).context,
+            if_busy=request.if_busy,
+            result_of=request.result_of or "",
+        ),
         fingerprint=request.fingerprint,
         root_conversation_id=parent.root_conversation_id if parent else view.conversation_id,
         parent_id=parent.id if parent else None,
@@ -124,6 +130,7 @@ async def _admit(
         place=place,
         patterns={pattern.action_type: pattern.rule for pattern in patterns},
         action=request.action,
+        result_of=turn.spec.result_of,
     )
 
 
@@ -135,7 +142,10 @@ async def _spec_and_message(
         family = (opening.lineage, parent.spec) if opening.lineage and parent else None
         spec = await spec_for(runtime, request, view, family)
         message = ""
-        if request.message and not request.action:
+        if request.result_of:  # The message is headway's own notice. The outcome meets its hooks when it is taken.
+            spec = await _continuing_its_job(runtime, spec, view, request.result_of)
+            message = request.message
+        elif request.message and not request.action:
             verdict = await runtime.hooks(view, spec).on_message(request.message)
             if verdict.stop:
                 return verdict.stop
@@ -147,6 +157,16 @@ async def _spec_and_message(
         return Stop(code=StopCode.TOOL_BLOCKED, reason=str(error))
     except Exception as error:
         return Stop(code=StopCode.INTERNAL_ERROR, reason=faults.reported(runtime, error))
+
+
+async def _continuing_its_job(runtime: Runtime, spec: TurnSpec, view: Turn, deferred_id: str) -> TurnSpec:
+    """Makes a turn part of the job whose deferred call has started it."""
+    call = await runtime.ledger.deferred_state(deferred_id)
+    top = await runtime.ledger.turn(call.top_turn_id) if call else None
+    if not (top and top.view.conversation_id == view.conversation_id and joining.fits(top, spec.agent, spec.context)):
+        raise InvalidInput("result_of names no call of this conversation's; give a result with `complete` instead")
+    limits = deferral.continued_limits(spec.settings.limits, top.spec.settings.limits)
+    return spec.but(settings=spec.settings.but(limits=limits), result_of=deferred_id, job_id=deferral.job_of(top))
 
 
 async def _store_files(runtime: Runtime, request: TurnRequest, conversation_id: str) -> tuple[FileRef, ...]:

@@ -16,7 +16,7 @@ from headway._types.operations import Amend, Amended, GiveUpPlace, Note, Noted, 
 from headway._types.records import HookVerdict, Message
 from headway._types.stored import Stamp, StoredTurn
 from headway._types.text import digest, preview
-from headway._types.turn import Turn
+from headway._types.turn import Status
 from headway.activities.runtime import Runtime
 from headway.activities.turn.peoples_words import checked_text
 from headway.activities.turn.spec import refreshed
@@ -31,14 +31,16 @@ async def publish(runtime: Runtime, request: Publish) -> Published:
     turn = (await runtime.session()).turn
     view = request.turn
     if view.status.ended:
-        published = await _close(runtime, turn, view, request.stamp)
+        published = await _close(runtime, turn, request)
         tracing.end_turn(turn, published.ending or view)
         answer = previews.of_answer(view.but(output=published.output, output_source=published.output_source), turn)
         published = published.but(output=answer.output, output_source=answer.output_source)
     else:
         await _write_as_current_run(request.stamp, lambda stamp: runtime.ledger.publish(turn, view, stamp))
         published = Published(searchable=view.status.needs_person and await runtime.searchable())
-    if view.status.ended or view.status.needs_person:
+    if view.status is Status.WAITING:
+        runtime.notifier.nudge()
+    if view.status.ended or view.status.needs_person or view.status is Status.WAITING:
         runtime.forget()
     log.info("status", status=view.status.value, stop_code=view.stop and view.stop.code.value)
     return published
@@ -105,8 +107,10 @@ async def do_nothing(_: Runtime, __: Nothing) -> Nothing:
     return Nothing()
 
 
-async def _close(runtime: Runtime, turn: StoredTurn, view: Turn, stamp_number: int) -> Published:
-    closed = await _write_as_current_run(stamp_number, lambda stamp: runtime.ledger.close_turn(turn, view, stamp))
+async def _close(runtime: Runtime, turn: StoredTurn, request: Publish) -> Published:
+    closed = await _write_as_current_run(
+        request.stamp, lambda stamp: runtime.ledger.close_turn(turn, request.turn, stamp, request.seconds_worked)
+    )
     if not isinstance(closed, Published):
         # Temporal has given the workflow task to another worker, so no one will see this error.
         raise Unavailable("another worker has gone on with this turn")

@@ -80,8 +80,9 @@ async def _place_of(runtime: Runtime, turn: StoredTurn, sender: Sender, is_openi
         if not await _close_if_abandoned(runtime, place.behind):
             break
     behind = str(place.behind)
-    earlier = await ledger.open_before(turn, _MAX_EARLIER) if turn.spec.if_busy in ("steer", "interrupt") else ()
     host = await ledger.turn(behind)
+    may_offer = turn.spec.if_busy in ("steer", "interrupt") or joining.is_waiting(host)
+    earlier = await ledger.open_before(turn, _MAX_EARLIER) if may_offer else ()
     return joining.place_behind(turn, behind, None if host and host.spec.unopened else host, earlier)
 
 

@@ -5,6 +5,8 @@ import platform
 from functools import cache, partial
 from importlib.metadata import version
 
+from temporalio import activity
+
 from headway._setup.agent import Agent, name_of
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.observation import CallPosition
@@ -80,6 +82,7 @@ async def spec_for(
         if_busy=request.if_busy,
         budget=request.budget,
         context=request.context,
+        task_queue=activity.info().task_queue,
         origin={"surface": request.surface, **_origin()},
     )
     if family is None:
@@ -187,7 +190,12 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
     new = await spec_for(runtime, request, turn.view, family)
     new = await with_own_instructions(runtime, new, turn.view, turn.message)
     return new.but(
-        settings=new.settings.but(rules=old.settings.rules), origin=old.origin, files=old.files, trace=old.trace
+        settings=new.settings.but(rules=old.settings.rules),
+        origin=old.origin,
+        files=old.files,
+        trace=old.trace,
+        result_of=old.result_of,
+        job_id=old.job_id,
     )
 
 

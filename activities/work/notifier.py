@@ -9,6 +9,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from headway._retrying import retry_through_outage
 from headway._store.ledger import Ledger
 from headway._telemetry.logs import log
+from headway._temporal import follow_up
 from headway._temporal.executions import RPC_TIMEOUT
 from headway._temporal.namespaces import Namespaces
 from headway._types import temporal_names as names
@@ -85,6 +86,8 @@ class Notifier:
 
     async def _signal(self, client: Client, turn_id: str, signal: str, payload: dict[str, object]) -> bool:
         """Returns whether that is done with. It is if the turn has closed, too."""
+        if signal == names.DELIVER:
+            return await self._deliver_outcome(client, str(payload["id"]))
         try:
             await client.get_workflow_handle(turn_id).signal(signal, payload, rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
@@ -92,4 +95,12 @@ class Notifier:
                 return False
             if signal == names.MODEL_READY:
                 await self._ledger.leave_wait_list(turn_id)
+        return True
+
+    async def _deliver_outcome(self, client: Client, deferred_id: str) -> bool:
+        """Starts the turn that takes a detached call's outcome, and returns whether that is done with."""
+        try:
+            await follow_up.start_for_outcome(client, self._ledger, deferred_id)
+        except (RPCError, Unavailable):
+            return False
         return True

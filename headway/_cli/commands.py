@@ -230,6 +230,20 @@ def answer(turn_id: TurnId, text: str, yes: Yes = False, as_json: Json = False, 
 
 
 @app.command()
+def complete(
+    token: Annotated[str, Argument(help="The token that the tool handed out.")],
+    result: Message,
+    failed: Annotated[bool, Option("--failed", help="The result is an error's text.")] = False,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Give a deferred call its result. It exits 1 if the call no longer takes one."""
+    from headway._cli import turns
+
+    _execute(config, lambda project: turns.complete(project, token, result, failed, as_json))
+
+
+@app.command()
 def escalate(
     turn_id: TurnId, reason: Annotated[str | None, Argument()] = None, as_json: Json = False, config: Config = None
 ) -> None:

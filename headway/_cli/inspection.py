@@ -69,7 +69,10 @@ async def history(project: Project, conversation: str, as_json: bool) -> int:
 def _why(turn: Turn) -> str | None:
     if turn.stop:
         return f"{turn.stop.code}: {preview(turn.stop.reason, 70)}"
-    return f"waiting: {preview(turn.waiting.reason, 70)}" if turn.waiting else None
+    if turn.waiting:
+        until = f" until {turn.waiting.until}" if turn.waiting.until else ""
+        return f"waiting{until}: {preview(turn.waiting.reason, 70)}"
+    return None
 
 
 async def show(project: Project, turn_id: str, as_json: bool) -> int:

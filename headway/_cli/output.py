@@ -28,6 +28,7 @@ STYLES = {
     Status.FAILED: "red",
     Status.BLOCKED: "yellow",
     Status.ESCALATED: "magenta",
+    Status.WAITING: "blue",
     Status.AWAITING_APPROVAL: "cyan",
     Status.AWAITING_INPUT: "cyan",
 }

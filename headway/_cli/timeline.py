@@ -26,6 +26,8 @@ def draw(account: Account) -> None:
     say(f"\nThis turn:    {_usage(account.usage)}")
     if account.subagents:
         say(f"Sub-agents:   {_usage(account.subagent_usage)}")
+    if account.earlier_usage != Usage():
+        say(f"Continues:    {_usage(account.earlier_usage)}")
     say(f"Conversation: {_usage(account.conversation_usage)}")
     say(f"Growth:       {account.growth.cause.replace('_', ' ')}; {account.growth.detail}")
     for repetition in account.repeated:
@@ -47,10 +49,14 @@ def _steps(account: Account) -> Iterator[str]:
     compactions: dict[int, list[CompactionRow]] = {}
     for compaction in account.compactions:
         compactions.setdefault(compaction.before_step, []).append(compaction)
-    guidance = list(account.guidance)
+    between_steps = [(row.before_step, f"guidance {preview(row.text, 200)}") for row in account.guidance]
+    for outcome in account.outcomes:
+        mark = _MARKS["failed" if outcome.failed else "ok"]
+        between_steps.append((outcome.before_step, f"outcome  {mark} {outcome.tool}  {preview(outcome.result, 80)}"))
+    between_steps.sort(key=lambda each: each[0])
     for row in account.requests:
-        while guidance and guidance[0].before_step <= row.step:
-            yield f"guidance {preview(guidance.pop(0).text, 200)}"
+        while between_steps and between_steps[0][0] <= row.step:
+            yield between_steps.pop(0)[1]
         if row.purpose == "step" and row.step in compactions:
             yield f"         {_compacted(compactions.pop(row.step))}"
         bar = "".join(mark * round(part * _BAR_WIDTH / largest) for mark, part in zip("░▒█", _parts(row), strict=True))
@@ -65,7 +71,7 @@ def _steps(account: Account) -> Iterator[str]:
             yield f"         {_MARKS[call.outcome]} {asked}  {'(late) ' * call.late}{preview(call.result, 80)}"
             yield from _decisions(account, {call.id})
             yield from _tree(account, [call.child_id], "           ")
-    yield from (f"guidance {preview(row.text, 200)}" for row in guidance)
+    yield from (line for _, line in between_steps)
     yield from _decisions(account, {row.call_id for row in account.decisions} - {call.id for call in account.calls})
     called = {call.child_id for call in account.calls}
     others = [child.turn_id for child in account.subagents if child.parent_id == account.turn_id]
@@ -88,7 +94,7 @@ def _decisions(account: Account, call_ids: set[str]) -> Iterator[str]:
 def _tree(account: Account, turn_ids: list[str] | list[str | None], indent: str) -> Iterator[str]:
     for child in (child for child in account.subagents if child.turn_id in turn_ids):
         stop = f" with {child.stop.code}" if child.stop else ""
-        yield f"{indent}└─ {child.agent} {child.turn_id} {child.status}{stop}, {child.usage.steps} steps"
+        yield f"{indent}└─ {child.agent} {child.turn_id} {child.status}{stop}, {_count(child.usage.steps, 'step')}"
         yield from _tree(
             account, [c.turn_id for c in account.subagents if c.parent_id == child.turn_id], indent + "   "
         )
@@ -109,9 +115,13 @@ def _outcome(row: RequestRow) -> str:
     return f"{waited}{row.input_tokens} in{cached}, {row.output_tokens} out{cost}"
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def _usage(usage: Usage) -> str:
     cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
     return (
-        f"{usage.steps} steps, {usage.model_requests} requests, {usage.compactions} compactions, "
-        f"{usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}"
+        f"{_count(usage.steps, 'step')}, {_count(usage.model_requests, 'request')}, "
+        f"{_count(usage.compactions, 'compaction')}, {usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}"
     )

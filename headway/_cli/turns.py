@@ -20,6 +20,7 @@ from headway._types.errors import InvalidInput
 from headway._types.requests import MAX_MESSAGE_BYTES
 from headway._types.settings import IfBusy
 from headway._types.turn import Status
+from headway.policies.context.large_results import MAX_STORED_CHARS
 
 Signal = Callable[[TurnHandle], Awaitable[object]]
 
@@ -112,6 +113,21 @@ async def answer(project: Project, turn_id: str, text: str, as_json: bool, yes: 
     return await follow(project, turn_id, lambda turn: turn.answer(text), as_json, yes, ANSWERED)
 
 
+async def complete(project: Project, token: str, result: str, failed: bool, as_json: bool) -> int:
+    if result == "-":
+        result = decoded(sys.stdin.buffer, errors="replace").read(MAX_STORED_CHARS + 1)
+    async with open_connection(project, "cli", False) as connection:
+        took_effect = await Client(connection).complete(token, result, failed=failed)
+        if as_json:
+            say_json({"took_effect": took_effect})
+        if not took_effect:
+            note("That changed nothing: the call has its result already, has timed out, or is withdrawn.", "yellow")
+            return Exit.FAILED
+        where = " It goes on under `headway wait TURN` or `headway dev`." if connection.server else ""
+        note(f"The result is stored, and the turn will take it.{where}")
+        return Exit.COMPLETED
+
+
 def resuming(
     guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool, as_listed: bool
 ) -> Signal:
@@ -120,7 +136,7 @@ def resuming(
 
     async def resume(handle: TurnHandle) -> None:
         turn = None if as_listed else await handle.status()
-        if turn and turn.status is Status.RUNNING and turn.waiting and turn.waiting.until:
+        if turn and turn.status in (Status.RUNNING, Status.WAITING) and turn.waiting and turn.waiting.until:
             note(f"That changes nothing while it waits. Stop it first: headway escalate {turn.turn_id}")
         await handle.resume(guidance, model=model, limits=granted, refresh=refresh)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from temporalio import client as temporal
 
-from headway._client import history, sending
+from headway._client import completing, history, sending
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.inspection import inspect
@@ -104,6 +104,25 @@ class Client:
     async def clear(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
         """Empty a conversation's context. Its transcript stays in the store."""
         return await (await self._start(agent, action="clear", conversation_id=conversation, models=models)).wait()
+
+    async def complete(self, token: str, result: object = None, *, failed: bool = False) -> bool:
+        """Give a result to the call of a tool that returns `Deferred`.
+
+        It is safe to send twice, before the tool has returned, and while no worker is up. It needs the workers' store.
+
+        Args:
+            token: The `Call.token` that the tool handed out.
+            result: Anything that a tool may return. `after_call` checks it before the model sees it.
+            failed: The result is an error's text.
+
+        Returns:
+            Whether it took effect. It does not if the call has a result already, has timed out or is withdrawn.
+
+        Raises:
+            NotFound: No call has ever had this token.
+        """
+        await self._connection.serve(self._connection.queue)
+        return await completing.by_token(self._connection, token, result, failed)
 
     def turn(self, turn_id: str) -> TurnHandle:
         return TurnHandle(self._connection, turn_id)

@@ -81,6 +81,11 @@ class Connection:
         if self.brings_worker:
             await self.workers.serve(self.temporal, queue)
 
+    def nudge_own_worker(self) -> None:
+        """Has a wake-up that was just stored go at once. Other workers look for wake-ups each second."""
+        if self.brings_worker:
+            self.workers.runtime.notifier.nudge()
+
     async def when_there_is_room(self, start: Callable[[], Awaitable[None]]) -> None:
         """Starts go a few at a time. A server that is busy is waited for, and one that is gone is not."""
         asked_at = time.monotonic()

@@ -11,7 +11,19 @@ from headway._types.errors import StoreUnreachable
 from headway._types.records import Answered, Awaited, Concluded, Message, Record, Result, Started, StatusChange, Summary
 from headway._types.turn import Event
 
-_OWN = ("status", "request", "text", "response", "call", "progress", "result", "summary", "message", "answer")
+_OWN = (
+    "status",
+    "request",
+    "text",
+    "response",
+    "call",
+    "progress",
+    "result",
+    "summary",
+    "message",
+    "answer",
+    "deferred",
+)
 _FOR_THE_FAMILY = ("late_result", "decision", "awaited", "question", "answered")  # A turn has its sub-agents' too.
 KINDS = (*_OWN, *_FOR_THE_FAMILY)
 _PRIVATE = {"kind", "asked", "ran", "holder", "released", "effect", "signature", "masked", "unchecked", "source"}
@@ -69,6 +81,10 @@ async def _event(store: Ledger, record: Record) -> Event | None:
             data = {"question_id": None, **data}
         case Started():
             del data["arguments"]
+        case Result(outcome_of=call_id) if call_id:
+            kind = "late_result"
+            data = {"call_id": call_id, "tool": body.tool, "preview": body.tool, "text": body.text}
+            data["failed"] = body.ran.outcome.failed
         case Result():
             data["failed"] = body.ran.outcome.failed
         case Summary(unchecked=True):

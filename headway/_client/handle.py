@@ -3,17 +3,18 @@
 import json
 import uuid
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from headway._client import updates
+from headway._client import completing, updates
 from headway._client.follower import TurnFollower
 from headway._telemetry.logs import log
 from headway._temporal import executions, follow_up
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
-from headway._types.errors import Conflict, InvalidInput, OnAnotherServer, UnknownName, parse
+from headway._types.errors import Conflict, InvalidInput, OnAnotherServer, StoreUnreachable, UnknownName, parse
 from headway._types.requests import (
     MAX_DEPTH,
     AnswerRequest,
@@ -128,11 +129,25 @@ class TurnHandle(TurnFollower):
         await self._signal("escalate", self._reason(reason, "cannot escalate"))
 
     async def cancel(self, reason: str | None = None) -> None:
-        """Stop the turn for good."""
+        """Stop the turn for good, and withdraw its sleeps and deferred calls, even if it has answered already."""
         try:
-            await self._signal("cancel", self._reason(reason, "cannot cancel"))
+            was_open = await self._signal("cancel", self._reason(reason, "cannot cancel"))
         except OnAnotherServer:
             await self._cancel_in_the_store()
+            return
+        if self._connection.may_use_store:
+            # An open turn withdraws them itself, a moment later, so it need not wait for a store that is down.
+            with suppress(StoreUnreachable) if was_open else nullcontext():
+                await self._connection.store.withdraw_job(self.turn_id)
+
+    async def complete(self, call_id: str, result: object = None, *, failed: bool = False) -> bool:
+        """Give the result of a call in this conversation whose tool returned `Deferred(client=True)`.
+
+        This is `Client.complete` for the user's own page, which has the call's id from the `deferred` event, and no
+        token. Returns whether it took effect, and raises NotFound for any other call.
+        """
+        await self._connection.serve(self._connection.queue)
+        return await completing.as_the_client(self._connection, self.turn_id, call_id, result, failed)
 
     async def _cancel_as_shown(self, reason: str | None) -> None:
         """Does nothing if the turn has changed since this handle showed its stop."""

@@ -10,12 +10,14 @@ from headway._types.account import (
     DecisionRow,
     Growth,
     GuidanceRow,
+    OutcomeRow,
     Repetition,
     Subagent,
 )
 from headway._types.records import (
     Body,
     Decision,
+    Deferral,
     Diagnosis,
     LateResult,
     Message,
@@ -32,7 +34,18 @@ from headway._types.turn import Turn, Usage
 from headway.policies.context.sizing import tokens
 from headway.policies.detector.repeats import tally
 
-KINDS = ("reply", "result", "late_result", "summary", "decision", "message", "response", "redelivery", "diagnosis")
+KINDS = (
+    "reply",
+    "result",
+    "late_result",
+    "summary",
+    "decision",
+    "message",
+    "response",
+    "redelivery",
+    "diagnosis",
+    "deferred",
+)
 
 _Made = tuple[Reply, ToolCall, Result | None]
 
@@ -48,10 +61,12 @@ def account(
     """`others` holds the conversation's other turns, each with whether its message has the same text."""
     results = {body.call_id: body for body in bodies if isinstance(body, Result)}
     made = [(b, call, results.get(call.id)) for b in bodies if isinstance(b, Reply) for call in b.calls]
+    delivered = {result.call_id: result for result in results.values() if result.outcome_of}
+    made = [each for each in made if each[1].id not in delivered]  # headway made these calls, and not the model.
     requests = [body for body in bodies if isinstance(body, RequestRow)]
     late = {body.call_id: body for body in bodies if isinstance(body, LateResult)}
     calls = tuple(_as_it_proved(row := _row(*each), late.get(row.id)) for each in made)
-    groups = _by_signature(made, contracts)
+    groups = _by_signature(made, contracts, {body.call_id for body in bodies if isinstance(body, Deferral)})
     again = [other.turn_id for other, same_text in others if same_text]
     return Account(
         **dict(turn),
@@ -59,6 +74,17 @@ def account(
         requests=tuple(requests),
         calls=calls,
         decisions=tuple(DecisionRow(**dict(body)) for body in bodies if isinstance(body, Decision)),
+        outcomes=tuple(
+            OutcomeRow(
+                before_step=step,
+                call_id=body.outcome_of,
+                tool=body.tool,
+                failed=body.ran.outcome.failed,
+                result=preview(body.text, 200),
+            )
+            for body, step in _before_steps(bodies)
+            if isinstance(body, Result) and body.outcome_of
+        ),
         guidance=tuple(
             GuidanceRow(before_step=step, text=body.text)
             for body, step in _before_steps(bodies)
@@ -82,6 +108,8 @@ def _row(reply: Reply, call: ToolCall, result: Result | None) -> CallRow:
     row = CallRow(id=call.id, step=reply.step, tool=call.name, arguments=call.arguments, outcome="open")
     if result is None:
         return row
+    if result.ran.detached and not result.child_id:
+        return row.but(runs=result.ran.runs, result=preview(result.text, 200))
     outcome = (
         "refused" if result.refused else "reused" if result.same_as else "failed" if result.ran.outcome.failed else "ok"
     )
@@ -104,11 +132,11 @@ def _before_steps(bodies: Sequence[Body]) -> Iterator[tuple[Body, int]]:
         yield body, step + 1
 
 
-def _by_signature(made: Sequence[_Made], contracts: Mapping[str, Contract]) -> list[list[_Made]]:
-    """The calls that were made more than once. A poll is meant to be."""
+def _by_signature(made: Sequence[_Made], contracts: Mapping[str, Contract], deferred: set[str]) -> list[list[_Made]]:
+    """The calls that were made more than once. A poll is meant to be, and so is a wait."""
     groups: dict[str, list[_Made]] = defaultdict(list)
     for reply, call, result in made:
-        if contracts.get(call.name, Contract()).effect != "poll":
+        if contracts.get(call.name, Contract()).effect != "poll" and call.id not in deferred:
             groups[reply.answer.attempts[reply.calls.index(call)].signature].append((reply, call, result))
     return sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
 

@@ -65,6 +65,11 @@ class Call:
     """What the worker was given as `deps`."""
     approved: bool = False
     """Whether a person has approved this call."""
+    token: str = field(default="", repr=False)
+    """The secret with which `Client.complete` gives this call its result, if the tool returns `Deferred`.
+
+    It is the same on every attempt, and is masked wherever headway would store or show it.
+    """
     _run: Run | None = field(default=None, repr=False)
     _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)

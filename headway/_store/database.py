@@ -71,6 +71,7 @@ class Database:
         # SQLite has one writer at a time, and a queue is cheaper than its busy-wait.
         self._threads = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_CONNECTIONS, "headway-store")
         self._id: str | None = None
+        self.token_key = ""  # The first transaction reads it.
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
@@ -157,7 +158,9 @@ class Database:
                 settings.set_main_option("script_location", f"{__package__}:migrations")
                 with _ALEMBIC:
                     command.upgrade(settings, "head")
-            return str(connection.scalar(select(schema.identity.c.id)))
+            identity = connection.execute(select(schema.identity)).one()
+            self.token_key = identity.token_key
+            return str(identity.id)
 
 
 def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:

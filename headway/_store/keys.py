@@ -107,5 +107,13 @@ def late_result(call_id: str) -> str:
     return f"late/{call_id}"
 
 
+def deferral(call_id: str) -> str:
+    return f"deferred/{call_id}"
+
+
+def delivered(message_id: str) -> str:
+    return f"delivered/{message_id}"
+
+
 def whole_result(call_id: str) -> str:
     return f"whole/{call_id}"

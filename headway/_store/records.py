@@ -153,6 +153,11 @@ def existing(connection: Connection, turn_ids: Collection[str], wanted: Collecti
     return {(row.turn_id, row.key) for row in connection.execute(query)}
 
 
+def turns_with(connection: Connection, key: str) -> list[str]:
+    """The ids of the turns that have a record with this key."""
+    return list(connection.scalars(select(_c.turn_id).where(_c.key == key)))
+
+
 def latest_starts(connection: Connection, turn_id: str) -> list[tuple[int, Start]]:
     """A turn's recent starts with their record ids, the newest first."""
     query = _ALL.where(_c.turn_id == turn_id, _c.kind.in_(("call", "request", "code"))).order_by(_c.id.desc())

@@ -7,7 +7,12 @@ REVISION = "0006"
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 
-identity = Table("headway_identity", metadata, Column("id", Text, primary_key=True))
+identity = Table(
+    "headway_identity",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("token_key", Text),  # Signs calls' tokens. Unlike the id, it never leaves the store.
+)
 
 turns = Table(
     "headway_turns",
@@ -109,6 +114,18 @@ wakeups = Table(
     Column("lease", Text),
     Column("due_at", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
+    Index("headway_wakeups_by_time", "due_at"),
+)
+
+deferred = Table(
+    "headway_deferred",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation_id", Text, nullable=False),  # The top turn's.
+    Column("is_open", Boolean, nullable=False),
+    Column("body", Text, nullable=False),  # The `DeferredCall`.
+    Column("result", Text),  # A `Given`, encrypted, until a turn has taken it.
+    Index("headway_deferred_by_conversation", "conversation_id", "is_open"),
 )
 
 # Each migration adds a row. A migration that only adds things names an older revision, whose workers can go on.

@@ -115,6 +115,12 @@ def queue_of(connection: Connection, conversation_id: str) -> list[StoredTurn]:
     return [_stored(row) for row in connection.execute(_FRONT_OF_QUEUE, {"conversation": conversation_id})]
 
 
+def next_in_queue(connection: Connection, conversation_id: str) -> str | None:
+    """The id of the turn that is second in a conversation's queue."""
+    second: str | None = connection.scalar(_HEAD.offset(1), {"conversation": conversation_id})
+    return second
+
+
 def has_opened_turn(connection: Connection, conversation_id: str) -> bool:
     query = select(_c.id).where(_c.conversation_id == conversation_id, _c.phase != "queued")
     return connection.scalar(query.limit(1)) is not None

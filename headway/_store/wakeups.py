@@ -26,10 +26,10 @@ def add(connection: Connection, turn_id: str, signal: str, payload: Mapping[str,
     put(connection, WakeUp(uuid.uuid4().hex, turn_id, signal, dict(payload or {})))
 
 
-def put(connection: Connection, wakeup: WakeUp, lease: str | None = None) -> None:
-    """With a `lease`, the wake-up is held back until that lease is gone."""
+def put(connection: Connection, wakeup: WakeUp, lease: str | None = None, due_at: float = 0) -> None:
+    """The wake-up is held back until `due_at` and, with a `lease`, until that lease is gone."""
     row = {"id": wakeup.id, "turn_id": wakeup.turn_id, "signal": wakeup.signal, "payload": json.dumps(wakeup.payload)}
-    database.upsert(connection, wakeups, row | {"lease": lease, "due_at": 0, "attempts": 0})
+    database.upsert(connection, wakeups, row | {"lease": lease, "due_at": due_at, "attempts": 0})
 
 
 def any_due(connection: Connection, namespace_id: str | None) -> bool:

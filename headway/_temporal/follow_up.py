@@ -1,4 +1,4 @@
-"""Starts a new turn for a steering message that its turn could not take."""
+"""Starts a new turn for a steering message that its turn could not take, or for a deferred call's outcome."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -15,6 +15,8 @@ from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, NotFound
 from headway._types.operations import Incoming
 from headway._types.requests import inherited_by_follow_ups, turn_id_of
+from headway.policies import wording
+from headway.policies.turn import deferral
 
 
 async def start(client: Client, ledger: Ledger | None, turn_id: str, incoming: Incoming) -> str:
@@ -31,17 +33,40 @@ async def start(client: Client, ledger: Ledger | None, turn_id: str, incoming: I
             "message_id": incoming.message_id,
             "if_busy": "steer",
         }
-        follow_up_id = turn_id_of(conversation_id or "", incoming.message_id)
-        with suppress(WorkflowAlreadyStartedError):
-            await client.start_workflow(
-                names.WORKFLOW,
-                request,
-                id=follow_up_id,
-                task_queue=described.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
-            )
-    return follow_up_id
+        return await _start_once(client, request, described.task_queue)
+
+
+async def start_for_outcome(client: Client, ledger: Ledger, deferred_id: str) -> None:
+    """Starts the turn that takes a detached call's outcome, as the turn that made the call was started."""
+    call = await ledger.deferred_state(deferred_id)
+    if call is None or call.state != "detached" or not (call.has_result or call.deadline):
+        return
+    stored = await ledger.call_behind(call)
+    top = await ledger.turn(call.top_turn_id)
+    if stored and top:
+        request = deferral.request_like(top) | {
+            "conversation_id": call.conversation_id,
+            "message": wording.wait_is_over(stored.attempt.preview),
+            "message_id": call.message_id,
+            "result_of": call.id,
+            "surface": "wake-up",
+        }
+        await _start_once(client, request, top.spec.task_queue)
+
+
+async def _start_once(client: Client, request: dict[str, Any], task_queue: str) -> str:
+    turn_id = turn_id_of(request["conversation_id"] or "", request["message_id"])
+    with suppress(WorkflowAlreadyStartedError):
+        await client.start_workflow(
+            names.WORKFLOW,
+            request,
+            id=turn_id,
+            task_queue=task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
+            rpc_timeout=executions.RPC_TIMEOUT,
+        )
+    return turn_id
 
 
 async def _request_of(client: Client, ledger: Ledger | None, described: WorkflowExecutionDescription) -> dict[str, Any]:
@@ -57,16 +82,7 @@ async def _from_the_store(ledger: Ledger | None, turn_id: str) -> dict[str, Any]
     turn = await ledger.turn(turn_id) if ledger else None
     if turn is None:
         return None
-    spec = turn.spec
-    request = {
-        "agent": spec.agent,
-        "context": spec.context,
-        "models": list(spec.chosen_models or ()),
-        "labels": turn.view.labels,
-        "budget": spec.budget,
-        "limits": spec.chosen_limits,
-        "on_stuck": spec.chosen_on_stuck,
-    }
+    request = deferral.request_like(turn)
     return request if turn.parent_id else request | {"message": turn.message}
 
 

@@ -36,6 +36,16 @@ class GuidanceRow(Frozen):
     text: str
 
 
+class OutcomeRow(Frozen):
+    """The outcome of a deferred call that the conversation had gone on without."""
+
+    before_step: int
+    call_id: str
+    tool: str
+    failed: bool
+    result: str  # A preview.
+
+
 class CompactionRow(Frozen):
     before_step: int
     how: str
@@ -69,6 +79,7 @@ class Account(Turn):
     calls: tuple[CallRow, ...]
     decisions: tuple[DecisionRow, ...]
     guidance: tuple[GuidanceRow, ...]
+    outcomes: tuple[OutcomeRow, ...] = Field(default=(), exclude_if=lambda outcomes: not outcomes)
     tools: dict[str, Repeats]
     compactions: tuple[CompactionRow, ...]
     repeated: tuple[Repetition, ...]

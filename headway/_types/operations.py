@@ -89,6 +89,7 @@ class Admitted(Frozen):
     place: Place
     patterns: dict[ActionType, str]
     action: Literal["compact", "clear"] | None = None
+    result_of: str = Field(default="", exclude_if=lambda call: not call)  # The deferred call that started the turn.
 
     @property
     def starts_at_once(self) -> bool:
@@ -125,6 +126,7 @@ class Lookup(Frozen):
 class Publish(Frozen):
     turn: Turn
     stamp: int  # Rises through a run, so that the store can refuse a stale workflow task's status.
+    seconds_worked: float = Field(default=0, exclude_if=lambda seconds: not seconds)
 
 
 class GiveUpPlace(Frozen):
@@ -347,6 +349,14 @@ class AnswerCall(Frozen):
     warning: str = ""
 
 
+class Outstanding(Frozen):
+    """A deferred call that has no result yet."""
+
+    reason: str = ""
+    until: str | None = None
+    seconds: float = 0  # Until then, by the store's clock. Zero if the outcome can be collected now.
+
+
 class CallResult(Frozen):
     outcome: Outcome = Outcome()
     runs: int = 0
@@ -357,6 +367,9 @@ class CallResult(Frozen):
     seal: str = ""  # The key that opens that withheld result.
     subagent_usage: Usage | None = None
     unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
+    outstanding: Outstanding | None = Field(default=None, exclude_if=lambda outstanding: not outstanding)
+    # The model has been told that the call is still pending, and gets its outcome later.
+    detached: bool = Field(default=False, exclude_if=lambda detached: not detached)
 
 
 class Screened(Frozen):
@@ -373,6 +386,40 @@ class WorkFailure(Frozen):
 
     type: str | None = None
     message: str = ""
+
+
+# Deferred calls
+
+
+class Collect(Frozen):
+    slot: CallPosition
+    detach: bool = False  # If there is no outcome yet, the turn goes on without it.
+
+
+class Arrived(Frozen):
+    """The outcome of a detached call, which waits to join the transcript."""
+
+    result_of: str  # The `DeferredCall.id`.
+    message_id: str
+    turn_id: str  # The turn that was started for it.
+
+
+class TakeResult(Frozen):
+    arrived: Arrived
+    step: int  # The last step of the turn that takes it.
+
+
+class JobUsage(Frozen):
+    """What a job has used of its limits. A job is a turn, with the turns that its deferred calls start."""
+
+    usage: Usage = Usage()
+    seconds_worked: float = 0
+
+
+class ResultTaken(Frozen):
+    ran: CallResult | None = None  # None if there was nothing for this turn to take.
+    is_withdrawn: bool = False  # The job has been cancelled, so no model is asked on its account.
+    used: JobUsage = JobUsage()
 
 
 # Hearing from the user
@@ -400,6 +447,7 @@ class Offer(Frozen):
     if_busy: IfBusy
     fits: bool = False
     sent_at: float | None = None  # None means that the message was sent just now.
+    result_of: str = Field(default="", exclude_if=lambda call: not call)  # Set if it is a deferred call's outcome.
 
 
 class Taken(Frozen):
@@ -440,6 +488,8 @@ TAKE_MESSAGE = Operation("headway.take_message", Incoming, Taken)
 START_FOLLOW_UP = Operation("headway.start_sequel", Incoming, Nothing)
 READ_QUESTION = Operation("headway.read_question", ShowCall, UserQuestion)
 TAKE_ANSWER = Operation("headway.take_answer", TakeAnswer, Taken)
+COLLECT = Operation("headway.collect_result", Collect, CallResult)
+TAKE_RESULT = Operation("headway.take_result", TakeResult, ResultTaken)
 WITHDRAW = Operation("headway.withdraw_work", Withdraw, Nothing)
 SCREEN_REASON = Operation("headway.screen_reason", ReasonText, ReasonText)
 CATCH_UP = Operation("headway.catch_up", Nothing, Nothing)

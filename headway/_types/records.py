@@ -102,7 +102,20 @@ class Result(Frozen):
     files: tuple[FileRef, ...] = ()
     child_id: str | None = None
     found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`.
+    # Set if this is the outcome of an earlier, deferred call: that call's id.
+    outcome_of: str = Field(default="", exclude_if=lambda call: not call)
     ran: CallResult = CallResult()
+
+
+class Deferral(Frozen):
+    """A call's tool has returned, and its result comes later."""
+
+    kind: Literal["deferred"] = "deferred"
+    call_id: str
+    tool: str
+    reason: str
+    until: str
+    client: bool  # The user's own page may give the result.
 
 
 class LateResult(Frozen):
@@ -378,6 +391,7 @@ class Diagnosis(Frozen):
 Entry = Message | Reply | Result
 Body = Annotated[
     Entry
+    | Deferral
     | LateResult
     | Summary
     | FullResult

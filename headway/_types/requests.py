@@ -88,6 +88,7 @@ class TurnRequest(Strict):
     if_busy: IfBusy = "queue"
     action: Literal["compact", "clear"] | None = None
     surface: Id = "temporal"
+    result_of: Id | None = None  # Set by headway alone, when it starts a turn for a deferred call's outcome.
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

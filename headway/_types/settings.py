@@ -174,4 +174,8 @@ class TurnSpec(Frozen):
     workspace: str = "."
     context: Any = None
     trace: TracePlace | None = None
+    task_queue: str = Field(default="", exclude_if=lambda queue: not queue)  # 0.2 did not record it.
+    # These two are set if a deferred call's outcome has started the turn: that call's `DeferredCall.id` and `job_id`.
+    result_of: str = Field(default="", exclude_if=lambda call: not call)
+    job_id: str = Field(default="", exclude_if=lambda job: not job)
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

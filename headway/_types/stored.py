@@ -6,6 +6,7 @@ from headway._types.base import Frozen
 from headway._types.observation import Attempt, CallPosition
 from headway._types.records import Holder, Reply, Result, ToolCall, Withheld
 from headway._types.settings import Contract, TurnSpec
+from headway._types.text import digest
 from headway._types.turn import Turn
 
 # A stamp is the length of the history that a workflow task saw, times this, plus a count within the task.
@@ -36,6 +37,10 @@ class StoredTurn:
         return self.view.turn_id
 
 
+def call_key(turn: StoredTurn, call_id: str) -> str:
+    return digest(turn.id, turn.started_at, call_id, length=32)
+
+
 @dataclass(frozen=True)
 class StoredCall:
     turn: StoredTurn
@@ -49,6 +54,11 @@ class StoredCall:
     withheld: Withheld | None = None
     approved: bool = False
     diff: str = ""  # The change to a file, as the call's reviewer was shown it.
+
+    @property
+    def key(self) -> str:
+        """The call's idempotency key."""
+        return call_key(self.turn, self.call.id)
 
     @property
     def is_revised(self) -> bool:

@@ -34,6 +34,9 @@ WORK_ENDED = "_call_ended"
 OFFER = "_offer"
 PASS_DOWN = "_pass_down"
 INTERRUPT = "_interrupt"
+RESULT_READY = "_result_ready"
+GIVE_WAY = "_give_way"
+DELIVER = "_deliver"  # Only in the outbox. It starts a turn, and is never sent as a signal.
 
 # Memo fields, which can be read with no worker running.
 MEMO_TURN = "turn"

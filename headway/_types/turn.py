@@ -12,6 +12,7 @@ from headway._types.base import Frozen
 class Status(StrEnum):
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
+    WAITING = "WAITING"
     AWAITING_APPROVAL = "AWAITING_APPROVAL"
     AWAITING_INPUT = "AWAITING_INPUT"
     BLOCKED = "BLOCKED"
@@ -125,8 +126,15 @@ class Turn(Frozen):
     waiting: Waiting | None = None
     usage: Usage = Usage()
     subagent_usage: Usage = Usage()
+    earlier_usage: Usage = Field(default=Usage(), exclude_if=lambda usage: usage == Usage())
+    """For a turn that a wake-up or a result has started: what the turns that it continues have used of its limits."""
     started_at: str | None = None
     ended_at: str | None = None
+
+    @property
+    def _spent(self) -> Usage:
+        """All that counts against the turn's limits."""
+        return self.earlier_usage + self.usage + self.subagent_usage
 
     def _without_output(self) -> "Turn":
         return self.but(output=None, output_source="")

@@ -15,6 +15,7 @@ from headway.testing._responses import (
     stall,
     throttled,
 )
+from headway.testing._time import fast_forward, until_waiting
 
 __all__ = [
     "Request",
@@ -26,9 +27,11 @@ __all__ = [
     "cut_stream",
     "endless",
     "error",
+    "fast_forward",
     "outage",
     "raw",
     "reply",
     "stall",
     "throttled",
+    "until_waiting",
 ]

@@ -44,6 +44,9 @@ class Detector:
         """The world may have changed while a person was waited for."""
         self.state = self.state.but(reusable={})
 
+    def time_has_passed(self) -> None:
+        self.state = DetectorState(version=self.state.version)
+
     def _note(self, verdict: gate.GateVerdict, step: int) -> gate.GateVerdict:
         self.state = gate.after(self.state, verdict, step)
         return verdict

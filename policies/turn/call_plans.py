@@ -8,7 +8,7 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.observation import Attempt, CallPosition
-from headway._types.operations import AnswerCall, Decided, Replied
+from headway._types.operations import AnswerCall, Decided, Outstanding, Replied
 from headway._types.settings import Contract, Settings
 from headway._types.turn import Pending, Stop
 from headway.policies import control_tools, wording
@@ -45,7 +45,14 @@ class Questioning(Frozen):
     kind: Literal["question"] = "question"
 
 
-Plan = Annotated[Answering | Delegating | Running | Questioning, Field(discriminator="kind")]
+class Collecting(Frozen):
+    """The tool has run, and its result comes later."""
+
+    kind: Literal["collect"] = "collect"
+    outstanding: Outstanding
+
+
+Plan = Annotated[Answering | Delegating | Running | Questioning | Collecting, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)

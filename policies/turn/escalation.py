@@ -77,7 +77,7 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
         case StopCode.LIMIT_REACHED if budgets.is_its_stop(turn.stop):
             return "resume", {}
         case StopCode.LIMIT_REACHED:
-            spent = turn.usage + turn.subagent_usage
+            spent = turn._spent
             doubled = {
                 "max_steps": 2 * spent.steps,
                 "max_total_tokens": 2 * spent.total_tokens,

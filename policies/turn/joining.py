@@ -7,7 +7,7 @@ from headway._types.errors import Busy, OnAnotherServer
 from headway._types.operations import Incoming, Place
 from headway._types.requests import context_digest
 from headway._types.stored import Namespace, StoredTurn
-from headway._types.turn import STOPPED
+from headway._types.turn import STOPPED, Status
 
 REJECTED_AS_BUSY = "if_busy=reject"  # In the evidence of a turn that was refused for that reason.
 _NEXT_FEW = 5
@@ -35,6 +35,10 @@ def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier
     if_busy = turn.spec.if_busy
     fitting = host is not None and may_join(turn, host)
     place = Place(behind=behind, if_busy=if_busy, fits=fitting, undecided=host is None and if_busy == "steer")
+    # Whatever comes next ends a wait. Later messages keep their places, so that the order holds.
+    is_next_after_a_wait = is_waiting(host) and set(earlier) <= {behind}
+    if is_next_after_a_wait or (fitting and turn.spec.result_of):
+        return place.but(offer_to=(behind,))
     if if_busy == "steer":
         # The next few turns get the offer too, in case the host ends before it takes the message.
         others = [other for other in earlier if other != behind][:_NEXT_FEW]
@@ -46,8 +50,12 @@ def place_behind(turn: StoredTurn, behind: str, host: StoredTurn | None, earlier
     return place
 
 
+def is_waiting(host: StoredTurn | None) -> bool:
+    return host is not None and host.view.status is Status.WAITING
+
+
 def is_busy(place: Place, host: StoredTurn | None) -> bool:
-    """A turn that waits for an answer is not busy, and nor is one that has stopped."""
+    """A turn that is WAITING, or waits for an answer, is not busy. Nor is one that has stopped."""
     return not (place.offer_to or (host and host.view.status in STOPPED))
 
 
@@ -58,7 +66,7 @@ def busy_with(agent: str, context: object, queue: Sequence[StoredTurn]) -> Store
     """
     for other in queue:
         is_answered_by_it = other.view.question and fits(other, agent, context)
-        if not (other.view.status in STOPPED or is_answered_by_it):
+        if not (other.view.status in STOPPED or is_answered_by_it or is_waiting(other)):
             return other
     return None
 

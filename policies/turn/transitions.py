@@ -12,6 +12,15 @@ MOVES: dict[tuple[Status, Status], str] = {
     (Status.RUNNING, Status.ESCALATED): "escalate",
     (Status.RUNNING, Status.COMPLETED): "an answer",
     (Status.RUNNING, Status.AWAITING_INPUT): "ask_user",
+    (Status.RUNNING, Status.WAITING): "sleep, Deferred",
+    (Status.WAITING, Status.RUNNING): "a result, the time, a message",
+    (Status.WAITING, Status.AWAITING_APPROVAL): "another call needs approval",
+    (Status.WAITING, Status.AWAITING_INPUT): "a sub-agent has asked",
+    (Status.WAITING, Status.BLOCKED): "a fault",
+    (Status.WAITING, Status.ESCALATED): "escalate",
+    (Status.AWAITING_APPROVAL, Status.WAITING): "another call waits",
+    (Status.AWAITING_INPUT, Status.WAITING): "a sub-agent waits",
+    (Status.BLOCKED, Status.WAITING): "resume",
     (Status.AWAITING_APPROVAL, Status.RUNNING): "approve, deny, steer",
     (Status.AWAITING_APPROVAL, Status.AWAITING_INPUT): "a sub-agent has asked",
     (Status.AWAITING_INPUT, Status.RUNNING): "answer, steer",
@@ -41,12 +50,12 @@ def check(before: Status, after: Status) -> None:
         raise IllegalMove(f"a turn cannot go from {before} to {after}")
 
 
-def awaiting(stop: bool, approval: bool, answer: bool) -> Status:
-    """Picks the status for what a turn waits for. Sub-agents that work side by side may need all three at once."""
+def awaiting(stop: bool, approval: bool, answer: bool, is_idle: bool = False) -> Status:
+    """Picks the status for what a turn waits for. Sub-agents that work side by side may need all of these at once."""
     if stop:
         return Status.BLOCKED
     if approval:
         return Status.AWAITING_APPROVAL
     if answer:
         return Status.AWAITING_INPUT
-    return Status.RUNNING
+    return Status.WAITING if is_idle else Status.RUNNING

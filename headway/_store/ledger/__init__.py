@@ -11,11 +11,24 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from headway._store import breakers, database, files, learning, leases, records, spending, turns, wait_list, wakeups
+from headway._store import (
+    breakers,
+    database,
+    deferred,
+    files,
+    learning,
+    leases,
+    records,
+    spending,
+    turns,
+    wait_list,
+    wakeups,
+)
 from headway._store.database import Database, Mode
 from headway._store.ledger import (
     approvals,
     calls,
+    deferring,
     deleting,
     incoming,
     lifecycle,
@@ -98,6 +111,21 @@ class Ledger:
     has_masked_result = _transaction("read", records.has_masked_result)
     whole_result = _transaction("read", records.whole_result)
 
+    defer_call = _transaction("write", deferring.defer_call, brief=True)
+    give_up_call = _transaction("write", deferring.give_up_call)
+    deferred_call = _transaction("read", deferring.read)
+    deferred_state = _transaction("read", deferred.get, brief=True)
+    call_behind = _transaction("read", deferring.stored_call)
+    detach_call = _transaction("write", deferring.detach)
+    settle_call = _transaction("write", deferring.settle)
+    left_pending_by = _transaction("read", deferring.left_pending_by)
+    taken_result = _transaction("read", incoming.taken_result)
+    take_result = _transaction("write", incoming.take_result)
+    complete_call = _transaction("synced", deferring.complete)  # Its sender is told not to send it again.
+    clients_call = _transaction("read", deferring.clients_call)
+    withdraw_job = _transaction("write", deferring.withdraw_job)
+    fast_forward = _transaction("write", deferring.fast_forward)
+
     show_call = _transaction("write", approvals.show_call)
     decide = _transaction("write", approvals.decide)
     denial_of = _transaction("read", approvals.denial_of)
@@ -174,6 +202,11 @@ class Ledger:
 
     async def id(self) -> str:
         return await self._database.id()
+
+    @property
+    def token_key(self) -> str:
+        """The key that signs calls' tokens. It is known once any transaction has run."""
+        return self._database.token_key
 
     async def close(self) -> None:
         await self._database.close()

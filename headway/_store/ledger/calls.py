@@ -10,10 +10,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from headway._store import keys, learning, records, turns, wakeups
+from headway._store import database, deferred, keys, learning, records, turns, wakeups
 from headway._store.ledger import fence, work
 from headway._types import temporal_names as names
 from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved, Unclaimed
+from headway._types.deferred import deferred_id
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
 from headway._types.operations import CallResult
@@ -98,6 +99,10 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
         if is_in_doubt:
             return Claimed(len(starts) - 1)
         state = Unclaimed(len(starts))  # The holder's own start had no effect.
+    waiting = deferred.get(connection, deferred_id(stored.turn, own_id)) if starts else None
+    # A result from outside proves that the call ran, even if its worker was lost before the tool returned.
+    if waiting and (waiting.deadline is not None or not isinstance(state, Running)):
+        return Finished(CallResult(outstanding=waiting.outstanding(database.now(connection))))
     if isinstance(withheld, Withheld) and not isinstance(state, Running):
         return withheld
     if not isinstance(state, Unclaimed):
@@ -130,7 +135,7 @@ def send_back_for_approval(connection: Connection, stored: StoredCall, holder: H
     fence.fenced(connection, stored.turn)
     call_work = _work_of(stored.turn, stored.call.id)
     starts = work.starts_of(connection, call_work)
-    if starts and starts[-1].holder == holder and not _earlier(connection, stored):
+    if starts and starts[-1].holder == holder and not result_so_far(connection, stored):
         call_work.log.append(connection, {keys.wants_approval(stored.call.id): WantsApproval(reason=reason)})
         for number in range(1, len(starts) + 1):
             call_work.log.remove(connection, call_work.start_key(number))
@@ -168,7 +173,7 @@ def writes_of(connection: Connection, turn: StoredTurn) -> tuple[list[Started], 
 
 def add_progress(connection: Connection, stored: StoredCall, start: int, texts: Mapping[int, str]) -> None:
     """Stores a running call's progress messages, unless the call has been answered or its turn has ended."""
-    if fence.locked(connection, stored.turn).phase != "ended" and not _earlier(connection, stored):
+    if fence.locked(connection, stored.turn).phase != "ended" and not result_so_far(connection, stored):
         for number, text in texts.items():
             said = Progress(call_id=stored.call.id, tool=stored.call.name, text=text)
             fence.log_of(stored.turn).append(connection, {keys.progress(stored.call.id, start, number): said})
@@ -177,7 +182,7 @@ def add_progress(connection: Connection, stored: StoredCall, start: int, texts: 
 def answer_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None = None) -> CallResult:
     """Stores a result that no tool gave. If the call has a result already, that one stands."""
     fence.fenced(connection, stored.turn)
-    if earlier := _earlier(connection, stored):
+    if earlier := result_so_far(connection, stored):
         return earlier.ran
     return _keep(connection, stored, result, whole).ran
 
@@ -185,12 +190,9 @@ def answer_call(connection: Connection, stored: StoredCall, result: Result, whol
 def finish_call(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> CallResult | Late:
     """Stores what a tool gave. If the call was given up meanwhile, the result may be kept as a late one."""
     ended = fence.locked(connection, stored.turn).phase == "ended"
-    earlier = _earlier(connection, stored)
+    earlier = result_so_far(connection, stored)
     if not earlier and not ended:
-        view = stored.turn.view
-        outcome = result.ran.outcome
-        learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
-        return _keep(connection, stored, result, whole).ran
+        return keep_outcome(connection, stored, result, whole)
     answered = (earlier or result).ran
     # A later start of this write has been answered, although this start was still running.
     ran_again = stored.contract.effect == "write" and answered.runs > result.ran.runs
@@ -201,12 +203,20 @@ def finish_call(connection: Connection, stored: StoredCall, result: Result, whol
     return Late(answered)
 
 
+def keep_outcome(connection: Connection, stored: StoredCall, result: Result, whole: str | None) -> CallResult:
+    """Stores the first result of a call whose tool has run, and learns from it."""
+    view = stored.turn.view
+    outcome = result.ran.outcome
+    learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
+    return _keep(connection, stored, result, whole).ran
+
+
 def withhold_result(connection: Connection, stored: StoredCall, withheld: Withheld) -> bool:
     """Stores a result that `after_call` has yet to pass.
 
     Returns False if the turn has ended or the call has been answered, since the turn will then never ask for it.
     """
-    if fence.locked(connection, stored.turn).phase == "ended" or _earlier(connection, stored):
+    if fence.locked(connection, stored.turn).phase == "ended" or result_so_far(connection, stored):
         return False
     fence.log_of(stored.turn).append(connection, {keys.withheld(stored.call.id): withheld})
     return True
@@ -225,7 +235,7 @@ def _work_of(turn: StoredTurn, own_id: str) -> work.Work:
     return work.Work(fence.log_of(turn), partial(keys.started, own_id), effects.MAX_DEATHS)
 
 
-def _earlier(connection: Connection, stored: StoredCall) -> Result | None:
+def result_so_far(connection: Connection, stored: StoredCall) -> Result | None:
     """The result that the call has already, if any."""
     found = fence.log_of(stored.turn).get(connection, keys.result(stored.call.id))
     return next((body for body in found.values() if isinstance(body, Result)), None)

@@ -5,7 +5,8 @@ from enum import Enum
 
 from sqlalchemy import Connection, exists, func, select
 
-from headway._store import database, files
+from headway._store import database, deferred, files
+from headway._store.ledger import deferring
 from headway._store.schema import file_uses, observations, records, turns
 
 _CLOSING_SECONDS = 600
@@ -23,6 +24,7 @@ class Deletion(Enum):
     MISSING = "there is none"
     OPEN = "a turn is still open"
     ARRIVING = "a message with files is on its way to it"
+    WAITING = "it still waits for a result or a wake-up"
     RECENT = "it has been used since"
 
 
@@ -69,12 +71,16 @@ def delete(
         return Deletion.MISSING
     if idle_since is not None and max(last_change, last_file) >= idle_since:
         return Deletion.RECENT
+    if idle_since is not None and deferring.is_outstanding_in(connection, conversation_id):
+        return Deletion.WAITING
     if closed is not None and not just_ended(connection, conversation_id) <= closed:
         return Deletion.OPEN
     if last_file > max(last_change, database.now(connection) - _SENDING_SECONDS):
         return Deletion.ARRIVING
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
+    deferring.withdraw_all(connection, conversation_id)
+    deferred.remove_all(connection, conversation_id)
     if last_file:
         files.delete(connection, conversation_id)
     connection.execute(turns.delete().where(family))

@@ -2,11 +2,15 @@
 
 from sqlalchemy import Connection
 
-from headway._store import keys, turns
-from headway._store.ledger import calls, fence, lifecycle
-from headway._types.operations import Incoming
-from headway._types.records import Answered, Message, Result
+from headway._store import deferred, keys, turns
+from headway._store.ledger import calls, deferring, fence, lifecycle
+from headway._types.deferred import DeferredCall
+from headway._types.operations import Arrived, Incoming
+from headway._types.records import Answered, Body, FullResult, Message, Result
 from headway._types.stored import StoredCall, StoredTurn
+from headway.policies.context import delivery
+from headway.policies.context.delivery import Told
+from headway.policies.turn import deferral
 
 
 def take_message(connection: Connection, turn: StoredTurn, incoming: Incoming, message: Message) -> bool:
@@ -42,6 +46,38 @@ def take_answer(
         fence.log_of(top).insert(connection, {key: said})
         calls.answer_call(connection, stored, result, whole)
     return True
+
+
+def taken_result(connection: Connection, turn: StoredTurn, arrived: Arrived) -> Result | None:
+    """The outcome as this turn has taken it, if it has."""
+    key = keys.result(delivery.call_id_of(arrived.message_id))
+    found = fence.log_of(turn).get(connection, key).get(key)
+    return found if isinstance(found, Result) else None
+
+
+def take_result(
+    connection: Connection, turn: StoredTurn, arrived: Arrived, seen: DeferredCall, told: Told, whole: str | None
+) -> None:
+    """Adds a detached call's outcome to the turn's transcript.
+
+    Nothing is added if the call has changed since it was `seen`, or if another turn has the outcome.
+    """
+    fence.fenced(connection, turn)
+    call = deferred.get(connection, seen.id)
+    if not (call and deferral.may_deliver(call, arrived.message_id)) or call.has_result != seen.has_result:
+        return
+    is_its_own = arrived.turn_id == turn.id
+    if not (is_its_own or _claim(connection, turn, Incoming(message_id=arrived.message_id, turn_id=arrived.turn_id))):
+        return
+    bodies: dict[str, Body] = {
+        keys.MESSAGE if is_its_own else keys.joined(arrived.message_id): told.notice,
+        keys.delivered(arrived.message_id): told.reply,
+        keys.result(told.result.call_id): told.result,
+    }
+    if whole is not None:
+        bodies[keys.whole_result(told.result.call_id)] = FullResult(text=whole)
+    fence.log_of(turn).insert(connection, bodies)
+    deferring.mark_taken(connection, call, told.result)
 
 
 def _claim(connection: Connection, host: StoredTurn, incoming: Incoming) -> bool:

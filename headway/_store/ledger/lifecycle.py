@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._store import database, keys, records, turns, wait_list, wakeups
-from headway._store.ledger import approvals, calls, fence
+from headway._store.ledger import approvals, calls, deferring, fence
 from headway._types import temporal_names as names
 from headway._types.errors import StaleEnding, StoreBehind
 from headway._types.observation import Outcome
@@ -28,7 +28,7 @@ from headway._types.text import digest
 from headway._types.turn import Status, StopCode, Turn
 from headway.policies import wording
 from headway.policies.models import replies
-from headway.policies.turn import effects
+from headway.policies.turn import deferral, effects
 
 _MAX_ANSWER_PARTS = 32
 
@@ -77,7 +77,9 @@ def amend(connection: Connection, turn: StoredTurn, spec: TurnSpec, stamp: Stamp
     return newest if isinstance(newest, OtherRun) else None
 
 
-def close_turn(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) -> Published | OtherRun | Outdated:
+def close_turn(
+    connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp, seconds_worked: float = 0
+) -> Published | OtherRun | Outdated:
     """Ends a turn. The first ending stands, provided that it was decided on all that the turn has done.
 
     A worker that freezes can bring an ending from before a message, or a `resume`, that another worker has acted on.
@@ -91,7 +93,7 @@ def close_turn(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stam
         answer_key = keys.reply(view.usage.steps)
         if view.status is Status.COMPLETED and fence.log_of(turn).has_gone_past(connection, answer_key):
             raise StaleEnding
-    return _close(connection, turn, view, has_ended=last.phase == "ended")
+    return _close(connection, turn, view, last.phase == "ended", seconds_worked)
 
 
 def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> Published:
@@ -123,6 +125,7 @@ def close_abandoned(connection: Connection, turn_id: str, view: Turn, by_a_perso
         remove(connection, turn)
     elif turn and not turn.view.status.ended:
         set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
+        deferring.after_ending(connection, turn, view, 0, cancels=True)
 
 
 def remove(connection: Connection, turn: StoredTurn) -> None:
@@ -141,7 +144,9 @@ def _locked_turn(connection: Connection, turn_id: str) -> StoredTurn | None:
     return turns.get(connection, turn_id)
 
 
-def _close(connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool) -> Published:
+def _close(
+    connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool, seconds_worked: float = 0
+) -> Published:
     """Stores the ending, unless there is one. The result includes the ending only if it differs from `view`."""
     if has_ended:
         stored = turns.get(connection, turn.id)
@@ -153,6 +158,7 @@ def _close(connection: Connection, turn: StoredTurn, view: Turn, has_ended: bool
         else:
             ending = cut_short(connection, turn, view)
         set_view(connection, turn, ending)
+        deferring.after_ending(connection, turn, ending, seconds_worked, deferral.cancels_its_job(view))
     without_output = ending._without_output()
     return Published(
         output=ending.output,
@@ -185,6 +191,8 @@ def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool =
     turns.set_view(connection, view, database.now(connection) if touch else None)
     if view.status.ended:
         _wake_the_next(connection, turn)
+    elif view.status is Status.WAITING and (queued := turns.next_in_queue(connection, view.conversation_id)):
+        wakeups.add(connection, queued, names.WAKE)  # A message that was queued before the wait ends it too.
     # Application code that killed its worker has left its starts behind.
     if view.status.ended and view.status is not Status.COMPLETED:
         records.remove_code_starts(connection, turn.id)
@@ -239,6 +247,8 @@ def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: b
         is_subagent = bool(turn.spec.settings.contracts.get(call.name, Contract()).agent)
         may_have_run = started or (is_subagent and in_flight) or doubtful
         text = wording.INTERRUPTED if may_have_run else wording.NOT_RUN
+        if not ran.stop and log.has(connection, keys.deferral(call.id)):
+            text = wording.WAIT_WITHDRAWN
         key = keys.withheld(call.id)
         withheld = log.get(connection, key).get(key)
         if isinstance(withheld, Withheld):

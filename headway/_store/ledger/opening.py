@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
-from headway._store import files, keys, turns
+from headway._store import deferred, files, keys, turns
 from headway._store.database import lock
-from headway._store.ledger import fence, lifecycle
+from headway._store.ledger import deferring, fence, lifecycle
 from headway._types.errors import Conflict
 from headway._types.operations import Place
 from headway._types.records import Entry, Message, Redelivery, Reply
@@ -36,6 +36,9 @@ def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | Non
         queue = turns.queue_of(connection, turn.view.conversation_id)
         if busy_with := joining.busy_with(turn.view.agent, turn.spec.context, queue):
             return busy_with
+    _check_its_call_is_there(connection, turn)
+    if turn.spec.if_busy == "interrupt":
+        deferring.withdraw_all(connection, turn.root_conversation_id)
     turns.add(connection, turn)
     return None
 
@@ -63,6 +66,7 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
         turns.remove(connection, turn.id)
         earlier = turns.earlier_copy(connection, turn.view)
     if earlier is None:
+        _check_its_call_is_there(connection, turn)
         turns.add(connection, turn)
         return turn
     _check_same_message(turn, earlier)
@@ -110,16 +114,25 @@ def _key_of(entry: Entry, number: int) -> str:
 
 def take_place(connection: Connection, turn: StoredTurn) -> Place:
     """Gives the turn's place in the queue. If it is first, it becomes active and its message joins the transcript."""
-    if fence.fenced(connection, turn).phase == "joined":
+    phase = fence.fenced(connection, turn).phase
+    if phase == "joined":
         return Place(joined=True)
     first = turns.head(connection, turn.view.conversation_id)
     if first != turn.id:
         return Place(behind=first)
     turns.activate(connection, turn.id)
-    if turn.message or turn.spec.files:
+    if turn.spec.if_busy == "interrupt" and phase == "queued":
+        deferring.withdraw_all(connection, turn.root_conversation_id)  # The interrupted turns may have added more.
+    if (turn.message or turn.spec.files) and not turn.spec.result_of:
         message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
         fence.log_of(turn).append(connection, {keys.MESSAGE: message})
     return Place()
+
+
+def _check_its_call_is_there(connection: Connection, turn: StoredTurn) -> None:
+    """A deferred call's outcome must not bring a deleted conversation back."""
+    if turn.spec.result_of and deferred.get(connection, turn.spec.result_of) is None:
+        raise Conflict("the call that this turn was started for has been deleted")
 
 
 def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:

@@ -104,7 +104,7 @@ async def _call(short_runs: ShortRuns, name: str, call: headway.Call, arguments:
     except pydantic_ai.ApprovalRequired:
         raise headway.ApprovalRequired from None
     except pydantic_ai.CallDeferred:
-        raise headway.Blocked(f"{name} raised CallDeferred, and headway cannot take its result later") from None
+        raise headway.Blocked(f"{name} raised CallDeferred; make it a headway tool that returns Deferred") from None
     except (pydantic_ai.ModelRetry, ToolFailed) as error:
         raise ToolError(error.message) from error
     if errors:  # A hook has made a result of the tool's error, which would hide a lost answer.

@@ -20,6 +20,7 @@ _HONOURED = {
     *("for_run", "for_agent", "get_ordering", "get_description", "get_serialization_name", "from_spec", "combine"),
     *("apply", "visit_and_replace", "is_bundled_default", "durable_traits", "durable_unsupported_reason", "listens_to"),
 }
+_DEFERRED = "write a headway tool that returns headway.Deferred, and pass it in `tools`"
 _VARIES = "headway reads the tools once, so refuse calls in a `before_call` hook instead"
 
 
@@ -100,9 +101,9 @@ def _of_toolset(toolset: toolsets.AbstractToolset[Any]) -> Iterator[Unsupported]
             if tool.prepare and not ignores_first_parameter(tool.prepare):
                 yield Unsupported(f"prepare of {name}, which reads its context", _VARIES, False)
             if mentions(tool.function, pydantic_ai.CallDeferred):
-                yield Unsupported(f"CallDeferred in {name}", "a tool must give its result itself", False)
+                yield Unsupported(f"CallDeferred in {name}", _DEFERRED, False)
     elif isinstance(toolset, toolsets.ExternalToolset):
-        yield Unsupported("ExternalToolset", "a tool must give its result itself", False)
+        yield Unsupported("ExternalToolset", _DEFERRED, False)
     elif isinstance(toolset, toolsets.DynamicToolset):
         yield Unsupported("DynamicToolset, or a function among the toolsets", _VARIES, False)
     elif any(base.__module__ == "pydantic_ai.mcp" for base in kind.__mro__):

@@ -1,4 +1,6 @@
-"""The outbox of wake-ups, each turn's namespace, and indexes for finding turns by status, agent and age."""
+"""The outbox of wake-ups, deferred calls, each turn's namespace, and indexes for finding turns."""
+
+import secrets
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,6 +26,18 @@ def upgrade() -> None:
         sa.Column("due_at", sa.Double, nullable=False),
         sa.Column("attempts", sa.Integer, nullable=False),
     )
+    op.create_index("headway_wakeups_by_time", "headway_wakeups", ["due_at"])
+    op.create_table(
+        "headway_deferred",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("conversation_id", sa.Text, nullable=False),
+        sa.Column("is_open", sa.Boolean, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("result", sa.Text),
+    )
+    op.create_index("headway_deferred_by_conversation", "headway_deferred", ["conversation_id", "is_open"])
+    op.add_column("headway_identity", sa.Column("token_key", sa.Text))
+    op.execute(sa.text("UPDATE headway_identity SET token_key = :key").bindparams(key=secrets.token_hex(32)))
     op.add_column("headway_turns", sa.Column("namespace_id", sa.Text))
     op.add_column("headway_turns", sa.Column("namespace", sa.Text))
     op.create_index("headway_turns_by_age", "headway_turns", ["phase", "updated_at"])

@@ -1,0 +1,36 @@
+"""Lets a test see a turn wait, and skip the wait."""
+
+import asyncio
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import headway
+
+_LOOK_SECONDS = 0.02
+
+
+async def until_waiting(turn: "headway.TurnHandle", timeout: float = 30) -> "headway.Turn":
+    """Wait until the turn is WAITING, and give it as it is then.
+
+    Raises:
+        AssertionError: The turn has ended or needs a person instead, or `timeout` seconds have passed.
+    """
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + timeout
+    while (now := await turn.status()).status != "WAITING":
+        if now.status.ended or now.status.needs_person or loop.time() > deadline:
+            raise AssertionError(f"the turn is {now.status}, and not WAITING: {now.stop or now.output or ''}")
+        await asyncio.sleep(_LOOK_SECONDS)
+    return now
+
+
+async def fast_forward(client: "headway.Client", time: float | timedelta) -> None:
+    """Act as if `time`, in seconds, had passed for every sleep and `Deferred` in the client's store.
+
+    Those whose time is then up wake or time out, and the others have that much less to go. No other clock changes.
+    """
+    connection = client._connection
+    store = await connection.workers_store()
+    await store.fast_forward(time.total_seconds() if isinstance(time, timedelta) else time)
+    connection.nudge_own_worker()

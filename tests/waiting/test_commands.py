@@ -1,0 +1,61 @@
+"""Waiting as an operator meets it: through commands, with real workers that die."""
+
+import asyncio
+
+import pytest
+
+from headway.testing import until_waiting
+from tests.rig import eventually, reaches
+from tests.waiting.jobs import starts
+
+pytestmark = pytest.mark.slow
+
+TOOLS = """
+@headway.tool(effect="{effect}")
+def run_ci(call: headway.Call) -> headway.Deferred:
+    with open("tokens", "a") as tokens:
+        print(call.token, file=tokens)
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    return headway.Deferred("CI has started.")
+"""
+
+
+async def test_commands_show_a_wait_and_complete_it_with_no_worker_up(scripted, site, store_url):
+    site.environment["HEADWAY_STORE"] = store_url
+    site.configure(scripted(starts()), 'tools = ["mytools:run_ci"]', tools=TOOLS.format(effect="write"))
+    site.write("go", "")
+    worker = site.worker()
+    async with site.connect() as client:
+        turn = await until_waiting(await client.start("default", "Go"))
+    worker.kill()
+    (token,) = site.lines("tokens")
+    said = f"waiting until {turn.waiting.until}: CI has started."
+    await eventually(lambda: said in site.run("list", "--status", "WAITING").stdout)
+    assert said in site.run("show", turn.turn_id).stdout
+    assert site.json("complete", token, "-", "--failed", input="2 failed") == {"took_effect": True}
+    assert site.json("complete", token, "again", status=1) == {"took_effect": False}
+    assert site.run("complete", "hwt_0", "passed").returncode == 2
+    replacement = site.worker()
+    assert site.json("wait", turn.turn_id)["output"] == "2 failed"
+    assert token not in worker.log.read_text() + replacement.log.read_text()
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+@pytest.mark.parametrize("result_comes", ["before the crash", "after it"])
+async def test_a_worker_that_dies_while_it_starts_a_job_loses_no_result(scripted, site, effect, result_comes):
+    site.configure(scripted(starts()), 'tools = ["mytools:run_ci"]', tools=TOOLS.format(effect=effect))
+    worker = site.worker()
+    async with site.connect() as client:
+        handle = await client.start("default", "Go")
+        (token,) = await eventually(lambda: site.lines("tokens"))
+        if result_comes == "before the crash":
+            assert await client.complete(token, "passed")
+        worker.kill()
+        site.write("go", "")
+        await asyncio.to_thread(site.worker)
+        if result_comes == "after it":
+            await reaches(handle, "BLOCKED" if effect == "write" else "WAITING")
+            assert await client.complete(token, "passed")
+        assert (await reaches(handle, "COMPLETED")).output == "passed"
+    assert site.lines("tokens") == [token] * (2 if (effect, result_comes) == ("idempotent", "after it") else 1)
