@@ -62,6 +62,23 @@ def test_a_worker_killed_on_either_side_of_a_charge_makes_one_charge_and_no_stop
     ]
 
 
+@pytest.mark.slow
+def test_the_oncall_agent_sees_an_incident_through_with_its_worker_killed_in_each_wait():
+    assert run_example("oncall").splitlines() == [
+        "The alert arrived twice, and started 1 turn.",
+        "Awaiting approval: restart {'service': 'checkout'}",
+        "    (The worker is killed.)",
+        "Waiting for: checkout to settle after its restart",
+        "    (The worker is killed.)",
+        "Waiting for: CI is running the pipeline smoke.",
+        "    (The worker is killed.)",
+        "The engineer asks for news: After the restart, checkout is healthy. The smoke tests are still running.",
+        "CI called back twice, with no worker up. It took effect: [True, False]",
+        "A new turn reports: The incident is over. All 412 smoke tests passed.",
+        "In all: 1 restart and 1 CI job.",
+    ]
+
+
 @pytest.fixture
 def local_model(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
