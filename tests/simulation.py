@@ -2,7 +2,8 @@
 
 Each activity is a generator that pauses between transactions, so a seed decides every interleaving. Time is virtual.
 The store has outages, each worker's own clock is wrong, users steer and cancel, some hooks kill their worker, and
-someone keeps trying to delete the conversation. Run it with `python -m tests.simulation SEED TURNS`.
+someone keeps trying to delete the conversation. `simulated_waits.py` adds sleeps and results from outside.
+ Run it with `python -m tests.simulation SEED TURNS`.
 """
 
 import asyncio
@@ -22,22 +23,27 @@ from sqlalchemy import select
 from headway._setup.config import Config
 from headway._store import database, records, schema, turns, wakeups
 from headway._store.database import Database
-from headway._store.ledger import calls, deleting, incoming, lifecycle, opening, requests, work
+from headway._store.ledger import calls, deferring, deleting, incoming, lifecycle, opening, requests, work
 from headway._types.claims import Claimed, Finished, Lost, ToInterpret, Unclaimed
 from headway._types.completion import Completion
 from headway._types.errors import StaleEnding, TurnEnded
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Incoming, ModelRequest, ModelResult, Replied
 from headway._types.records import Holder, LateResult, Message, Received, Reply, Result, ToolCall, call_id
-from headway._types.settings import Breaker, Contract, Settings, TurnSpec
+from headway._types.settings import RULES, Breaker, Contract, Settings, TurnSpec
 from headway._types.stored import Attempted, Stamp, StoredTurn, Worker
 from headway._types.turn import Status, Turn, Usage
 from headway.policies.turn import effects
+from tests.simulated_waits import WAITING_TOOLS, Waits
 
 ENDPOINT = Config().endpoint("ollama/m")
 SPEC = TurnSpec(
     agent="a",
-    settings=Settings(chain=("ollama/m",), contracts={e: Contract(effect=e) for e in ("write", "idempotent")}),
+    settings=Settings(
+        rules=RULES,
+        chain=("ollama/m",),
+        contracts={e: Contract(effect=e) for e in ("write", "idempotent")} | WAITING_TOOLS,
+    ),
 )
 TURNS_IN_A_CONVERSATION = 3
 MAX_MOVES = 20_000
@@ -95,21 +101,34 @@ class World:
         self.revisions = Counter()
         self.transcript = []
         self.turns = [self._turn(n) for n in range(TURNS_IN_A_CONVERSATION)]
+        self.joined = set()  # The turns whose outcome another turn has taken.
+        self.waits = Waits(self)
 
     def play(self):
         for turn in self.turns:
-            self.do(opening.record_message, replace(turn, spec=SPEC.but(unopened=True)))
-            self._advance(self._workflow(turn), None)
+            self._send(turn)
         for _ in range(MAX_MOVES):
             if not self.dispatches:  # Every workflow is done. Now the zombies wake.
                 for process in self.processes:
                     process.frozen = False
-                if not any(process.work for process in self.processes):
+                if not (any(process.work for process in self.processes) or self.waits.are_owed()):
                     return self._check_the_end()
             self._move()
             if self.unchecked:
                 self._check()
         raise AssertionError("the turns never ended")
+
+    def start_turn_for(self, call):
+        """What the notifier does with a detached call's wake-up. Temporal takes each message id once."""
+        if all(turn.view.message_id != call.message_id for turn in self.turns):
+            turn = self._turn(len(self.turns))
+            spec = SPEC.but(result_of=call.id, job_id=call.job_id)
+            self.turns.append(replace(turn, view=turn.view.but(message_id=call.message_id), spec=spec))
+            self._send(self.turns[-1])
+
+    def _send(self, turn):
+        self.do(opening.record_message, replace(turn, spec=SPEC.but(unopened=True)))
+        self._advance(self._workflow(turn), None)
 
     def do(self, function, *arguments):
         self.unchecked = self.unchecked or function not in TOUCH_NO_TURN
@@ -143,6 +162,8 @@ class World:
             self._outage(process)
         elif luck < 0.15:
             self._try_to_delete()
+        elif luck > 0.6 and luck < 0.65:
+            self.waits.move()
         elif (waiting and luck < 0.5) or (self.dispatches and luck < 0.18):  # The second is a duplicate.
             dispatch = self.chance.choice(waiting or self.dispatches)
             process.work.append((dispatch, dispatch.begin(process)))
@@ -180,7 +201,7 @@ class World:
         self.seen[how] += 1
 
     def _try_to_delete(self):
-        if len(self.endings) < len(self.turns):
+        if len({*self.endings, *self.joined}) < len(self.turns):
             outcome = self.do(deleting.delete, self.name)
             assert outcome is deleting.Deletion.OPEN, "the conversation was deleted with a message unanswered"
             self.seen["refused deletes"] += 1
@@ -222,7 +243,7 @@ class World:
     # The workflow
 
     def _turn(self, number):
-        view = Turn(turn_id=f"{self.name}/turn-{number}", conversation_id=self.name, message_id=str(number))
+        view = Turn(turn_id=f"{self.name}/turn-{number:03}", conversation_id=self.name, message_id=str(number))
         return StoredTurn(view, f"message {number}", SPEC, str(number), self.name, None, float(number))
 
     def _workflow(self, turn):
@@ -231,7 +252,10 @@ class World:
         is_poisoned = self.chance.random() < 0.1
         try:
             yield partial(self._open, turn)
-            yield partial(self._wait_in_queue, turn)
+            if (yield partial(self._wait_in_queue, turn)).joined:
+                return
+            if turn.spec.result_of and (yield partial(self.waits.take, turn, turn, 0)) != "taken":
+                raise TurnEnded
             if (yield partial(self._hook, turn, is_poisoned)) == "given up":
                 raise TurnEnded
             for _ in range(self.chance.randint(1, 3)):
@@ -252,6 +276,9 @@ class World:
 
     def _take_a_step(self, turn, view, requests_made):
         step = view.usage.steps + 1
+        for queued in self.turns:
+            if queued.spec.result_of and queued.id > turn.id and self.chance.random() < 0.5:
+                yield partial(self.waits.take, turn, queued, step - 1)
         for status in (Status.AWAITING_APPROVAL, Status.RUNNING):
             view = view.but(status=status, revision=view.revision + 1)
             yield partial(self._publish, turn, view, Stamp("run", view.revision))
@@ -259,7 +286,9 @@ class World:
         while not replied:
             ask = ModelRequest(number=next(requests_made), step=step, model=ENDPOINT.name)
             replied = yield partial(self._ask, turn, ask)
-        yield partial(self._call, turn, CallPosition(step=step, position=0))
+        slot = CallPosition(step=step, position=0)
+        yield partial(self._call, turn, slot)
+        yield partial(self.waits.collect, turn, slot)
         return view.but(usage=Usage(steps=step))
 
     # The activities
@@ -270,7 +299,8 @@ class World:
 
     def _wait_in_queue(self, turn, _):
         yield
-        return self.do(opening.take_place, turn).behind is None or None
+        place = self.do(opening.take_place, turn)
+        return None if place.behind else place
 
     def _publish(self, turn, view, stamp, _):
         yield
@@ -285,7 +315,7 @@ class World:
         had_ended = turn.id in self.endings
         closed = self.do(lifecycle.close_turn, turn, view, Stamp("run", view.revision))
         next_turn = self.do(turns.head, self.name)
-        if next_turn and not had_ended:
+        if next_turn and not had_ended and turn.id not in self.joined:
             owed = self.do(lambda store: store.scalars(select(schema.wakeups.c.turn_id)).all())
             assert next_turn in owed, "the next turn got no wake-up"
         return closed
@@ -336,7 +366,8 @@ class World:
                     standing = ToInterpret(received, Usage())
         yield
         if isinstance(standing, ToInterpret):
-            tool = self.chance.choice(list(SPEC.settings.contracts))
+            tools = [name for name in SPEC.settings.contracts if not (turn.spec.result_of and name in WAITING_TOOLS)]
+            tool = self.chance.choice(tools)
             stored = ToolCall(
                 id=call_id(turn.id, CallPosition(step=ask.step, position=0)), name=tool, written={}, arguments={}
             )
@@ -359,9 +390,13 @@ class World:
                     self._check_no_healthy_worker_has(own_id)
                     self.runs[effect, own_id] += 1
                     self.claimed[attempt] = own_id
+                    self.waits.hand_out_token(stored)
                     self.running[own_id] = process, process.freezes
                     for _ in range(self.chance.randint(1, 12)):
                         yield
+                    if stored.call.name in WAITING_TOOLS:
+                        self.running.pop(own_id, None)
+                        return self.waits.defer(stored)
                     receipt = Result(call_id=own_id, tool=effect, text=f"receipt {own_id}")
                     self.seen["late results"] += isinstance(
                         self.do(calls.finish_call, stored, receipt, None), calls.Late
@@ -375,7 +410,9 @@ class World:
                     self.seen["verdicts"] += 1
                     yield
                     text, ran = effects.lost_track(own_id, effect, effect, "lost", starts)
-                    self.do(calls.answer_call, stored, Result(call_id=own_id, tool=effect, text=text, ran=ran))
+                    self.do(
+                        deferring.give_up_call, stored, Result(call_id=own_id, tool=effect, text=text, ran=ran), None
+                    )
                 case Finished():
                     pass
                 case _:
@@ -410,8 +447,9 @@ class World:
         assert all(f"receipt {own_id}" in kept for own_id in self.receipts), "a receipt was dropped"
 
     def _check_the_end(self):
-        assert len(self.endings) == len(self.turns)
+        assert len({*self.endings, *self.joined}) == len(self.turns)
         bodies = [record.body for record in self.transcript]
+        self.waits.check_the_end(bodies)
         stored = Counter(call.id for body in bodies if isinstance(body, Reply) for call in body.calls)
         answered = Counter(body.call_id for body in bodies if isinstance(body, Result))
         assert stored == answered and set(stored.values()) <= {1}, "a call was not answered exactly once"

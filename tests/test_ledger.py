@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import Engine, event, text
 
 import headway
-from headway._store import leases, records
+from headway._store import deferred, leases, records
 from headway._store.database import Database, lock
-from headway._store.ledger import calls, deleting, fence, lifecycle, work
+from headway._store.ledger import calls, deferring, deleting, fence, lifecycle, work
 from headway._types.errors import TurnEnded
 from headway._types.observation import CallPosition
 from headway._types.records import Holder
@@ -31,8 +31,16 @@ TROUBLES = (
     "late results",
     "fatal hooks",
     "refused deletes",
+    "detached calls",
+    "results from outside",
+    "wake-ups",
 )
 CODE = work._code
+SETTLE = deferring.settle
+
+
+def settling_whatever_came(connection, stored, seen, result, whole):
+    return SETTLE(connection, stored, deferred.get(connection, seen.id), result, whole)
 
 
 @pytest.mark.slow
@@ -54,8 +62,23 @@ def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url)
         (deleting, "_OPEN_PHASES", ("active",), "deleted with a message unanswered"),
         (lifecycle, "_wake_the_next", lambda *_: None, "no wake-up"),
         (calls, "_keep_late", lambda *_: (), "a receipt was dropped"),
+        (deferring, "_put_and_wake", deferred.put, "not taken exactly once|did not end exactly once"),
+        (deferring, "settle", settling_whatever_came, "a result was not taken exactly once"),
     ],
-    ids=["fence", "stamp", "lease", "outage", "release", "ending", "deaths", "delete", "outbox", "late results"],
+    ids=[
+        "fence",
+        "stamp",
+        "lease",
+        "outage",
+        "release",
+        "ending",
+        "deaths",
+        "delete",
+        "outbox",
+        "late results",
+        "deliveries",
+        "results at a deadline",
+    ],
 )
 @pytest.mark.slow
 def test_the_simulation_fails_when_a_safeguard_is_taken_out(tmp_path, monkeypatch, owner, name, sabotage, noticed):

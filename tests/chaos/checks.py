@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from tests.chaos import staged_checks
-from tests.chaos.jobs import POISONED, THROTTLED
+from tests.chaos.jobs import POISONED, THROTTLED, WAITING
 from tests.chaos.model import WRITES, place_of
 from tests.rig import is_well_formed
 
@@ -30,6 +30,7 @@ def every_message_is_answered_once(seen):
 
 def no_client_call_fails(seen):
     yield from seen.people.errors
+    yield from seen.outsiders.errors
     if seen.deletions:
         yield from seen.deletions.errors
 
@@ -37,7 +38,7 @@ def no_client_call_fails(seen):
 def no_write_runs_twice(seen):
     for what, starts in seen.starts_by_call.items():
         tool = seen.tool_of(what)
-        if tool in (*WRITES, "payment"):
+        if tool in (*WRITES, "payment", "deferred"):
             is_too_often = len(starts) > 1
         else:
             is_too_often = len(starts) - _cut_by_a_deploy(seen, starts) > STARTS_A_CALL
@@ -91,6 +92,18 @@ def order_is_kept_and_no_steering_message_is_lost(seen):
     for job in seen.people.jobs:
         if job.note and (times := said[job.conversation].count(job.note)) != 1:
             yield f"{job.note} is in its conversation {times} times"
+
+
+def each_outcome_of_a_wait_comes_once(seen):
+    for job in (job for job in seen.people.jobs if job.name.startswith(WAITING)):
+        results = [text for kind, text in seen.transcript(job.conversation) if kind == "result"]
+        accepted = seen.outsiders.accepted.get(job.name, 0)
+        # A `complete` whose answer was lost is sent again, and so may have taken effect without saying so.
+        if not accepted <= (taken := results.count(f"did {job.name}/1")) <= 1:
+            yield f"{job.name} had {accepted} results accepted, and {taken} taken"
+        wake_ups = sum(text.startswith("Slept for") for text in results)
+        if wake_ups > 1 or (not wake_ups and any(text.startswith("Still sleeping") for text in results)):
+            yield f"{job.name} was woken {wake_ups} times"
 
 
 def the_store_agrees_with_temporal(seen):
@@ -150,6 +163,7 @@ CHECKS = [
     every_request_is_sound,
     requests_are_bounded,
     order_is_kept_and_no_steering_message_is_lost,
+    each_outcome_of_a_wait_comes_once,
     the_store_agrees_with_temporal,
     nothing_stays_blocked_that_time_would_fix,
     the_budget_holds,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.chaos.deletions import Deletions
 from tests.chaos.model import plan_for
+from tests.chaos.outsiders import Outsiders
 from tests.chaos.people import People
 from tests.chaos.timeline import Timeline
 
@@ -15,6 +16,7 @@ class Evidence:
     seed: int
     staged: bool  # The run had the staged jobs, the deletions, the poor listings and, on PostgreSQL, the fast clock.
     people: People
+    outsiders: Outsiders
     deletions: Deletions | None
     timeline: Timeline
     journal: list

@@ -50,12 +50,12 @@ hooks = ["chaos_tools:Poison"]
 """
 
 
-def configure(site, urls, staged):
+def configure(site, urls, staged, can_wait):
     """The second deploy has other instructions, one more tool and agent, and a tool that now needs approval."""
     chains = {"default": ["a/m", "b/m"], "solo": ["c/m"]}
     first = (*TOOLS, *STAGED_TOOLS)
     for deploy, names, agents in ((1, first, chains), (2, (*first, "added"), {**chains, "newcomer": ["c/m"]})):
-        tools = json.dumps([f"chaos_tools:{name}" for name in names])
+        tools = json.dumps([f"chaos_tools:{name}" for name in names] + (["sleep"] if can_wait else []))
         tables = [AGENT.format(name=n, models=json.dumps(m), tools=tools, deploy=deploy) for n, m in agents.items()]
         if staged:
             tables.append(STAGED_AGENTS)

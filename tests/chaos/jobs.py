@@ -14,6 +14,7 @@ THROTTLED = "job-throttled-"
 TWO_OPERATORS = "job-operators-"
 POISONED = "job-poisoned-"
 BEFORE_DELETE = "job-delete-"
+WAITING = "job-waiting-"
 RETURNING = "job-returning-"
 
 
@@ -61,6 +62,11 @@ def staged_jobs(turns, outage_cues):
     for cue in outage_cues:
         jobs += [_staged(f"{cue}{n}", "solo", cue=cue) for n in range(3 * min(few, 3))]
     return jobs
+
+
+def waiting_jobs(turns):
+    """Each sleeps, and then waits for a result from outside."""
+    return [_staged(f"{WAITING}{n}", "solo", cue=f"{WAITING}{n}") for n in range(4 + turns // 25)]
 
 
 def _staged(name, agent, **when):

@@ -9,7 +9,7 @@ from tests.chaos import jobs
 
 WRITES = ("write", "approved", "tightened", "lossy")
 TOOLS = ("read", "poll", "idempotent", *WRITES)
-STAGED_TOOLS = ("long_write", "payment")
+STAGED_TOOLS = ("long_write", "payment", "deferred")
 FAULTS = [outage(), throttled(0.2), throttled(), cut_stream(), endless(), error(529, "Overloaded"), bad_key()]
 WORTH_ANOTHER_TRY = ("Not run: the user", "Error: TimeoutError")
 
@@ -36,6 +36,9 @@ def _staged_plan(job, chance):
         return [("long_write", {"what": f"{job}/0", "seconds": round(chance.uniform(20, 24), 1)})]
     if job.startswith(jobs.TWO_OPERATORS):
         return [("payment", {"what": f"{job}/{n}"}) for n in range(2)]
+    if job.startswith(jobs.WAITING):
+        nap = {"seconds": round(chance.uniform(2, 12), 1), "reason": f"{job}/0"}
+        return [("sleep", nap), ("deferred", {"what": f"{job}/1"})]
     if job.startswith(jobs.BEFORE_DELETE):
         return [("read", {"what": f"{job}/0", "seconds": 1.5})]
     return []

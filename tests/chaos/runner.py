@@ -18,8 +18,9 @@ from tests.chaos.checks import CHECKS
 from tests.chaos.deletions import Deletions
 from tests.chaos.evidence import Evidence
 from tests.chaos.havoc import Havoc
-from tests.chaos.jobs import BACKLOG, random_jobs, staged_jobs
+from tests.chaos.jobs import BACKLOG, random_jobs, staged_jobs, waiting_jobs
 from tests.chaos.model import BrieflyThrottledModel, Model
+from tests.chaos.outsiders import Outsiders
 from tests.chaos.people import People
 from tests.chaos.store import Store
 from tests.chaos.timeline import Timeline
@@ -40,6 +41,7 @@ def run(seed, turns, folder, *, long_seconds=60, repeats=2, release=None, sabota
     """
     has_0_2 = release is None or _has_features_of_0_2(release, folder)
     staged = has_0_2 and not calm
+    can_wait = release is None and not calm
     models = {"a": Model(seed, 0.1), "b": Model(seed, 0.1), "c": Model(seed, 0), "d": BrieflyThrottledModel(seed)}
     timeline = Timeline()
     with ExitStack() as stack:
@@ -48,24 +50,28 @@ def run(seed, turns, folder, *, long_seconds=60, repeats=2, release=None, sabota
         server = stack.enter_context(_server(folder, store, staged))
         site = Site(folder, TEMPORAL_ADDRESS=server.address, HEADWAY_STORE=store.url, CHAOS_SABOTAGE="1" * sabotage)
         stack.enter_context(site)
-        fleets.configure(site, {name: provider.url for name, provider in providers.items()}, staged)
+        fleets.configure(site, {name: provider.url for name, provider in providers.items()}, staged, can_wait)
         fleet = fleets.Fleet(site, _seats(stack, server, store, staged), timeline, release)
         chance = random.Random(seed)
         havoc = Havoc(chance, fleet, server, models, store, timeline, long_seconds=long_seconds, repeats=repeats)
         jobs = random_jobs(seed, turns, with_budgets=has_0_2)
         if staged:
             jobs += staged_jobs(turns, havoc.outage_cues)
+        if can_wait:
+            jobs += waiting_jobs(turns)
+        outsiders = Outsiders(seed, jobs, folder, store)
         people = People(seed, jobs, havoc, fleet, has_0_2)
         deletions = Deletions(seed, turns, site, store, havoc) if staged else None
         # Today's client migrates the store that it opens. 0.2's workers accept that, and 0.1's do not.
         client = headway.connect(
             config={}, address=server.address, home=folder / "none", store=store.url if has_0_2 else None
         )
-        running = asyncio.run(_storm(client, people, deletions, havoc, fleet, calm))
+        running = asyncio.run(_storm(client, people, outsiders, deletions, havoc, fleet, calm))
         seen = Evidence(
             seed=seed,
             staged=staged,
             people=people,
+            outsiders=outsiders,
             deletions=deletions,
             timeline=timeline,
             journal=journal.read(folder),
@@ -113,14 +119,16 @@ def _summary(seen, fleet):
         "requests": len(seen.requests),
         "visibility calls": seen.listings,
         "poison deaths": len(seen.entries("poisoned")),
+        "results accepted": sum(seen.outsiders.accepted.values()),
+        "turns started by an outcome": sum('"message_id":"result-' in row.view for row in seen.turns),
         "stale resumes refused": sum(late.was_refused for late in seen.people.late_resumes),
     }
     return dict(happened)
 
 
-async def _storm(connection, people, deletions, havoc, fleet, calm):
+async def _storm(connection, people, outsiders, deletions, havoc, fleet, calm):
     async with connection as client:
-        work = [people.work(client)]
+        work = [people.work(client), outsiders.work(client)]
         cues = people.cues
         if deletions:
             await deletions.prepare(client)

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.exc import OperationalError
 
 RESTART_SECONDS = 7
 READ_ONLY_SECONDS = 5
@@ -17,6 +18,17 @@ class Store:
         self._file = folder / "store.db"
         self.url = postgres.new_database() if postgres else f"sqlite:///{self._file}"
         self._engine = create_engine(self.url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+
+    def unsettled(self, conversation):
+        """How many of a conversation's deferred calls are open, and the ids of its open turns."""
+        owed = "SELECT count(*) FROM headway_deferred WHERE conversation_id = :c AND is_open"
+        turns = "SELECT id FROM headway_turns WHERE conversation_id = :c AND phase IN ('queued', 'active')"
+        try:
+            with self._engine.connect() as connection:
+                wanted = {"c": conversation}
+                return connection.scalar(text(owed), wanted), connection.scalars(text(turns), wanted).all()
+        except OperationalError:  # The store is down, so it is too early to say.
+            return 1, []
 
     async def lock_file(self, seconds):
         with closing(sqlite3.connect(self._file, timeout=60, check_same_thread=False)) as connection:

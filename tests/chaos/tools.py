@@ -32,6 +32,12 @@ def lose_the_answer(call: headway.Call, what: str, seconds: float = 0) -> str:
     raise TimeoutError("no answer")
 
 
+def defer(call: headway.Call, what: str) -> object:
+    journal.note("began", what, call.key)
+    journal.note("token", what, call.token)
+    return headway.Deferred(what)
+
+
 def find_if_begun(what):
     return f"did {what}" if journal.count("began", what) else None
 
@@ -60,6 +66,7 @@ tightened = headway.tool(name="tightened", approval="always" if journal.DEPLOY >
 added = headway.tool(name="added", effect="read")(act)
 lossy = headway.tool(name="lossy", **_reconciled_by(find_if_begun))(lose_the_answer)
 long_write = headway.tool(name="long_write", **_reconciled_by(find_if_ended))(act)
+deferred = headway.tool(name="deferred")(defer)
 payment = headway.tool(name="payment")(lose_the_answer)  # With no `reconcile`, each one stops its turn.
 
 if os.environ.get("CHAOS_SABOTAGE"):  # Breaks a promise on purpose: a write is begun again after a crash.
