@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, beside_release, input_size, outages, prompt_cache
+from benchmarks import alone, beside_peers, beside_release, input_size, outages, prompt_cache, waiting
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
@@ -22,6 +22,7 @@ MEASUREMENTS: list[Any] = [
     alone.long_turn,
     alone.long_conversation,
     alone.blocked_turns,
+    waiting.waiting_turns,
     alone.reaction_times,
     alone.start_up,
     alone.hook_time,

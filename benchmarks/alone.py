@@ -46,7 +46,7 @@ async def long_turn(folder: Path) -> AsyncIterator[str]:
 
         def marking(request: Any) -> Any:
             if request.tools:
-                marks.append((time.perf_counter(), _megabytes(worker) if len(marks) % 200 == 0 else 0))
+                marks.append((time.perf_counter(), megabytes(worker) if len(marks) % 200 == 0 else 0))
             return answer(request)
 
         provider.play(marking)
@@ -71,14 +71,14 @@ async def long_conversation(folder: Path) -> AsyncIterator[str]:
 async def blocked_turns(folder: Path) -> AsyncIterator[str]:
     async with _served(folder) as (client, provider, _, worker):
         await asyncio.sleep(5)
-        empty = await _idle_cpu(worker)
+        empty = await idle_cpu(worker)
         turns = [
             t for _ in range(20) for t in await asyncio.gather(*(client.run("default", "block") for _ in range(50)))
         ]
         await asyncio.sleep(5)
         before = provider.requests[-1].number
-        full = await _idle_cpu(worker)
-        yield f"{sum(turn.status == 'BLOCKED' for turn in turns)} blocked; worker memory {_megabytes(worker)} MB"
+        full = await idle_cpu(worker)
+        yield f"{sum(turn.status == 'BLOCKED' for turn in turns)} blocked; worker memory {megabytes(worker)} MB"
         yield f"in 30 s: {provider.requests[-1].number - before} requests"
         yield f"worker CPU {full:.2%}, and {empty:.2%} with no turns"
 
@@ -119,13 +119,13 @@ def start_up(folder: Path) -> Iterator[str]:
             yield f"headway {command[0]}: {statistics.median(seconds[1:]):.2f} s"
 
 
-async def _idle_cpu(worker: Any) -> float:
+async def idle_cpu(worker: Any) -> float:
     before = sum(worker.cpu_times()[:2])
     await asyncio.sleep(30)
     return float(sum(worker.cpu_times()[:2]) - before) / 30
 
 
-def _megabytes(worker: Any) -> int:
+def megabytes(worker: Any) -> int:
     return round(worker.memory_info().rss / 1e6)
 
 
