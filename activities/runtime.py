@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import deepcopy
@@ -154,15 +154,29 @@ class Runtime:
         """`message` is the turn's own, if that may not have joined the transcript yet."""
 
         async def messages() -> list[dict[str, Any]]:
-            records = await retry_through_outage(
-                lambda: self.ledger.transcript(view.conversation_id), _MESSAGES_SECONDS
-            )
+            records = await retry_through_outage(lambda: self.transcript(view.conversation_id), _MESSAGES_SECONDS)
             if message and not any(record.turn_id == view.turn_id for record in records):
                 records.append(Record(0, view.turn_id, Message(text=message)))
             return chat.said_in(records)
 
-        labels = dict(view.labels)
-        return Run(view.turn_id, view.conversation_id, view.agent, deepcopy(context), labels, self.deps.value, messages)
+        return Run(
+            turn_id=view.turn_id,
+            conversation_id=view.conversation_id,
+            agent=view.agent,
+            context=deepcopy(context),
+            labels=dict(view.labels),
+            deps=self.deps.value,
+            owner=view.owner,
+            _messages=messages,
+        )
+
+    # A replay overrides these two, to read from its recording.
+
+    async def transcript(self, conversation_id: str) -> list[Record]:
+        return await self.ledger.transcript(conversation_id)
+
+    async def read_files(self, turn: StoredTurn, digests: Collection[str]) -> dict[str, bytes]:
+        return await self.ledger.read_files(turn.root_conversation_id, digests)
 
     def tools_of(self, turn: StoredTurn) -> TurnTools:
         return self.tools_for(turn.view, turn.spec.context)

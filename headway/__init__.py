@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from headway import events as events
     from headway._client.client import Client
     from headway._client.connect import connect
     from headway._client.handle import TurnHandle
@@ -111,6 +112,8 @@ if not TYPE_CHECKING:
             from importlib.metadata import version
 
             return version("headway")
+        if name == "events":
+            return _load("headway.events", "DATA")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(_load(f"headway.{module}", name), name)

@@ -48,6 +48,7 @@ SLIPS = {
     "echo": "That only repeats a notice that was meant for you. Answer the user in your own words.",
     "only_thought": "That was only thinking, which the user does not see. Give your answer, or make a real tool call.",
 }
+CUT_SHORT = "Your last reply was cut short there, because the turn was stopped. The user has read that much of it."
 GO_ON = "Go on."
 PAUSED = "(paused)"
 FILES_OF_THE_RESULTS = "These are the files that the results above name, in order."
@@ -171,6 +172,25 @@ def no_result_came(seconds: float) -> str:
 
 def never_took_effect(why: str) -> str:
     return f"Error: {why}, and a check found that the call never took effect."
+
+
+def fork_notice(writes: list[str], left_out: int, pending: list[str]) -> str:
+    """`writes` and `pending` are lines, and `left_out` counts the earlier writes that have no line."""
+    parts = ["This conversation was rewound to this point."]
+    if writes:
+        earlier = [f"{left_out} earlier calls, which are not listed"] if left_out else []
+        parts.append(
+            "These calls were made in the part that was removed, and rewinding has not undone them. "
+            "Do not make them again unless the user asks you to:"
+        )
+        parts += [f"- {line}" for line in (*earlier, *writes)]
+    if pending:
+        parts.append(f"The outcomes of these pending calls will not reach you here: {', '.join(pending)}.")
+    return "\n".join(parts)
+
+
+def write_made(call: str, result: str | None) -> str:
+    return f"{call}, which may or may not have happened" if result is None else f"{call}, which gave: {result}"
 
 
 def _their(reason: str | None) -> str:

@@ -29,7 +29,7 @@ from headway._types.completion import Completion
 from headway._types.errors import StaleEnding, TurnEnded
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Incoming, ModelRequest, ModelResult, Replied
-from headway._types.records import Holder, LateResult, Message, Received, Reply, Result, ToolCall, call_id
+from headway._types.records import Fragment, Holder, LateResult, Message, Received, Reply, Result, ToolCall, call_id
 from headway._types.settings import RULES, Breaker, Contract, Settings, TurnSpec
 from headway._types.stored import Attempted, Stamp, StoredTurn, Worker
 from headway._types.turn import Status, Turn, Usage
@@ -361,7 +361,7 @@ class World:
                 received = Received(
                     completion=Completion("", (), "stop"), answer=Replied(), after=seen[-1].id, size=1, input_tokens=1
                 )
-                response = requests.AttemptRecords(row, {0: "text"}, received, None)
+                response = requests.AttemptRecords(row, {0: Fragment(request=row.id, text="text")}, received, None)
                 if self.do(requests.finish_request, turn, ask, response, ENDPOINT, Breaker()):
                     standing = ToInterpret(received, Usage())
         yield

@@ -62,6 +62,8 @@ async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit
     worker = site.worker()
     async with site.connect() as client:
         helped = await asyncio.gather(*(finish(client.turn(each)) for each in ids.values()))
+        listed = await client.conversations()
+        assert len(listed) == len(ids) - 1 and all(each.agent and each.title for each in listed)
         runs = await client.temporal.count_workflows(f"WorkflowId = '{ids['continued']}'")
     expected = HELP_IN_EVERY_RELEASE | ({} if commit == open_turns.FIRST_RELEASE else HELP_SINCE_0_2)
     assert dict(zip(ids, helped, strict=True)) == expected

@@ -21,6 +21,7 @@ async def execute_turn(
     *,
     conversation: str | None = None,
     message_id: str | None = None,
+    owner: str | None = None,
     context: Any = None,
     models: Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
@@ -49,6 +50,8 @@ async def execute_turn(
         "on_stuck": on_stuck,
         "if_busy": if_busy,
     }
+    if owner is not None:  # 0.2's workers refuse the field.
+        request["owner"] = owner
     try:
         ended = await workflow.execute_child_workflow(
             names.WORKFLOW,

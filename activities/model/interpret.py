@@ -89,6 +89,7 @@ async def _reply(runtime: Runtime, turn: StoredTurn, ask: ModelRequest, received
         reasoning=completion.reasoning,
         # The provider would refuse a native reply that was cut short, unless the provider itself paused it.
         native=None if answer.cut and answer.slip != "pause" else completion.native,
+        request=received.request,
         prefix=received.prefix,
         size=received.size,
         input_tokens=received.input_tokens,

@@ -1,13 +1,17 @@
-"""Writes a reply to the store as it streams, for whoever is watching."""
+"""Writes a reply's text and reasoning to the store as they stream, for whoever is watching."""
 
 import asyncio
 from contextlib import suppress
+from typing import Literal
 
 from headway._types.errors import StoreBehind, StoreUnreachable
+from headway._types.records import Fragment
 from headway._types.stored import StoredTurn
 from headway._types.text import well_formed
 from headway.activities.runtime import Runtime
-from headway.policies.redaction import safe_to_show
+from headway.policies.redaction import safe_to_show, without_keys
+
+Kind = Literal["reasoning", "text"]
 
 _EVERY_SECONDS = 0.1
 
@@ -17,23 +21,25 @@ class LiveText:
         self._runtime = runtime
         self._turn = turn
         self._request_id = request_id
-        self._pending: list[str] = []
-        self._ready: dict[int, str] = {}  # A piece keeps its number and its text, in case a failed write got through.
-        self._pieces = 0
+        self._pending: dict[Kind, list[str]] = {"reasoning": [], "text": []}
+        # A fragment keeps its number and its text, in case a failed write got through.
+        self._ready: dict[int, Fragment] = {}
+        self._fragments = 0
         self._writer: asyncio.Task[None] | None = None
         self._closed = asyncio.Event()
 
-    def add(self, text: str) -> None:
-        self._pending.append(text)
+    def add(self, kind: Kind, text: str) -> None:
+        self._pending[kind].append(text)
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_periodically())
 
-    async def rest(self) -> dict[int, str]:
+    async def rest(self) -> dict[int, Fragment]:
         """Stops writing, and gives what is left, to be stored together with the reply."""
         self._closed.set()
         if self._writer:
             await self._writer
-        self._add_piece("".join(self._pending), "")
+        for kind, parts in self._pending.items():
+            self._add_fragment(kind, without_keys("".join(parts), self._runtime.secrets), held="")
         return self._ready
 
     async def _write_periodically(self) -> None:
@@ -47,15 +53,16 @@ class LiveText:
 
     async def _write(self) -> None:
         if not self._ready:
-            self._add_piece(*safe_to_show("".join(self._pending), self._runtime.secrets))
-        # The pieces stay in `_ready`, and are written next time or with the reply.
+            for kind, parts in self._pending.items():
+                self._add_fragment(kind, *safe_to_show("".join(parts), self._runtime.secrets))
+        # The fragments stay in `_ready`, and are written next time or with the reply.
         with suppress(StoreUnreachable, StoreBehind):
-            for number, text in self._ready.items():
-                await self._runtime.ledger.add_text(self._turn, self._request_id, number, text)
+            for number, fragment in self._ready.items():
+                await self._runtime.ledger.add_text(self._turn, number, fragment)
             self._ready = {}
 
-    def _add_piece(self, shown: str, held: str) -> None:
-        self._pending = [held]
+    def _add_fragment(self, kind: Kind, shown: str, held: str) -> None:
+        self._pending[kind] = [held]
         if shown:
-            self._ready[self._pieces] = well_formed(shown)
-            self._pieces += 1
+            self._ready[self._fragments] = Fragment(kind=kind, request=self._request_id, text=well_formed(shown))
+            self._fragments += 1

@@ -67,7 +67,7 @@ async def without_refused(
 
 async def _read(runtime: Runtime, turn: StoredTurn, files: Sequence[FileRef]) -> dict[str, bytes]:
     digests = {file.digest for file in files}
-    stored = await runtime.ledger.read_files(turn.root_conversation_id, digests)
+    stored = await runtime.read_files(turn, digests)
     if set(stored) != digests:
         raise StoreBehind("a file of the conversation")
     return stored

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import astuple, dataclass, field, replace
+from typing import Literal
 
 import httpx
 from pydantic_core import to_json
@@ -41,7 +42,7 @@ _SILENT_THINKING_SECONDS = 1800
 _UNSHOWN_SECONDS = 600
 _TRAILER_SECONDS = 5  # For the usage, and any error, that follow the finish reason.
 
-OnText = Callable[[str], None]
+OnText = Callable[[Literal["reasoning", "text"], str], None]
 
 
 @dataclass
@@ -228,8 +229,8 @@ class _Listener:
         for piece in pieces:
             if verdict := await self._objection(piece):
                 return True, verdict
-            if piece.channel == "text" and self._on_text:
-                self._on_text(piece.text)
+            if self._on_text and (piece.channel == "text" or piece.channel == "reasoning"):
+                self._on_text(piece.channel, piece.text)
         return bool(pieces) or before != (self.reader.finish_reason, self.reader.done, self.reader.signs_of_life), None
 
     async def _objection(self, piece: Piece) -> Failure | Degenerated | None:

@@ -203,8 +203,7 @@ class CallAttempts:
         await self._flush_progress()
         runtime = self.runtime
         stored = self.stored
-        conversation_id = stored.turn.root_conversation_id
-        files = await retry_through_outage(lambda: results.keep(runtime, conversation_id, returned.files))
+        files = await retry_through_outage(lambda: results.keep(runtime, stored.turn, returned.files))
         if not screening.is_screened(runtime, stored):
             return await self._store(returned, files)
         self.seal = self.seal or screening.new_seal()  # A deploy has only just added the hook.

@@ -115,7 +115,7 @@ async def _outcome_of(runtime: Runtime, stored: StoredCall, standing: Standing) 
     why = wording.no_result_came(terms.seconds)
     match await reconcile(runtime, stored, Unknown(why), terms.approved_by, _RECONCILE_SECONDS):
         case Returned() as found:
-            return _Outcome(found, ran, await results.keep(runtime, stored.turn.root_conversation_id, found.files))
+            return _Outcome(found, ran, await results.keep(runtime, stored.turn, found.files))
         case DidNotHappen():  # The call may be hours old, so the model decides whether to make it again.
             return _Outcome(Returned(wording.never_took_effect(why), failed=True), ran)
         case Unknown() as unknown:

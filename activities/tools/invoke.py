@@ -190,6 +190,7 @@ def call_for(runtime: Runtime, stored: StoredCall) -> Call:
         context=turn.spec.context,
         deps=runtime.deps.value,
         approved=stored.approved,
+        owner=turn.view.owner,
         _run=runtime.run_with_open_deps(turn.view, turn.spec.context),
         _guards_secrets=runtime.protects_own_files(turn.spec),
         _own_files=runtime.own_files,

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from headway._retrying import retry_through_outage
-from headway._setup.file import File
+from headway._setup.file import File, contents_of
 from headway._telemetry.logs import log
 from headway._types.files import FileRef
 from headway._types.operations import CallResult
 from headway._types.records import Result
-from headway._types.stored import StoredCall
+from headway._types.stored import StoredCall, StoredTurn
 from headway._types.text import digest
 from headway.activities.model.compact import token_budget_for
 from headway.activities.runtime import Runtime
@@ -29,15 +29,11 @@ def window_chars(runtime: Runtime, stored: StoredCall) -> int:
     return sizing.result_chars(stored.turn.spec.settings.limits, budget)
 
 
-async def keep(runtime: Runtime, conversation_id: str, files: Sequence[File]) -> tuple[FileRef, ...]:
-    """Stores files, and gives references to them."""
-    if not files:
-        return ()
-    refs = await asyncio.to_thread(lambda: tuple(file._ref for file in files))
-    await runtime.ledger.add_files(
-        conversation_id, {ref.digest: file.data for ref, file in zip(refs, files, strict=True)}
-    )
-    return refs
+async def keep(runtime: Runtime, turn: StoredTurn, files: Sequence[File]) -> tuple[FileRef, ...]:
+    """Stores a result's files, and gives references to them."""
+    if files:
+        await runtime.ledger.add_result_files(turn, await asyncio.to_thread(contents_of, files))
+    return tuple(file._ref for file in files)
 
 
 async def result_of(

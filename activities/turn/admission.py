@@ -1,14 +1,15 @@
 """Opens a turn: checks its input, finds out whether it is a duplicate, and gives it its place."""
 
+import asyncio
 import time
 from dataclasses import replace
 
 from temporalio import activity
 
-from headway._setup.file import File, check_together
+from headway._setup.file import File, check_together, contents_of
 from headway._telemetry import tracing
 from headway._temporal import executions
-from headway._types.errors import Busy, HeadwayError, InvalidInput, Unavailable, UsageError, parse
+from headway._types.errors import Busy, HeadwayError, InvalidInput, NoSuchConversation, Unavailable, UsageError, parse
 from headway._types.files import MAX_BYTES_TOGETHER, FileRef
 from headway._types.operations import Admitted, Duplicate, NotAdmitted, Open, Opened
 from headway._types.requests import TurnRequest
@@ -18,11 +19,13 @@ from headway._types.text import instant, preview
 from headway._types.turn import Stop, StopCode, Turn
 from headway.activities import faults
 from headway.activities.runtime import Runtime
-from headway.activities.tools.results import keep
 from headway.activities.turn import order
 from headway.activities.turn.spec import spec_for, with_own_instructions
 from headway.policies import wording
 from headway.policies.turn import abilities, deferral, joining
+
+# A client that has no store reads these marks in the stop's evidence, and raises the error that they stand for.
+_MARKS = {Busy: joining.REJECTED_AS_BUSY, NoSuchConversation: joining.NOT_THE_OWNER}
 
 
 async def open_turn(runtime: Runtime, opening: Open) -> Opened:
@@ -36,6 +39,7 @@ async def open_turn(runtime: Runtime, opening: Open) -> Opened:
         conversation_id, message_id = request.identified(view.turn_id)
         labels = parent.view.labels if parent else request.labels
         view = view.but(conversation_id=conversation_id, message_id=message_id, agent=request.agent, labels=labels)
+        view = view.but(owner=await _owner_of(runtime, request, conversation_id, parent))
         turn, stop = await _store_turn(runtime, opening, request, view, parent)
         message_preview = preview(turn.message, 300) if runtime.project.config.previews else ""
         outcome = await _admit(runtime, opening, request, turn, stop)
@@ -44,9 +48,28 @@ async def open_turn(runtime: Runtime, opening: Open) -> Opened:
             message_preview = ""
     except UsageError as error:
         reason = preview(runtime.redacted(str(error)), 2000)
-        evidence = (joining.REJECTED_AS_BUSY,) if isinstance(error, Busy) else ()
+        evidence = tuple(mark for kind, mark in _MARKS.items() if isinstance(error, kind))
+        if sender := view.owner or _named_owner(opening.request):
+            await runtime.ledger.note_leftover(sender, view.turn_id, await runtime.namespaces.of(activity.client()))
         outcome = NotAdmitted(stop=Stop(code=StopCode.INVALID_INPUT, reason=reason, evidence=evidence))
     return Opened(turn=view, asked=message_preview, store=store, searchable=await runtime.searchable(), outcome=outcome)
+
+
+async def _owner_of(
+    runtime: Runtime, request: TurnRequest, conversation_id: str, parent: StoredTurn | None
+) -> str | None:
+    """A turn that names no owner is from a trusted caller, and has its conversation's owner."""
+    if parent:
+        return parent.view.owner
+    if request.owner is None and request.conversation_id is not None:
+        return await runtime.ledger.owner_of(conversation_id)
+    return request.owner
+
+
+def _named_owner(request: object) -> str | None:
+    """The owner in an input that could not be parsed."""
+    owner = request.get("owner") if isinstance(request, dict) else None
+    return owner if isinstance(owner, str) else None
 
 
 async def _store_turn(
@@ -92,9 +115,10 @@ async def _store_turn(
     else:
         spec, message = prepared
         caller = parent.spec.trace.own if parent and parent.spec.trace else opening.traceparent
-        turn = replace(turn, spec=spec.but(trace=tracing.begin_turn(view, caller)), message=message)
+        spec = spec.but(trace=tracing.begin_turn(view, caller), task_queue=activity.info().task_queue)
+        turn = replace(turn, spec=spec, message=message)
     async with runtime.file_memory.reserved(MAX_BYTES_TOGETHER if request.files else 0):
-        files = await _store_files(runtime, request, view.conversation_id) if request.files else ()
+        files = await _store_files(runtime, request, view) if request.files else ()
     turn = await runtime.ledger.open_turn(replace(turn, spec=turn.spec.but(files=files)))
     return turn, stop
 
@@ -169,9 +193,9 @@ async def _continuing_its_job(runtime: Runtime, spec: TurnSpec, view: Turn, defe
     return spec.but(settings=spec.settings.but(limits=limits), result_of=deferred_id, job_id=deferral.job_of(top))
 
 
-async def _store_files(runtime: Runtime, request: TurnRequest, conversation_id: str) -> tuple[FileRef, ...]:
+async def _store_files(runtime: Runtime, request: TurnRequest, view: Turn) -> tuple[FileRef, ...]:
     digests = {file.digest for file in request.files if file.digest}
-    stored = await runtime.ledger.read_files(conversation_id, digests)
+    stored = await runtime.ledger.read_files(view.conversation_id, digests)
     if set(stored) != digests:
         raise InvalidInput(
             f"its files are not in the workers' store ({runtime.ledger}); give the client their HEADWAY_STORE"
@@ -181,7 +205,9 @@ async def _store_files(runtime: Runtime, request: TurnRequest, conversation_id: 
         for each in request.files
     ]
     check_together(files)
-    return await keep(runtime, conversation_id, files)
+    contents = await asyncio.to_thread(contents_of, files)
+    await runtime.ledger.add_message_files(view.conversation_id, view.owner, contents)
+    return tuple(file._ref for file in files)
 
 
 async def _parent(runtime: Runtime, parent_id: str) -> StoredTurn:
@@ -198,6 +224,9 @@ async def _request(runtime: Runtime, opening: Open, parent: StoredTurn | None) -
         raise InvalidInput('the input must be one JSON object, such as {"agent": "default", "message": "…"}')
     if not (opening.lineage and parent):
         request = parse(TurnRequest, opening.request, "bad input")
+        if request.owner is not None and request.conversation_id is not None:
+            # The ledger checks this again under the lock. This check comes before any code reads the conversation.
+            await runtime.ledger.check_owner(request.conversation_id, request.owner)
         if request.action and request.context is None:
             last = await runtime.ledger.latest_turn(str(request.conversation_id))
             if last:

@@ -5,8 +5,6 @@ import platform
 from functools import cache, partial
 from importlib.metadata import version
 
-from temporalio import activity
-
 from headway._setup.agent import Agent, name_of
 from headway._types.errors import HeadwayError, StoreUnreachable
 from headway._types.observation import CallPosition
@@ -82,7 +80,6 @@ async def spec_for(
         if_busy=request.if_busy,
         budget=request.budget,
         context=request.context,
-        task_queue=activity.info().task_queue,
         origin={"surface": request.surface, **_origin()},
     )
     if family is None:
@@ -194,6 +191,7 @@ async def refreshed(runtime: Runtime, turn: StoredTurn) -> TurnSpec:
         origin=old.origin,
         files=old.files,
         trace=old.trace,
+        task_queue=old.task_queue,
         result_of=old.result_of,
         job_id=old.job_id,
     )

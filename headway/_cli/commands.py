@@ -33,6 +33,7 @@ AgentName = Annotated[str, Option("--agent", metavar="A", help="Which agent.")]
 Models = Annotated[list[str] | None, Option("--model", metavar="P/M", help="In place of its chain; may be repeated.")]
 Conversation = Annotated[str | None, Option(metavar="C", help="The conversation's id.")]
 MessageId = Annotated[str | None, Option(metavar="M", help="Makes it safe to send again.")]
+Owner = Annotated[str | None, Option(metavar="O", help="The user whose conversation it is.")]
 Context = Annotated[str | None, Option(metavar="JSON", help="For the tools; the model never sees it.")]
 By = Annotated[str | None, Option(metavar="WHO", help="Who decided, for the record.")]
 Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="A picture or a PDF; may be repeated.")]
@@ -83,6 +84,7 @@ def run(
     models: Models = None,
     conversation: Conversation = None,
     message_id: MessageId = None,
+    owner: Owner = None,
     context: Context = None,
     files: Files = None,
     labels: Labels = None,
@@ -97,7 +99,18 @@ def run(
     from headway._cli import turns
 
     sent = turns.Message(
-        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits, if_busy
+        message,
+        agent,
+        models or (),
+        conversation,
+        message_id,
+        context,
+        files or (),
+        labels,
+        budget,
+        limits,
+        if_busy,
+        owner,
     )
     _execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
@@ -109,6 +122,7 @@ def start(
     models: Models = None,
     conversation: Conversation = None,
     message_id: MessageId = None,
+    owner: Owner = None,
     context: Context = None,
     files: Files = None,
     labels: Labels = None,
@@ -122,7 +136,18 @@ def start(
     from headway._cli import turns
 
     sent = turns.Message(
-        message, agent, models or (), conversation, message_id, context, files or (), labels, budget, limits, if_busy
+        message,
+        agent,
+        models or (),
+        conversation,
+        message_id,
+        context,
+        files or (),
+        labels,
+        budget,
+        limits,
+        if_busy,
+        owner,
     )
     _execute(config, lambda project: turns.start(project, sent, as_json))
 
@@ -421,6 +446,20 @@ def history(conversation: str, as_json: Json = False, config: Config = None) -> 
     from headway._cli import inspection
 
     _execute(config, lambda project: inspection.history(project, conversation, as_json))
+
+
+@app.command()
+def conversations(
+    owner: Annotated[str | None, Option(metavar="O", help="Only this owner's.")] = None,
+    limit: Annotated[int, Option(min=1, max=500, help="Conversations to a page.")] = 50,
+    page: Annotated[int, Option(min=1, help="Which page.")] = 1,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """List conversations, the most recently used first."""
+    from headway._cli import conversations
+
+    _execute(config, lambda project: conversations.conversations(project, owner, limit, page, as_json))
 
 
 @app.command()

@@ -40,6 +40,7 @@ class Message:
     budget: str | None
     limits: list[str] | None
     if_busy: IfBusy
+    owner: str | None
 
     def read(self, project: Project) -> Callable[[Client], Awaitable[TurnHandle]]:
         """Reads and checks it before any server is started. Gives the way to send it."""
@@ -54,6 +55,7 @@ class Message:
             text,
             conversation=self.conversation,
             message_id=self.message_id,
+            owner=self.owner,
             context=context,
             models=self.models,
             files=files,

@@ -1,4 +1,4 @@
-"""Makes `if_busy` take effect before `start` returns, so that nothing which its caller does next overtakes it."""
+"""Makes `if_busy`, and the check of the owner, take effect before `start` returns."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from headway._retrying import for_up_to
 from headway._temporal import executions, pollers
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.errors import Conflict, Unavailable
+from headway._types.errors import Conflict, NotFound, Unavailable
 from headway._types.requests import TurnRequest
 from headway._types.turn import Status, Turn
 from headway.policies.turn import joining
@@ -18,8 +18,10 @@ _OPENING_SECONDS = 10
 _VERDICT_SECONDS = 300  # For a message that asked to be rejected, when only a worker can tell whether it is.
 
 
-async def take_effect(connection: Connection, request: TurnRequest, turn: Turn, is_recorded: bool) -> None:
-    if request.if_busy == "steer" and connection.has_store:
+async def take_effect(
+    connection: Connection, request: TurnRequest, turn: Turn, is_recorded: bool, is_owner_unchecked: bool
+) -> None:
+    if request.if_busy == "steer" and connection.has_store and not is_owner_unchecked:
         with suppress(Unavailable, RPCError):  # The new turn makes the same offer once it is opened.
             await _tell_the_running_turn(connection, request, turn)
     if connection.brings_worker or await pollers.is_served(connection.temporal, connection.queue):
@@ -43,5 +45,7 @@ async def _until_placed(connection: Connection, turn_id: str, seconds: float) ->
         view = await executions.view_of(described)
         if view.status is Status.FAILED and view.stop and joining.REJECTED_AS_BUSY in view.stop.evidence:
             raise Conflict(view.stop.reason)
+        if view.status is Status.FAILED and view.stop and joining.NOT_THE_OWNER in view.stop.evidence:
+            raise NotFound(view.stop.reason)
         if view.status is not Status.QUEUED or view.waiting:
             return

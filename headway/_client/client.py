@@ -1,25 +1,26 @@
 """The Python client."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from temporalio import client as temporal
 
-from headway._client import completing, history, sending
+from headway._client import completing, events, history, sending
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
+from headway._client.ids import as_id, as_owner
 from headway._client.inspection import inspect
 from headway._client.listing import list_turns, turn_filter
 from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
 from headway._types.account import Account
+from headway._types.conversations import Conversation, History
 from headway._types.errors import parse
-from headway._types.requests import (
-    TurnRequest,
-)
+from headway._types.requests import EventsQuery, TurnRequest
 from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageQuery, UsageRow
-from headway._types.turn import Status, Turn
+from headway._types.turn import Event, Status, Turn
 
 
 class Client:
@@ -43,6 +44,7 @@ class Client:
         *,
         conversation: str | None = None,
         message_id: str | None = None,
+        owner: str | None = None,
         context: Any = None,
         models: Sequence[str] = (),
         files: Sequence[File] = (),
@@ -57,6 +59,7 @@ class Client:
             message,
             conversation=conversation,
             message_id=message_id,
+            owner=owner,
             context=context,
             models=models,
             files=files,
@@ -74,6 +77,7 @@ class Client:
         *,
         conversation: str | None = None,
         message_id: str | None = None,
+        owner: str | None = None,
         context: Any = None,
         models: Sequence[str] = (),
         files: Sequence[File] = (),
@@ -85,6 +89,9 @@ class Client:
         """Start a turn. The same message id gives the same turn, however often it is sent.
 
         Args:
+            conversation: The id of a conversation to continue or to begin. By default, the turn has one of its own.
+            owner: The user whom the message is from. The first turn sets a conversation's owner, and any other owner
+                then gets NotFound. With no owner, the caller is trusted, and may continue any conversation.
             context: JSON for the turn's tools and sub-agents. The model never sees it.
             models: A chain in place of the agent's own.
             files: Pictures and PDFs.
@@ -94,7 +101,7 @@ class Client:
             if_busy: If the conversation has an open turn: wait behind it, join it, end it, or raise Conflict.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
-        fields |= {"limits": limits or {}, "if_busy": if_busy}
+        fields |= {"owner": owner, "limits": limits or {}, "if_busy": if_busy}
         return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
@@ -140,27 +147,68 @@ class Client:
         wanted = turn_filter([] if status is None else [status], agent, conversation)
         return await list_turns(self._connection, wanted, limit, offset)
 
-    async def messages(self, conversation: str, *, limit: int = 100, offset: int = 0) -> list[dict[str, Any]]:
+    async def conversations(self, *, owner: str | None = None, limit: int = 50, offset: int = 0) -> list[Conversation]:
+        """A page of one owner's conversations, or of everyone's. The most recently used comes first."""
+        return await history.conversations(self._connection, owner, limit, offset)
+
+    async def history(
+        self, conversation: str, *, owner: str | None = None, limit: int = 50, before: str | None = None
+    ) -> History:
+        """A conversation as a page would draw it, with the number of the event from which to follow it.
+
+        Args:
+            owner: If given, another owner's conversation raises NotFound, as one that does not exist does.
+            limit: How many turns to give. They are the latest.
+            before: A turn's id, to get the page of turns before that one.
+        """
+        return await history.history(self._connection, conversation, owner, limit, before)
+
+    async def events(
+        self, conversation: str, after: int = 0, *, owner: str | None = None, subagents: bool = False
+    ) -> AsyncIterator[Event]:
+        """The events of all a conversation's turns, now and later, until you stop. It need not have begun yet.
+
+        Args:
+            after: The number of the last event that you have, or a `History.last_event`.
+            owner: If given, another owner's conversation raises NotFound.
+            subagents: Give theirs too. An event's `turn_id` says whose it is.
+        """
+        after = parse(EventsQuery, {"after": after}, "cannot follow the conversation").after
+        conversation = as_id(conversation, "a conversation's id")
+        followed = events.follow_conversation(self._connection, conversation, as_owner(owner), after, subagents)
+        async with aclosing(followed):
+            async for event in followed:
+                yield event
+
+    async def messages(
+        self, conversation: str, *, owner: str | None = None, limit: int = 100, offset: int = 0
+    ) -> list[dict[str, Any]]:
         """A page of a conversation, as OpenAI chat messages, oldest first. Each has its `turn_id`."""
-        return await history.messages(self._connection, conversation, limit, offset)
+        return await history.messages(self._connection, conversation, owner, limit, offset)
 
     async def import_messages(
-        self, agent: Agent | str, conversation: str, messages: Sequence[Mapping[str, Any]] | str | bytes
+        self,
+        agent: Agent | str,
+        conversation: str,
+        messages: Sequence[Mapping[str, Any]] | str | bytes,
+        *,
+        owner: str | None = None,
     ) -> None:
         """Begin a conversation with messages from elsewhere. System messages and reasoning are left out.
 
         Args:
             messages: A list, or its JSON text, of OpenAI chat messages, or of pydantic-ai's or LangChain's saved ones.
+            owner: The new conversation's owner.
         """
-        await history.import_messages(self._connection, name_of(agent), conversation, messages)
+        await history.import_messages(self._connection, name_of(agent), conversation, owner, messages)
 
     async def show(self, turn_id: str) -> Account:
         """All that a turn did. `model_dump(mode="json")` gives what `headway show --json` prints."""
         return (await inspect(self._connection, turn_id)).account
 
-    async def delete(self, conversation: str) -> None:
+    async def delete(self, conversation: str, *, owner: str | None = None) -> None:
         """Delete a conversation from the store, with its sub-agents' and its files. Its turns must have ended."""
-        await history.delete(self._connection, conversation)
+        await history.delete(self._connection, conversation, owner)
 
     async def set_budget(self, name: str, **limits: float | None) -> Budget:
         """Make a budget, or change its `max_cost_usd` or `max_total_tokens`. None lifts one. What was spent stays."""

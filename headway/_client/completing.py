@@ -6,6 +6,7 @@ from headway._client.connection import Connection
 from headway._client.ids import as_id
 from headway._returned import returned
 from headway._setup.deferred import Deferred
+from headway._setup.file import contents_of
 from headway._types.deferred import Given
 from headway._types.errors import InvalidInput, NotFound
 from headway._types.text import preview
@@ -45,4 +46,4 @@ def _as_given(connection: Connection, result: object, failed: bool) -> tuple[Giv
     converted = returned(result, "that was completed")
     text = without_keys(converted.text, connection.project.config.secrets())
     given = Given(text=text, failed=failed, files=tuple(file._ref for file in converted.files))
-    return given, {ref.digest: file.data for ref, file in zip(given.files, converted.files, strict=True)}
+    return given, contents_of(converted.files)

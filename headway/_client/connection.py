@@ -38,7 +38,8 @@ class Connection:
     server: Server | None  # The embedded one.
     surface: str
     brings_worker: bool
-    last_sent: dict[str, str] = field(default_factory=dict)  # To each conversation lately, oldest first.
+    # The last turn that was sent to each conversation by each owner lately, oldest first.
+    last_sent: dict[tuple[str, str | None], str] = field(default_factory=dict)
     _starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
     _silent_at: float = 0
 

@@ -1,43 +1,31 @@
-"""A turn's events, read from the store's log. They are numbered, so a reader can stop and go on."""
+"""Events, read from the store's log. They are numbered, so a reader can stop and go on."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
+from headway._client.connection import Connection
 from headway._client.record_watch import RecordWatch
 from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
-from headway._types.records import Answered, Awaited, Concluded, Message, Record, Result, Started, StatusChange, Summary
+from headway._types.records import Concluded, Record, Reply, Started, StatusChange
 from headway._types.turn import Event
+from headway.policies.context import shown
 
-_OWN = (
-    "status",
-    "request",
-    "text",
-    "response",
-    "call",
-    "progress",
-    "result",
-    "summary",
-    "message",
-    "answer",
-    "deferred",
-)
-_FOR_THE_FAMILY = ("late_result", "decision", "awaited", "question", "answered")  # A turn has its sub-agents' too.
-KINDS = (*_OWN, *_FOR_THE_FAMILY)
-_PRIVATE = {"kind", "asked", "ran", "holder", "released", "effect", "signature", "masked", "unchecked", "source"}
-_PRIVATE |= {"upto", "pinned", "clip", "files_upto", "found"}
 _PAGE = 500
 _LOOK_SECONDS = 20  # In case the shared poll has missed a record.
 _RETRY_SECONDS = 0.5
+_REMEMBERED_TURNS = 100
 
 
 async def follow(
     store: Ledger, record_watch: RecordWatch, turn_id: Callable[[], str], after: int, subagents: bool, waiter: Waiter
 ) -> AsyncGenerator[Event, None]:
-    """`turn_id` changes when another turn takes this one's message."""
+    """Follows one turn. `turn_id` changes when another turn takes this one's message."""
     read = store.records_of_tree if subagents else store.records_of
+    reader = _EventReader(store)
     root: str | None = None
     while True:
         is_last_look = waiter.is_done
@@ -50,49 +38,71 @@ async def follow(
                 root = stored.root_conversation_id if stored else None
         with record_watch.of(root or top) as waiter.follower:
             with suppress(StoreUnreachable):  # The store is tried again after a short pause.
-                page = await read(top, KINDS, after, _PAGE)
-                pause = _LOOK_SECONDS
+                page = await read(top, shown.KINDS, after, _PAGE)
                 for record in page:
                     if isinstance(record.body, StatusChange) and record.body.status.needs_person:
                         waiter.look_now()
-                    if (record.turn_id == top or record.body.kind in _OWN) and (event := await _event(store, record)):
+                    if event := await reader.event_of(record, is_a_subagents=record.turn_id != top):
                         yield event
                     after = record.id
+                pause = _LOOK_SECONDS
             if len(page) < _PAGE:
                 if is_last_look:
                     return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await waiter.follower.wait()
+                await _until_set(waiter.follower, pause)
 
 
-async def _event(store: Ledger, record: Record) -> Event | None:
-    body = record.body
-    kind: str = body.kind
-    data = body.model_dump(mode="json", exclude=_PRIVATE)
-    match body:
-        case Message(source="headway"):
+async def follow_conversation(
+    connection: Connection, conversation_id: str, owner: str | None, after: int, subagents: bool
+) -> AsyncGenerator[Event, None]:
+    """Follows a conversation through all its turns, until the caller stops."""
+    store = await connection.workers_store()
+    reader = _EventReader(store)
+    with connection.record_watch.of(conversation_id) as has_news:
+        while True:
+            has_news.clear()
+            pause = _RETRY_SECONDS
+            with suppress(StoreUnreachable):  # The store is tried again after a short pause.
+                page = await store.conversation_events(conversation_id, owner, after, _PAGE, subagents)
+                for record, is_a_subagents in page:
+                    if event := await reader.event_of(record, is_a_subagents):
+                        yield event
+                    after = record.id
+                pause = _LOOK_SECONDS if len(page) < _PAGE else 0
+            await _until_set(has_news, pause)
+
+
+async def _until_set(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class _EventReader:
+    """Turns records into events, and fetches what a record lacks."""
+
+    def __init__(self, store: Ledger) -> None:
+        self._store = store
+        self._arguments: dict[str, Mapping[str, dict[str, Any]]] = {}  # Of each turn's latest calls, by turn id.
+
+    async def event_of(self, record: Record, is_a_subagents: bool) -> Event | None:
+        body = record.body
+        if is_a_subagents and body.kind in shown.FOR_THE_FAMILY:
             return None
-        case Message(source="person"):
-            kind = "guidance"
-            data = {"text": body.text}
-        case Message() | Answered():
-            kind = "message"
-            data = {"question_id": None, **data}
-        case Started():
-            del data["arguments"]
-        case Result(outcome_of=call_id) if call_id:
-            kind = "late_result"
-            data = {"call_id": call_id, "tool": body.tool, "preview": body.tool, "text": body.text}
-            data["failed"] = body.ran.outcome.failed
-        case Result():
-            data["failed"] = body.ran.outcome.failed
-        case Summary(unchecked=True):
-            data["text"] = ""
-        case Awaited(call=call):
-            kind = "pending"
-            data = {"call_id": call.id.partition("-")[0], **call.model_dump(mode="json")}
-        case Concluded():
-            turn = await store.turn(record.turn_id)
-            data = {"output": turn and turn.view.output}
-    return Event(number=record.id, kind=kind, data=data, turn_id=record.turn_id)
+        looked_up = None
+        match body:
+            case Reply():
+                self._remember(record.turn_id, body)
+            case Started():
+                if body.call_id not in self._arguments.get(record.turn_id, {}):  # The reader began after the reply.
+                    self._remember(record.turn_id, await self._store.reply_before(record))
+                looked_up = self._arguments[record.turn_id].get(body.call_id, {})
+            case Concluded():
+                turn = await self._store.turn(record.turn_id)
+                looked_up = turn.view.output if turn else None
+        return shown.event_of(record, looked_up)
+
+    def _remember(self, turn_id: str, reply: Reply | None) -> None:
+        if len(self._arguments) >= _REMEMBERED_TURNS:
+            self._arguments.clear()
+        self._arguments[turn_id] = shown.arguments_by_call(reply) if reply else {}

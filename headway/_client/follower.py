@@ -104,8 +104,8 @@ class TurnFollower:
                 await temporal.get_workflow_handle(steered_turn).signal(names.WAKE)
                 await temporal.get_workflow_handle(steered_turn).result()
         with plain_errors():
-            conversation_id = (await self._view(await self._describe())).conversation_id
-        follow_up_id = turn_id_of(conversation_id, message_id)
+            ended = await self._view(await self._describe())
+        follow_up_id = turn_id_of(ended.conversation_id, message_id, ended.owner)
         if await executions.describe(temporal, follow_up_id) is None:
             return False
         self.turn_id = follow_up_id

@@ -10,6 +10,7 @@ from headway._client.connection import Connection
 from headway._temporal import executions
 from headway._types import temporal_names as names
 from headway._types.errors import HeadwayError
+from headway._types.requests import id_prefix_of
 from headway._types.text import unified_diff
 from headway._types.turn import Pending, Turn
 from headway.policies.turn import previews
@@ -41,7 +42,7 @@ async def _from_a_worker(connection: Connection, turn: Turn) -> Turn:
         read = await connection.temporal.execute_workflow(
             names.READ_PENDING,
             turn.model_dump(mode="json"),
-            id=f"read-pending-{uuid.uuid4().hex}",
+            id=f"{id_prefix_of(turn.owner) if turn.owner else ''}read-pending-{uuid.uuid4().hex}",
             task_queue=described.task_queue,
             execution_timeout=timedelta(seconds=_WORKER_SECONDS),
         )

@@ -1,4 +1,4 @@
-"""Reads, imports and deletes conversations. All of it needs the workers' store."""
+"""Lists, reads, imports, forks and deletes conversations. All of it needs the workers' store."""
 
 import asyncio
 import json
@@ -11,16 +11,18 @@ from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from headway._client.connection import Connection
-from headway._client.ids import as_id
+from headway._client.ids import as_id, as_owner
 from headway._client.importing import Import
 from headway._retrying import for_up_to
+from headway._setup.file import contents_of
 from headway._store.ledger.deleting import Deletion
 from headway._temporal import executions
 from headway._temporal.abandoned import close_if_abandoned
 from headway._types import temporal_names as names
-from headway._types.errors import Conflict, InvalidInput, NotFound, parse
+from headway._types.conversations import Conversation, History
+from headway._types.errors import Conflict, InvalidInput, parse
 from headway._types.records import Reply
-from headway._types.requests import TurnRequest, turn_id_of
+from headway._types.requests import TurnRequest, no_such_conversation, turn_id_of
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, instant, preview, well_formed
@@ -35,27 +37,46 @@ _IMPORT = "headway-import"
 _CLOSING_SECONDS = 3
 
 
-async def messages(connection: Connection, conversation: str, limit: int, offset: int) -> list[dict[str, Any]]:
-    if not (isinstance(limit, int) and isinstance(offset, int) and 0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
-        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")
+async def conversations(connection: Connection, owner: str | None, limit: int, offset: int) -> list[Conversation]:
+    _check_page(limit, offset)
+    return await (await connection.workers_store()).conversations_of(as_owner(owner), limit, offset)
+
+
+async def history(
+    connection: Connection, conversation: str, owner: str | None, limit: int, before: str | None
+) -> History:
+    _check_page(limit, 0)
+    before = None if before is None else as_id(before, "a turn's id")
+    store = await connection.workers_store()
+    return await store.snapshot(as_id(conversation, "a conversation's id"), as_owner(owner), limit, before)
+
+
+async def messages(
+    connection: Connection, conversation: str, owner: str | None, limit: int, offset: int
+) -> list[dict[str, Any]]:
+    _check_page(limit, offset)
     store = await connection.workers_store()
     conversation = as_id(conversation, "a conversation's id")
-    page = await store.said_in(conversation, limit, offset)
+    page = await store.said_in(conversation, as_owner(owner), limit, offset)
     if not (page or await store.latest_turn(conversation)):
-        raise _no_such(conversation)
+        raise no_such_conversation(conversation)
     digests = {file.digest for record in page for file in files_in(record)}
     contents = await store.read_files(conversation, digests) if digests else {}
     return await asyncio.to_thread(lambda: [as_chat(record, contents) for record in page])
 
 
 async def import_messages(
-    connection: Connection, agent: str, conversation: str, given: Sequence[Mapping[str, Any]] | str | bytes
+    connection: Connection,
+    agent: str,
+    conversation: str,
+    owner: str | None,
+    given: Sequence[Mapping[str, Any]] | str | bytes,
 ) -> None:
     as_id(conversation, "a conversation's id")
     parse(TurnRequest, {"agent": agent, "conversation_id": conversation, "message": _IMPORT}, "cannot import")
     if connection.project.defines_agents:
         connection.project.agent(agent)
-    turn_id = turn_id_of(conversation, _IMPORT)
+    turn_id = turn_id_of(conversation, _IMPORT, as_owner(owner))
     now = time.time()
     text = await asyncio.to_thread(_as_text, given, connection.project.config.secrets())
     read = await asyncio.to_thread(lambda: Import(turn_id, json.loads(text)))
@@ -64,6 +85,7 @@ async def import_messages(
         conversation_id=conversation,
         message_id=_IMPORT,
         agent=agent,
+        owner=owner,
         status=Status.COMPLETED,
         usage=Usage(steps=sum(isinstance(entry, Reply) for entry in read.entries)),
         started_at=instant(now),
@@ -78,18 +100,18 @@ async def import_messages(
         parent_id=None,
         started_at=now,
     )
-    contents = {file._ref.digest: file.data for file in read.files}
-    await (await connection.workers_store()).import_turn(turn, read.entries, contents)
+    await (await connection.workers_store()).import_turn(turn, read.entries, contents_of(read.files))
 
 
-async def delete(connection: Connection, conversation: str) -> None:
+async def delete(connection: Connection, conversation: str, owner: str | None) -> None:
     store = await connection.workers_store()
     conversation = as_id(conversation, "a conversation's id")
+    await store.check_owner(conversation, as_owner(owner))
     await close_abandoned(connection, [turn.id for turn in await store.open_turns_of(conversation)])
     closed = await closed_among(connection, await store.just_ended(conversation))
-    match await store.delete_conversation(conversation, None, closed):
+    match await store.delete_conversation(conversation, None, closed, owner):
         case Deletion.MISSING:
-            raise _no_such(conversation)
+            raise no_such_conversation(conversation)
         case Deletion.OPEN:
             raise Conflict(f"a turn of {preview(conversation)} is still open; cancel it, or wait for it")
         case Deletion.ARRIVING:
@@ -154,5 +176,6 @@ def _from_json(text: str | bytes) -> object:
         raise InvalidInput(f"messages must be a list, or a list as JSON text: {error}") from None
 
 
-def _no_such(conversation: str) -> NotFound:
-    return NotFound(f"there is no conversation {preview(conversation)!r}")
+def _check_page(limit: int, offset: int) -> None:
+    if not (isinstance(limit, int) and isinstance(offset, int) and 0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
+        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")

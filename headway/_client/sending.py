@@ -26,14 +26,14 @@ from temporalio.service import RPCError
 from headway._client import busy
 from headway._client.connection import Connection
 from headway._retrying import retry_through_outage
-from headway._setup.file import File
+from headway._setup.file import File, contents_of
 from headway._telemetry import tracing
 from headway._telemetry.logs import log
 from headway._temporal import executions
 from headway._temporal.abandoned import close_if_abandoned
 from headway._temporal.payloads import as_utf8
 from headway._types import temporal_names as names
-from headway._types.errors import Conflict, InvalidInput
+from headway._types.errors import Conflict, InvalidInput, NotFound
 from headway._types.requests import (
     TurnRequest,
     another_context,
@@ -74,13 +74,15 @@ class Outgoing:
         self._may_be_a_repeat = request.message_id is not None
         self._files = files
         self._turn = Turn(
-            turn_id=turn_id_of(conversation_id, message_id),
+            turn_id=turn_id_of(conversation_id, message_id, request.owner),
             conversation_id=conversation_id,
             message_id=message_id,
             agent=request.agent,
+            owner=request.owner,
             labels=request.labels,
         )
         self._store_id: str | None = None  # Set if the message will be recorded.
+        self._is_owner_confirmed = False  # The conversation exists, and is the sender's.
 
     async def send(self) -> str:
         """Gives the turn's id."""
@@ -88,21 +90,27 @@ class Outgoing:
         if connection.may_use_store:
             await self._check_against_the_store()
         if any(file.digest for file in self._request.files):
-            contents = {file._ref.digest: file.data for file in self._files}
-            await connection.store.add_files(self._turn.conversation_id, contents)
+            await connection.store.add_message_files(
+                self._turn.conversation_id, self._turn.owner, contents_of(self._files)
+            )
         await connection.when_there_is_room(self._start_once)
         is_recorded = self._store_id is not None and await self._record()
-        if self._request.conversation_id and self._request.if_busy != "queue":
-            await busy.take_effect(connection, self._request, self._turn, is_recorded)
+        is_owner_unchecked = self._request.owner is not None and not is_recorded and not self._is_owner_confirmed
+        if self._request.conversation_id and (self._request.if_busy != "queue" or is_owner_unchecked):
+            await busy.take_effect(connection, self._request, self._turn, is_recorded, is_owner_unchecked)
         return self._turn.turn_id
 
     # Before Temporal has the message
 
     async def _check_against_the_store(self) -> None:
-        """Raises Conflict for a message that must not be sent. Any other trouble leaves the checks to the worker."""
+        """Raises for a message that must not be sent. Any other trouble leaves the checks to the worker."""
         store = self._connection.store
         try:
             async with asyncio.timeout(_STORE_SECONDS):
+                if (owner := self._turn.owner) is not None:  # First, since the other errors tell of the conversation.
+                    self._is_owner_confirmed = await store.owner_of(self._turn.conversation_id) == owner
+                    if not self._is_owner_confirmed:
+                        await store.check_owner(self._turn.conversation_id, owner)
                 # Temporal forgets a turn before the store does, and a handle would show the first sender's events.
                 earlier = await store.earlier_copy(self._turn) if self._may_be_a_repeat else None
                 if earlier and earlier.spec.unopened:
@@ -112,7 +120,7 @@ class Outgoing:
                 if self._request.conversation_id:
                     await self._check_the_queue(may_reject=earlier is None)
                 self._store_id = await store.id()
-        except Conflict:
+        except (Conflict, NotFound):
             raise
         except Exception as error:
             self._warn_unrecorded(error)
@@ -155,13 +163,13 @@ class Outgoing:
     async def _start(self, reuse: WorkflowIDReusePolicy) -> None:
         connection = self._connection
         request = self._request
-        conversation_id = self._turn.conversation_id
+        sender = self._turn.conversation_id, self._turn.owner
         memo = {
             names.MEMO_FINGERPRINT: request.fingerprint,
             names.MEMO_TURN: self._turn.model_dump(mode="json"),
             names.MEMO_CONTEXT: context_digest(request.context),
             names.MEMO_TRACE: tracing.current_traceparent(),
-            names.MEMO_AFTER: connection.last_sent.get(conversation_id),
+            names.MEMO_AFTER: connection.last_sent.get(sender),
             names.MEMO_CLIENT_STORE: self._store_id,
         }
         agent = connection.project.agents.get(request.agent)
@@ -178,8 +186,8 @@ class Outgoing:
             static_summary=summary if may_be_shown else None,
             memo={name: value for name, value in memo.items() if value},
         )
-        connection.last_sent.pop(conversation_id, None)
-        connection.last_sent[conversation_id] = self._turn.turn_id
+        connection.last_sent.pop(sender, None)
+        connection.last_sent[sender] = self._turn.turn_id
         if len(connection.last_sent) > _REMEMBERED_CONVERSATIONS:
             del connection.last_sent[next(iter(connection.last_sent))]
 
@@ -195,6 +203,8 @@ class Outgoing:
                 # After a failover, a connection that could read a moment ago may turn out to be read-only.
                 record = partial(self._connection.store.record_message, await self._unopened(described))
                 busy_with = await retry_through_outage(record, _RECORD_AGAIN_SECONDS)
+        except NotFound:  # Another owner has begun the conversation since the check. The worker refuses the turn too.
+            raise
         except Exception as error:  # The turn has been accepted, so its sender must still get a handle.
             self._warn_unrecorded(error)
             return False

@@ -90,3 +90,8 @@ def check_together(files: Sequence[File]) -> None:
     if len(files) > MAX_FILES or sum(len(file.data) for file in files) > MAX_BYTES_TOGETHER:
         limit = f"{MAX_FILES} files, or {MAX_BYTES_TOGETHER >> 20} MiB, together"
         raise InvalidInput(f"with {files[-1]._ref.name}, the files are over the limit of {limit}")
+
+
+def contents_of(files: Sequence[File]) -> dict[str, bytes]:
+    """Each file's bytes, by digest."""
+    return {file._ref.digest: file.data for file in files}

@@ -37,6 +37,8 @@ class Run:
     labels: Mapping[str, str] = field(default_factory=dict)
     deps: Any = None
     _messages: Callable[[], Awaitable[list[dict[str, Any]]]] | None = field(default=None, repr=False, compare=False)
+    owner: str | None = None
+    """The conversation's owner, if it has one."""
 
     async def messages(self) -> list[dict[str, Any]]:
         """The conversation since its last compaction, as OpenAI chat messages without their files.
@@ -70,6 +72,8 @@ class Call:
 
     It is the same on every attempt, and is masked wherever headway would store or show it.
     """
+    owner: str | None = None
+    """The conversation's owner, if it has one."""
     _run: Run | None = field(default=None, repr=False)
     _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)
@@ -81,7 +85,7 @@ class Call:
     @property
     def run(self) -> Run:
         """The turn that the call belongs to, as your other functions are given it."""
-        return self._run or Run(self.turn_id, self.conversation_id, "", self.context, deps=self.deps)
+        return self._run or Run(self.turn_id, self.conversation_id, "", self.context, deps=self.deps, owner=self.owner)
 
     def progress(self, text: str) -> None:
         """Tell whoever follows the turn's events. It never waits, and the model does not see it."""

@@ -33,6 +33,7 @@ from sqlalchemy import (
 
 from headway._setup.environment import make_home
 from headway._store import schema
+from headway._store.scrubbing import scrub_file
 from headway._types.errors import InvalidInput, StoreUnreachable
 from headway._types.text import digest, preview
 from headway.policies.redaction import as_json_without_keys
@@ -102,6 +103,12 @@ class Database:
                     return self._transact(self._never_waiting, mode, work)
                 await asyncio.sleep(pause)
         return await self.run(mode, work)
+
+    async def scrub(self) -> bool:
+        """Rewrites a SQLite store's files, which keep deleted text in their free space. Returns whether that worked."""
+        if self.file is None:
+            return True
+        return await asyncio.get_running_loop().run_in_executor(self._threads, scrub_file, self.file)
 
     async def close(self) -> None:
         """Closes the connections. They are opened again if the database is used again."""

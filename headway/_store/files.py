@@ -22,6 +22,16 @@ def add(connection: Connection, conversation_id: str, contents: Mapping[str, byt
         upsert(connection, file_uses, {"conversation_id": conversation_id, "digest": digest, "at": now})
 
 
+def share(connection: Connection, source: str, target: str, digests: Collection[str]) -> None:
+    """Lets the conversation `target` use these files of `source`'s."""
+    if digests:
+        lock(connection, "files")
+        now = database.now(connection)
+        own = connection.scalars(select(_uses.digest).where(_uses.conversation_id == source)).all()
+        for digest in set(own).intersection(digests):
+            upsert(connection, file_uses, {"conversation_id": target, "digest": digest, "at": now})
+
+
 def read(connection: Connection, conversation_id: str, digests: Collection[str]) -> dict[str, bytes]:
     own = select(_uses.digest).where(_uses.conversation_id == conversation_id, _uses.digest.in_(digests))
     return {row.digest: row.data for row in connection.execute(select(files).where(files.c.digest.in_(own)))}

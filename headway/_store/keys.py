@@ -5,6 +5,9 @@ from headway._types.turn import Turn
 
 MESSAGE = "message"
 ANSWER = "answer"
+CUT_SHORT = "reply/cut-short"
+FORK_NOTICE = "note/fork"
+WRITES = "writes"
 
 
 def note(name: str) -> str:
@@ -44,7 +47,20 @@ def sent(request_id: str) -> str:
 
 
 def fragment(request_id: str, number: int) -> str:
-    return f"text/{request_id}/{number}"
+    return f"{fragments_of(request_id)}{number}"
+
+
+def fragments_of(request_id: str) -> str:
+    """The keys of a request's text and of its reasoning all begin with this."""
+    return f"text/{request_id}/"
+
+
+def request_in(fragment_key: str) -> str:
+    return fragment_key.split("/")[1]
+
+
+def retracted(request_id: str) -> str:
+    return f"retracted/{request_id}"
 
 
 def response(request_id: str) -> str:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Executable, bindparam, func, literal_column, 
 
 from headway._store import database, keys
 from headway._store.schema import records, turns
-from headway._types.records import TRANSCRIPT_KINDS, Body, Record, Reply, Start, Summary
+from headway._types.records import TRANSCRIPT_KINDS, Body, Fragment, Record, Reply, Start, Summary
 from headway._types.stored import StoredTurn
 from headway.policies import wording
 
@@ -39,8 +39,19 @@ _REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bind
 _REMOVE_CODE_STARTS = records.delete().where(
     _c.conversation_id == "", _c.kind == "code", _c.turn_id == bindparam("turn")
 )
+_FRAGMENTS = ("text", "reasoning")
+_LAST_STREAMED = (
+    select(_c.kind, _c.key)
+    .where(
+        _c.turn_id == bindparam("turn"),
+        _c.kind.in_([literal_column(f"'{kind}'") for kind in (*_FRAGMENTS, "retracted")]) | _c.key.startswith("reply/"),
+    )
+    .order_by(_c.id.desc())
+    .limit(1)
+)
 _MAX_OPEN_STARTS = 500  # A turn's open starts are all in its last step, which has at most 128 calls.
 _BARE_RESUME = f'"text":"{wording.RESUMED}","source":"person"'
+_COPIED_AT_ONCE = 200
 _LAST_ID = 2**63 - 1
 
 
@@ -95,6 +106,16 @@ class Log:
         query = _ALL.where(_c.turn_id == self.turn_id, _c.kind == "reply").order_by(_c.id.desc()).limit(1)
         return next((found.body for found in _read(connection, query) if isinstance(found.body, Reply)), None)
 
+    def unsettled_request(self, connection: Connection) -> str | None:
+        """The id of the request whose fragments have been neither made a reply nor retracted, if there is one."""
+        last = connection.execute(_LAST_STREAMED, {"turn": self.turn_id}).first()
+        return keys.request_in(last.key) if last and last.kind in _FRAGMENTS else None
+
+    def fragments_of(self, connection: Connection, request: str) -> list[Fragment]:
+        own = _c.key.startswith(keys.fragments_of(request), autoescape=True)
+        found = _read(connection, _ALL.where(_c.turn_id == self.turn_id, own).order_by(_c.id))
+        return [record.body for record in found if isinstance(record.body, Fragment)]
+
     def has_gone_past(self, connection: Connection, key: str) -> bool:
         """Has the turn taken a message, or been given a reply, since the record with this key?"""
         return connection.scalar(_SAID_SINCE, {"turn": self.turn_id, "since": key}) is not None
@@ -143,6 +164,36 @@ def said_in(connection: Connection, conversation_id: str, limit: int, offset: in
     return _read(connection, query.order_by(_c.id).limit(limit).offset(offset))
 
 
+def of_conversation(
+    connection: Connection,
+    conversation_id: str,
+    kinds: Collection[str],
+    after: int,
+    limit: int | None,
+    subagents: bool = False,
+) -> list[Record]:
+    family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == conversation_id)
+    wanted = _c.conversation_id.in_(family) if subagents else _c.conversation_id == conversation_id
+    return _read(connection, _ALL.where(wanted, _c.kind.in_(kinds), _c.id > after).order_by(_c.id).limit(limit))
+
+
+def reply_before(connection: Connection, record: Record) -> Reply | None:
+    """The last reply that the record's turn had when the record was written."""
+    query = _ALL.where(_c.turn_id == record.turn_id, _c.kind == "reply", _c.id < record.id)
+    found = _read(connection, query.order_by(_c.id.desc()).limit(1))
+    return next((each.body for each in found if isinstance(each.body, Reply)), None)
+
+
+def newest_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(_c.id))) or 0
+
+
+def first_spoken(connection: Connection, conversation_id: str) -> dict[str, int]:
+    """The id of each turn's first record in the transcript, which gives the order in which the turns ran."""
+    query = select(_c.turn_id, func.min(_c.id)).where(_c.conversation_id == conversation_id, _IS_SHOWN)
+    return {row[0]: row[1] for row in connection.execute(query.group_by(_c.turn_id))}
+
+
 def of_turns(connection: Connection, turn_ids: Collection[str], kinds: Collection[str]) -> list[Record]:
     return _read(connection, _ALL.where(_c.turn_id.in_(turn_ids), _c.kind.in_(kinds)).order_by(_c.id))
 
@@ -165,9 +216,35 @@ def latest_starts(connection: Connection, turn_id: str) -> list[tuple[int, Start
     return [(record.id, record.body) for record in found if isinstance(record.body, Start)]
 
 
-def rewrite(connection: Connection, record_id: int, start: Start) -> None:
-    """Replaces a start, which is the only kind of record that ever changes."""
-    connection.execute(records.update().where(_c.id == record_id).values(body=start.model_dump_json()))
+def rewrite(connection: Connection, record_id: int, body: Start | Summary) -> None:
+    """Replaces a start that is released, or a summary that has just been copied. No other record ever changes."""
+    connection.execute(records.update().where(_c.id == record_id).values(body=body.model_dump_json()))
+
+
+def copy(
+    connection: Connection, source: str, target: str, new_turn_ids: Mapping[str, str], but: Collection[str]
+) -> dict[int, int]:
+    """Copies some turns' records to an empty conversation, in order, leaving out the kinds in `but`.
+
+    Gives each copy's id by its original's.
+    """
+    listed = select(_c.id, _c.turn_id).where(_c.conversation_id == source, _c.kind.not_in(but)).order_by(_c.id)
+    originals = [row.id for row in connection.execute(listed) if row.turn_id in new_turn_ids]
+    for first in range(0, len(originals), _COPIED_AT_ONCE):
+        page = select(records).where(_c.id.in_(originals[first : first + _COPIED_AT_ONCE])).order_by(_c.id)
+        rows = [
+            {
+                "conversation_id": target,
+                "turn_id": new_turn_ids[row.turn_id],
+                "key": row.key,
+                "kind": row.kind,
+                "body": row.body,
+            }
+            for row in connection.execute(page)
+        ]
+        connection.execute(_INSERT, rows)
+    copies = connection.scalars(select(_c.id).where(_c.conversation_id == target).order_by(_c.id))
+    return dict(zip(originals, copies, strict=True))
 
 
 def remove_code_starts(connection: Connection, turn_id: str) -> None:

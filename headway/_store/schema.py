@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -49,6 +49,30 @@ VIEW_FIELDS = {
         "agent": r"""substring(view from '"agent": ?"(([^"\\]|\\.)*)"')""",
     },
 }
+
+# Sub-agents' conversations have no row. A trigger adds the row for a turn that a 0.2 worker stores.
+conversations = Table(
+    "headway_conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text),
+    Column("agent", Text, nullable=False),  # Of its latest turn.
+    Column("updated_at", Double, nullable=False),
+    Index("headway_conversations_by_owner", "owner", "updated_at", "id"),
+    Index("headway_conversations_by_time", "updated_at", "id"),
+)
+
+# Workflows that hold an owner's words, and that no turn in the store names. `forget` deletes them from Temporal.
+leftovers = Table(
+    "headway_leftovers",
+    metadata,
+    Column("owner_digest", Text, primary_key=True),
+    Column("turn_id", Text, primary_key=True),
+    Column("namespace_id", Text),
+    Column("namespace", Text),
+    Column("at", Double, nullable=False),
+    Index("headway_leftovers_by_age", "at"),
+)
 
 records = Table(
     "headway_records",

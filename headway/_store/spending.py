@@ -15,6 +15,8 @@ from headway._types.text import digest, preview
 from headway._types.turn import Usage
 from headway.policies.turn.budgets import charged
 
+FORGOTTEN = "(forgotten)"
+
 _COUNTS = ("model_requests", "input_tokens", "output_tokens", "cached_tokens", "estimated_tokens")
 _SUMS = (*_COUNTS, "cost_usd", "unpriced_requests")
 
@@ -61,6 +63,15 @@ def used(connection: Connection, by: str, since: float | None) -> list[UsageRow]
         group = json.loads(key).get(label) if label else key
         totals[group].update(dict(zip(_SUMS, sums, strict=True)))
     return [_row(key, totals[key]) for key in sorted(totals, key=lambda key: (key is None, key))]
+
+
+def anonymise(connection: Connection, value: str) -> None:
+    """Keeps the totals whose labels have this value, under a value that names no one."""
+    found = usage.delete().where(usage.c.labels.contains(f": {json.dumps(value)}", autoescape=True)).returning(usage)
+    for row in connection.execute(found).mappings().all():
+        labels = {name: FORGOTTEN if each == value else each for name, each in json.loads(row["labels"]).items()}
+        group = {name: row[name] for name in ("day", "agent", "model")} | {"labels": json.dumps(labels, sort_keys=True)}
+        upsert(connection, usage, {**row, **group, "key": digest(group, length=32)}, adding=_SUMS)
 
 
 def _row(key: str | None, sums: Counter[str]) -> UsageRow:

@@ -84,7 +84,8 @@ def open_before(connection: Connection, turn: StoredTurn, limit: int) -> list[st
 def add(connection: Connection, turn: StoredTurn) -> None:
     row = {name: getattr(turn, name) for name in ("id", "fingerprint", "root_conversation_id", "parent_id")}
     row |= {"conversation_id": turn.view.conversation_id, "message_id": turn.view.message_id}
-    row |= {"phase": "queued", "started_at": turn.started_at, "updated_at": database.now(connection)}
+    row["phase"] = "ended" if turn.view.status.ended else "queued"
+    row |= {"started_at": turn.started_at, "updated_at": database.now(connection)}
     if turn.namespace:
         row |= {"namespace_id": turn.namespace.id, "namespace": turn.namespace.description}
     row |= {"message": json.dumps(turn.message), "view": database.to_json(connection, turn.view)}
@@ -163,6 +164,23 @@ def of_conversation(connection: Connection, conversation_id: str) -> list[tuple[
         .order_by(_c.started_at)
     )
     return [(Turn.model_validate_json(view), fingerprint) for view, fingerprint in connection.execute(query)]
+
+
+def ids_in(connection: Connection, conversation_id: str) -> list[str]:
+    """The ids of a conversation's turns, in the order that they started."""
+    query = select(_c.id).where(_c.conversation_id == conversation_id, _IS_ITS_OWN)
+    return list(connection.scalars(query.order_by(_c.started_at, _c.id)))
+
+
+def subagents_in(connection: Connection, root_conversation_id: str) -> list[tuple[str, str]]:
+    """The id of each sub-agent's turn in a conversation, with its parent's. A parent comes before its children."""
+    family = (_c.root_conversation_id == root_conversation_id, _c.parent_id.is_not(None))
+    rows = connection.execute(select(_c.id, _c.parent_id).where(*family).order_by(_c.started_at))
+    return [(row.id, row.parent_id) for row in rows]
+
+
+def subagents_among(connection: Connection, turn_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _c.parent_id.is_not(None))))
 
 
 def descendants(connection: Connection, turn: StoredTurn) -> list[tuple[str, Turn]]:

@@ -26,9 +26,10 @@ async def start(client: Client, ledger: Ledger | None, turn_id: str, incoming: I
         raise NotFound(f"Temporal no longer has the turn {turn_id}; send the message to its conversation")
     with executions.plain_errors():
         earlier = await _request_of(client, ledger, described)
-        conversation_id = (await executions.view_of(described)).conversation_id or earlier.get("conversation_id")
+        view = await executions.view_of(described)
         request = inherited_by_follow_ups(earlier) | {
-            "conversation_id": conversation_id,
+            **({"owner": view.owner} if view.owner else {}),
+            "conversation_id": view.conversation_id or earlier.get("conversation_id"),
             "message": incoming.text,
             "message_id": incoming.message_id,
             "if_busy": "steer",
@@ -55,7 +56,7 @@ async def start_for_outcome(client: Client, ledger: Ledger, deferred_id: str) ->
 
 
 async def _start_once(client: Client, request: dict[str, Any], task_queue: str) -> str:
-    turn_id = turn_id_of(request["conversation_id"] or "", request["message_id"])
+    turn_id = turn_id_of(request["conversation_id"] or "", request["message_id"], request.get("owner"))
     with suppress(WorkflowAlreadyStartedError):
         await client.start_workflow(
             names.WORKFLOW,

@@ -27,6 +27,10 @@ class NotFound(UsageError):
     """There is no such turn, conversation, call or agent."""
 
 
+class NoSuchConversation(NotFound):
+    pass
+
+
 class UnknownName(NotFound, InvalidInput):
     pass
 

@@ -84,6 +84,8 @@ class Reply(Frozen):
     answer: Replied = Replied()
     omitted: Omitted | None = Field(default=None, exclude_if=lambda omitted: not omitted)
     cache: CacheState | None = Field(default=None, exclude_if=lambda cache: not cache)
+    request: str = Field(default="", exclude_if=lambda request: not request)  # The request's id. 0.2 kept none.
+    cut_short: bool = Field(default=False, exclude_if=lambda cut_short: not cut_short)  # Its turn ended as it streamed.
     # What is kept from users, since `on_answer` has not passed it. This field must stay last, because a query looks for
     # it at the end of the JSON.
     unchecked: Literal["text", "all"] | None = Field(default=None, exclude_if=lambda unchecked: not unchecked)
@@ -319,11 +321,33 @@ class Received(Frozen):
 
 
 class Fragment(Frozen):
-    """A piece of a reply's streamed text."""
+    """A piece of a reply's streamed text or reasoning."""
 
-    kind: Literal["text"] = "text"
+    kind: Literal["text", "reasoning"] = "text"
     request: str
     text: str
+
+
+class Retracted(Frozen):
+    """A request's streamed text and reasoning are taken back."""
+
+    kind: Literal["retracted"] = "retracted"
+    request: str
+
+
+class Write(Frozen):
+    """A `write` that has happened, or may have."""
+
+    call_id: str
+    preview: str
+    result: str | None  # A preview. None if the outcome is unknown.
+
+
+class WritesMade(Frozen):
+    """The writes that a turn in a fork stands for. A later fork that leaves the turn out tells its model of them."""
+
+    kind: Literal["writes"] = "writes"
+    writes: tuple[Write, ...]
 
 
 class RequestRow(Frozen):
@@ -412,6 +436,8 @@ Body = Annotated[
     | Sent
     | Received
     | Fragment
+    | Retracted
+    | WritesMade
     | RequestRow
     | StatusChange
     | Redelivery

@@ -9,10 +9,10 @@ from uuid import UUID
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from headway._types.base import Strict
-from headway._types.errors import Conflict, InvalidInput, parse
+from headway._types.errors import Conflict, InvalidInput, NoSuchConversation, parse
 from headway._types.files import MAX_FILES
 from headway._types.settings import IfBusy, Limits, OnStuck
-from headway._types.text import digest, printable, well_formed
+from headway._types.text import digest, preview, printable, well_formed
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_CONTEXT_BYTES = 64 << 10
@@ -78,6 +78,7 @@ class TurnRequest(Strict):
     message: Text = ""
     conversation_id: Id | None = None
     message_id: Id | None = None
+    owner: Id | None = None
     context: Any = None
     files: tuple[GivenFile, ...] = Field(default=(), max_length=MAX_FILES)
     models: tuple[str, ...] = ()
@@ -111,7 +112,8 @@ class TurnRequest(Strict):
     def identified(self, default_message_id: str) -> tuple[str, str]:
         """The conversation and message ids. They are derived, so that sending again is safe."""
         message_id = self.message_id or default_message_id
-        return self.conversation_id or f"conv-{digest(self.agent, message_id, length=20)}", message_id
+        sender = (self.agent,) if self.owner is None else (self.agent, self.owner)
+        return self.conversation_id or f"conv-{digest(*sender, message_id, length=20)}", message_id
 
     @property
     def fingerprint(self) -> str:
@@ -121,7 +123,7 @@ class TurnRequest(Strict):
 
 def inherited_by_follow_ups(request: dict[str, Any]) -> dict[str, Any]:
     """The part of a turn's input that a follow-up turn shares, if a steering message has to start one."""
-    shared = ("agent", "context", "models", "labels", "budget", "limits", "on_stuck", "surface")
+    shared = ("agent", "owner", "context", "models", "labels", "budget", "limits", "on_stuck", "surface")
     return {name: request[name] for name in shared if name in request}
 
 
@@ -190,8 +192,19 @@ class Page(Strict):
     offset: int = Field(ge=0, le=MAX_NUMBER)
 
 
-def turn_id_of(conversation_id: str, message_id: str) -> str:
-    return f"turn-{digest(conversation_id, message_id, length=20)}"
+def turn_id_of(conversation_id: str, message_id: str, owner: str | None = None) -> str:
+    """The owner is part of the id, so that Temporal never takes one owner's message for a repeat of another's."""
+    return f"{id_prefix_of(owner)}{digest(conversation_id, message_id, length=20)}"
+
+
+def id_prefix_of(owner: str | None) -> str:
+    """`forget` finds by this prefix the workflows that the store has not heard of."""
+    return "turn-" if owner is None else f"turn-{digest('owner', owner, length=16)}-"
+
+
+def no_such_conversation(conversation_id: str) -> NoSuchConversation:
+    """Another owner's conversation gets the same error as one that does not exist."""
+    return NoSuchConversation(f"there is no conversation {preview(conversation_id)!r}")
 
 
 def message_id_of(random: UUID) -> str:

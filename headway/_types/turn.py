@@ -112,6 +112,7 @@ class Turn(Frozen):
     conversation_id: str = ""
     message_id: str = ""
     agent: str = ""
+    owner: str | None = Field(default=None, exclude_if=lambda owner: owner is None)  # The conversation's.
     labels: dict[str, str] = Field(default_factory=dict)
     status: Status = Status.QUEUED
     revision: int = 0
@@ -158,7 +159,7 @@ class TurnFilter(Frozen):
 
 
 class Event(Frozen):
-    """Something that happened in a turn. Numbers rise, with gaps."""
+    """Something that happened in a turn. Numbers rise, with gaps. `headway.events` declares each kind's `data`."""
 
     number: int
     kind: str

@@ -24,7 +24,7 @@ def said_in(records: Iterable[Record]) -> list[Json]:
 
 
 def files_in(record: Record) -> tuple[FileRef, ...]:
-    return record.body.files if isinstance(record.body, Message) else ()
+    return record.body.files if isinstance(record.body, Message | Result) else ()
 
 
 def as_chat(record: Record, contents: Mapping[str, bytes]) -> Json:
@@ -33,14 +33,19 @@ def as_chat(record: Record, contents: Mapping[str, bytes]) -> Json:
         case Reply():
             message = {"role": "assistant", "content": None if body.unchecked else body.text or None}
             message |= {"tool_calls": [*map(_call, body.calls)]} if body.calls else {}
+            message |= {"cut_short": True} if body.cut_short else {}
         case Result():
-            message = {"role": "tool", "tool_call_id": body.call_id, "content": body.text}
+            message = {"role": "tool", "tool_call_id": body.call_id, "content": _content(body, contents)}
         case _:
             assert isinstance(body, Message)
-            text = [{"type": "text", "text": body.text}] if body.text else []
-            files = [_part(file, contents[file.digest]) for file in body.files if file.digest in contents]
-            message = {"role": "user", "content": [*text, *files] if files else body.text}
+            message = {"role": "user", "content": _content(body, contents)}
     return message | {"turn_id": record.turn_id}
+
+
+def _content(body: Message | Result, contents: Mapping[str, bytes]) -> str | list[Json]:
+    text = [{"type": "text", "text": body.text}] if body.text else []
+    files = [_part(file, contents[file.digest]) for file in body.files if file.digest in contents]
+    return [*text, *files] if files else body.text
 
 
 def _call(call: ToolCall) -> Json:

@@ -216,7 +216,7 @@ def _lines(item: UserText | Exchange, results: bool) -> Iterator[str]:
     if isinstance(item, UserText):
         yield f"User: {item.text}"
         return
-    if item.reply.text:
+    if item.reply.text and item.reply.unchecked != "all":  # A summary would carry a refused answer into later turns.
         yield f"Agent: {item.reply.text}"
     for call, shown in zip(item.reply.calls, item.results, strict=True):
         result = f"{'Error' if shown.failed else 'Result'}: {shown.text}" if results else f"Result {call.id} dropped."

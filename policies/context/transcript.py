@@ -119,6 +119,7 @@ def context_of(records: Sequence[Record]) -> Context:
     summary_id, summary = _latest_summary(records) or (0, None)
     results = {r.body.call_id: (r.id, r.body) for r in records if isinstance(r.body, Result)}
     in_place = _late_but_unread(records)
+    current_turn = next((record.turn_id for record in reversed(records) if isinstance(record.body, Message)), None)
     shown_whole: set[str] = set()
 
     def show(call_id: str) -> ToolOutput:
@@ -145,7 +146,7 @@ def context_of(records: Sequence[Record]) -> Context:
                 yield Unit(record, record.id, UserText(body.text, body.files))
             elif isinstance(body, LateResult) and body.call_id not in in_place:
                 yield Unit(record, record.id, UserText(wording.late_result(body.preview, body.text, body.failed)))
-            elif isinstance(body, Reply):
+            elif isinstance(body, Reply) and not _is_withheld(body, record.turn_id == current_turn):
                 last_id = max((results[call.id][0] for call in body.calls if call.id in results), default=record.id)
                 yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))
 
@@ -167,6 +168,14 @@ def summary_text(summary: Summary | None) -> str:
     if summary.tried:
         parts.append("Already tried, and failed:\n" + "\n".join(f"- {line}" for line in summary.tried))
     return "\n\n".join(parts)
+
+
+def _is_withheld(reply: Reply, is_of_this_turn: bool) -> bool:
+    """Whether the model must not be shown an answer that `on_answer` has not passed.
+
+    It sees a refused one only while it is correcting that answer, and never sees one that was blocked.
+    """
+    return reply.unchecked == "all" and (reply.answer.stop is not None or not is_of_this_turn)
 
 
 def _notice_in(body: Body) -> str:

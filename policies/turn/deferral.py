@@ -32,6 +32,7 @@ def request_like(turn: StoredTurn) -> dict[str, Any]:
     spec = turn.spec
     return {
         "agent": spec.agent,
+        **({} if turn.view.owner is None else {"owner": turn.view.owner}),
         "context": spec.context,
         "models": list(spec.chosen_models or ()),
         "labels": turn.view.labels,

@@ -10,6 +10,7 @@ from headway._types.stored import Namespace, StoredTurn
 from headway._types.turn import STOPPED, Status
 
 REJECTED_AS_BUSY = "if_busy=reject"  # In the evidence of a turn that was refused for that reason.
+NOT_THE_OWNER = "owner"  # The same, for a turn that was sent to another owner's conversation.
 _NEXT_FEW = 5
 _MAX_WAITING = 50
 _MAX_WAITING_BYTES = 400_000  # Waiting messages cross continue-as-new in one payload.

@@ -86,6 +86,14 @@ def test_listing_a_rare_status_does_not_read_every_turn(large, status):
     assert rows_read(large) - before < TURNS / 10
 
 
+def test_listing_conversations_reads_only_a_page_and_has_those_that_an_older_worker_stored(large):
+    before = rows_read(large)
+    listed = large.json("conversations")
+    assert len(listed) == 50 and listed[-1]["id"].startswith("copy-") and listed[-1]["agent"] == "default"
+    assert large.json("conversations", "--owner", "nobody") == []
+    assert 0 < rows_read(large) - before < TURNS / 10
+
+
 def test_listing_a_common_status_reads_only_a_page(large):
     before = rows_read(large)
     assert [turn["status"] for turn in large.json("list", "--status", "COMPLETED")] == ["COMPLETED"] * 50

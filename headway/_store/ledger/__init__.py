@@ -13,11 +13,13 @@ from sqlalchemy import Connection
 
 from headway._store import (
     breakers,
+    conversations,
     database,
     deferred,
     files,
     learning,
     leases,
+    leftovers,
     records,
     spending,
     turns,
@@ -33,6 +35,7 @@ from headway._store.ledger import (
     incoming,
     lifecycle,
     opening,
+    reading,
     requests,
     traffic,
     verdicts,
@@ -135,7 +138,8 @@ class Ledger:
     verdict_on = _transaction("read", verdicts.find)
     keep_verdict = _transaction("write", verdicts.keep)
 
-    add_files = _transaction("write", files.add)
+    add_message_files = _transaction("write", opening.add_message_files)
+    add_result_files = _transaction("write", calls.add_result_files)
     read_files = _transaction("read", files.read)
 
     set_budget = _transaction("write", spending.set_budget)
@@ -170,7 +174,8 @@ class Ledger:
     just_ended = _transaction("read", deleting.just_ended)
     idle_conversations = _transaction("read", deleting.idle_conversations)
     transcript = _transaction("read", records.transcript)
-    said_in = _transaction("read", records.said_in)
+    said_in = _transaction("read", reading.said_in)
+    reply_before = _transaction("read", records.reply_before)
     records_of = _transaction("read", records.of_turn)
     records_of_tree = _transaction("read", records.of_tree)
     newest_records = _transaction("read", records.newest, brief=True)
@@ -178,6 +183,21 @@ class Ledger:
     patterns = _transaction("read", learning.learned, brief=True)
     breakers_in_use = _transaction("read", breakers.everything)
     breaker_of = _transaction("read", breakers.health_of)
+
+    owner_of = _transaction("read", conversations.owner_of, brief=True)
+    check_owner = _transaction("read", conversations.check_owner, brief=True)
+    conversations_of = _transaction("read", conversations.page)
+    conversation_events = _transaction("read", reading.events)
+    snapshot = _transaction("write", reading.snapshot)  # On SQLite, only a write sees one moment in all its statements.
+    recording = _transaction("write", reading.recording)
+
+    owned_by = _transaction("read", conversations.ids_of)
+    erase_conversation = _transaction("write", deleting.erase)
+    anonymise_usage = _transaction("write", spending.anonymise)
+    note_leftover = _transaction("write", leftovers.add)
+    leftovers_of = _transaction("read", leftovers.page)
+    leftovers_elsewhere = _transaction("read", leftovers.elsewhere)
+    remove_leftovers = _transaction("write", leftovers.remove)
 
     add_diagnosis = _transaction("write", lifecycle.add_diagnosis)
     delete_conversation = _transaction("write", deleting.delete)
@@ -207,6 +227,9 @@ class Ledger:
     def token_key(self) -> str:
         """The key that signs calls' tokens. It is known once any transaction has run."""
         return self._database.token_key
+
+    async def scrub(self) -> bool:
+        return await self._database.scrub()
 
     async def close(self) -> None:
         await self._database.close()

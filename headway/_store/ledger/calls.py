@@ -10,7 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from headway._store import database, deferred, keys, learning, records, turns, wakeups
+from headway._store import database, deferred, files, keys, learning, records, turns, wakeups
 from headway._store.ledger import fence, work
 from headway._types import temporal_names as names
 from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved, Unclaimed
@@ -209,6 +209,11 @@ def keep_outcome(connection: Connection, stored: StoredCall, result: Result, who
     outcome = result.ran.outcome
     learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
     return _keep(connection, stored, result, whole).ran
+
+
+def add_result_files(connection: Connection, turn: StoredTurn, contents: Mapping[str, bytes]) -> None:
+    fence.locked(connection, turn)  # This raises if the conversation has been deleted while the tool ran.
+    files.add(connection, turn.root_conversation_id, contents)
 
 
 def withhold_result(connection: Connection, stored: StoredCall, withheld: Withheld) -> bool:

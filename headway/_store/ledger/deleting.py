@@ -5,9 +5,10 @@ from enum import Enum
 
 from sqlalchemy import Connection, exists, func, select
 
-from headway._store import database, deferred, files
+from headway._store import conversations, database, deferred, files, leftovers
 from headway._store.ledger import deferring
 from headway._store.schema import file_uses, observations, records, turns
+from headway._types.stored import Namespace
 
 _CLOSING_SECONDS = 600
 _SENDING_SECONDS = 30  # A client stores a message's files first, and records the message within this time.
@@ -55,13 +56,18 @@ def just_ended(connection: Connection, conversation_id: str) -> set[str]:
 
 
 def delete(
-    connection: Connection, conversation_id: str, idle_since: float | None = None, closed: Set[str] | None = None
+    connection: Connection,
+    conversation_id: str,
+    idle_since: float | None = None,
+    closed: Set[str] | None = None,
+    owner: str | None = None,
 ) -> Deletion:
     """Deletes a conversation with its sub-agents' and its files.
 
     With `idle_since`, it must still be that idle. With `closed`, each turn that has just ended must be among those.
     """
     database.lock(connection, conversation_id)
+    conversations.check_owner(connection, conversation_id, owner)
     family = _c.root_conversation_id == conversation_id
     if connection.scalar(select(exists().where(_c.conversation_id == conversation_id, _c.phase.in_(_OPEN_PHASES)))):
         return Deletion.OPEN
@@ -77,11 +83,31 @@ def delete(
         return Deletion.OPEN
     if last_file > max(last_change, database.now(connection) - _SENDING_SECONDS):
         return Deletion.ARRIVING
+    _remove(connection, conversation_id)
+    return Deletion.DELETED
+
+
+def erase(connection: Connection, conversation_id: str, owner: str) -> bool:
+    """Deletes a conversation of this owner's, even if its turns are open. Returns whether there was one."""
+    database.lock(connection, conversation_id)
+    is_theirs = conversations.owner_of(connection, conversation_id) == owner
+    if is_theirs:
+        _remove(connection, conversation_id)
+    return is_theirs
+
+
+def _remove(connection: Connection, conversation_id: str) -> None:
+    family = _c.root_conversation_id == conversation_id
+    if owner := conversations.owner_of(connection, conversation_id):  # `forget` must still find its workflows.
+        leftovers.remove_expired(connection)
+        for turn in connection.execute(select(_c.id, _c.namespace_id, _c.namespace).where(family)).all():
+            namespace = Namespace(turn.namespace_id, turn.namespace) if turn.namespace_id else None
+            leftovers.add(connection, owner, turn.id, namespace)
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
     deferring.withdraw_all(connection, conversation_id)
     deferred.remove_all(connection, conversation_id)
-    if last_file:
+    if connection.scalar(select(exists().where(_uses.conversation_id == conversation_id))):
         files.delete(connection, conversation_id)
     connection.execute(turns.delete().where(family))
-    return Deletion.DELETED
+    conversations.remove_if_empty(connection, conversation_id)

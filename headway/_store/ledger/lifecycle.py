@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from headway._store import database, keys, records, turns, wait_list, wakeups
-from headway._store.ledger import approvals, calls, deferring, fence
+from headway._store import conversations, database, keys, leftovers, records, turns, wait_list, wakeups
+from headway._store.ledger import approvals, calls, deferring, fence, streams
 from headway._types import temporal_names as names
 from headway._types.errors import StaleEnding, StoreBehind
 from headway._types.observation import Outcome
@@ -108,7 +108,7 @@ def close_unadmitted(connection: Connection, view: Turn, started_at: float) -> P
     if phase == "joined":
         return Published()
     # The workflow may never have learned these fields, so they are taken from the row.
-    known = ("agent", "conversation_id", "message_id", "labels", "started_at")
+    known = ("agent", "conversation_id", "message_id", "owner", "labels", "started_at")
     view = view.but(**{name: getattr(turn.view, name) for name in known})
     published = _close(connection, turn, view, has_ended=phase == "ended")
     return published.but(ending=published.ending or view)
@@ -130,7 +130,10 @@ def close_abandoned(connection: Connection, turn_id: str, view: Turn, by_a_perso
 
 def remove(connection: Connection, turn: StoredTurn) -> None:
     """Forgets a turn that never began, and wakes the next. Call it under the conversation's lock."""
+    if owner := conversations.owner_of(connection, turn.root_conversation_id):
+        leftovers.add(connection, owner, turn.id, turn.namespace)
     turns.remove(connection, turn.id)
+    conversations.remove_if_empty(connection, turn.view.conversation_id)
     records.remove_code_starts(connection, turn.id)
     _wake_the_next(connection, turn)
 
@@ -191,6 +194,8 @@ def set_view(connection: Connection, turn: StoredTurn, view: Turn, touch: bool =
     turns.set_view(connection, view, database.now(connection) if touch else None)
     if view.status.ended:
         _wake_the_next(connection, turn)
+        if touch and turn.parent_id is None:
+            conversations.touch(connection, view.conversation_id)
     elif view.status is Status.WAITING and (queued := turns.next_in_queue(connection, view.conversation_id)):
         wakeups.add(connection, queued, names.WAKE)  # A message that was queued before the wait ends it too.
     # Application code that killed its worker has left its starts behind.
@@ -229,7 +234,10 @@ def _with_answer(connection: Connection, turn: StoredTurn, view: Turn) -> Turn:
 
 
 def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: bool = False) -> Turn:
-    """Gives each of a turn's open calls a result. Returns `view`, with a stop that names the writes in flight."""
+    """Gives each of a turn's open calls a result, and keeps the reply that was streaming.
+
+    Returns `view`, with a stop that names the writes in flight.
+    """
     log = fence.log_of(turn)
     _, in_flight = calls.writes_of(connection, turn)
     stop = effects.with_writes_in_flight(view.stop, [write.preview for write in in_flight])
@@ -256,4 +264,5 @@ def cut_short(connection: Connection, turn: StoredTurn, view: Turn, abandoned: b
             ran = CallResult(outcome=Outcome(failed=withheld.failed), runs=1)
             log.remove(connection, key)
         log.append(connection, {keys.result(call.id): Result(call_id=call.id, tool=call.name, text=text, ran=ran)})
+    streams.keep_what_was_read(connection, turn)
     return view.but(stop=stop)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
-from headway._store import deferred, files, keys, turns
+from headway._store import conversations, deferred, files, keys, leftovers, turns
 from headway._store.database import lock
 from headway._store.ledger import deferring, fence, lifecycle
 from headway._types.errors import Conflict
@@ -27,6 +27,7 @@ def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | Non
     If the message asked to be rejected and its conversation is busy, this stores nothing and gives the busy turn.
     """
     lock(connection, turn.root_conversation_id)
+    conversations.check_owner(connection, turn.root_conversation_id, turn.view.owner)
     earlier = earlier_copy(connection, turn.view)
     if earlier and not (earlier.spec.unopened and earlier.id == turn.id):
         return None
@@ -36,11 +37,19 @@ def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | Non
         queue = turns.queue_of(connection, turn.view.conversation_id)
         if busy_with := joining.busy_with(turn.view.agent, turn.spec.context, queue):
             return busy_with
-    _check_its_call_is_there(connection, turn)
+    _add(connection, turn)
     if turn.spec.if_busy == "interrupt":
         deferring.withdraw_all(connection, turn.root_conversation_id)
-    turns.add(connection, turn)
     return None
+
+
+def add_message_files(
+    connection: Connection, conversation_id: str, owner: str | None, contents: Mapping[str, bytes]
+) -> None:
+    """Stores a message's files, ahead of the message. They are the owner's even if the message never follows."""
+    lock(connection, conversation_id)
+    conversations.enter(connection, conversation_id, owner, agent=None)
+    files.add(connection, conversation_id, contents)
 
 
 def withdraw_turn(connection: Connection, turn: StoredTurn) -> None:
@@ -57,6 +66,14 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
     Raises `Conflict` if the message id or the workflow id was used for something else.
     """
     lock(connection, turn.root_conversation_id)
+    conversations.check_owner(connection, turn.root_conversation_id, turn.view.owner)
+    answering = _open(connection, turn)
+    if answering.id != turn.id and turn.view.owner:
+        leftovers.add(connection, turn.view.owner, turn.id, turn.namespace)
+    return answering
+
+
+def _open(connection: Connection, turn: StoredTurn) -> StoredTurn:
     if taker := turns.taker_of(connection, turn.view.conversation_id, turn.view.message_id):
         _check_same_context(turn, taker)
         turns.mark_joined(connection, turn.id)  # The row stays, since a lost workflow task may be run again.
@@ -66,8 +83,7 @@ def open_turn(connection: Connection, turn: StoredTurn) -> StoredTurn:
         turns.remove(connection, turn.id)
         earlier = turns.earlier_copy(connection, turn.view)
     if earlier is None:
-        _check_its_call_is_there(connection, turn)
-        turns.add(connection, turn)
+        _add(connection, turn)
         return turn
     _check_same_message(turn, earlier)
     if earlier.id == turn.id and not earlier.view.status.ended:
@@ -94,12 +110,13 @@ def import_turn(
     """Stores an ended turn that holds messages from elsewhere. Repeating the same import does nothing."""
     conversation_id = turn.view.conversation_id
     lock(connection, conversation_id)
+    conversations.check_owner(connection, conversation_id, turn.view.owner)
     earlier = turns.get(connection, turn.id)
     if earlier and earlier.fingerprint == turn.fingerprint:
         return
     if turns.latest_of(connection, conversation_id):
         raise Conflict(f"the conversation {conversation_id} has begun, and only an empty one takes an import")
-    turns.add(connection, turn)
+    _add(connection, turn)
     files.add(connection, conversation_id, contents)
     if entries:
         fence.log_of(turn).insert(connection, {_key_of(entry, number): entry for number, entry in enumerate(entries)})
@@ -129,10 +146,18 @@ def take_place(connection: Connection, turn: StoredTurn) -> Place:
     return Place()
 
 
-def _check_its_call_is_there(connection: Connection, turn: StoredTurn) -> None:
-    """A deferred call's outcome must not bring a deleted conversation back."""
+def _add(connection: Connection, turn: StoredTurn) -> None:
+    view = turn.view
+    # Neither a deferred call's outcome nor a sub-agent may bring a deleted conversation back.
     if turn.spec.result_of and deferred.get(connection, turn.spec.result_of) is None:
         raise Conflict("the call that this turn was started for has been deleted")
+    if turn.parent_id is None:
+        conversations.enter(connection, view.conversation_id, view.owner, view.agent)
+    elif turns.state_of(connection, turn.parent_id) is None:
+        raise Conflict("the turn that started this sub-agent has been deleted")
+    elif conversations.is_listed(connection, view.conversation_id):
+        raise Conflict(f"the id of this sub-agent's conversation, {view.conversation_id}, is taken")
+    turns.add(connection, turn)
 
 
 def _check_same_message(turn: StoredTurn, earlier: StoredTurn) -> None:

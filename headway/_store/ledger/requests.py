@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from headway._setup.endpoint import Endpoint
 from headway._store import breakers, database, keys, records, spending
-from headway._store.ledger import fence, traffic, work
+from headway._store.ledger import fence, streams, traffic, work
 from headway._types.claims import Booked, Cleared, Finished, Lost, Running, ToInterpret, Unclaimed
 from headway._types.errors import StoreBehind
 from headway._types.failure import ErrorClass, Failure
@@ -40,7 +40,7 @@ class AttemptRecords:
     """All that one attempt leaves behind."""
 
     row: RequestRow
-    text: dict[int, str]  # The streamed fragments that have yet to be stored, by number.
+    fragments: dict[int, Fragment]  # The streamed fragments that have yet to be stored, by number.
     received: Received | None
     report: traffic.Report | None  # None if the attempt was cut short, and so says nothing about the model.
 
@@ -93,6 +93,8 @@ def claim_request(
     for earlier in range(state.earlier):
         lost = blank_row(turn, ask, earlier).but(error_class=ErrorClass.TRANSIENT, error="its worker went away")
         fence.log_of(turn).append(connection, {keys.response(lost.id): lost})
+    if ask.number > 1 or state.earlier:
+        streams.retract_unsettled(connection, turn)
     now = database.now(connection)
     verdict = traffic.admit(connection, turn.id, ask, endpoint, size, now)
     match verdict:
@@ -118,12 +120,18 @@ def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, 
     return Finished(result)
 
 
-def add_text(connection: Connection, turn: StoredTurn, request: str, number: int, text: str) -> None:
-    """Stores a fragment of streamed text, unless the fragment is there already, or the request or turn is over."""
+def add_text(connection: Connection, turn: StoredTurn, number: int, fragment: Fragment) -> None:
+    """Stores a streamed fragment, unless it is there already, or its request or its turn is over."""
     log = fence.log_of(turn)
-    key = keys.fragment(request, number)
-    if fence.locked(connection, turn).phase != "ended" and not log.get(connection, key, keys.response(request)):
-        log.insert(connection, {key: Fragment(request=request, text=text)})
+    key = keys.fragment(fragment.request, number)
+    is_open = fence.locked(connection, turn).phase != "ended"
+    if is_open and not log.has(connection, key, keys.response(fragment.request), *_closing_keys(fragment.request)):
+        log.insert(connection, {key: fragment})
+
+
+def _closing_keys(request: str) -> tuple[str, ...]:
+    """Once the turn has a record with one of these keys, no more of the request's fragments are shown."""
+    return keys.retracted(request), keys.CUT_SHORT
 
 
 def finish_request(
@@ -141,18 +149,20 @@ def finish_request(
     row = response.row
     has_ended = fence.locked(connection, turn).phase == "ended"
     bodies: dict[str, Body] = {}  # They are stored in this order.
-    if not has_ended:
-        for number, text in response.text.items():
-            bodies[keys.fragment(row.id, number)] = Fragment(request=row.id, text=text)
+    log = fence.log_of(turn)
+    if response.fragments and not (has_ended or log.has(connection, *_closing_keys(row.id))):
+        bodies |= {keys.fragment(row.id, number): fragment for number, fragment in response.fragments.items()}
     bodies[keys.response(row.id)] = row
     if response.received and not has_ended:
         bodies[keys.received(ask.number)] = response.received
-    log = fence.log_of(turn)
     taken = log.get(connection, *bodies)
     if earlier := taken.get(keys.response(row.id)):
         # A row with a result is from an earlier try at this transaction. One without was stored to mark it as lost.
         return Recorded() if isinstance(earlier, RequestRow) and earlier.asked else None
     log.insert(connection, {key: body for key, body in bodies.items() if key not in taken})
+    # An interrupted request is left unsettled, since its text is kept if the turn is about to end.
+    if row.outcome not in ("replied", "lost") and not has_ended and log.unsettled_request(connection) == row.id:
+        streams.retract_unsettled(connection, turn)
     now = database.now(connection)
     changed = False
     if response.report:
@@ -180,6 +190,8 @@ def accept_reply(
         if not isinstance(received, Received) or log.has_moved_on(connection, received.after):
             return None
         text = {keys.fragment(received.request, -1): Fragment(request=received.request, text=shown)} if shown else {}
+        if isinstance(reply, Reply) and reply.answer.invalid:  # The model is asked to answer again.
+            streams.retract_unsettled(connection, turn)
         log.insert(connection, {**text, place: reply})
     log.remove(connection, draft)
     return _told_again(connection, turn, ask, found[place]) if place in found else _told(reply)

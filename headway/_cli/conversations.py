@@ -1,0 +1,24 @@
+"""The commands that list, fork and forget conversations."""
+
+from headway._cli.output import Exit, note, say_json, say_table
+from headway._client.client import Client
+from headway._client.connect import open_connection
+from headway._setup.project import Project
+
+
+async def conversations(project: Project, owner: str | None, limit: int, page: int, as_json: bool) -> int:
+    async with open_connection(project, "cli", False) as connection:
+        found = await Client(connection).conversations(owner=owner, limit=limit + 1, offset=(page - 1) * limit)
+    if as_json:
+        say_json([each.model_dump(mode="json") for each in found[:limit]])
+    elif found:
+        rows = (
+            (each.id, each.owner, each.agent, each.updated_at, each.open_turn and each.open_turn.status, each.title)
+            for each in found[:limit]
+        )
+        say_table(("conversation", "owner", "agent", "updated", "open turn", "title"), rows)
+    else:
+        note("No conversations.")
+    if len(found) > limit:
+        note(f"There are more: pass --page {page + 1}.")
+    return Exit.COMPLETED

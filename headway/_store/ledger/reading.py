@@ -1,0 +1,106 @@
+"""Reads a conversation for its owner: its events, its history and its recording.
+
+Where there is no lock, the owner is checked after the reading. So a conversation that is deleted and begun again by
+someone else meanwhile is never shown.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection
+
+from headway._store import conversations, database, files, records, turns
+from headway._store.ledger import approvals, fence
+from headway._types.conversations import History, HistoryTurn, UserMessage
+from headway._types.errors import NotFound
+from headway._types.recordings import RecordedConversation, RecordedTurn
+from headway._types.records import TRANSCRIPT_KINDS, Record
+from headway._types.requests import no_such_conversation
+from headway._types.stored import StoredTurn
+from headway._types.text import preview
+from headway.policies.context import chat, drawing, shown
+
+
+def events(
+    connection: Connection, conversation_id: str, owner: str | None, after: int, limit: int, subagents: bool
+) -> list[tuple[Record, bool]]:
+    """Gives each record with whether it is a sub-agent's."""
+    found = records.of_conversation(connection, conversation_id, shown.KINDS, after, limit, subagents)
+    below = turns.subagents_among(connection, {record.turn_id for record in found}) if subagents else set()
+    conversations.check_owner(connection, conversation_id, owner)
+    return [(record, record.turn_id in below) for record in found]
+
+
+def said_in(connection: Connection, conversation_id: str, owner: str | None, limit: int, offset: int) -> list[Record]:
+    found = records.said_in(connection, conversation_id, limit, offset)
+    conversations.check_owner(connection, conversation_id, owner)
+    return found
+
+
+def snapshot(
+    connection: Connection, conversation_id: str, owner: str | None, limit: int, before: str | None
+) -> History:
+    """The last `limit` turns, or those before the turn `before`. The lock keeps them in step with `last_event`."""
+    in_order = turns_in_order(connection, conversation_id, owner)
+    if before is not None:
+        in_order = in_order[: position_of(connection, conversation_id, in_order, before)]
+    page = filter(None, (turns.get(connection, turn_id) for turn_id in in_order[-limit:]))
+    return History(
+        conversation_id=conversation_id,
+        owner=conversations.owner_of(connection, conversation_id),
+        turns=tuple(_drawn(connection, turn) for turn in page if not turn.spec.marks_a_fork),
+        has_earlier=len(in_order) > limit,
+        last_event=records.newest_id(connection),
+    )
+
+
+def recording(connection: Connection, conversation_id: str) -> RecordedConversation:
+    every_turn = (turns.get(connection, each) for each in turns_in_order(connection, conversation_id, None))
+    transcript = records.of_conversation(connection, conversation_id, TRANSCRIPT_KINDS, 0, None)
+    return RecordedConversation(
+        id=conversation_id,
+        turns=tuple(RecordedTurn.of(turn) for turn in every_turn if turn),
+        records=tuple(transcript),
+        files=files.read(connection, conversation_id, digests_in(transcript)),
+    )
+
+
+def turns_in_order(connection: Connection, conversation_id: str, owner: str | None) -> list[str]:
+    """Takes the conversation's lock, checks its owner, and gives its turns' ids in the order that they ran or will.
+
+    That is nearly always the order in which they started. A turn that has said nothing keeps that place.
+    """
+    database.lock(connection, conversation_id)
+    conversations.check_owner(connection, conversation_id, owner)
+    by_start = turns.ids_in(connection, conversation_id)
+    if not by_start:
+        raise no_such_conversation(conversation_id)
+    first_spoken = records.first_spoken(connection, conversation_id)
+    as_they_spoke = iter(sorted(first_spoken.keys() & by_start, key=first_spoken.__getitem__))
+    return [next(as_they_spoke) if turn_id in first_spoken else turn_id for turn_id in by_start]
+
+
+def position_of(connection: Connection, conversation_id: str, in_order: Sequence[str], turn_id: str) -> int:
+    """A message that has joined another turn has that turn's position."""
+    turn = turns.get(connection, turn_id)
+    if turn and turn.view.conversation_id == conversation_id:
+        answering = turns.taker_of(connection, conversation_id, turn.view.message_id) or turn
+        if answering.id in in_order:
+            return in_order.index(answering.id)
+    raise NotFound(f"the conversation {preview(conversation_id)!r} has no turn {preview(turn_id)!r}")
+
+
+def digests_in(found: Iterable[Record]) -> set[str]:
+    return {file.digest for record in found for file in chat.files_in(record)}
+
+
+def _drawn(connection: Connection, turn: StoredTurn) -> HistoryTurn:
+    view = turn.view.but(output_source="")
+    if any(call.partial for call in view.pending):
+        view = view.but(pending=approvals.whole_arguments(connection, turn.id, view.pending))
+    log = fence.log_of(turn)
+    request = None if view.status.ended else log.unsettled_request(connection)
+    streaming = log.fragments_of(connection, request) if request else []
+    items = drawing.items_of(view, records.of_turn(connection, turn.id, drawing.KINDS), streaming)
+    is_queued = not (items or view.status.ended or turn.spec.result_of)
+    queued = UserMessage(message_id=view.message_id, text=turn.message, files=turn.spec.files) if is_queued else None
+    return HistoryTurn(**dict(view), items=items, queued_message=queued)
