@@ -463,6 +463,19 @@ def conversations(
 
 
 @app.command()
+def fork(
+    conversation: str,
+    before: Annotated[str | None, Option(metavar="TURN", help="Leave out this turn and the later ones.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Copy a conversation's ended turns into a new one, and print its id."""
+    from headway._cli import conversations
+
+    _execute(config, lambda project: conversations.fork(project, conversation, before, as_json))
+
+
+@app.command()
 def providers(
     reset: Annotated[bool, Option("--reset", help="Close every breaker.")] = False,
     as_json: Json = False,

@@ -1,6 +1,6 @@
 """The commands that list, fork and forget conversations."""
 
-from headway._cli.output import Exit, note, say_json, say_table
+from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._setup.project import Project
@@ -21,4 +21,11 @@ async def conversations(project: Project, owner: str | None, limit: int, page: i
         note("No conversations.")
     if len(found) > limit:
         note(f"There are more: pass --page {page + 1}.")
+    return Exit.COMPLETED
+
+
+async def fork(project: Project, conversation: str, before: str | None, as_json: bool) -> int:
+    async with open_connection(project, "cli", False) as connection:
+        new_id = await Client(connection).fork(conversation, before=before)
+    say_json({"conversation_id": new_id}) if as_json else say(new_id)
     return Exit.COMPLETED

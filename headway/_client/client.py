@@ -186,6 +186,18 @@ class Client:
         """A page of a conversation, as OpenAI chat messages, oldest first. Each has its `turn_id`."""
         return await history.messages(self._connection, conversation, owner, limit, offset)
 
+    async def fork(self, conversation: str, *, before: str | None = None, owner: str | None = None) -> str:
+        """Copy a conversation's ended turns into a new conversation of the same owner's, and give its id.
+
+        To edit a message or regenerate its answer, fork before its turn, and send the message to the fork. The model is
+        told of the writes that were made in the turns that the fork leaves out.
+
+        Args:
+            before: A turn's id. That turn and the later ones are left out, and their message ids are free in the fork.
+            owner: If given, another owner's conversation raises NotFound.
+        """
+        return await history.fork(self._connection, conversation, owner, before)
+
     async def import_messages(
         self,
         agent: Agent | str,

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+import uuid
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
@@ -49,6 +50,14 @@ async def history(
     before = None if before is None else as_id(before, "a turn's id")
     store = await connection.workers_store()
     return await store.snapshot(as_id(conversation, "a conversation's id"), as_owner(owner), limit, before)
+
+
+async def fork(connection: Connection, conversation: str, owner: str | None, before: str | None) -> str:
+    before = None if before is None else as_id(before, "a turn's id")
+    new_id = f"conv-{uuid.uuid4().hex[:20]}"
+    store = await connection.workers_store()
+    await store.fork(as_id(conversation, "a conversation's id"), as_owner(owner), before, new_id)
+    return new_id
 
 
 async def messages(

@@ -32,6 +32,7 @@ from headway._store.ledger import (
     calls,
     deferring,
     deleting,
+    forking,
     incoming,
     lifecycle,
     opening,
@@ -190,6 +191,7 @@ class Ledger:
     conversation_events = _transaction("read", reading.events)
     snapshot = _transaction("write", reading.snapshot)  # On SQLite, only a write sees one moment in all its statements.
     recording = _transaction("write", reading.recording)
+    fork = _transaction("write", forking.fork)
 
     owned_by = _transaction("read", conversations.ids_of)
     erase_conversation = _transaction("write", deleting.erase)
