@@ -46,6 +46,10 @@ class Server:
         return f"http://127.0.0.1:{self.ui_port}"
 
 
+def database_in(home: Path) -> Path:
+    return home / "temporal" / "temporal.db"
+
+
 class Lease:
     """Keeps the server up. Both methods block, so call them off the event loop."""
 
@@ -99,7 +103,7 @@ class Lease:
 
     def _spawn(self, program: str, port: int, ui_port: int) -> Server:
         command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port), "--ui-port", str(ui_port)]
-        command += ["--db-filename", str(self._folder / "temporal.db"), "--log-level", "error", *TUNING]
+        command += ["--db-filename", str(database_in(self._folder.parent)), "--log-level", "error", *TUNING]
         command += [word for name in names.SEARCH_ATTRIBUTES for word in ("--search-attribute", f"{name}=Keyword")]
         with (self._folder / keeper.ALIVE).open("a") as alive, (self._folder / "server.log").open("w") as log:
             fcntl.flock(alive, fcntl.LOCK_EX)

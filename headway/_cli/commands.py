@@ -476,6 +476,14 @@ def fork(
 
 
 @app.command()
+def forget(owner: str, as_json: Json = False, config: Config = None) -> None:
+    """Erase an owner's conversations from the store and from Temporal. It exits 1 if anything remains."""
+    from headway._cli import conversations
+
+    _execute(config, lambda project: conversations.forget(project, owner, as_json))
+
+
+@app.command()
 def providers(
     reset: Annotated[bool, Option("--reset", help="Close every breaker.")] = False,
     as_json: Json = False,

@@ -29,3 +29,16 @@ async def fork(project: Project, conversation: str, before: str | None, as_json:
         new_id = await Client(connection).fork(conversation, before=before)
     say_json({"conversation_id": new_id}) if as_json else say(new_id)
     return Exit.COMPLETED
+
+
+async def forget(project: Project, owner: str, as_json: bool) -> int:
+    async with open_connection(project, "cli", False) as connection:
+        note("Erasing. Temporal deletes in the background, so this may take a minute or two.", "dim")
+        forgotten = await Client(connection).forget(owner)
+    if as_json:
+        say_json(forgotten.model_dump(mode="json"))
+    else:
+        say(f"Erased {forgotten.conversations} conversation(s) and {forgotten.workflows} workflow(s).")
+    for line in forgotten.remaining:
+        note(f"Not removed: {line}.", "yellow")
+    return Exit.FAILED if forgotten.remaining else Exit.COMPLETED

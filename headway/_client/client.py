@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio import client as temporal
 
-from headway._client import completing, events, history, sending
+from headway._client import completing, events, forgetting, history, sending
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
 from headway._client.ids import as_id, as_owner
@@ -15,8 +15,8 @@ from headway._client.listing import list_turns, turn_filter
 from headway._setup.agent import Agent, name_of
 from headway._setup.file import File, check_together
 from headway._types.account import Account
-from headway._types.conversations import Conversation, History
-from headway._types.errors import parse
+from headway._types.conversations import Conversation, Forgotten, History
+from headway._types.errors import InvalidInput, parse
 from headway._types.requests import EventsQuery, TurnRequest
 from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageQuery, UsageRow
@@ -197,6 +197,16 @@ class Client:
             owner: If given, another owner's conversation raises NotFound.
         """
         return await history.fork(self._connection, conversation, owner, before)
+
+    async def forget(self, owner: str) -> Forgotten:
+        """Erase an owner's conversations and forks from the store, and their workflows from Temporal.
+
+        Their open turns are terminated. It needs no worker, and is safe to run again. Check the result's `remaining`,
+        which says what could not be removed.
+        """
+        if as_owner(owner) is None:
+            raise InvalidInput("name the owner to forget")
+        return await forgetting.forget(self._connection, owner)
 
     async def import_messages(
         self,
