@@ -484,6 +484,23 @@ def forget(owner: str, as_json: Json = False, config: Config = None) -> None:
 
 
 @app.command()
+def replay(
+    sources: Annotated[list[str], Argument(metavar="CONVERSATION_OR_FILE...")],
+    agent: Annotated[
+        str | None, Option(metavar="A", help="A name, or module:name. By default, each turn's own agent.")
+    ] = None,
+    models: Models = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Save the recording, to replay it elsewhere.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Ask recorded turns again with today's agent, with no tool run. It exits 1 if any turn's calls differ."""
+    from headway._cli import replay
+
+    _execute(config, lambda project: replay.replay(project, sources, agent, models or (), save, as_json))
+
+
+@app.command()
 def providers(
     reset: Annotated[bool, Option("--reset", help="Close every breaker.")] = False,
     as_json: Json = False,

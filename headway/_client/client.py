@@ -1,7 +1,10 @@
 """The Python client."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any
 
 from temporalio import client as temporal
@@ -17,6 +20,7 @@ from headway._setup.file import File, check_together
 from headway._types.account import Account
 from headway._types.conversations import Conversation, Forgotten, History
 from headway._types.errors import InvalidInput, parse
+from headway._types.recordings import Comparison
 from headway._types.requests import EventsQuery, TurnRequest
 from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageQuery, UsageRow
@@ -207,6 +211,37 @@ class Client:
         if as_owner(owner) is None:
             raise InvalidInput("name the owner to forget")
         return await forgetting.forget(self._connection, owner)
+
+    async def replay(
+        self,
+        conversation: str | os.PathLike[str],
+        *,
+        agent: Agent | str | None = None,
+        models: Sequence[str] = (),
+        save: str | os.PathLike[str] | None = None,
+        on_turn: Callable[[Comparison], object] | None = None,
+    ) -> list[Comparison]:
+        """Ask a conversation's turns again with today's agent, and compare the calls. No tool runs.
+
+        The requests go from this process, and are billed. They change nothing in the store.
+
+        Args:
+            conversation: A conversation's id, or the `Path` of a saved recording.
+            agent: By default, each turn's own agent as it is defined now.
+            models: A chain in place of the agent's own.
+            save: A file to save the recording in, which can be replayed with no access to this store.
+            on_turn: Called with each turn's comparison as soon as it is made.
+        """
+        from headway._inspect import recordings, replay  # Slow to import, and seldom needed.
+
+        if isinstance(conversation, os.PathLike):
+            recorded = await asyncio.to_thread(recordings.load, Path(conversation))
+        else:
+            store = await self._connection.workers_store()
+            recorded = [await store.recording(as_id(conversation, "a conversation's id"))]
+        if save is not None:
+            await asyncio.to_thread(recordings.save, Path(save), recorded)
+        return await replay.replay(self._connection.project, recorded, agent, models, on_turn)
 
     async def import_messages(
         self,

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,10 @@ class Project:
         if name not in self.agents:
             raise UnknownName(unknown("agent", name, self.agents))
         return self.agents[name]
+
+    def with_agent(self, agent: Agent) -> "Project":
+        """Gives the project with this agent and its relatives in the place of any that have their names."""
+        return replace(self, agents=self.agents | {each.name: each for each in _with_relatives([agent])})
 
     def workspace(self, agent: Agent) -> Path:
         return (self.folder / os.path.expanduser(agent.workspace or ".")).resolve()
