@@ -53,8 +53,8 @@ async def result_of(
     read = partial(outcome_of, text, failed, what_it_does(call.name, call.arguments) == "searches")
     outcome = await asyncio.to_thread(read) if len(text) > _HEAVY_CHARS else read()
     if files:  # Different files may have the same name, so their digests are made part of the outcome.
-        outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much")
-    if failed and not stored.turn.spec.settings.previews:
+        outcome = outcome.but(digest=digest(outcome.digest, [file.digest for file in files]), says="much", ageless="")
+    if (failed or outcome.error) and not stored.turn.spec.settings.previews:
         outcome = outcome.but(error=wording.HIDDEN)
     result = Result(call_id=call.id, tool=call.name, text=text, files=files, ran=ran.but(outcome=outcome)).but(**fields)
     log.info("call", call_id=call.id, step=stored.slot.step, tool=call.name, failed=failed)

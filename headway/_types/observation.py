@@ -1,9 +1,16 @@
 """What the repeat detector sees of a tool call. It is small enough for workflow history."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.settings import ActionType
+
+
+def unwritten_if_empty(default: Any) -> Any:
+    """Declares a field that is left out of the JSON while it is empty, so that older records keep their form."""
+    return Field(default=default, exclude_if=lambda value: not value)
 
 
 class CallPosition(Frozen):
@@ -31,6 +38,10 @@ class Attempt(Frozen):
     in_part: bool = False  # The call asks for only part of that file.
     valid: bool = True
     reason: str = ""  # The argument of a control tool.
+    # The call lets time pass. It does only that, or it then looks at something.
+    pause: Literal["only", "then_looks"] | None = unwritten_if_empty(None)
+    checks: bool = unwritten_if_empty(False)  # Its name or its shell line says that it asks how something stands.
+    part_of: str = unwritten_if_empty("")  # Its signature without the arguments that give a range, if it has any.
 
 
 class Outcome(Frozen):
@@ -41,6 +52,12 @@ class Outcome(Frozen):
     cut: bool = False  # The result says that there is more.
     error: str = ""
     says: Literal["much", "little", "nothing_found", "outage", "under_way"] = "much"
+    not_ready: bool = unwritten_if_empty(False)  # The result says that something is still on its way.
+    ageless: str = unwritten_if_empty("")  # The digest of a listing without its ages, if it shows any.
+    # A digest of the error, wherever it happened. It is also set for an error that was not marked as a failure.
+    cause: str = unwritten_if_empty("")
+    absent: bool = unwritten_if_empty(False)  # The error only says that what was asked for is not there.
+    sample: str = unwritten_if_empty("")  # Of the result's phrases, by which a part of it is recognised.
 
     @property
     def went_wrong(self) -> bool:
@@ -64,3 +81,4 @@ class Pattern(Frozen):
     confidence: float
     rule: str
     updated_at: float
+    tool: str = unwritten_if_empty("")  # Set when the action type is too broad to say which calls are meant.

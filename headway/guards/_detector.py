@@ -11,7 +11,7 @@ from pydantic_core import to_json, to_jsonable_python
 from headway._types.base import Frozen, recorded
 from headway._types.errors import InvalidInput, parse, problems_in, unknown
 from headway._types.observation import Attempt, CallPosition, Outcome
-from headway._types.settings import RULES, ActionType, Effect, Thresholds
+from headway._types.settings import RULES, Effect, Thresholds
 from headway._types.text import well_formed
 from headway.policies import wording
 from headway.policies.detector import driver, gate
@@ -52,7 +52,7 @@ class Detector:
         except ValidationError as error:
             raise InvalidInput(f"state is not a detector's: {problems_in(error)}") from None
         self._rules = parse(Thresholds, thresholds, "detector")
-        self._learned: Mapping[ActionType, str] = {}
+        self._learned: Mapping[str, str] = {}
         self._lock = threading.Lock()
 
     @property

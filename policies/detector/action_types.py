@@ -36,6 +36,19 @@ _CHANGING = {
 _LOOKING = {"fetch", "find", "get", "list", "read", "search", "show"}  # As in get_post.
 _NEW_CONTENT = {"content", "contents", "diff", "edits", "file_text", "new_str", "new_string", "new_text", "patch"}
 _WAITING = {"await", "poll", "sleep", "wait"}
+_PAUSING = {"delay", "nap", "pause", "sleep", "snooze", "wait"}
+_OF_TIME = {"a", "and", "bit", "for", "minutes", "ms", "seconds", "secs", "time", "timer", "tool", "until", "while"}
+_CHECKING = {
+    *("check", "describe", "fetch", "get", "health", "healthz", "info", "inspect", "is", "isready", "kubectl", "list"),
+    *("log", "logs", "ls", "monitor", "ping", "pods", "progress", "ps", "query", "read", "ready", "show", "state"),
+    *("checks", "qstat", "squeue", "status", "view", "watch"),
+}
+_ACTING = {"deploy", "install", "launch", "restart", "retry", "scale", "start", "trigger", "upgrade"}
+_SHELLS = {"bash", "cmd", "command", "exec", "sh", "shell", "terminal", "zsh"}
+_ONLY_SLEEPS = re.compile(r"\s*+sleep ++[\d.]++[smh]?\s*+(?:(?:;|&&)\s*+echo [^;&|$`]*+)?")
+_SLEEPS_FIRST = re.compile(r"\A\s*+sleep ++[\d.]++[smh]?\s*+(?:;|&&)")
+_FETCHES = re.compile(rf"{_START}(?:curl|wget)\s")
+_SENDS = re.compile(r"\s(?:-X ?(?!GET)|-[dFT]\s|--(?:data|form|json|post|upload|request (?!GET)))")
 _READ_CHARS = 2000
 
 
@@ -71,7 +84,7 @@ def what_it_does(tool: str, arguments: Mapping[str, Any]) -> Literal["changes", 
     words = _words(tool)
     if not _NEW_CONTENT.isdisjoint(name for name, value in arguments.items() if value is not None):
         return "changes"
-    if (line := shell_line(arguments)) is not None:
+    if (line := _any_shell_line(tool, arguments)) is not None:
         line = _QUOTED.sub("x", line)
         if _WRITES.search(line):
             return "changes"
@@ -82,6 +95,47 @@ def what_it_does(tool: str, arguments: Mapping[str, Any]) -> Literal["changes", 
         return "changes"
     in_files = "search" in words and not words.isdisjoint(("code", "file", "files"))
     return "searches" if in_files or words & {"grep", "glob"} or arguments.keys() & {"pattern", "regex"} else None
+
+
+def pause_of(tool: str, arguments: Mapping[str, Any]) -> Literal["only", "then_looks"] | None:
+    """Whether the call lets time pass. `pause_campaign` and `get_wait_time` do not."""
+    if (line := _any_shell_line(tool, arguments)) is not None:
+        if _ONLY_SLEEPS.fullmatch(line):
+            return "only"
+        return "then_looks" if _WAITS.search(line) else None
+    name = tool.rpartition("__")[2]  # Without an MCP server's name.
+    words = _words(name) | _words(str(arguments.get("action", "")))
+    if _words(name) & _PAUSING and _words(name) <= _PAUSING | _OF_TIME:
+        names_a_target = any(key.lower().endswith(("id", "name", "selector", "text")) for key in arguments)
+        return "then_looks" if names_a_target else "only"
+    waits_for_something = words & {"await", "sleep", "wait"} and words.isdisjoint(_CHANGING | _LOOKING)
+    return "then_looks" if waits_for_something else None
+
+
+def is_a_check(tool: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether the call asks how something stands. A call that starts something may answer "pending" too."""
+    line = _any_shell_line(tool, arguments)
+    if line is None:
+        words = _words(tool) | _words(str(arguments.get("action", "")))
+        starts_something = words & _ACTING and words.isdisjoint((*_LOOKING, "check", "status"))
+        return what_it_does(tool, arguments) != "changes" and bool(words & _CHECKING) and not starts_something
+    line = _SLEEPS_FIRST.sub("", line)
+    if does := what_it_does(tool, {"command": line}):
+        return does != "changes"
+    if _FETCHES.search(line):
+        return not _SENDS.search(line)
+    # Every kubectl line has that word, and "deploy" is also what `kubectl get` calls a deployment.
+    words = set(re.findall(r"[a-z]+", line)) - {"kubectl", "pods"}
+    return bool(words & _CHECKING) and words.isdisjoint(_CHANGING | _ACTING - {"deploy"})
+
+
+def _any_shell_line(tool: str, arguments: Mapping[str, Any]) -> str | None:
+    """Also finds the line of a tool that is named as a shell, but has a name of its own for the argument."""
+    line = shell_line(arguments)
+    if line is None and _words(tool) & _SHELLS and _words(tool) <= _SHELLS | {"execute", "my", "run", "tool"}:
+        first = next((value for value in arguments.values() if isinstance(value, str | list)), None)
+        return shell_line({"command": first})
+    return line
 
 
 def _words(name: str) -> set[str]:

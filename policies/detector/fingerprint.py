@@ -8,7 +8,15 @@ from typing import Any
 from headway._types.observation import Attempt, Outcome
 from headway._types.settings import ActionType
 from headway._types.text import digest, preview
-from headway.policies.detector.action_types import action_type, shell_line, shell_use, what_it_does
+from headway.policies.detector import causes, excerpts, readiness
+from headway.policies.detector.action_types import (
+    action_type,
+    is_a_check,
+    pause_of,
+    shell_line,
+    shell_use,
+    what_it_does,
+)
 
 # What differs between two runs of the same thing. A labelled checksum is content, and stays.
 _NOISE = re.compile(
@@ -40,6 +48,14 @@ _MEASURE = re.compile(r"\d+[A-Za-z]{1,5}")
 _FRAME_LINES = 6  # Headers and footers are this near an end.
 _EXIT_STATUS = re.compile(r"(?:exit|return)(?:ed with)?[ _]?(?:code|status)\W{0,3}(\d+)", re.IGNORECASE)
 _SHELL_ERROR = re.compile(r"no such file|not found|permission denied|usage:|error:", re.IGNORECASE)
+# What a tool that raises an exception puts around an exit status: the exception's class, and the command again.
+_RAISED = re.compile(
+    r"\A[\w.]{1,80}: |\bCommand .{0,1000}(?= returned non-zero)|(?<![^\s'\"`])(?:rg|grep) [^\n:]{0,200}"
+)
+_STATUS_WORDS = {
+    *("code", "command", "empty", "error", "exit", "exited", "failed", "found", "match", "matches", "no", "non"),
+    *("none", "output", "process", "return", "returncode", "returned", "status", "stderr", "stdout", "with", "zero"),
+}
 _UNDER_WAY = re.compile(
     r"(?<!not )\b(?:running(?! out)|in[ _]progress|pending|queued|not yet|still \w+ing)\b", re.IGNORECASE
 )
@@ -51,6 +67,7 @@ _COMMENTS = {"explanation", "justification", "reasoning", "thought"}
 _COMMENTS_ON_A_COMMAND = {*_COMMENTS, "description", "reason", "summary", "title"}  # Elsewhere these are content.
 _FILE_ARGUMENTS = ("path", "file", "file_path", "filePath", "filename", "target_file")
 _RANGE = re.compile("offset|limit|line|range|start|end|head|tail", re.IGNORECASE)
+_RANGE_OF_A_TEXT = re.compile(rf"{_RANGE.pattern}|^(?:from|to|first|last|begin|stop|length|count|size)", re.IGNORECASE)
 _OUTAGE = re.compile(r"\b(?:429|50[234]|529)\b|rate.?limit|too many requests", re.IGNORECASE)
 _NOTHING_FOUND = re.compile(
     r"\b(?:no|0) (?:\w+ )?(?:results?|match|hits|files|items)|not(?:hing)? found", re.IGNORECASE
@@ -83,6 +100,7 @@ def attempt_of(
     comments = _COMMENTS if shell_line(arguments) is None else _COMMENTS_ON_A_COMMAND
     essential = {name: value for name, value in arguments.items() if name not in comments}
     shell, reads = shell_use(tool, arguments), file is not None and does is None
+    unranged = {name: value for name, value in arguments.items() if not _RANGE_OF_A_TEXT.search(name)}
     return Attempt(
         tool=tool,
         signature=digest(tool, arguments),
@@ -93,6 +111,9 @@ def attempt_of(
         essence=digest(tool, essential) if 0 < len(essential) < len(arguments) and (shell or does != "changes") else "",
         file=digest(tool, file, length=8) if reads else "",
         in_part=reads and any(value and _RANGE.search(name) for name, value in arguments.items()),
+        pause=pause_of(tool, arguments),
+        checks=is_a_check(tool, arguments),
+        part_of=digest(tool, unranged) if len(unranged) < len(arguments) and not shell and does is None else "",
     )
 
 
@@ -102,7 +123,19 @@ def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
     quiet = "".join(_without_noise(_without_id_lines(result, ids), ids))
     if failed and searched and _is_no_match(quiet):
         return Outcome(digest=digest("no match"), failed=True, says="nothing_found")
-    outcome = Outcome(digest=digest(quiet, failed), failed=failed)
+    is_an_error = failed or (causes.reports_an_error(result) and not (searched and _is_no_match(quiet)))
+    not_ready = readiness.says_not_ready(result, is_an_error)
+    outcome = Outcome(digest=digest(quiet, failed), failed=failed, not_ready=not_ready)
+    if (listing := readiness.without_ages(result)) is not None:
+        outcome = outcome.but(ageless=digest("".join(_without_noise(_without_id_lines(listing, []), [])), failed))
+    if is_an_error:
+        outcome = outcome.but(
+            cause=digest(causes.cause_in(quiet), length=8),
+            absent=causes.says_absent(quiet),
+            error=_gist(causes.exception_in(result) or result),
+        )
+    elif len(result) <= _WHOLE_CHARS:
+        outcome = outcome.but(sample=excerpts.sample_of(result))
     if failed:
         outcome = outcome.but(error=_gist(result.removeprefix("Error: ")))
         if _OUTAGE.search(quiet[:200]):
@@ -135,7 +168,10 @@ def target_of(tool: str, arguments: Mapping[str, Any]) -> str:
 def _is_no_match(result: str) -> bool:
     status = _EXIT_STATUS.search(result[:2000])
     said = result.removeprefix("Error: ")
-    return (status[1] == "1" if status else not said.strip()) and not _SHELL_ERROR.search(said[:2000])
+    if not status or status[1] != "1":
+        return not status and not said.strip()
+    says_only_the_status = set(re.findall("[a-z]+", _RAISED.sub("", said[:2000]).lower())) <= _STATUS_WORDS
+    return says_only_the_status or not _SHELL_ERROR.search(said[:2000])
 
 
 def _without_id_lines(text: str, ids: list[str]) -> str:

@@ -7,8 +7,19 @@ from typing import ClassVar
 from headway._types.observation import Attempt, CallPosition, Observation
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway._types.turn import Stop, StopCode
-from headway.policies.detector import patterns
-from headway.policies.detector.progress import OUTAGE_RETRIES, DetectorState, is_same_call, is_tried, stale_count, waits
+from headway.policies.detector import excerpts, patterns, recurring
+from headway.policies.detector.progress import (
+    OUTAGE_RETRIES,
+    DetectorState,
+    Streak,
+    has_waited_enough,
+    is_a_pause,
+    is_same_call,
+    is_tried,
+    since_renewal,
+    stale_count,
+    waits,
+)
 
 _HUNCH_AFTER = 3
 
@@ -43,12 +54,17 @@ GateVerdict = Allow | Reuse | Question | Deny
 
 
 def judge(
-    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
+    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[str, str]
 ) -> GateVerdict:
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
+    if is_a_pause(memory, call, _failed_last_time(memory, call)):
+        if has_waited_enough(memory, rules):
+            return Deny(f"{call.preview} would wait again, and nothing has changed in {memory.idle_waits} waits")
+        return Allow()
     watching = memory.watching.get(call.signature)
-    if (waits(call, effect) or (watching and effect is None and call.shell)) and not _failed_last_time(memory, call):
+    is_a_poll = waits(call, effect) or (watching and (watching.not_ready or (effect is None and call.shell)))
+    if is_a_poll and not _failed_last_time(memory, call):
         if watching and watching.waited + watching.pace > rules.poll_seconds:
             return Deny(f"{call.preview} gave the same answer {watching.same + 1} times in a row")
         if watching or not _stale(memory, rules):
@@ -56,7 +72,11 @@ def judge(
 
     if why := _repeating(memory, call, effect, rules) or _stuck(memory, call, rules):
         return Deny(why)
-    if doubt := _stale(memory, rules) or _failing(memory, call, rules):
+    # Before version 2 the memory holds no errors and no trail, so `_erring` and `_circling` find nothing.
+    if why := _erring(memory, call, rules.failures) or _circling(memory, call, effect, rules):
+        return Deny(why)
+    doubt = _stale(memory, rules) or _failing(memory, call, rules) or _erring(memory, call, max(rules.failures - 1, 1))
+    if doubt:
         if memory.credit:
             return Allow(on_credit=True)
         return Question(doubt) if len(memory.reasons) < rules.reasons and not memory.asked else Deny(doubt)
@@ -109,8 +129,15 @@ def _stale(memory: DetectorState, rules: Thresholds) -> str | None:
     return _going_nowhere(memory) if stale_count(memory) > rules.stale_calls else None
 
 
+def _streak_of(memory: DetectorState, call: Attempt) -> Streak | None:
+    """Gives the failures of the call's action type, unless they are all another tool's."""
+    subject = _subject(memory, call)
+    has_failed = any(seen.outcome.failed and _subject(memory, seen.attempt) == subject for seen in memory.recent)
+    return memory.streaks.get(call.action) if has_failed or subject == call.action else None
+
+
 def _stuck(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
-    streak = memory.streaks.get(call.action)
+    streak = _streak_of(memory, call)
     if not streak or streak.windows < rules.stuck_windows or streak.at[-1] <= memory.count - rules.window:
         return None
     if memory.changed_at > streak.at[-1] and streak.windows < 2 * rules.stuck_windows:
@@ -119,7 +146,7 @@ def _stuck(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | Non
 
 
 def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
-    streak = memory.streaks.get(call.action)
+    streak = _streak_of(memory, call)
     if not streak or memory.changed_at > streak.at[-1]:
         return None
     recent = sum(place > memory.count - rules.recent for place in streak.at)
@@ -127,27 +154,79 @@ def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | N
 
 
 def _warning(
-    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[ActionType, str]
+    memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[str, str]
 ) -> str:
-    if len(runs := _same_runs(memory, call, effect)) >= 2:
+    if len(runs := _same_runs(memory, call, effect)) >= (max(2, rules.same_runs - 1) if memory.version >= 2 else 2):
         return f"{_times(runs[-1], len(runs))} before this. Do something else."
     if call.action.bookkeeping:
         return ""
-    alike = [seen for seen in memory.recent[-rules.recent :] if seen.attempt.action == call.action]
+    subject = _subject(memory, call)
+    alike = [seen for seen in memory.recent[-rules.recent :] if _subject(memory, seen.attempt) == subject]
     if memory.version:
         if hunch := _hunch(memory, call):
             return hunch
         alike = list({(seen.step, seen.outcome.failed): seen for seen in alike}.values())
     failures = sum(seen.outcome.failed for seen in alike)
     if confidence := patterns.confidence(failures, len(alike)):
-        return f"{failures} of the last {len(alike)} {call.action} calls failed (confidence {confidence:.1f})."
-    return patterns.without_quotation(learned.get(call.action, "")) if failures or not alike else ""
+        name = call.action if subject == call.action else call.tool
+        return f"{failures} of the last {len(alike)} {name} calls failed (confidence {confidence:.1f})."
+    if why := _erring(memory, call, _HUNCH_AFTER, 1) or _wandering(memory, call, effect, rules):
+        return f"{why}. Do something else."
+    return patterns.without_quotation(learned.get(subject, "")) if failures or not alike else ""
+
+
+def _subject(memory: DetectorState, call: Attempt) -> str:
+    return patterns.subject(call.action, call.tool) if memory.version >= 2 else call.action
+
+
+def _erring(memory: DetectorState, call: Attempt, tries: int, more_after_changes: int = 3) -> str | None:
+    """Says so if this call's tool has ended in one error `tries` times, whatever other tools have brought between.
+
+    A model that changes something between its tries gets `more_after_changes` more of them.
+    """
+    run = memory.errors.get(recurring.key_of(call))
+    if run is None:
+        return None
+    if run.same_since_change >= tries or run.same >= tries + more_after_changes:
+        return f"the last {run.same} calls of {call.tool} ended in the same error: {run.error}"
+    return None
+
+
+def _circling(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
+    """Says so if the model keeps coming back to this call, and gets almost nowhere between."""
+    same = _same_since_renewal(memory, call, effect)
+    if not same or len(same) < rules.same_runs - 1 or memory.trail.count("progress") > 1:
+        return None
+    # Going back to a list to open its next item repeats two calls in three, and is healthy. Failing again never is.
+    allowed = rules.stale_calls if same[-1].outcome.cause else rules.stale_calls + 3
+    return _wasted(memory, same) if memory.trail.count("nothing") > allowed else None
+
+
+def _wandering(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
+    """A weaker sign of the same, which some good runs show too."""
+    same = _same_since_renewal(memory, call, effect)
+    wanders = memory.trail.count("nothing") > rules.stale_calls + 1 and memory.trail.count("progress") <= 2
+    return _wasted(memory, same) if wanders and len(same) >= rules.same_runs else None
+
+
+def _same_since_renewal(memory: DetectorState, call: Attempt, effect: Effect | None) -> list[Observation]:
+    runs = [seen for seen in since_renewal(memory) if is_same_call(memory, seen, call, effect)]
+    return [*{seen.step: seen for seen in runs if seen.outcome.digest == runs[-1].outcome.digest}.values()]
+
+
+def _wasted(memory: DetectorState, same: list[Observation]) -> str:
+    steps = f"{memory.trail.count('nothing')} of the last {len(memory.trail)} steps"
+    return f"{steps} only failed or repeated themselves; {_times(same[-1], len(same))}"
 
 
 def _hunch(memory: DetectorState, call: Attempt) -> str:
     """Good runs do these things too, so they never stop one."""
     if call.in_part and (parts := memory.rereads.get(call.file, 0)) >= _HUNCH_AFTER:
         return f"You have read this file whole, and {parts} parts of it since. Use what you have."
+    if (parts := excerpts.parts_read_again(memory.texts, call)) >= _HUNCH_AFTER:
+        return (
+            f"The last {parts} results of {call.tool} were parts of a text that you have read whole. Use what you have."
+        )
     own = {seen.step: seen for seen in memory.recent if seen.attempt.tool == call.tool}
     if len(last := [*own.values()][-_HUNCH_AFTER:]) == _HUNCH_AFTER and all(seen.outcome.hollow for seen in last):
         return f"The last {_HUNCH_AFTER} results of {call.tool} were empty. There may be no more to find."

@@ -1,6 +1,6 @@
 """Learns which kinds of action tend to fail for an agent, so that later turns are warned sooner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from headway._types.observation import Pattern
 from headway._types.settings import ActionType
@@ -8,6 +8,7 @@ from headway._types.settings import ActionType
 LOG_ENTRIES = 10_000
 LEARNED_FROM = 20  # The latest observations of a type. Successes push failures out.
 INDEXED_FROM = 0.6
+TOOLS_WARNED_OF = 50
 FADES_A_DAY = 0.02
 _ADVICE = "Find the cause before trying again."
 
@@ -21,22 +22,45 @@ def loop_confidence(windows: int) -> float:
     return round(min(0.95, 0.6 + 0.05 * windows), 2)
 
 
-def learn(agent: str, action: ActionType, log: Sequence[tuple[float, bool]]) -> Pattern | None:
-    """`log` holds the latest observations, newest first: when, and whether it failed. No text is shared."""
+def subject(action: ActionType, tool: str) -> str:
+    """Names the calls whose failures count together.
+
+    Every push is a git operation, whichever tool makes it. But `tool_use` and `command` are what is left over, and
+    one such tool's failures say nothing about another's.
+    """
+    is_too_broad = action in (ActionType.TOOL_USE, ActionType.COMMAND)
+    return f"{action}:{tool}" if is_too_broad and tool else action.value
+
+
+def learn(agent: str, about: str, log: Sequence[tuple[float, bool]]) -> Pattern | None:
+    """`about` is a `subject`, and `log` holds its latest observations, newest first: when, and whether it failed."""
+    action, _, tool = about.partition(":")
     failures = [at for at, failed in log if failed]
     found = confidence(len(failures), len(log))
     if not found or found < INDEXED_FROM:
         return None
-    rule = f"In earlier turns {action} calls failed {len(failures)} times out of {len(log)}. {_ADVICE}"
+    rule = f"In earlier turns {tool or action} calls failed {len(failures)} times out of {len(log)}. {_ADVICE}"
     return Pattern(
         agent=agent,
-        action_type=action,
+        action_type=ActionType(action),
+        tool=tool,
         failures=len(failures),
         attempts=len(log),
         confidence=found,
         rule=rule,
         updated_at=failures[0],
     )
+
+
+def warnings(learned: Iterable[Pattern]) -> dict[str, str]:
+    """Gives each pattern's warning by its `subject`."""
+    return {subject(pattern.action_type, pattern.tool): pattern.rule for pattern in learned}
+
+
+def warnings_for_tools(learned: Iterable[Pattern]) -> dict[str, str]:
+    """Gives the latest warnings that are about one tool each. A turn carries them in its history, so they are few."""
+    latest = sorted((pattern for pattern in learned if pattern.tool), key=lambda pattern: -pattern.updated_at)
+    return warnings(latest[:TOOLS_WARNED_OF])
 
 
 def without_quotation(rule: str) -> str:

@@ -6,9 +6,10 @@ from typing import TypeVar
 from pydantic import Field
 
 from headway._types.base import Frozen
-from headway._types.observation import Attempt, CallPosition, Observation
+from headway._types.observation import Attempt, CallPosition, Observation, unwritten_if_empty
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway.policies.backoff import Backoff
+from headway.policies.detector import excerpts, recurring
 
 REMEMBERED = 200  # The bound on each collection below.
 POLLING = Backoff(1, 60)
@@ -32,6 +33,7 @@ class Watching(Frozen):
     digest: str
     same: int = 0
     waited: float = 0
+    not_ready: bool = unwritten_if_empty(False)  # The answer itself says so, which makes any check a poll.
 
     @property
     def pace(self) -> float:
@@ -55,6 +57,14 @@ class DetectorState(Frozen):
     reasons: tuple[str, ...] = ()
     asked: bool = False
     credit: bool = False  # A new reason has bought one attempt.
+    # The rest is kept from version 2 on.
+    waits: int = unwritten_if_empty(0)  # How often time has passed.
+    idle_waits: int = unwritten_if_empty(0)  # The model's own pauses since it last learned anything.
+    paused_in: int | None = unwritten_if_empty(None)  # The latest step that held a pause.
+    renewed_at: int = unwritten_if_empty(0)  # The place of the last change that was news, or of the last wait.
+    trail: tuple[recurring.Gain, ...] = unwritten_if_empty(())  # What each of the latest steps brought.
+    errors: dict[str, recurring.ErrorRun] = unwritten_if_empty({})
+    texts: tuple[excerpts.ReadText, ...] = unwritten_if_empty(())
 
 
 def observe(
@@ -64,20 +74,99 @@ def observe(
     memory = memory.but(reusable=_reusable(memory, seen, slot, effect))
     if seen.attempt.action is ActionType.TASK_REFLECTION:
         return memory
-    if _is_waiting(seen, effect):
+    if is_a_pause(memory, seen.attempt, seen.outcome.failed):
+        return _observe_pause(memory, seen, effect, rules)
+    if _is_waiting(seen, effect) or (memory.version >= 2 and seen.outcome.not_ready):
         before = memory.watching.get(seen.attempt.signature)
-        unchanged = before is not None and before.digest == seen.outcome.digest
-        watching = Watching(digest=seen.outcome.digest)
+        # Going back and forth between two states that are not ready is no progress either.
+        goes_back = memory.version >= 2 and seen.outcome.not_ready and _has_given(memory, seen)
+        unchanged = before is not None and (before.digest == seen.outcome.digest or goes_back)
+        watching = Watching(digest=seen.outcome.digest, not_ready=memory.version >= 2 and seen.outcome.not_ready)
         if before and unchanged:
-            watching = before.but(same=before.same + 1, waited=before.waited + before.pace)
+            watching = watching.but(same=before.same + 1, waited=before.waited + before.pace)
         memory = memory.but(watching=_bounded({**memory.watching, seen.attempt.signature: watching}))
         if unchanged and (not seen.outcome.failed or watching.same <= OUTAGE_RETRIES):
             return memory
     elif seen.attempt.signature in memory.watching:
         memory = memory.but(watching={k: v for k, v in memory.watching.items() if k != seen.attempt.signature})
-    memory = memory.but(count=memory.count + 1, recent=(*memory.recent, seen)[-max(rules.recent, rules.window) :])
-    memory = _count_rereads(_count_news(memory, seen, effect), seen, effect)
-    return _count_failures(memory, seen, effect, rules)
+    return _count(memory, seen, effect, rules)
+
+
+def after_a_wait(memory: DetectorState) -> DetectorState:
+    """Waiting changes the world. Any call may be made once more, except one that itself makes a change."""
+    return memory.but(
+        waits=memory.waits + 1,
+        renewed_at=memory.count,
+        reusable={},
+        rereads={},
+        texts=(),
+        errors={},
+        trail=(),
+        stale=tuple(seen for seen in memory.stale if seen.attempt.does == "changes"),
+        streaks={kind: streak for kind, streak in memory.streaks.items() if streak.last.attempt.does == "changes"},
+    )
+
+
+def is_a_pause(memory: DetectorState, call: Attempt, failed: bool) -> bool:
+    """A pause that fails is a failure like any other, unless what failed is a check that came after the pause."""
+    return memory.version >= 2 and call.pause is not None and (not failed or call.checks)
+
+
+def has_waited_enough(memory: DetectorState, rules: Thresholds) -> bool:
+    """The model's own pauses get as many tries as a poll that gives the same answer."""
+    return sum(map(POLLING.after, range(memory.idle_waits))) > rules.poll_seconds
+
+
+def _observe_pause(memory: DetectorState, seen: Observation, effect: Effect | None, rules: Thresholds) -> DetectorState:
+    """A pause is news only if it also looked at something, and saw something new."""
+    if seen.attempt.pause == "then_looks" and not _has_given(memory, seen):
+        memory = _count(memory, seen, effect, rules)
+    return after_a_wait(memory).but(idle_waits=memory.idle_waits + 1)
+
+
+def _count(memory: DetectorState, seen: Observation, effect: Effect | None, rules: Thresholds) -> DetectorState:
+    before = memory
+    kept = seen.but(outcome=seen.outcome.but(sample=""))  # The state holds many observations, and needs few samples.
+    memory = memory.but(count=memory.count + 1, recent=(*memory.recent, kept)[-max(rules.recent, rules.window) :])
+    memory = _count_rereads(_count_news(memory, kept, effect), kept, effect)
+    if memory.version >= 2:
+        memory = _count_recurring(memory, before, seen, effect, rules)
+    return _count_failures(memory, kept, effect, rules)
+
+
+def _count_recurring(
+    memory: DetectorState, before: DetectorState, seen: Observation, effect: Effect | None, rules: Thresholds
+) -> DetectorState:
+    """Updates what outlasts news. `before` is the memory as it was before this result."""
+    call = seen.attempt
+    outcome = seen.outcome
+    changed = memory.changes > before.changes and not outcome.cause
+    is_a_repeat = _has_given(before, seen)
+    # A longer sleep before the same check makes a new call, but no news.
+    is_new_by_its_call = _call_is_the_news(seen, effect) and not (call.pause and call.checks)
+    is_new = not is_a_repeat and (outcome.digest + outcome.ids not in before.known or is_new_by_its_call)
+    gain: recurring.Gain = "nothing" if is_a_repeat or outcome.cause else "little"
+    if changed or (is_new and outcome.says == "much" and not (outcome.cause or outcome.hollow)):
+        gain = "progress"
+    errors = {key: run for key, run in memory.errors.items() if run.place > memory.count - rules.window}
+    return memory.but(
+        idle_waits=0 if is_new else memory.idle_waits,
+        renewed_at=memory.count if changed else memory.renewed_at,
+        trail=recurring.trail_after(memory.trail, gain, not before.recent or before.recent[-1].step != seen.step),
+        errors=errors if call.action.bookkeeping else recurring.errors_after(errors, seen, memory.count, changed),
+        texts=() if call.does == "changes" else excerpts.after_reading(memory.texts, call, outcome),
+    )
+
+
+def _has_given(memory: DetectorState, seen: Observation) -> bool:
+    """Whether this call has given this result before."""
+    names = (_name(seen.attempt), seen.attempt.signature)
+    return any(f"{name}:{seen.outcome.digest}" in memory.known for name in names)
+
+
+def since_renewal(memory: DetectorState) -> tuple[Observation, ...]:
+    """The recent observations that came after the last change or wait."""
+    return memory.recent[max(0, len(memory.recent) - (memory.count - memory.renewed_at)) :]
 
 
 def waits(attempt: Attempt, effect: Effect | None) -> bool:
@@ -118,6 +207,8 @@ def _reusable(
         return memory.reusable
     if effect != "read":
         return {}
+    if memory.version >= 2 and (seen.outcome.not_ready or seen.attempt.pause or seen.step == memory.paused_in):
+        return {}  # Time is passing. A read beside a pause may have run before the pause ended.
     return memory.reusable if seen.outcome.failed else _bounded({seen.attempt.signature: slot, **memory.reusable})
 
 
@@ -170,7 +261,8 @@ def _name(call: Attempt) -> str:
 
 
 def _confirmation(memory: DetectorState, call: Attempt) -> str:
-    return f"{_name(call)}@{memory.changes}"
+    waits = 0 if call.does == "changes" else memory.waits
+    return f"{_name(call)}@{memory.changes + waits}"
 
 
 def _writes(call: Attempt, effect: Effect | None) -> bool:
