@@ -285,6 +285,7 @@ class AgentTurn(Updates, InternalSignals):
                 state.adopt(admission.settings)
                 state.admitted = True
                 state.patterns = admission.patterns
+                state.tool_patterns = admission.tool_patterns
                 state.action = admission.action
                 state.result_of = admission.result_of
                 return admission.place

@@ -194,6 +194,7 @@ class _Opening(BaseModel):
     settings: Settings = Settings()
     edition: int = 0  # How often `resume` has amended the settings.
     patterns: dict[ActionType, str] = Field(default_factory=dict)  # Rules learned from the agent's past failures.
+    tool_patterns: dict[str, str] = Field(default={}, exclude_if=lambda patterns: not patterns)  # Of one tool each.
 
 
 class _Showing(BaseModel):

@@ -128,7 +128,8 @@ class ToolStep:
 
     def _detector(self) -> Detector:
         settings = self._state.settings
-        return Detector(settings.detector, self._state.memory.but(version=settings.rules), self._state.patterns)
+        learned = self._state.patterns | self._state.tool_patterns
+        return Detector(settings.detector, self._state.memory.but(version=settings.rules), learned)
 
     async def _carry_out(self, position: int) -> CallResult | None:
         """Takes one call through its plan, stage by stage. Gives the result, if the detector should observe it."""

@@ -22,6 +22,7 @@ from headway.activities.runtime import Runtime
 from headway.activities.turn import order
 from headway.activities.turn.spec import spec_for, with_own_instructions
 from headway.policies import wording
+from headway.policies.detector.patterns import warnings_for_tools
 from headway.policies.turn import abilities, deferral, joining
 
 # A client that has no store reads these marks in the stop's evidence, and raises the error that they stand for.
@@ -152,7 +153,8 @@ async def _admit(
     return Admitted(
         settings=turn.spec.settings,
         place=place,
-        patterns={pattern.action_type: pattern.rule for pattern in patterns},
+        patterns={pattern.action_type: pattern.rule for pattern in patterns if not pattern.tool},
+        tool_patterns=warnings_for_tools(patterns),
         action=request.action,
         result_of=turn.spec.result_of,
     )

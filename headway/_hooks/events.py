@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from headway._hooks import files, programs
 from headway._hooks.programs import Json, Program
-from headway._types.settings import ActionType
+from headway._types.settings import Thresholds
 from headway._types.text import digest, preview
 from headway.guards._detector import Detector, Verdict
 from headway.policies.detector import patterns
@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 5
 _MAX_EVENT_BYTES = 64 << 20
 _REMEMBERED_CALLS = 256
 _MOST_IN_A_FIRST_STEP = 16
+_REMEMBERED_SUBJECTS = 256
+_MOST_SUBAGENTS = 20
 _FAILED = re.compile(
     r"\A(?:<tool_use_error>|Exit code [1-9])|^(?:Exit [Cc]ode:|Process exited with code) [1-9]", re.MULTILINE
 )
@@ -30,18 +32,19 @@ _FAILED = re.compile(
 class Session(BaseModel):
     prompt: str = ""
     detector: Json | None = None
-    learned: dict[ActionType, str] | None = None  # The project's index, as it was when the prompt came.
+    learned: dict[str, str] | None = None  # The project's index, as it was when the prompt came.
     batches: int = 0  # If the program tells of them, they are its steps.
     refusals: int = 0
     is_first_step: bool = False  # Known only if we saw it begin.
     unanswered: list[tuple[str, str]] = Field(default_factory=list)  # Each call that was let through, and its warning.
     settled: list[str] = Field(default_factory=list)
+    subagents: list[str] = Field(default_factory=list)  # The open calls that run one, if its events do not name it.
 
 
 class Log(BaseModel):
-    """What the project's index is learned from: when each kind of action was last taken, and whether it failed."""
+    """What the project's index is learned from: the times of each `patterns.subject`'s calls, and which failed."""
 
-    latest: dict[ActionType, list[tuple[float, bool]]] = Field(default_factory=dict)
+    latest: dict[str, list[tuple[float, bool]]] = Field(default_factory=dict)
 
 
 def answer_one(name: str, shadow: bool) -> None:
@@ -89,10 +92,10 @@ class _Handler:
     def __init__(self, program: Program, event: Json, session: Session, log: Log, shadow: bool) -> None:
         self._program, self._event, self._name = program, event, event["hook_event_name"]
         self._session, self._log, self._shadow = session, log, shadow
-        self._detector = Detector(state=session.detector)
-        found = (patterns.learn("", action, latest) for action, latest in log.latest.items())
+        self._detector = Detector(state=session.detector, **_thresholds_for(len(session.subagents)))
+        found = (patterns.learn("", subject, latest) for subject, latest in log.latest.items())
         if session.learned is None:
-            session.learned = {p.action_type: p.rule for p in found if p and patterns.faded(p, time.time())}
+            session.learned = patterns.warnings(p for p in found if p and patterns.faded(p, time.time()))
         self._detector._learned = session.learned
         self.objections: list[Verdict] = []
 
@@ -118,6 +121,8 @@ class _Handler:
             self._session.refusals += 1
             return self._program.refusal(self._name, verdict)
         self._session.unanswered.append((_id_of(call), verdict.message))
+        if call["tool_name"] in self._program.unnamed_subagents:
+            self._session.subagents = [*self._session.subagents, _id_of(call)][-_MOST_SUBAGENTS:]
         return programs.context(self._name, verdict.message) if self._program.warns_before else {}
 
     def _after_a_batch(self, calls: list[Json]) -> Json:
@@ -147,8 +152,12 @@ class _Handler:
         attempt, outcome = self._detector._observe(
             call["tool_name"], call.get("tool_input"), text, failed, None, self._step
         )
-        latest = [(time.time(), outcome.went_wrong), *self._log.latest.get(attempt.action, ())]
-        self._log.latest[attempt.action] = latest[: patterns.LEARNED_FROM]
+        subject = patterns.subject(attempt.action, attempt.tool)
+        latest = [(time.time(), outcome.went_wrong), *self._log.latest.pop(subject, ())]
+        others = [*self._log.latest.items()][1 - _REMEMBERED_SUBJECTS :]
+        self._log.latest = {**dict(others), subject: latest[: patterns.LEARNED_FROM]}
+        if _id_of(call) in session.subagents:
+            session.subagents.remove(_id_of(call))
         warning = dict(session.unanswered).get(_id_of(call), "")
         session.unanswered = [each for each in session.unanswered if each[0] != _id_of(call)]
         session.settled.append(_id_of(call))
@@ -160,6 +169,13 @@ class _Handler:
         session = self._session
         in_first = session.is_first_step and len(session.settled) < _MOST_IN_A_FIRST_STEP
         return session.batches or (f"first, {session.refusals}" if in_first else None)
+
+
+def _thresholds_for(subagents: int) -> Json:
+    """Sub-agents that cannot be told apart share one memory, so each of them gets its own share of tries."""
+    usual = Thresholds()
+    names = ("same_runs", "repeated_calls", "stale_calls", "failures")
+    return {name: getattr(usual, name) * max(subagents, 1) for name in names}
 
 
 def _id_of(call: Json) -> str:

@@ -20,6 +20,7 @@ class Program:
     warns_before: bool = False
     folder_variable: str = ""
     next_step: str = ""
+    unnamed_subagents: tuple[str, ...] = ()  # The tools that run a sub-agent whose events look like the main agent's.
 
 
 def _why(verdict: Verdict) -> str:
@@ -72,5 +73,6 @@ BY_NAME = {
         lambda _, verdict: {"decision": "deny", "reason": _why(verdict)} | stop(verdict),
         timeout=10_000,
         folder_variable="GEMINI_PROJECT_DIR",
+        unnamed_subagents=("invoke_agent", "delegate_to_agent", "codebase_investigator", "generalist"),
     ),
 }

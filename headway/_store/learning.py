@@ -22,21 +22,28 @@ _OF_AGENT = select(_index.c.pattern).where(_index.c.agent == bindparam("agent"))
 
 
 def observe(
-    connection: Connection, agent: str, conversation_id: str, action: ActionType, outcome: Outcome, now: float
+    connection: Connection,
+    agent: str,
+    conversation_id: str,
+    action: ActionType,
+    outcome: Outcome,
+    now: float,
+    tool: str = "",
 ) -> None:
-    """Logs a call's outcome, and updates the pattern for its agent and kind of action."""
+    """Logs a call's outcome, and updates the pattern for its agent and its kind of action or its tool."""
     if action.bookkeeping:
         return
-    key = {"agent": agent, "action_type": action.value}
+    subject = patterns.subject(action, tool)
+    key = {"agent": agent, "action_type": subject}
     entry = {**key, "conversation_id": conversation_id, "at": now, "failed": outcome.went_wrong, "error": ""}
     newest = connection.execute(_INSERT, entry).scalar_one()
     if newest > patterns.LOG_ENTRIES:
         connection.execute(_TRIM, {"oldest": newest - patterns.LOG_ENTRIES})
-    if not outcome.went_wrong and not any(found.action_type is action for found in learned(connection, agent, now)):
+    if not outcome.went_wrong and subject not in patterns.warnings(learned(connection, agent, now)):
         return
     lock(connection, "patterns")
     latest = [(at, failed) for at, failed in connection.execute(_LATEST, key)]
-    if pattern := patterns.learn(agent, action, latest):
+    if pattern := patterns.learn(agent, subject, latest):
         upsert(connection, _index, {**key, "pattern": pattern.model_dump_json()})
     else:
         connection.execute(_index.delete().filter_by(**key))

@@ -88,6 +88,7 @@ class Admitted(Frozen):
     settings: Settings
     place: Place
     patterns: dict[ActionType, str]
+    tool_patterns: dict[str, str] = Field(default={}, exclude_if=lambda patterns: not patterns)
     action: Literal["compact", "clear"] | None = None
     result_of: str = Field(default="", exclude_if=lambda call: not call)  # The deferred call that started the turn.
 

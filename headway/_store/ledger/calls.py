@@ -207,7 +207,8 @@ def keep_outcome(connection: Connection, stored: StoredCall, result: Result, who
     """Stores the first result of a call whose tool has run, and learns from it."""
     view = stored.turn.view
     outcome = result.ran.outcome
-    learning.observe(connection, view.agent, view.conversation_id, stored.attempt.action, outcome, time.time())
+    call = stored.attempt
+    learning.observe(connection, view.agent, view.conversation_id, call.action, outcome, time.time(), call.tool)
     return _keep(connection, stored, result, whole).ran
 
 
