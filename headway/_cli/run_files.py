@@ -11,18 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from headway._inspect import native
+from headway._inspect import atif, native
+from headway._inspect.gemini_chats import ChatLog
+from headway._inspect.genai_spans import SpanLog
 from headway._setup.encoding import decoded
 
 MAX_RUN_CHARS = 256 << 20
 _MAX_CONTINUATIONS = 100
 _MALFORMED = (AttributeError, LookupError, TypeError, RecursionError)
+_Log = native.SessionLog | ChatLog | SpanLog
 
 
 @dataclass(frozen=True)
 class Run:
     id: object
     messages: list[Any]
+    bad_lines: int = 0  # The lines of its log that could not be read.
 
 
 def files_in(name: str) -> list[str]:
@@ -37,32 +41,54 @@ def files_in(name: str) -> list[str]:
 
 def runs_in(name: str, read_already: set[Path]) -> Iterator[tuple[str, Run | ValueError]]:
     """Each run with its place in the file, or in its stead what is wrong there."""
-    log, loose = None, []
+    logs: list[_Log] = []
+    loose: list[Any] = []  # Messages that have a line each.
+    bad_lines = 0
     for place, value in _values(name):
         try:
             if isinstance(value, ValueError):
-                yield place, value
-            elif (log and isinstance(value, dict) and not _is_run(value)) or native.SessionLog.takes(value):
-                (log := log or native.SessionLog()).add(value)
+                raise value
+            if log := _log_for(value, logs):
+                log.add(value)
             elif isinstance(value, dict) and not _is_run(value) and native.as_chat([value]) != [value]:
-                loose.append(value)  # A message on each line.
+                loose += native.as_chat([value])
             else:
                 yield from ((place, run) for run in _runs_of(value, place, Path(name), read_already))
-        except ValueError as error:
-            yield place, error
-        except _MALFORMED as error:
-            yield place, ValueError(f"it is not as its format has it ({type(error).__name__}: {error})")
-    runs = {
-        agent: messages for agent, messages in (log.runs if log else {"": native.as_chat(loose)}).items() if messages
-    }
-    for agent, messages in runs.items():
-        yield name, Run(f"{name}#{agent}" if agent and len(runs) > 1 else name, messages)
+        except (ValueError, *_MALFORMED) as error:
+            bad_lines += 1
+            yield place, _explained(error)
+    runs = [("", loose)] if loose else []
+    for log in logs:
+        try:
+            runs += [(agent, messages) for agent, messages in log.runs.items() if messages] or [("", [])]
+        except (ValueError, *_MALFORMED) as error:
+            yield name, _explained(error)
+    for agent, messages in runs:
+        yield name, Run(f"{name}#{agent}" if agent and len(runs) > 1 else name, messages, bad_lines)
+
+
+def _log_for(value: Any, logs: list[_Log]) -> _Log | None:
+    """Gives the log that a value is a line of, and starts one if the value opens it."""
+    is_a_line = isinstance(value, dict) and not _is_run(value)
+    if ChatLog.takes(value) and (not is_a_line or not logs):  # A chat in one object is a log of its own.
+        logs.append(ChatLog())
+    elif not logs and (kind := next((kind for kind in (SpanLog, native.SessionLog) if kind.takes(value)), None)):
+        logs.append(kind())
+    elif not logs or not (is_a_line or logs[-1].takes(value)):
+        return None
+    return logs[-1]
+
+
+def _explained(error: Exception) -> ValueError:
+    if isinstance(error, ValueError):
+        return error
+    return ValueError(f"it is not as its format has it ({type(error).__name__}: {error})")
 
 
 def _runs_of(value: Any, place: str, path: Path, read_already: set[Path]) -> Iterator[Run]:
-    if native.is_atif(value):
+    if atif.is_trajectory(value):
         messages = [
-            message for part in _with_continuations(value, path, read_already) for message in native.of_atif(part)
+            message for part in _with_continuations(value, path, read_already) for message in atif.messages_of(part)
         ]
         yield Run(value.get("session_id") or place, messages)
         for number, inner in enumerate(value.get("subagent_trajectories") or ()):
@@ -70,7 +96,7 @@ def _runs_of(value: Any, place: str, path: Path, read_already: set[Path]) -> Ite
         return
     fields = {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {"messages": value}
     if not isinstance(fields.get("messages"), list):
-        raise ValueError('a run is an object with a list of "messages", or a transcript in a format that scan knows')
+        raise ValueError("it is not a run in a format that scan knows")
     yield Run(fields.get("id", place), native.as_chat(fields["messages"]))
 
 
@@ -81,7 +107,7 @@ def _with_continuations(trajectory: Any, path: Path, read_already: set[Path]) ->
         if not trajectory.get("continued_trajectory_ref") or not os.path.isfile(path) or path.resolve() in read_already:
             return
         read_already.add(path.resolve())
-        if not native.is_atif(trajectory := next(_values(str(path)), ("", None))[1]):
+        if not atif.is_trajectory(trajectory := next(_values(str(path)), ("", None))[1]):
             return
 
 
@@ -112,8 +138,20 @@ def _as_one_document(
         if (size := size + len(line[1])) > MAX_RUN_CHARS:
             return head, rest
     whole = "".join(text for _, text in head)
+    if documents := _indented_documents(head):
+        return documents, rest
     lines_after_all = isinstance(_parsed(whole), ValueError) and any(_stands_alone(_parsed(text)) for _, text in head)
     return (head if lines_after_all else [(head[0][0], whole)]), rest
+
+
+def _indented_documents(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Splits indented objects that follow one another, as a console exporter prints spans. Gives [] for other text."""
+    starts = [place for place, (_, text) in enumerate(lines) if text.rstrip() == "{"]
+    ends = [*starts[1:], len(lines)]
+    if len(starts) < 2 or starts[0] != 0:
+        return []
+    documents = [(lines[a][0], "".join(text for _, text in lines[a:b])) for a, b in zip(starts, ends, strict=True)]
+    return documents if isinstance(_parsed(documents[0][1]), dict) else []
 
 
 def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
@@ -132,8 +170,8 @@ def _parsed(text: str) -> Any:
 
 
 def _is_run(value: Any) -> bool:
-    return native.is_atif(value) or (isinstance(value, dict) and any(key.lower() == "messages" for key in value))
+    return atif.is_trajectory(value) or (isinstance(value, dict) and any(key.lower() == "messages" for key in value))
 
 
 def _stands_alone(value: Any) -> bool:
-    return _is_run(value) or native.SessionLog.takes(value)
+    return _is_run(value) or any(kind.takes(value) for kind in (native.SessionLog, ChatLog, SpanLog))

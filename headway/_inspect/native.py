@@ -5,26 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-Json = dict[str, Any]
+from headway._inspect import chat
+from headway._inspect.chat import Json
 
 _EXIT_CODE = re.compile(r'(?:^Process exited with code |^Exit code: |"exit_code": ?)(-?\d+)', re.MULTILINE)
 _CODEX_HEADER = re.compile(r"^(?:Chunk ID|Wall time|Original token count):? .*\n", re.MULTILINE)
 _CODEX_LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _CODEX_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "tool": "tool", "system": "system"}
-
-
-def _user(content: Any = "") -> Json:
-    return {"role": "user", "content": content}
-
-
-def _reply(content: Any, calls: list[tuple[Any, Any, Any]], usage: Any = None) -> Json:
-    listed = [{"id": call_id, "function": {"name": name, "arguments": given}} for call_id, name, given in calls]
-    return {"role": "assistant", "content": content, "tool_calls": listed, "usage": usage}
-
-
-def _result(call_id: Any, content: Any, failed: bool) -> Json:
-    return {"role": "tool", "tool_call_id": call_id, "content": content, "is_error": failed}
 
 
 class SessionLog:
@@ -40,8 +28,9 @@ class SessionLog:
         if not isinstance(line, dict) or "messages" in line or "schema_version" in line:
             return False
         of_claude = "type" in line and not line.keys().isdisjoint(("sessionId", "uuid", "leafUuid", "messageId"))
+        is_streamed = line.get("type") in ("system", "user", "assistant") and "session_id" in line
         of_early_codex = "record_type" in line or line.keys() >= {"id", "timestamp", "instructions"}
-        return of_claude or of_early_codex or (line.get("type") in _CODEX_LINES and "payload" in line)
+        return of_claude or is_streamed or of_early_codex or (line.get("type") in _CODEX_LINES and "payload" in line)
 
     def add(self, line: Json) -> None:
         if line.get("type") in ("user", "assistant") and "message" in line:
@@ -53,25 +42,29 @@ class SessionLog:
         if line.get("isMeta") or line.get("toolDenialKind") or line.get("uuid") in self._seen:
             return
         self._seen |= {line["uuid"]} if "uuid" in line else set()
-        messages = self.runs.setdefault(str(line.get("agentId", "sub-agent")) if line.get("isSidechain") else "", [])
+        # A session's file marks a sub-agent's lines as a side chain. `stream-json` names the call that started it.
+        agent = line.get("agentId", "sub-agent") if line.get("isSidechain") else line.get("parent_tool_use_id")
+        messages = self.runs.setdefault(str(agent or ""), [])
         content = message.get("content")
         blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        if line["type"] == "assistant" and (reply := self._replies.get(message.get("id"))):  # A line for each block.
+        if line["type"] == "assistant" and (
+            reply := self._replies.get((agent, message.get("id")))
+        ):  # A line for each block.
             reply |= {"content": reply["content"] + blocks, "usage": message.get("usage")}
             return
         messages.append({"role": line["type"], "content": blocks, "usage": message.get("usage")})
-        self._replies |= {message["id"]: messages[-1]} if "id" in message else {}
+        self._replies |= {(agent, message["id"]): messages[-1]} if "id" in message else {}
 
     def _add_of_codex(self, envelope: Any, item: Json, messages: list[Json]) -> None:
         kind, last = item.get("type"), next((m for m in reversed(messages) if m["role"] == "assistant"), None)
         if kind == "token_count" and last and (info := item.get("info")):
             last["usage"] = info.get("last_token_usage")
         elif envelope == "compacted" or (kind == "message" and item["role"] == "user"):
-            messages.append(_user(item.get("content")))
+            messages.append(chat.user(item.get("content")))
         elif kind in _CODEX_CALLS or (kind == "message" and item["role"] == "assistant"):
             given = item.get("arguments") or item.get("action") or {"input": item.get("input")}
             calls = [(item.get("call_id"), item.get("name", "shell"), given)] if kind != "message" else []
-            reply = _reply(item.get("content"), calls)
+            reply = chat.reply(item.get("content"), calls)
             if last and messages[-1] is last:
                 last["tool_calls"] += reply["tool_calls"]
             else:
@@ -79,35 +72,13 @@ class SessionLog:
         elif kind in ("function_call_output", "custom_tool_call_output"):
             text = output if isinstance(output := item["output"], str) else "\n".join(map(_part, output))
             status = _EXIT_CODE.search(f"{text[:400]}\n{text[-200:]}")
-            messages.append(_result(item["call_id"], _CODEX_HEADER.sub("", text, 3), bool(status and int(status[1]))))
+            messages.append(
+                chat.result(item["call_id"], _CODEX_HEADER.sub("", text, 3), bool(status and int(status[1])))
+            )
 
 
 def _part(part: Any) -> str:
     return str(part.get("text", part) if isinstance(part, dict) else part)
-
-
-def is_atif(value: Any) -> bool:
-    return isinstance(value, dict) and "schema_version" in value and isinstance(value.get("steps"), list)
-
-
-def of_atif(trajectory: Json) -> Iterator[Json]:
-    for number, step in enumerate(trajectory["steps"]):
-        if step.get("is_copied_context"):
-            continue
-        if step["source"] != "agent":
-            yield from [_user(step.get("message"))] if step["source"] == "user" else []
-            continue
-        calls = [
-            (call.get("tool_call_id") or f"{number}.{place}", call["function_name"], call.get("arguments"))
-            for place, call in enumerate(step.get("tool_calls") or ())
-        ]
-        yield _reply(step.get("message"), calls, step.get("metrics"))
-        results = (step.get("observation") or {}).get("results") or ()
-        for place, result in enumerate(results):
-            failed = any((part.get("extra") or {}).get("tool_result_is_error") is True for part in (result, step))
-            # With no id, it is in its call's place, or it is the screen after all of them.
-            own = calls[place] if len(results) == len(calls) else calls[-1] if calls else (None,)
-            yield _result(result.get("source_call_id") or own[0], result.get("content"), failed)
 
 
 def as_chat(messages: list[Any]) -> list[Any]:
@@ -163,7 +134,7 @@ def _converted(message: Any) -> Iterator[Any]:
             calls = [
                 (p.get("tool_call_id"), p["tool_name"], p.get("args")) for p in parts if p["part_kind"] == "tool-call"
             ]
-            yield _reply(text, calls, message.get("usage"))
+            yield chat.reply(text, calls, message.get("usage"))
         case {"lc": 1, "id": [*_, str(name)], "kwargs": dict(fields)}:
             yield _of_langchain(name.lower().removesuffix("chunk").removesuffix("message"), fields)
         case {"type": str(kind), "data": dict(fields)}:
@@ -178,18 +149,18 @@ def _converted(message: Any) -> Iterator[Any]:
 
 def _of_pydantic_ai(part: Json) -> Json | None:
     if part["part_kind"] == "user-prompt":
-        return _user(part["content"])
+        return chat.user(part["content"])
     if part["part_kind"] == "retry-prompt" and not part.get("tool_name"):  # It is about an answer, and not a call.
-        return _user(part["content"] if isinstance(part["content"], str) else json.dumps(part["content"]))
+        return chat.user(part["content"] if isinstance(part["content"], str) else json.dumps(part["content"]))
     if part["part_kind"] not in ("tool-return", "retry-prompt"):
         return None
     failed = part["part_kind"] == "retry-prompt" or part.get("outcome", "success") != "success"
-    return _result(part.get("tool_call_id"), part.get("content"), failed)
+    return chat.result(part.get("tool_call_id"), part.get("content"), failed)
 
 
 def _of_langchain(kind: str, fields: Json) -> Json:
     if kind == "tool":
-        return _result(fields.get("tool_call_id"), fields.get("content"), fields.get("status") == "error")
+        return chat.result(fields.get("tool_call_id"), fields.get("content"), fields.get("status") == "error")
     if kind != "ai":
         role = fields.get("role", kind) if kind == "chat" else kind
         return {"role": _LANGCHAIN_ROLES.get(role, role), "content": fields.get("content")}
@@ -201,4 +172,4 @@ def _of_langchain(kind: str, fields: Json) -> Json:
         if isinstance(content, str)
         else "\n".join(_part(p) for p in content or () if isinstance(p, str) or "text" in p)
     )
-    return _reply(text, calls, fields.get("usage_metadata"))
+    return chat.reply(text, calls, fields.get("usage_metadata"))

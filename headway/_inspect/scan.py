@@ -30,6 +30,7 @@ class Finding:
     tokens: int = 0
     repeat_tokens: int = 0  # Of the steps that made a call again, and learned nothing by it.
     estimated: bool = False
+    unseen: str = ""  # What the recording lacks, if that leaves the detector unable to call the run clean.
 
 
 def scan(messages: Sequence[Any], rules: Thresholds, polls: Collection[str] = ()) -> Finding:
@@ -37,10 +38,23 @@ def scan(messages: Sequence[Any], rules: Thresholds, polls: Collection[str] = ()
     calls = [call for message in recorded for call in message.calls]
     finding = Finding(len(calls), tally((call.tool, call.arguments, True) for call in calls))
     finding.estimated = not any(message.tokens for message in recorded)
+    finding.unseen = _unseen(recorded)
     reading = _Reading(finding, rules, polls)
     for step, message in enumerate(recorded):
         reading.take(message, step)
     return finding
+
+
+def _unseen(recorded: list[RecordedMessage]) -> str:
+    steps = [message.calls for message in recorded if message.calls]
+    if not steps:
+        return "saw no tool calls"
+    calls = [call for step in steps for call in step]
+    if all(call.result is None for call in calls):
+        return f"saw no results of its {len(calls)} tool call(s)"
+    # A run may end before its last step is answered, and a person may refuse a call or two.
+    missing = sum(call.result is None for step in steps[:-1] for call in step)
+    return f"saw no results for {missing} of its {len(calls)} tool calls" if missing * 3 > len(calls) else ""
 
 
 class _Reading:
