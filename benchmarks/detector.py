@@ -1,24 +1,35 @@
 """Scores the repeat detector on recorded runs whose outcome is known.
 
-    uv run benchmarks/detector.py FOLDER
+    uv run benchmarks/detector.py FOLDER [tuning | held-out]
 
 FOLDER holds `*.jsonl.gz` files in the format of `headway scan`, each run with `"solved": true | false`.
+A run's id begins with SOURCE/TASK, and a hash of that puts each task in the tuning half or the held-out half.
 """
 
 import gzip
+import hashlib
 import json
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+HALVES = ("tuning", "held-out")
 
-def score(path: Path) -> Counter[str]:
+
+def half_of(run_id: str) -> str:
+    task = "/".join(run_id.split("/")[:2])
+    return HALVES[hashlib.sha256(task.encode()).digest()[0] % 2]
+
+
+def score(path: Path, half: str | None) -> Counter[str]:
     command = [sys.executable, "-m", "headway", "scan", "--json", str(path)]
     findings = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
     tally: Counter[str] = Counter()
     with gzip.open(path) as lines:
         for run, finding in zip(map(json.loads, lines), map(json.loads, findings), strict=True):
+            if half and half_of(run["id"]) != half:
+                continue
             stopped = finding["stop_after"] is not None
             if run["solved"]:
                 tally.update(solved=1, solved_stopped=stopped, solved_warned=finding["warn_after"] is not None)
@@ -36,8 +47,8 @@ def row(name: str, tally: Counter[str]) -> str:
     )
 
 
-def main(folder: str) -> None:
-    scores = {path.name.split(".")[0]: score(path) for path in sorted(Path(folder).glob("*.jsonl.gz"))}
+def main(folder: str, half: str | None = None) -> None:
+    scores = {path.name.split(".")[0]: score(path, half) for path in sorted(Path(folder).glob("*.jsonl.gz"))}
     if not scores:
         sys.exit(f"{folder} holds no *.jsonl.gz file")
     print("| Source | Solved runs denied | Solved runs warned | Unsolved runs denied | Their calls saved |")
@@ -47,4 +58,6 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    if len(sys.argv) not in (2, 3) or not set(sys.argv[2:]) <= set(HALVES):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -157,6 +157,8 @@ def test_on_real_runs_it_saves_thirteen_percent_and_spares_solved_ones():
 
     denied, saved = score("dev")
     assert denied == 0 and saved >= 13 and score("recent")[0] <= 1
+    denied, saved = score("fresh")
+    assert denied <= 3 and saved >= 3.4
 
 
 def test_a_continuation_whose_name_no_file_could_have_is_only_missing(scanned):
