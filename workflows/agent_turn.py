@@ -255,6 +255,8 @@ class AgentTurn(Updates, InternalSignals):
             state.started = True
             if state.result_of:
                 outcomes.expect_its_own(state)
+            for arrived in reached.arrived:
+                self._expect(arrived)
             if newer := state.inbox.interrupted_by:
                 self._yield_to(newer)
             await self.board.move_to(Status.RUNNING)

@@ -134,8 +134,9 @@ class InternalSignals(Signals):
     def _expect(self, arrived: Arrived) -> None:
         """Keeps an outcome for the next step. One that finds no room stays in the queue, and is offered again."""
         inbox = self.state.inbox
-        if arrived not in inbox.arrived and len(inbox.arrived) < REMEMBERED:
+        if arrived.message_id not in inbox.heard and len(inbox.arrived) < REMEMBERED:
             inbox.arrived.append(arrived)
+            self._remember(arrived)
 
     def _yield_to(self, newer: str) -> None:
         """Lets a newer turn interrupt this one. A turn that has not started yields once its message is stored."""

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio import workflow
 
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
-from headway._types.operations import Incoming
+from headway._types.operations import Arrived, Incoming
 from headway._types.requests import AnswerRequest, DecisionRequest, Resume, Steer, message_id_of
 from headway._types.text import preview
 from headway._types.turn import STOPPED, Status
@@ -97,7 +97,7 @@ class Signals:
         elif not (message.turn_id or message.passed_down):
             inbox.left_over.append(message)
 
-    def _remember(self, message: Incoming) -> None:
+    def _remember(self, message: Incoming | Arrived) -> None:
         self.state.inbox.heard = [*self.state.inbox.heard, message.message_id][-REMEMBERED:]
 
     def _open_question(self) -> str | None:

@@ -76,8 +76,9 @@ async def _try_to_take(runtime: Runtime, turn: StoredTurn, request: TakeResult) 
     if standing is None or not deferral.may_deliver(standing.call, arrived.message_id):
         return
     stored = await ledger.call_behind(standing.call)
-    sent = await ledger.turn(arrived.turn_id)
-    if not (stored and sent and joining.may_join(sent, turn)):
+    top = await ledger.turn(standing.call.top_turn_id)
+    is_of_this_conversation = standing.call.conversation_id == turn.view.conversation_id
+    if not (stored and top and is_of_this_conversation and joining.fits(top, turn.view.agent, turn.spec.context)):
         return
     await _require_its_code(runtime, stored)
     outcome = await _outcome_of(runtime, stored, standing)

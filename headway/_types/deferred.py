@@ -62,6 +62,9 @@ class DeferredCall(Frozen):
         """The message id of the turn that delivers the outcome. It is derived, so that starting twice is safe."""
         return f"result-{self.id}-{self.deliveries + 1}"
 
+    def has_outcome_at(self, now: float) -> bool:
+        return self.has_result or (self.deadline is not None and self.deadline <= now)
+
     def outstanding(self, now: float) -> Outstanding:
         if self.has_result or self.state == "closed" or self.deadline is None or self.deadline <= now:
             return Outstanding()

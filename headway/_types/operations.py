@@ -72,6 +72,14 @@ class Open(Sender):
     traceparent: str | None = None  # The caller's span.
 
 
+class Arrived(Frozen):
+    """The outcome of a detached call, which waits to join the transcript."""
+
+    result_of: str  # The `DeferredCall.id`.
+    message_id: str
+    turn_id: str  # The turn that is started for it.
+
+
 class Place(Frozen):
     """A turn's place in its conversation."""
 
@@ -81,6 +89,8 @@ class Place(Frozen):
     fits: bool = False  # The message could become part of the turn that it is behind.
     undecided: bool = False  # The turn that it is behind has yet to open.
     joined: bool = False  # Another turn has taken the message.
+    # The outcomes that have come by the time that this turn starts. Their own turns may still be on their way.
+    arrived: tuple[Arrived, ...] = Field(default=(), exclude_if=lambda arrived: not arrived)
 
 
 class Admitted(Frozen):
@@ -395,14 +405,6 @@ class WorkFailure(Frozen):
 class Collect(Frozen):
     slot: CallPosition
     detach: bool = False  # If there is no outcome yet, the turn goes on without it.
-
-
-class Arrived(Frozen):
-    """The outcome of a detached call, which waits to join the transcript."""
-
-    result_of: str  # The `DeferredCall.id`.
-    message_id: str
-    turn_id: str  # The turn that was started for it.
 
 
 class TakeResult(Frozen):

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import headway
+from headway._temporal import follow_up
 from headway.testing import call, fast_forward, until_waiting
 from tests.rig import agent, eventually, is_well_formed, reaches
 from tests.waiting.jobs import Jobs, later_turn, starts, times_said
@@ -265,3 +266,20 @@ async def test_a_result_is_in_the_transcript_exactly_if_complete_said_so(scripte
             taken += await asyncio.gather(*(race(client, f"c{number}") for number in range(first, first + 4)))
         assert [await times_said(client, "passed", f"c{number}") for number in range(24)] == taken
     assert all(map(is_well_formed, model.requests)) and (rival != "message" or all(taken))
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+async def test_the_next_message_is_answered_knowing_a_result_that_has_come(scripted, connect, monkeypatch, is_started):
+    async def too_slow(*_):
+        pass
+
+    if not is_started:
+        monkeypatch.setattr(follow_up, "start_for_outcome", too_slow)
+    jobs = Jobs()
+    model = scripted(starts())
+    async with connect(agent(jobs.tool), a=model) as client:
+        await left_pending(client)
+        assert await client.complete(jobs.token, "passed")
+        assert (await client.run("default", "And?", conversation="c")).output == "passed"
+        messages = await client.messages("c")
+    assert [message["content"] for message in messages if message["role"] == "tool"].count("passed") == 1

@@ -27,12 +27,15 @@ from headway._store.ledger import calls, fence
 from headway._types import temporal_names as names
 from headway._types.deferred import DeferredCall, Given, Standing, Terms, call_id_in, deferred_id
 from headway._types.observation import CallPosition
-from headway._types.operations import CallResult, JobUsage
+from headway._types.operations import Arrived, CallResult, JobUsage
 from headway._types.records import Deferral, Reply, Result
+from headway._types.requests import turn_id_of
 from headway._types.stored import StoredCall, StoredTurn, WakeUp
 from headway._types.text import instant
 from headway._types.turn import Status, Turn
-from headway.policies.turn import deferral
+from headway.policies.turn import deferral, joining
+
+_MAX_DUE = 50  # Any more are delivered by their own turns.
 
 # What the turn that made the call does
 
@@ -106,6 +109,20 @@ def mark_taken(connection: Connection, call: DeferredCall, result: Result) -> No
         deferred.put(connection, call.but(state="detached", deadline=None, deliveries=call.deliveries + 1))
     else:
         deferred.put(connection, call.but(state="closed"))
+
+
+def due_for(connection: Connection, turn: StoredTurn) -> tuple[Arrived, ...]:
+    """The detached calls whose outcomes have come, and that this turn may take."""
+    if turn.parent_id or turn.spec.settings.rules < 2:
+        return ()
+    due = []
+    for call in deferred.open_in(connection, turn.root_conversation_id):
+        if call.state == "detached" and call.has_outcome_at(database.now(connection)):
+            top = turns.get(connection, call.top_turn_id)
+            if top and joining.fits(top, turn.view.agent, turn.spec.context):
+                turn_id = turn_id_of(call.conversation_id, call.message_id, top.view.owner)
+                due.append(Arrived(result_of=call.id, message_id=call.message_id, turn_id=turn_id))
+    return tuple(due[:_MAX_DUE])
 
 
 def left_pending_by(connection: Connection, turn: StoredTurn) -> list[str]:

@@ -67,7 +67,8 @@ def take_result(
     if not (call and deferral.may_deliver(call, arrived.message_id)) or call.has_result != seen.has_result:
         return
     is_its_own = arrived.turn_id == turn.id
-    if not (is_its_own or _claim(connection, turn, Incoming(message_id=arrived.message_id, turn_id=arrived.turn_id))):
+    sent_as = arrived.turn_id if turns.state_of(connection, arrived.turn_id) else None  # That turn may not have opened.
+    if not (is_its_own or _claim(connection, turn, Incoming(message_id=arrived.message_id, turn_id=sent_as))):
         return
     bodies: dict[str, Body] = {
         keys.MESSAGE if is_its_own else keys.joined(arrived.message_id): told.notice,

@@ -143,6 +143,7 @@ def take_place(connection: Connection, turn: StoredTurn) -> Place:
     if (turn.message or turn.spec.files) and not turn.spec.result_of:
         message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
         fence.log_of(turn).append(connection, {keys.MESSAGE: message})
+        return Place(arrived=deferring.due_for(connection, turn))
     return Place()
 
 
