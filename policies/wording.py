@@ -19,6 +19,7 @@ STOPPED_BY_MODEL = "The turn was stopped, as you asked."
 NOT_RUN = "Not run: the turn was stopped first."
 STEERED = "Not run: the user has sent a new message. Read it, and call again only if that is still right."
 BEHIND_A_PENDING_CALL = "Not run: an earlier call of this reply is still pending."
+ALREADY_PENDING = "Not run: you have made this very call already, and it is still pending. Answer now."
 WAIT_WITHDRAWN = "Error: the wait was cancelled, and no result will come."
 MASK_IN_ARGUMENTS = (
     "Error: not run, because the arguments hold [redacted], which only stands in for a secret that you were not shown. "
@@ -149,7 +150,7 @@ def still_pending(reason: str, is_timer: bool) -> str:
 
 def left_pending(calls: list[str]) -> str:
     return (
-        f"These calls of the sub-agent's are still pending: {', '.join(calls)}. "
+        f"The sub-agent has left these calls pending: {', '.join(calls)}. "
         "You will be given their results when those come, even after you have answered, so do not repeat them."
     )
 

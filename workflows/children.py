@@ -114,6 +114,8 @@ class ChildTurn:
             await self._answer_its_stop()
             if signal := self._due():
                 state.children[self._id].passed_down.append(signal)
+                if signal == names.GIVE_WAY and state.inbox.steering:
+                    state.inbox.gives_way = True  # As when a message ends one of this turn's own waits.
                 approvals.forget_child(state, self._id)
                 # Announce first, so that the signal's sender does not see the old status.
                 if state.settings.rules >= 1:

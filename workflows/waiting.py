@@ -128,6 +128,8 @@ class DeferredOutcome(LaterResult[ops.CallResult]):
             raise
         if ran is None:
             self._dispatcher.interruption()
+            if state.inbox.steering:  # Its sender waits for this turn's answer, so no later call may hold that up.
+                state.inbox.gives_way = True
             ran = await self._look(detach=True)
         state.own_waits.pop(self._name, None)
         return ran

@@ -11,7 +11,7 @@ from headway._returned import Returned
 from headway._setup.deferred import Deferred, Timer
 from headway._store.ledger.calls import CallState, Late
 from headway._telemetry.logs import log
-from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved
+from headway._types.claims import AlreadyPending, Claimed, Finished, Lost, Running, Unapproved
 from headway._types.deferred import Terms
 from headway._types.errors import HeadwayError, StoreBehind
 from headway._types.files import FileRef
@@ -108,6 +108,8 @@ class CallAttempts:
                 return result
             case Withheld():
                 return await self._screen_again(state)
+            case AlreadyPending():
+                return await results.answer(self.runtime, self.stored, wording.ALREADY_PENDING, CallResult(), True)
             case Unapproved():
                 return state
 

@@ -76,6 +76,11 @@ class ToInterpret:
 
 
 @dataclass(frozen=True)
+class AlreadyPending:
+    """The same call was made earlier in this job, and its outcome is still to come."""
+
+
+@dataclass(frozen=True)
 class Unapproved:
     """The call needs approval, because its tool has said so, or because the same call has run before."""
 

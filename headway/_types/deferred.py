@@ -49,6 +49,7 @@ class DeferredCall(Frozen):
     top_turn_id: str
     conversation_id: str  # The top turn's.
     job_id: str  # The id of the turn that a user's message started, and that the top turn is or continues.
+    signature: str = ""
     state: Literal["attached", "detached", "closed"] = "attached"
     terms: Terms = Terms()
     deadline: float | None = None  # None before the tool has returned, and once a write's outcome is unknown.

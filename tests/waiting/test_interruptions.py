@@ -283,3 +283,21 @@ async def test_the_next_message_is_answered_knowing_a_result_that_has_come(scrip
         assert (await client.run("default", "And?", conversation="c")).output == "passed"
         messages = await client.messages("c")
     assert [message["content"] for message in messages if message["role"] == "tool"].count("passed") == 1
+
+
+async def test_a_pending_write_is_not_made_again_unless_the_user_asks_in_a_later_turn(scripted, connect):
+    jobs = Jobs()
+    model = scripted(call("run_ci"), call("run_ci"), starts(), call("run_ci"))
+    async with connect(agent(jobs.tool), a=model) as client:
+        await until_waiting(await client.start("default", "Go", conversation="c"))
+        news = await client.run("default", "Any news?", conversation="c")
+        assert news.output.startswith("Not run: you have made this very call") and len(jobs.tokens) == 1
+        await until_waiting(await client.start("default", "Run it again", conversation="c"))
+    assert len(jobs.tokens) == 2
+
+
+async def test_a_model_that_waits_again_still_answers_the_message_first(scripted, connect):
+    model = scripted(call("sleep", seconds=600, reason="one"), call("sleep", seconds=60, reason="two"), "Not yet.")
+    async with connect(agent("sleep"), a=model) as client:
+        await until_waiting(await client.start("default", "Go", conversation="c"))
+        assert (await client.run("default", "Any news?", conversation="c")).output == "Not yet."

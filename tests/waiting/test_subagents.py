@@ -62,7 +62,7 @@ async def test_a_message_gets_an_answer_and_the_subagents_result_reaches_the_top
     async with connect(*team(jobs.tool, hooks=[Shout]), a=lead, b=scripted(starts())) as client:
         await until_waiting(await client.start("default", "Go", conversation="c"))
         news = await client.run("default", "Any news?", conversation="c", context=context)
-        assert "These calls of the sub-agent's are still pending: run_ci(" in news.output
+        assert "The sub-agent has left these calls pending: run_ci(" in news.output
         assert await client.complete(jobs.token, "passed")
         turn = await (await later_turn(client)).wait()
     assert (turn.agent, turn.output, turn.earlier_usage.steps >= 4) == ("default", "PASSED", True)

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from headway._store import database, deferred, files, keys, learning, records, turns, wakeups
 from headway._store.ledger import fence, work
 from headway._types import temporal_names as names
-from headway._types.claims import Claimed, Finished, Lost, Running, Unapproved, Unclaimed
+from headway._types.claims import AlreadyPending, Claimed, Finished, Lost, Running, Unapproved, Unclaimed
 from headway._types.deferred import deferred_id
 from headway._types.errors import StoreBehind
 from headway._types.observation import CallPosition, Outcome
@@ -33,10 +33,10 @@ from headway._types.records import (
 )
 from headway._types.settings import Contract
 from headway._types.stored import StoredCall, StoredTurn
-from headway.policies.turn import effects
+from headway.policies.turn import deferral, effects
 
 # A withheld result is one that the tool gave and `after_call` has yet to pass.
-CallState = Claimed | Running | Finished[CallResult] | Lost | Unapproved | Withheld
+CallState = Claimed | Running | Finished[CallResult] | Lost | Unapproved | Withheld | AlreadyPending
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ def claim_call(connection: Connection, stored: StoredCall, holder: Holder, undon
     ran_as = [start.effect for start in starts if isinstance(start, Started) and start.effect]
     if is_in_doubt and not all(map(effects.may_repeat, [stored.contract.effect, *ran_as])):
         return work.as_lost(starts)
+    if not starts and stored.contract.effect in ("write", "idempotent") and _is_pending(connection, stored):
+        return AlreadyPending()
     is_unasked = not (starts or stored.approved)
     if is_unasked and (wants_approval or (stored.contract.approval == "repeat" and ran_before(connection, stored))):
         return Unapproved(wants_approval.reason if isinstance(wants_approval, WantsApproval) else "")
@@ -235,6 +237,14 @@ def unknown_calls(connection: Connection, turn: StoredTurn) -> tuple[str, ...]:
     calls = reply.calls if reply else ()
     found = log.get(connection, *(keys.result(call.id) for call in calls)).values()
     return tuple(each for body in found if isinstance(body, Result) for each in body.ran.unknown if body.ran.stop)
+
+
+def _is_pending(connection: Connection, stored: StoredCall) -> bool:
+    """Whether the same call is still under way in this job. A later message of the user's may ask for it again."""
+    open_calls = deferred.open_in(connection, stored.turn.root_conversation_id)
+    same = [call for call in open_calls if call.signature == stored.attempt.signature and call.state == "detached"]
+    jobs = {call.job_id for call in same if call.deadline is not None}
+    return bool(jobs) and deferral.job_of(turns.lineage(connection, stored.turn.id)[-1]) in jobs
 
 
 def _work_of(turn: StoredTurn, own_id: str) -> work.Work:

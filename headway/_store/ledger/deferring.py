@@ -269,6 +269,7 @@ def _new(connection: Connection, stored: StoredCall) -> DeferredCall | None:
         id=deferred_id(stored.turn, stored.call.id),
         turn_id=stored.turn.id,
         slot=stored.slot,
+        signature=stored.attempt.signature,
         top_turn_id=top.id,
         conversation_id=top.root_conversation_id,
         job_id=deferral.job_of(top),
