@@ -20,7 +20,7 @@ NOT_RUN = "Not run: the turn was stopped first."
 STEERED = "Not run: the user has sent a new message. Read it, and call again only if that is still right."
 BEHIND_A_PENDING_CALL = "Not run: an earlier call of this reply is still pending."
 ALREADY_PENDING = "Not run: you have made this very call already, and it is still pending. Answer now."
-WAIT_WITHDRAWN = "Error: the wait was cancelled, and no result will come."
+WAIT_WITHDRAWN = "The wait was cancelled, and no result will come. Whatever the call had started may still go on."
 MASK_IN_ARGUMENTS = (
     "Error: not run, because the arguments hold [redacted], which only stands in for a secret that you were not shown. "
     "Writing it would destroy the real value. Leave that part alone, for example by editing around it."
@@ -192,6 +192,10 @@ def fork_notice(writes: list[str], left_out: int, pending: list[str]) -> str:
 
 def write_made(call: str, result: str | None) -> str:
     return f"{call}, which may or may not have happened" if result is None else f"{call}, which gave: {result}"
+
+
+def withdrawn(call: str) -> str:
+    return f"About the earlier call {call}: {WAIT_WITHDRAWN}"
 
 
 def _their(reason: str | None) -> str:

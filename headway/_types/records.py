@@ -129,6 +129,8 @@ class LateResult(Frozen):
     preview: str
     text: str
     failed: bool = False
+    # No result will come after all, because the deferred call was withdrawn.
+    withdrawn: bool = Field(default=False, exclude_if=lambda withdrawn: not withdrawn)
 
 
 class Summary(Frozen):

@@ -26,7 +26,7 @@ def writes_in(bodies: Iterable[Body]) -> list[Write]:
                 pass
             case Result():
                 _settle(writes, failed, body.outcome_of or body.call_id, body.text, body.ran.outcome.failed)
-            case LateResult():
+            case LateResult(withdrawn=False):
                 _settle(writes, failed, body.call_id, body.text, body.failed)
             case Withheld():
                 _settle(writes, failed, body.call_id, wording.withheld(body.failed), body.failed)

@@ -145,7 +145,8 @@ def context_of(records: Sequence[Record]) -> Context:
             if isinstance(body := record.body, Message):
                 yield Unit(record, record.id, UserText(body.text, body.files))
             elif isinstance(body, LateResult) and body.call_id not in in_place:
-                yield Unit(record, record.id, UserText(wording.late_result(body.preview, body.text, body.failed)))
+                outcome = wording.late_result(body.preview, body.text, body.failed)
+                yield Unit(record, record.id, UserText(wording.withdrawn(body.preview) if body.withdrawn else outcome))
             elif isinstance(body, Reply) and not _is_withheld(body, record.turn_id == current_turn):
                 last_id = max((results[call.id][0] for call in body.calls if call.id in results), default=record.id)
                 yield Unit(record, last_id, Exchange(body, tuple(show(call.id) for call in body.calls)))

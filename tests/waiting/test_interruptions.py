@@ -177,7 +177,9 @@ async def test_cancel_and_interrupt_withdraw_what_is_outstanding(scripted, conne
         await fast_forward(client, 7200)
         await client.run("default", "Still there?", conversation="c")
         turns = await client._connection.store.turns_of("c")
-    assert not any(turn.message_id.startswith("result-") for turn, _ in turns) and is_well_formed(model.requests[-1])
+    assert not any(turn.message_id.startswith("result-") for turn, _ in turns)
+    assert ("About the earlier call run_ci(" in "".join(model.requests[-1].user_messages)) == is_detached
+    assert is_well_formed(model.requests[-1])
 
 
 async def test_a_cancel_signal_from_the_temporal_ui_withdraws_too(scripted, connect):

@@ -24,15 +24,17 @@ from sqlalchemy import Connection
 
 from headway._store import database, deferred, files, keys, records, turns, wakeups
 from headway._store.ledger import calls, fence
+from headway._store.records import Log
 from headway._types import temporal_names as names
 from headway._types.deferred import DeferredCall, Given, Standing, Terms, call_id_in, deferred_id
 from headway._types.observation import CallPosition
 from headway._types.operations import Arrived, CallResult, JobUsage
-from headway._types.records import Deferral, Reply, Result
+from headway._types.records import Deferral, LateResult, Reply, Result
 from headway._types.requests import turn_id_of
 from headway._types.stored import StoredCall, StoredTurn, WakeUp
 from headway._types.text import instant
 from headway._types.turn import Status, Turn
+from headway.policies import wording
 from headway.policies.turn import deferral, joining
 
 _MAX_DUE = 50  # Any more are delivered by their own turns.
@@ -197,7 +199,7 @@ def after_ending(connection: Connection, turn: StoredTurn, ending: Turn, seconds
             is_last_try = cancels or call.deliveries + 1 >= deferral.MAX_DELIVERIES
             call = call.but(state="closed") if is_last_try else call.but(deliveries=call.deliveries + 1)
         if cancels and (call.turn_id == turn.id or call.job_id == job_id):
-            call = _withdrawn(call)
+            call = _withdrawn(connection, call)
         if (call.state, call.deliveries) != (before.state, before.deliveries):
             _put_and_wake(connection, call)
         elif call != before:
@@ -230,13 +232,26 @@ def is_outstanding_in(connection: Connection, conversation_id: str) -> bool:
 
 
 def _withdraw(connection: Connection, open_calls: Iterable[DeferredCall]) -> None:
-    for call in map(_withdrawn, open_calls):
+    for before in open_calls:
+        call = _withdrawn(connection, before)
         deferred.put(connection, call)
         if call.state == "closed":
             wakeups.remove(connection, [call.message_id])
 
 
-def _withdrawn(call: DeferredCall) -> DeferredCall:
+def _withdrawn(connection: Connection, call: DeferredCall) -> DeferredCall:
+    """Gives the call as withdrawn. If the model was promised its outcome, the transcript says that none will come."""
+    was_promised = call.state == "detached" and call.deadline is not None and not call.has_result
+    if was_promised and (stored := stored_call(connection, call)):
+        news = LateResult(
+            call_id=stored.call.id,
+            tool=stored.call.name,
+            preview=stored.attempt.preview,
+            text=wording.WAIT_WITHDRAWN,
+            failed=True,
+            withdrawn=True,
+        )
+        Log(call.conversation_id, call.top_turn_id).append(connection, {keys.late_result(news.call_id): news})
     return call.but(is_withdrawn=True, state=call.state if call.has_result else "closed")
 
 
