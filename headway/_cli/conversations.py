@@ -4,6 +4,7 @@ from headway._cli.output import Exit, note, say, say_json, say_table
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._setup.project import Project
+from headway._types.conversations import Conversation
 
 
 async def conversations(project: Project, owner: str | None, limit: int, page: int, as_json: bool) -> int:
@@ -13,15 +14,20 @@ async def conversations(project: Project, owner: str | None, limit: int, page: i
         say_json([each.model_dump(mode="json") for each in found[:limit]])
     elif found:
         rows = (
-            (each.id, each.owner, each.agent, each.updated_at, each.open_turn and each.open_turn.status, each.title)
-            for each in found[:limit]
+            (each.id, each.owner, each.agent, each.updated_at, _standing(each), each.title) for each in found[:limit]
         )
-        say_table(("conversation", "owner", "agent", "updated", "open turn", "title"), rows)
+        say_table(("conversation", "owner", "agent", "updated", "status", "title"), rows)
     else:
         note("No conversations.")
     if len(found) > limit:
         note(f"There are more: pass --page {page + 1}.")
     return Exit.COMPLETED
+
+
+def _standing(conversation: Conversation) -> str | None:
+    if conversation.open_turn:
+        return conversation.open_turn.status
+    return f"waits until {conversation.outstanding[0].until}" if conversation.outstanding else None
 
 
 async def fork(project: Project, conversation: str, before: str | None, as_json: bool) -> int:

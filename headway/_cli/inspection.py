@@ -43,7 +43,7 @@ async def list_turns(project: Project, wanted: TurnFilter, limit: int, page: int
         say_json([turn.model_dump(mode="json") for turn in found[:limit]])
     elif found:
         rows = ((t.turn_id, t.status, t.agent, t.conversation_id, _why(t)) for t in found[:limit])
-        say_table(("turn", "status", "agent", "conversation", "stop"), rows)
+        say_table(("turn", "status", "agent", "conversation", "why"), rows)
     else:
         note("No turns.")
     if len(found) > limit:
@@ -62,6 +62,8 @@ async def history(project: Project, conversation: str, as_json: bool) -> int:
         content = message["content"] or ""
         parts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
         parts += [f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls", ())]
+        if "outcome_of" in message:
+            parts.insert(0, f"(the outcome of the earlier call {message['outcome_of']})")
         say(f"{message['role']}: {' '.join(filter(None, parts))}")
     return Exit.COMPLETED
 

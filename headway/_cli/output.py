@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import IO
 
 from headway._types.text import preview, printable
-from headway._types.turn import Pending, Status, Turn
+from headway._types.turn import OutstandingCall, Pending, Status, Turn
 from headway.policies.turn.escalation import next_signal
 
 
@@ -89,6 +89,10 @@ def standing(turn: Turn) -> list[str]:
     if signal := next_signal(turn):
         lines.append(f"Next: {_command(turn.turn_id, *signal)}")
     return lines
+
+
+def still_waiting(calls: Iterable[OutstandingCall]) -> list[str]:
+    return [f"The conversation still waits, until {call.until}: {call.reason}" for call in calls]
 
 
 def exit_status(turn: Turn) -> Exit:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from headway._cli.output import STYLES, answer_text, decided, say, say_table, standing
+from headway._cli.output import STYLES, answer_text, decided, say, say_table, standing, still_waiting
 from headway._types.account import Account, CallRow, CompactionRow, Repeats
 from headway._types.records import RequestRow
 from headway._types.text import preview
-from headway._types.turn import Usage
+from headway._types.turn import Status, Usage
 from headway.policies.detector.fingerprint import attempt_of
 
 _BAR_WIDTH = 24
@@ -15,6 +15,8 @@ _MARKS = {"ok": "→", "failed": "✗", "reused": "↺", "refused": "⊘", "open
 
 def draw(account: Account) -> None:
     say("\n".join(standing(account)), STYLES.get(account.status))
+    for line in still_waiting(account.outstanding if account.status.ended else ()):
+        say(line, STYLES[Status.WAITING])
     say(f"\n{account.agent}, in conversation {account.conversation_id}, was asked: {preview(account.message, 200)}\n")
     for line in _steps(account):
         say(line)

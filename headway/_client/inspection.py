@@ -37,7 +37,8 @@ async def inspect(connection: Connection, turn_id: str) -> Inspection:
     ]
     children = [Subagent(**dict(child), parent_id=parent) for parent, child in await store.descendants(stored)]
     account = show.account(turn, stored.message, bodies, stored.spec.settings.contracts, others, children)
-    return Inspection(account, bodies, stored)
+    outstanding = (await store.outstanding_in([turn.conversation_id]))[turn.conversation_id]
+    return Inspection(account.but(outstanding=tuple(outstanding)), bodies, stored)
 
 
 async def measure_context(connection: Connection, conversation_id: str, model: str | None) -> compaction.MeasuredPrompt:

@@ -3,7 +3,7 @@
 from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, exists, func, select
 
-from headway._store import database, keys
+from headway._store import database, deferred, keys
 from headway._store.schema import conversations, file_uses, records, turns
 from headway._types.conversations import Conversation
 from headway._types.requests import no_such_conversation
@@ -79,6 +79,7 @@ def page(connection: Connection, owner: str | None, limit: int, offset: int) -> 
         wanted = wanted.where(_c.owner == owner)
     rows = connection.execute(wanted.order_by(_c.updated_at.desc(), _c.id.desc()).limit(limit).offset(offset)).all()
     open_turns = _first_open_turns(connection, [row.id for row in rows])
+    outstanding = deferred.outstanding_in(connection, [row.id for row in rows])
     return [
         Conversation(
             id=row.id,
@@ -87,6 +88,7 @@ def page(connection: Connection, owner: str | None, limit: int, offset: int) -> 
             title=_title(row.opening),
             updated_at=instant(row.updated_at),
             open_turn=open_turns.get(row.id),
+            outstanding=tuple(outstanding[row.id]),
         )
         for row in rows
     ]

@@ -2,14 +2,17 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, bindparam, select
 
 from headway._store import database
 from headway._store.schema import deferred, identity
-from headway._types.deferred import DeferredCall, Given
+from headway._types.deferred import DeferredCall, Given, call_id_in
+from headway._types.text import instant
+from headway._types.turn import OutstandingCall
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -27,6 +30,22 @@ def get(connection: Connection, deferred_id: str) -> DeferredCall | None:
 def open_in(connection: Connection, conversation_id: str) -> list[DeferredCall]:
     bodies = connection.scalars(_OPEN_IN, {"conversation": conversation_id})
     return [DeferredCall.model_validate_json(body) for body in bodies]
+
+
+def outstanding_in(connection: Connection, conversation_ids: Collection[str]) -> dict[str, list[OutstandingCall]]:
+    """Each conversation's calls that still wait, the soonest first."""
+    bodies = connection.scalars(_OPEN.where(_c.conversation_id.in_(conversation_ids)))
+    found = defaultdict(list)
+    for call in sorted(map(DeferredCall.model_validate_json, bodies), key=lambda call: call.deadline or 0):
+        if call.deadline is not None and not call.has_result:
+            shown = OutstandingCall(
+                call_id=call_id_in(call.id),
+                turn_id=call.top_turn_id,
+                reason=call.terms.reason,
+                until=instant(call.deadline),
+            )
+            found[call.conversation_id].append(shown)
+    return found
 
 
 def all_open(connection: Connection) -> Iterator[DeferredCall]:

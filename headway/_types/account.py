@@ -6,7 +6,7 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.records import Diagnosis, RequestRow
-from headway._types.turn import Turn, Usage
+from headway._types.turn import OutstandingCall, Turn, Usage
 
 
 class CallRow(Frozen):
@@ -80,6 +80,7 @@ class Account(Turn):
     decisions: tuple[DecisionRow, ...]
     guidance: tuple[GuidanceRow, ...]
     outcomes: tuple[OutcomeRow, ...] = Field(default=(), exclude_if=lambda outcomes: not outcomes)
+    outstanding: tuple[OutstandingCall, ...] = Field(default=(), exclude_if=lambda outstanding: not outstanding)
     tools: dict[str, Repeats]
     compactions: tuple[CompactionRow, ...]
     repeated: tuple[Repetition, ...]

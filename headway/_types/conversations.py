@@ -6,7 +6,7 @@ from pydantic import Field
 
 from headway._types.base import Frozen
 from headway._types.files import FileRef
-from headway._types.turn import Turn
+from headway._types.turn import OutstandingCall, Turn
 
 
 class Conversation(Frozen):
@@ -20,6 +20,7 @@ class Conversation(Frozen):
     """The start of its first message, as one line. It is empty until a worker has opened the first turn."""
     updated_at: str
     open_turn: Turn | None = None
+    outstanding: tuple[OutstandingCall, ...] = ()
 
 
 class UserMessage(Frozen):
@@ -96,6 +97,7 @@ class History(Frozen):
     turns: tuple[HistoryTurn, ...]
     """Oldest first."""
     has_earlier: bool
+    outstanding: tuple[OutstandingCall, ...]
     last_event: int
     """Pass this to `Client.events` as `after`, to follow on with no gap and no repeat."""
 

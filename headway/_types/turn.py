@@ -105,6 +105,16 @@ class Waiting(Frozen):
     outage: bool = False  # The turn waits for the store, for Temporal, or for a worker that can run it.
 
 
+class OutstandingCall(Frozen):
+    """A sleep or a deferred call whose outcome is still to come."""
+
+    call_id: str
+    turn_id: str
+    """The turn whose `cancel` withdraws it."""
+    reason: str
+    until: str
+
+
 class Turn(Frozen):
     """A turn at one moment. `model_dump(mode="json")` gives the JSON that commands print."""
 

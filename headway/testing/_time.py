@@ -11,18 +11,29 @@ _LOOK_SECONDS = 0.02
 
 
 async def until_waiting(turn: "headway.TurnHandle", timeout: float = 30) -> "headway.Turn":
-    """Wait until the turn is WAITING, and give it as it is then.
+    """Wait until the turn is WAITING, and give it as it is then. A wait that is over already does not count.
 
     Raises:
         AssertionError: The turn has ended or needs a person instead, or `timeout` seconds have passed.
     """
     loop = asyncio.get_running_loop()
     deadline = loop.time() + timeout
-    while (now := await turn.status()).status != "WAITING":
+    while not await _is_waiting(turn, now := await turn.status()):
         if now.status.ended or now.status.needs_person or loop.time() > deadline:
             raise AssertionError(f"the turn is {now.status}, and not WAITING: {now.stop or now.output or ''}")
         await asyncio.sleep(_LOOK_SECONDS)
     return now
+
+
+async def _is_waiting(turn: "headway.TurnHandle", now: "headway.Turn") -> bool:
+    """A turn shows WAITING until it has heard that its wait is over, which the store knows first."""
+    if now.status != "WAITING":
+        return False
+    store = await turn._store()
+    stored = await store.turn(now.turn_id)
+    if stored is None or not await store.is_idle(stored.root_conversation_id):
+        return False
+    return (await turn.status()).revision == now.revision
 
 
 async def fast_forward(client: "headway.Client", time: float | timedelta) -> None:

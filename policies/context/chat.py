@@ -36,6 +36,7 @@ def as_chat(record: Record, contents: Mapping[str, bytes]) -> Json:
             message |= {"cut_short": True} if body.cut_short else {}
         case Result():
             message = {"role": "tool", "tool_call_id": body.call_id, "content": _content(body, contents)}
+            message |= {"outcome_of": body.outcome_of} if body.outcome_of else {}
         case _:
             assert isinstance(body, Message)
             message = {"role": "user", "content": _content(body, contents)}

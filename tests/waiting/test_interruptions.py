@@ -33,7 +33,14 @@ async def test_a_later_result_starts_a_turn_like_the_first_and_is_no_users_words
 
     async with connect(agent(jobs.tool, instructions=instructions), a=model) as client:
         await client.set_budget("team", max_total_tokens=10**6)
-        await left_pending(client, context={"tenant": "acme"}, labels={"team": "ops"}, budget="team")
+        first = await left_pending(client, context={"tenant": "acme"}, labels={"team": "ops"}, budget="team")
+        (listed,) = await client.conversations()
+        assert [each.reason for each in listed.outstanding] == ["CI has started."] and listed.open_turn is None
+        assert (
+            (await client.history("c")).outstanding
+            == (await client.show(first.turn_id)).outstanding
+            == listed.outstanding
+        )
         assert await client.complete(jobs.token, "All passed.")
         handle = await later_turn(client)
         turn = await handle.wait()
@@ -47,6 +54,7 @@ async def test_a_later_result_starts_a_turn_like_the_first_and_is_no_users_words
     assert [message["content"] for message in messages if message["role"] == "user"] == ["Go", "Any news?"]
     (late,) = [event.data for event in events if event.kind in ("late_result", "message", "result")]
     assert (late["call_id"], late["tool"]) == (messages[1]["tool_calls"][0]["id"], "run_ci")
+    assert messages[-2]["outcome_of"] == late["call_id"]
     assert [row.result for row in account.outcomes] == ["All passed."] and not account.calls
 
 

@@ -115,3 +115,13 @@ async def test_a_wake_up_comes_by_the_clock_too(scripted, connect, store_url):
         assert (await first.wait()).output == "Not yet."
         assert (await (await later_turn(client)).wait()).output == "Awake."
     assert model.requests[2].at - model.requests[0].at >= 5
+
+
+async def test_the_testing_kit_steps_through_one_wait_after_another(scripted, connect):
+    model = scripted(*(call("sleep", seconds=600, reason=reason) for reason in ("one", "two", "three")), "Done.")
+    async with connect(agent("sleep"), a=model) as client:
+        handle = await client.start("default", "Go")
+        for reason in ("one", "two", "three"):
+            assert (await until_waiting(handle)).waiting.reason == reason
+            await fast_forward(client, 600)
+        assert (await handle.wait()).output == "Done."

@@ -119,6 +119,8 @@ class Ledger:
     give_up_call = _transaction("write", deferring.give_up_call)
     deferred_call = _transaction("read", deferring.read)
     deferred_state = _transaction("read", deferred.get, brief=True)
+    outstanding_in = _transaction("read", deferred.outstanding_in)
+    is_idle = _transaction("read", deferring.is_idle)
     call_behind = _transaction("read", deferring.stored_call)
     detach_call = _transaction("write", deferring.detach)
     settle_call = _transaction("write", deferring.settle)

@@ -171,6 +171,12 @@ def clients_call(connection: Connection, turn: StoredTurn, call_id: str) -> str 
     return None
 
 
+def is_idle(connection: Connection, conversation_id: str) -> bool:
+    """Whether the conversation has attached calls, and none of them has its outcome. This is for tests."""
+    attached = [call for call in deferred.open_in(connection, conversation_id) if call.state == "attached"]
+    return bool(attached) and not any(call.has_outcome_at(database.now(connection)) for call in attached)
+
+
 def fast_forward(connection: Connection, seconds: float) -> None:
     """Brings every open call's deadline forward. This is for tests."""
     for listed in deferred.all_open(connection):

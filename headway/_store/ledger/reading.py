@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
 
-from headway._store import conversations, database, files, records, turns
+from headway._store import conversations, database, deferred, files, records, turns
 from headway._store.ledger import approvals, fence
 from headway._types.conversations import History, HistoryTurn, UserMessage
 from headway._types.errors import NotFound
@@ -49,6 +49,7 @@ def snapshot(
         owner=conversations.owner_of(connection, conversation_id),
         turns=tuple(_drawn(connection, turn) for turn in page if not turn.spec.marks_a_fork),
         has_earlier=len(in_order) > limit,
+        outstanding=tuple(deferred.outstanding_in(connection, [conversation_id])[conversation_id]),
         last_event=records.newest_id(connection),
     )
 
