@@ -10,6 +10,7 @@ from typing import Any
 
 from headway._cli.output import Exit, exit_status, note, say, say_json
 from headway._cli.watcher import ANSWERED, TOO_LATE, Watcher
+from headway._client import completing
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
@@ -125,8 +126,9 @@ async def complete(project: Project, token: str, result: str, failed: bool, as_j
         if not took_effect:
             note("That changed nothing: the call has its result already, has timed out, or is withdrawn.", "yellow")
             return Exit.FAILED
-        where = " It goes on under `headway wait TURN` or `headway dev`." if connection.server else ""
-        note(f"The result is stored, and the turn will take it.{where}")
+        note("The result is stored.")
+        if connection.server and (turn_id := await completing.turn_that_takes(connection, token)):
+            note(f"The agent takes it under `headway wait {shlex.quote(turn_id)}` or `headway dev`.")
         return Exit.COMPLETED
 
 
@@ -180,6 +182,7 @@ async def compact(
 async def _see_through(watcher: Watcher, as_json: bool) -> int:
     turn = await watcher.until_settled()
     watcher.conclude(turn, as_json)
+    await watcher.say_what_is_outstanding(turn)
     return exit_status(turn)
 
 

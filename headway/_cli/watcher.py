@@ -7,7 +7,7 @@ import shlex
 import sys
 from contextlib import suppress
 
-from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing
+from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing, still_waiting
 from headway._cli.prompt import ask, is_a_terminal
 from headway._client.connection import Connection
 from headway._client.full_values import diff_of
@@ -95,6 +95,13 @@ class Watcher:
             say(answer_text(turn))
         if turn.status is not Status.COMPLETED:
             note("\n".join(standing(turn)), STYLES.get(turn.status))
+
+    async def say_what_is_outstanding(self, turn: Turn) -> None:
+        if turn.status.ended and self._connection.has_store:
+            with suppress(HeadwayError):  # The answer has been given, and this is only a reminder.
+                outstanding = await self._connection.store.outstanding_in([turn.conversation_id])
+                for line in still_waiting(outstanding[turn.conversation_id]):
+                    note(line, STYLES[Status.WAITING])
 
     async def _say_what_becomes_of_it(self) -> None:
         turn_id, is_ours = shlex.quote(self.handle.turn_id), self._connection.brings_worker

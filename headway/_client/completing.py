@@ -7,6 +7,7 @@ from headway._client.ids import as_id
 from headway._returned import returned
 from headway._setup.deferred import Deferred
 from headway._setup.file import contents_of
+from headway._temporal import executions, follow_up
 from headway._types.deferred import Given
 from headway._types.errors import InvalidInput, NotFound
 from headway._types.text import preview
@@ -15,12 +16,25 @@ from headway.policies.turn import tokens
 
 
 async def by_token(connection: Connection, token: str, result: object, failed: bool) -> bool:
+    return await _complete(connection, await _deferred_id_in(connection, token), result, failed)
+
+
+async def turn_that_takes(connection: Connection, token: str) -> str | None:
+    """The id of the turn that has the call's result to take. If that turn is still to be started, this starts it."""
+    deferred_id = await _deferred_id_in(connection, token)
+    call = await connection.store.deferred_state(deferred_id)
+    with executions.plain_errors():
+        started = await follow_up.start_for_outcome(connection.temporal, connection.store, deferred_id)
+    return started or (call.top_turn_id if call else None)
+
+
+async def _deferred_id_in(connection: Connection, token: str) -> str:
     store = await connection.workers_store()
     await store.id()  # This reads the key too.
     deferred_id = tokens.verify(store.token_key, token.strip()) if isinstance(token, str) else None
     if deferred_id is None:
         raise NotFound(f"no call in {store} has that token")
-    return await _complete(connection, deferred_id, result, failed)
+    return deferred_id
 
 
 async def as_the_client(connection: Connection, turn_id: str, call_id: str, result: object, failed: bool) -> bool:

@@ -15,6 +15,7 @@ from headway._types import temporal_names as names
 from headway._types.errors import InvalidInput, NotFound
 from headway._types.operations import Incoming
 from headway._types.requests import inherited_by_follow_ups, turn_id_of
+from headway._types.turn import Turn
 from headway.policies import wording
 from headway.policies.turn import deferral
 
@@ -37,11 +38,11 @@ async def start(client: Client, ledger: Ledger | None, turn_id: str, incoming: I
         return await _start_once(client, request, described.task_queue)
 
 
-async def start_for_outcome(client: Client, ledger: Ledger, deferred_id: str) -> None:
-    """Starts the turn that takes a detached call's outcome, as the turn that made the call was started."""
+async def start_for_outcome(client: Client, ledger: Ledger, deferred_id: str) -> str | None:
+    """Starts the turn that takes a detached call's outcome, as the call's own turn was started, and gives its id."""
     call = await ledger.deferred_state(deferred_id)
     if call is None or call.state != "detached" or not (call.has_result or call.deadline):
-        return
+        return None
     stored = await ledger.call_behind(call)
     top = await ledger.turn(call.top_turn_id)
     if stored and top:
@@ -52,11 +53,19 @@ async def start_for_outcome(client: Client, ledger: Ledger, deferred_id: str) ->
             "result_of": call.id,
             "surface": "wake-up",
         }
-        await _start_once(client, request, top.spec.task_queue)
+        return await _start_once(client, request, top.spec.task_queue)
+    return None
 
 
 async def _start_once(client: Client, request: dict[str, Any], task_queue: str) -> str:
     turn_id = turn_id_of(request["conversation_id"] or "", request["message_id"], request.get("owner"))
+    unopened = Turn(
+        turn_id=turn_id,
+        conversation_id=request["conversation_id"] or "",
+        message_id=request["message_id"],
+        agent=request.get("agent", "default"),
+        owner=request.get("owner"),
+    )
     with suppress(WorkflowAlreadyStartedError):
         await client.start_workflow(
             names.WORKFLOW,
@@ -65,6 +74,7 @@ async def _start_once(client: Client, request: dict[str, Any], task_queue: str) 
             task_queue=task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_timeout=timedelta(seconds=names.TASK_TIMEOUT_SECONDS),
+            memo={names.MEMO_TURN: unopened.model_dump(mode="json")},
             rpc_timeout=executions.RPC_TIMEOUT,
         )
     return turn_id

@@ -59,3 +59,14 @@ async def test_a_worker_that_dies_while_it_starts_a_job_loses_no_result(scripted
             assert await client.complete(token, "passed")
         assert (await reaches(handle, "COMPLETED")).output == "passed"
     assert site.lines("tokens") == [token] * (2 if (effect, result_comes) == ("idempotent", "after it") else 1)
+
+
+def test_on_the_embedded_server_each_command_says_what_comes_next(scripted, laptop):
+    laptop.configure(scripted(starts()), 'tools = ["mytools:run_ci"]', tools=TOOLS.format(effect="write"))
+    laptop.write("go", "")
+    laptop.run("start", "Go", "--conversation", "c")
+    news = laptop.run("run", "Any news?", "--conversation", "c")
+    assert news.stdout.startswith("Still pending") and "The conversation still waits, until 20" in news.stderr
+    assert "waits until 20" in laptop.run("conversations").stdout
+    advice = laptop.run("complete", laptop.lines("tokens")[0], "passed").stderr
+    assert laptop.run(*advice.split("`")[1].split()[1:]).stdout == "passed\n"
