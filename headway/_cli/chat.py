@@ -1,15 +1,18 @@
 """A conversation in the terminal."""
 
+import asyncio
 import shlex
 import uuid
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from headway._cli.output import Exit, note, say, standing
-from headway._cli.prompt import read_line
+from headway._cli.prompt import is_a_terminal, read_line
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.connection import Connection
+from headway._client.handle import TurnHandle
 from headway._client.inspection import measure_context
 from headway._setup.project import Project
 from headway._types.errors import Conflict, InvalidInput, UsageError, unknown
@@ -49,9 +52,11 @@ class _Chat:
     conversation: str
     yes: bool
     asking: Watcher | None = None  # On the turn whose question is open.
+    seen: int = 0  # The number of the last event that was shown.
+    expects_news: bool = False  # A turn has waited, so a wake-up or a result may make the agent speak by itself.
 
     async def listen(self) -> None:
-        while (line := await read_line("> ")) is not None and line.strip() not in ("/quit", "/exit"):
+        while (line := await self._next_line()) is not None and line.strip() not in ("/quit", "/exit"):
             try:
                 if line.startswith("/") and "/" not in line.split()[0][1:]:  # A path is a message.
                     await self.obey(*line.split())
@@ -60,13 +65,41 @@ class _Chat:
             except UsageError as error:
                 note(str(error), "red")
 
+    async def _next_line(self) -> str | None:
+        """Reads a line. If the agent goes on by itself meanwhile, that is shown first, and nothing typed is lost."""
+        while self.expects_news:
+            typing = asyncio.create_task(read_line("> "))
+            news = asyncio.create_task(self._until_a_turn_goes_on())
+            try:
+                await asyncio.wait([typing, news], return_when=asyncio.FIRST_COMPLETED)
+                if typing.done():
+                    return typing.result()
+            finally:
+                typing.cancel()
+                news.cancel()
+                await asyncio.wait([typing, news])
+            await self._see_through(self._watcher(Client(self.connection).turn(news.result())))
+        return await read_line("> ")
+
+    async def _until_a_turn_goes_on(self) -> str:
+        """Gives that turn's id."""
+        async with aclosing(Client(self.connection).events(self.conversation, self.seen)) as events:
+            going_on = (
+                each async for each in events if each.kind == "status" and each.data["status"] == Status.RUNNING
+            )
+            return (await anext(going_on)).turn_id
+
+    def _watcher(self, handle: TurnHandle) -> Watcher:
+        """With no terminal, no one can type during a wait, so the turn is followed through it."""
+        return Watcher(self.connection, handle, self.yes, self.seen, through_waits=not is_a_terminal())
+
     async def send(self, message: str) -> None:
         if self.asking and await self.asking.handle.answer(message):
             return await self._see_through(self.asking)
         handle = await Client(self.connection).start(
             self.agent, message, conversation=self.conversation, models=self.models
         )
-        return await self._see_through(Watcher(self.connection, handle, self.yes))
+        return await self._see_through(self._watcher(handle))
 
     async def _resume(self, guidance: str) -> None:
         """It takes the chain that /model has set, if any."""
@@ -74,7 +107,7 @@ class _Chat:
         stopped = [turn for turn in await client.turns(conversation=self.conversation) if turn.status in STOPPED]
         if not stopped:
             raise Conflict("no turn of this conversation has stopped, so there is nothing to resume")
-        watcher = Watcher(self.connection, client.turn(stopped[0].turn_id), self.yes)
+        watcher = self._watcher(client.turn(stopped[0].turn_id))
         await watcher.skip_the_past()
         _, example = next_signal(stopped[0]) or ("", {})
         limits = example.get("limits")
@@ -88,7 +121,11 @@ class _Chat:
         self.asking = None
         turn, handle = await watcher.until_settled(answers=False), watcher.handle
         self.asking = watcher if turn.status is Status.AWAITING_INPUT else None
-        if turn.pending:  # Later messages would queue behind it for ever.
+        self.seen = watcher.seen
+        self.expects_news = self.expects_news or (watcher.has_waited and is_a_terminal())
+        if turn.status is Status.WAITING:
+            note("You can write meanwhile.", "dim")
+        elif turn.pending:  # Later messages would queue behind it for ever.
             await handle.cancel()
             await handle.wait()
             note(f"The turn was cancelled, since no one approved {turn.pending[0].tool}. With no terminal, pass --yes.")

@@ -14,13 +14,19 @@ if TYPE_CHECKING:
     from prompt_toolkit import PromptSession
 
 
+_drafts: dict[str, str] = {}  # What had been typed at each prompt when it was taken away, to show something else.
+
+
 async def read_line(prompt: str) -> str | None:
     """None at the end of the input."""
     if not is_a_terminal():
         line = await in_thread(lambda: _unbuffered().readline(MAX_MESSAGE_BYTES + 1))
         return line.decode(errors="replace").rstrip("\r\n") if line else None
     try:
-        return await _session(prompt).prompt_async(handle_sigint=False)
+        return await _session(prompt).prompt_async(handle_sigint=False, default=_drafts.pop(prompt, ""))
+    except asyncio.CancelledError:
+        _drafts[prompt] = _session(prompt).default_buffer.text
+        raise
     except EOFError:
         return None
     except KeyboardInterrupt:  # The terminal is raw, so Ctrl-C came as a key.

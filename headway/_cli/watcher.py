@@ -23,17 +23,22 @@ _NO = re.compile(r"no?(?:$|\s*[,.:;-]\s*)|n\s+", re.IGNORECASE)
 
 
 class Watcher:
-    def __init__(self, connection: Connection, handle: TurnHandle, yes: bool = False) -> None:
+    def __init__(
+        self, connection: Connection, handle: TurnHandle, yes: bool = False, after: int = 0, through_waits: bool = True
+    ) -> None:
+        """With `through_waits` false, a turn that is WAITING counts as settled."""
+        self._through_waits = through_waits
+        self.has_waited = False
         self._connection = connection
         self.handle = handle
         self._yes = yes
-        self._seen = 0
+        self.seen = after  # The number of the last event that was shown.
         self._streamed = ""
         self._line_open = False
 
     async def skip_the_past(self) -> None:
         with suppress(HeadwayError):
-            self._seen = await (await self.handle._store()).last_record(self.handle.turn_id)
+            self.seen = await (await self.handle._store()).last_record(self.handle.turn_id)
 
     async def until_settled(self, answers: bool = True) -> Turn:
         """`answers` says whether to prompt for the answer to a question."""
@@ -127,9 +132,14 @@ class Watcher:
 
     async def _follow(self) -> Turn:
         try:
-            async for event in self.handle.events(self._seen):
-                self._seen = event.number
+            async for event in self.handle.events(self.seen):
+                self.seen = event.number
                 self._show(event)
+                self.has_waited = self.has_waited or event.kind == "deferred" or _begins_a_wait(event)
+                if _begins_a_wait(event) and not self._through_waits:
+                    turn = await self.handle.status()
+                    if turn.revision == event.data["revision"]:
+                        return turn
         except UsageError as error:
             await self.handle.status()  # Raises in turn, if the trouble is that there is no such turn.
             note(f"No live output: {error}", "dim")
@@ -152,6 +162,10 @@ class Watcher:
         if self._line_open:
             note()
         self._line_open = False
+
+
+def _begins_a_wait(event: Event) -> bool:
+    return event.kind == "status" and event.data["status"] == Status.WAITING
 
 
 def _is_on_a_screen() -> bool:

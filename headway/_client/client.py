@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
@@ -169,7 +169,7 @@ class Client:
 
     async def events(
         self, conversation: str, after: int = 0, *, owner: str | None = None, subagents: bool = False
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event, None]:
         """The events of all a conversation's turns, now and later, until you stop. It need not have begun yet.
 
         Args:

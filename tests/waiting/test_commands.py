@@ -1,10 +1,12 @@
 """Waiting as an operator meets it: through commands, with real workers that die."""
 
 import asyncio
+import os
+import pty
 
 import pytest
 
-from headway.testing import until_waiting
+from headway.testing import call, fast_forward, until_waiting
 from tests.rig import eventually, reaches
 from tests.waiting.jobs import starts
 
@@ -70,3 +72,30 @@ def test_on_the_embedded_server_each_command_says_what_comes_next(scripted, lapt
     assert "waits until 20" in laptop.run("conversations").stdout
     advice = laptop.run("complete", laptop.lines("tokens")[0], "passed").stderr
     assert laptop.run(*advice.split("`")[1].split()[1:]).stdout == "passed\n"
+
+
+async def test_chat_takes_a_message_during_a_wait_and_shows_the_wake_up_with_nothing_typed_lost(scripted, site):
+    model = scripted(
+        call("sleep", seconds=3600, reason="the restart"), "Not yet.", "Awake now.", lambda r: r.last_message
+    )
+    site.configure(model, 'tools = ["sleep"]')
+    site.worker()
+    keyboard, terminal = pty.openpty()
+    chat = site.spawn("chat", stdin=terminal, stdout=terminal, stderr=terminal)
+
+    def type_after(shown, keys, prompt=b">"):
+        screen = b""
+        while prompt not in screen.partition(shown)[2]:
+            screen += os.read(keyboard, 4096)
+        os.write(keyboard, keys)
+
+    type_after(b"/help", b"Restart it\r")
+    type_after(b"You can write meanwhile", b"Any news?\r")
+    type_after(b"Not yet.", b"half")
+    type_after(b"ha", b"", prompt=b"f")
+    async with site.connect() as client:
+        await fast_forward(client, 3600)
+    type_after(b"Awake now.", b" typed\r")
+    await eventually(lambda: len(model.requests) == 4)
+    type_after(b"step 1", b"\x04")
+    assert model.requests[-1].last_message == "half typed" and await asyncio.to_thread(chat.wait, 60) == 0
