@@ -127,7 +127,8 @@ class Client:
             failed: The result is an error's text.
 
         Returns:
-            Whether it took effect. It does not if the call has a result already, has timed out or is withdrawn.
+            Whether it took effect. It does not if the call has a result already, is withdrawn, or was settled at its
+            time-out. A `write` whose time-out left its outcome unknown still takes a result.
 
         Raises:
             NotFound: No call has ever had this token.
