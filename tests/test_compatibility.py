@@ -15,6 +15,7 @@ from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 import headway
+import headway.events
 import headway.testing
 from headway._cli.commands import app
 from headway._setup.config import Config
