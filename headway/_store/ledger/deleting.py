@@ -103,9 +103,9 @@ def _remove(connection: Connection, conversation_id: str) -> None:
         for turn in connection.execute(select(_c.id, _c.namespace_id, _c.namespace).where(family)).all():
             namespace = Namespace(turn.namespace_id, turn.namespace) if turn.namespace_id else None
             leftovers.add(connection, owner, turn.id, namespace)
+    deferring.withdraw_all(connection, conversation_id)  # This removes their wake-ups.
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
-    deferring.withdraw_all(connection, conversation_id)
     deferred.remove_all(connection, conversation_id)
     if connection.scalar(select(exists().where(_uses.conversation_id == conversation_id))):
         files.delete(connection, conversation_id)
