@@ -16,6 +16,12 @@ _OPENING_CHARS = 1000  # Enough of a message's JSON for a title, even if every c
 _c = conversations.c
 _OWNER = select(_c.owner).where(_c.id == bindparam("conversation"))
 _ANY_TURN = select(turns.c.id).where(turns.c.conversation_id == bindparam("conversation")).limit(1)
+# One statement, since with no lock held, two might fall on either side of the conversation's first turn.
+_STANDING = select(
+    _OWNER.with_only_columns(_c.id).scalar_subquery().label("id"),
+    _OWNER.scalar_subquery().label("owner"),
+    _ANY_TURN.scalar_subquery().label("any_turn"),
+)
 _UPDATE = conversations.update().where(_c.id == bindparam("conversation"))
 _FIRST_MESSAGE = (
     select(func.substr(records.c.body, 1, _OPENING_CHARS))
@@ -41,10 +47,9 @@ def check_owner(connection: Connection, conversation_id: str, owner: str | None)
     """Raises NotFound if the conversation exists and is not this owner's. With no owner, the caller is trusted."""
     if owner is None:
         return
-    row = connection.execute(_OWNER, {"conversation": conversation_id}).first()
-    # A conversation that has turns and no row is a sub-agent's.
-    is_anothers = row.owner != owner if row else connection.scalar(_ANY_TURN, {"conversation": conversation_id})
-    if is_anothers:
+    found = connection.execute(_STANDING, {"conversation": conversation_id}).one()
+    does_exist = found.id or found.any_turn  # A conversation that has turns and no row is a sub-agent's.
+    if does_exist and found.owner != owner:
         raise no_such_conversation(conversation_id)
 
 

@@ -86,6 +86,16 @@ async def test_two_owners_who_begin_one_conversation_together_do_not_both_get_it
         assert [message["content"] for message in await client.messages("c")] == [winner.owner, winner.output]
 
 
+async def test_an_owner_is_never_refused_the_conversation_that_they_are_beginning(scripted, connect, postgres):
+    async with connect(agent(), a=scripted(echo), store=postgres.new_database()) as client:
+        store = client._connection.store
+        for number in range(10):
+            starting = asyncio.create_task(client.start("default", "Hi", conversation=str(number), owner="ann"))
+            while not starting.done():
+                await asyncio.gather(*(store.check_owner(str(number), "ann") for _ in range(4)))
+            assert (await starting.result().wait()).status == "COMPLETED"
+
+
 async def test_a_backend_may_continue_any_conversation_and_code_sees_its_owner(scripted, connect):
     seen = []
 
