@@ -28,6 +28,8 @@ TUNING = (
     *("--sqlite-pragma", "synchronous=NORMAL"),
     *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
+    # The server deletes a workflow only after it has acknowledged that workflow's close, which takes 30 s by default.
+    *("--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="2s"'),
 )
 
 
