@@ -22,7 +22,9 @@ from headway._setup.config import Config
 from headway._setup.environment import Environment
 from headway._types import temporal_names
 from headway._types.account import Account
+from headway._types.conversations import Conversation, Forgotten, History
 from headway._types.failure import ErrorClass
+from headway._types.recordings import Comparison
 from headway.policies.detector import gate
 from headway.workflows.agent_turn import AgentTurn
 from tests.fixtures.record import expectations
@@ -104,6 +106,9 @@ def field_names(what, model):
 def public_names():
     yield from python_names(headway)
     yield from python_names(headway.testing)
+    yield from (f"event {kind}.{name}" for kind, data in headway.events.DATA.items() for name in data.__annotations__)
+    for model in (Conversation, History, Forgotten, Comparison):
+        yield from field_names(model.__name__, model)
     yield from field_names("config", Config)
     yield from (name for name in field_names("json", Account) if name != "json RequestRow.kind")
     yield from (f"variable HEADWAY_{name.upper()}" for name in Environment.model_fields)
