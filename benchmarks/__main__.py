@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, beside_release, input_size, outages, prompt_cache, waiting
+from benchmarks import alone, beside_peers, beside_release, input_size, listing, outages, prompt_cache, waiting
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
@@ -23,6 +23,7 @@ MEASUREMENTS: list[Any] = [
     alone.long_conversation,
     alone.blocked_turns,
     waiting.waiting_turns,
+    listing.listing_conversations,
     alone.reaction_times,
     alone.start_up,
     alone.hook_time,
