@@ -42,6 +42,7 @@ class Attempt(Frozen):
     pause: Literal["only", "then_looks"] | None = unwritten_if_empty(None)
     checks: bool = unwritten_if_empty(False)  # Its name or its shell line says that it asks how something stands.
     part_of: str = unwritten_if_empty("")  # Its signature without the arguments that give a range, if it has any.
+    writes_file: bool = unwritten_if_empty(False)  # Its arguments name a file and carry the text to put there.
 
 
 class Outcome(Frozen):
@@ -57,6 +58,7 @@ class Outcome(Frozen):
     # A digest of the error, wherever it happened. It is also set for an error that was not marked as a failure.
     cause: str = unwritten_if_empty("")
     absent: bool = unwritten_if_empty(False)  # The error only says that what was asked for is not there.
+    no_such_tool: bool = unwritten_if_empty(False)  # The error says that the tool itself is not there.
     sample: str = unwritten_if_empty("")  # Of the result's phrases, by which a part of it is recognised.
 
     @property

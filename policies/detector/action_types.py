@@ -34,7 +34,8 @@ _CHANGING = {
     *("archive", "assign", "book", "cancel", "close", "mark", "post", "publish", "submit", "tag", "transfer"),
 }
 _LOOKING = {"fetch", "find", "get", "list", "read", "search", "show"}  # As in get_post.
-_NEW_CONTENT = {"content", "contents", "diff", "edits", "file_text", "new_str", "new_string", "new_text", "patch"}
+_WHOLE_CONTENT = {"content", "contents", "file_text"}
+_NEW_CONTENT = {*_WHOLE_CONTENT, "diff", "edits", "new_str", "new_string", "new_text", "patch"}
 _WAITING = {"await", "poll", "sleep", "wait"}
 _PAUSING = {"delay", "nap", "pause", "sleep", "snooze", "wait"}
 _OF_TIME = {"a", "and", "bit", "for", "minutes", "ms", "seconds", "secs", "time", "timer", "tool", "until", "while"}
@@ -95,6 +96,15 @@ def what_it_does(tool: str, arguments: Mapping[str, Any]) -> Literal["changes", 
         return "changes"
     in_files = "search" in words and not words.isdisjoint(("code", "file", "files"))
     return "searches" if in_files or words & {"grep", "glob"} or arguments.keys() & {"pattern", "regex"} else None
+
+
+def writes_a_file(tool: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether the call puts given text in a file. Unlike a key press or an append, repeating it achieves nothing."""
+    given = [name for name, value in arguments.items() if value is not None]
+    names_a_file = any(_words(name) & {"file", "filename", "filepath", "path"} for name in given)
+    words = _words(tool) | _words(f"{arguments.get('command', '')} {arguments.get('mode', '')}")
+    adds = words & {"add", "append", "insert"} or arguments.get("append") or arguments.get("mode") == "a"
+    return names_a_file and not adds and not _WHOLE_CONTENT.isdisjoint(given)
 
 
 def pause_of(tool: str, arguments: Mapping[str, Any]) -> Literal["only", "then_looks"] | None:

@@ -23,7 +23,7 @@ _SCRIPT_OR_LINE = re.compile(
     re.MULTILINE,
 )
 _ABSENT = re.compile(r"not found|no such|not exist|\b404\b|no \w{1,20} found|NotFound", re.IGNORECASE)
-_NO_SUCH_TOOL = re.compile(r"tool \S{1,100} not found|no such tool|command not found", re.IGNORECASE)
+_NO_SUCH_TOOL = re.compile(r"tool \S{1,100} not found|no such tool|unknown tool\b", re.IGNORECASE)
 
 
 def reports_an_error(result: str) -> bool:
@@ -56,7 +56,12 @@ def exception_in(error: str) -> str | None:
 def says_absent(error: str) -> bool:
     """Whether the error only says that what was asked for is not there, which can be true of many things in turn."""
     head = error[:_END_CHARS]
-    return bool(_ABSENT.search(head)) and not _NO_SUCH_TOOL.search(head)
+    return bool(_ABSENT.search(head)) and not says_no_such_tool(head) and "command not found" not in head.lower()
+
+
+def says_no_such_tool(error: str) -> bool:
+    """Whether the error says that a tool does not exist."""
+    return bool(_NO_SUCH_TOOL.search(error[:_END_CHARS]))
 
 
 def _unescaped(text: str) -> str:

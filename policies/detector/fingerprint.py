@@ -16,6 +16,7 @@ from headway.policies.detector.action_types import (
     shell_line,
     shell_use,
     what_it_does,
+    writes_a_file,
 )
 
 # What differs between two runs of the same thing. A labelled checksum is content, and stays.
@@ -114,6 +115,7 @@ def attempt_of(
         pause=pause_of(tool, arguments),
         checks=is_a_check(tool, arguments),
         part_of=digest(tool, unranged) if len(unranged) < len(arguments) and not shell and does is None else "",
+        writes_file=writes_a_file(tool, arguments),
     )
 
 
@@ -131,6 +133,7 @@ def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
     if is_an_error:
         outcome = outcome.but(
             cause=digest(causes.cause_in(quiet), length=8),
+            no_such_tool=causes.says_no_such_tool(quiet),
             absent=causes.says_absent(quiet),
             error=_gist(causes.exception_in(result) or result),
         )

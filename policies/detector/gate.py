@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 from headway._types.observation import Attempt, CallPosition, Observation
@@ -72,9 +73,9 @@ def judge(
 
     if why := _repeating(memory, call, effect, rules) or _stuck(memory, call, rules):
         return Deny(why)
-    # Before version 2 the memory holds no errors and no trail, so `_erring` and `_circling` find nothing.
-    if why := _erring(memory, call, rules.failures) or _circling(memory, call, effect, rules):
+    if memory.version >= 2 and (why := _hidden_loop(memory, call, effect, rules)):
         return Deny(why)
+    # Before version 2 the memory holds no errors, so `_erring` finds nothing.
     doubt = _stale(memory, rules) or _failing(memory, call, rules) or _erring(memory, call, max(rules.failures - 1, 1))
     if doubt:
         if memory.credit:
@@ -121,8 +122,23 @@ def _repeating(memory: DetectorState, call: Attempt, effect: Effect | None, rule
     if len(runs) >= rules.same_runs:
         return _times(runs[-1], len(runs) + _outage_retries(memory, call))
     if stale_count(memory) > rules.repeated_calls and is_tried(memory, call):
+        if memory.version >= 2 and _may_be_fixed(memory, call, effect):
+            return None
         return f"{call.preview} would go round again: {_going_nowhere(memory)}"
     return None
+
+
+def _may_be_fixed(memory: DetectorState, call: Attempt, effect: Effect | None) -> bool:
+    """Whether the call's error depends on what other calls do, and one that may act has succeeded since it last failed.
+
+    The rule on stale calls still applies, so a model that keeps failing this way is stopped a little later.
+    """
+    places = [n for n, seen in enumerate(memory.recent) if is_same_call(memory, seen, call, effect)]
+    outcomes = [memory.recent[n].outcome for n in places]
+    if len({outcome.cause for outcome in outcomes if outcome.failed}) < 2 or not outcomes[-1].failed:
+        return False
+    since = memory.recent[places[-1] + 1 :]
+    return any(not (seen.outcome.cause or seen.attempt.checks) for seen in since)
 
 
 def _stale(memory: DetectorState, rules: Thresholds) -> str | None:
@@ -170,13 +186,54 @@ def _warning(
     if confidence := patterns.confidence(failures, len(alike)):
         name = call.action if subject == call.action else call.tool
         return f"{failures} of the last {len(alike)} {name} calls failed (confidence {confidence:.1f})."
-    if why := _erring(memory, call, _HUNCH_AFTER, 1) or _wandering(memory, call, effect, rules):
+    tries = max(rules.same_runs - 1, 1) if _is_missing(memory, call) else _HUNCH_AFTER
+    if why := _erring(memory, call, tries, 1) or _wandering(memory, call, effect, rules):
         return f"{why}. Do something else."
     return patterns.without_quotation(learned.get(subject, "")) if failures or not alike else ""
 
 
 def _subject(memory: DetectorState, call: Attempt) -> str:
     return patterns.subject(call.action, call.tool) if memory.version >= 2 else call.action
+
+
+def _hidden_loop(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
+    """Says so if the call belongs to a loop that has some news between its repeats."""
+    tries = _tries_at_one_error(memory, call, effect, rules)
+    return _erring(memory, call, tries) or _circling(memory, call, effect, rules) or _rewriting(memory, call, rules)
+
+
+def _tries_at_one_error(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> int:
+    """Gives how often the call's tool may end in one error before this call is denied."""
+    if _is_missing(memory, call):
+        return min(rules.same_runs, rules.failures)  # No arguments can help, so every try is the same call.
+    if any(is_same_call(memory, seen, call, effect) for seen in memory.recent):
+        return rules.failures
+    # A new call may be the one that fixes the error, so the model may go on giving reasons for longer.
+    return rules.failures + max(rules.reasons - 1, 0)
+
+
+def _is_missing(memory: DetectorState, call: Attempt) -> bool:
+    """Whether the last call of this tool was told that the tool does not exist."""
+    run = memory.errors.get(recurring.key_of(call))
+    return run is not None and run.no_such_tool
+
+
+def _rewriting(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
+    """Says so if the model keeps writing one text to one file, whatever it does between.
+
+    Restoring a file before each experiment is healthy, but that never writes it twice with nothing between.
+    """
+    if not call.writes_file:
+        return None
+    recent = memory.recent[-rules.recent :]
+    same = [seen for seen in recent if seen.attempt.signature == call.signature and not seen.outcome.cause]
+    steps = {seen.step for seen in same if seen.outcome.digest == same[-1].outcome.digest}
+    is_needless = any(
+        first in same and second in same and first.step != second.step for first, second in pairwise(recent)
+    )
+    if len(steps) < rules.same_runs or not is_needless:
+        return None
+    return f"{call.preview} has written the same text {len(steps)} times"
 
 
 def _erring(memory: DetectorState, call: Attempt, tries: int, more_after_changes: int = 3) -> str | None:
@@ -198,7 +255,8 @@ def _circling(memory: DetectorState, call: Attempt, effect: Effect | None, rules
     if not same or len(same) < rules.same_runs - 1 or memory.trail.count("progress") > 1:
         return None
     # Going back to a list to open its next item repeats two calls in three, and is healthy. Failing again never is.
-    allowed = rules.stale_calls if same[-1].outcome.cause else rules.stale_calls + 3
+    fails_again = same[-1].outcome.cause and not _may_be_fixed(memory, call, effect)
+    allowed = rules.stale_calls if fails_again else rules.stale_calls + 3
     return _wasted(memory, same) if memory.trail.count("nothing") > allowed else None
 
 

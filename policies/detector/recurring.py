@@ -4,11 +4,12 @@
 memories here outlast such news: each tool's run of errors, and a trail of what the latest steps brought.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Literal, get_args
 
 from headway._types.base import Frozen
-from headway._types.observation import Attempt, Observation
+from headway._types.observation import Attempt, Observation, unwritten_if_empty
 
 # What a step brought: an error or a result that the call had given before; a change or a new result of some size; or
 # something between, such as a new "ok".
@@ -26,6 +27,7 @@ class ErrorRun(Frozen):
     place: int  # Among the turn's observations.
     same: int = 1
     same_since_change: int = 1
+    no_such_tool: bool = unwritten_if_empty(False)  # The error says that this very tool does not exist.
 
 
 def key_of(call: Attempt) -> str:
@@ -40,7 +42,9 @@ def errors_after(runs: Mapping[str, ErrorRun], seen: Observation, place: int, ch
     others = {name: run for name, run in runs.items() if name != key}
     if not outcome.cause or outcome.absent:
         return {name: run.but(same_since_change=0) for name, run in others.items()} if changed else others
-    run = ErrorRun(cause=outcome.cause, error=outcome.error, step=seen.step, place=place)
+    # A tool that runs other tools, such as a shell, may be reporting that one of those is missing.
+    no_such_tool = outcome.no_such_tool and seen.attempt.tool in re.findall(r"[\w-]+(?:\.[\w-]+)*", outcome.error)
+    run = ErrorRun(cause=outcome.cause, error=outcome.error, step=seen.step, place=place, no_such_tool=no_such_tool)
     earlier = runs.get(key)
     if earlier and earlier.cause == run.cause:
         more = earlier.step != seen.step

@@ -4,6 +4,9 @@ import subprocess
 
 import pytest
 
+from headway._types.observation import CallPosition
+from headway._types.settings import Thresholds
+from headway.policies.detector.driver import Detector
 from headway.policies.detector.fingerprint import attempt_of, outcome_of
 from tests.test_detector import kinds, sh
 from tests.test_policies import CLEAN
@@ -170,3 +173,92 @@ def test_hostile_text_is_read_in_linear_time(filler):
     for length in (7000, 1 << 19):
         text = 'exit status 1 AGE\n  File "x"\nOSError: no\n' + filler * (length // len(filler))
         assert outcome_of(text, True, searched=True).failed and attempt_of("sh", {"command": text}).shell == "runs"
+
+
+def save(text, path="report.md", tool="write_file", **more):
+    return tool, {"path": path, "content": text, **more}, "ok", "write"
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("between", [lookup, lambda n: save(f"draft {n}")], ids=["reads", "other versions"])
+def test_writing_one_text_again_and_again_is_denied_despite_news_between(between, declared):
+    run = [save("final"), save("final"), between(0), save("final"), between(1), save("final")]
+    said = kinds(run, declared)
+    assert said[-1] == "deny" and "deny" not in said[:-1]
+
+
+REPEATED_WRITES = {
+    "restoring a file before each experiment": [
+        step for n in range(8) for step in (save("defaults"), sh(f"./tune --rate {n}", f"{n} {CLEAN}"))
+    ],
+    "one text in many files": [save("licence", f"package{n}/LICENSE") for n in range(12)],
+    "appending one line": [
+        step for n in range(4) for step in (*[save("-", tool="append_file")] * 2, lookup(n), lookup(n + 10))
+    ],
+    "appending by a mode": [step for n in range(4) for step in (*[save("-", mode="a")] * 2, lookup(n), lookup(n + 10))],
+    "pressing one key": [
+        step for n in range(4) for step in (*[("send_keys", {"content": "Down"}, "ok", "write")] * 2, lookup(n))
+    ],
+}
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("name", REPEATED_WRITES)
+def test_writes_that_repeat_for_a_purpose_are_not_refused(name, declared):
+    assert set(kinds(REPEATED_WRITES[name], declared)) <= {"allow", "warn"}
+
+
+@pytest.mark.parametrize("error", ["!Tool browse not found.", "!Unknown tool: 'browse'"])
+def test_a_tool_that_does_not_exist_is_denied_after_three_tries(error):
+    run = [step for n in range(4) for step in (lookup(n), ("browse", {"page": n}, error, "read"))]
+    said = kinds(run)
+    assert said[-1] == "deny" and "deny" not in said[:-1]
+
+
+def test_a_tool_that_reports_another_tool_missing_is_not_taken_for_missing_itself():
+    run = [step for n in range(4) for step in (lookup(n), ("build", {"target": n}, "!Tool protoc not found", "write"))]
+    assert set(kinds(run)) <= {"allow", "warn"}
+
+
+def verdicts_with_reasons(codes):
+    """Runs scripts that all end in one error, for a model that answers each ask with a new reason."""
+    detector = Detector(Thresholds())
+    said = []
+    for step, code in enumerate(codes):
+        call = attempt_of("run_code", {"code": code})
+        verdict = detector.check(call, "write", step)
+        if verdict.kind == "ask":
+            detector.hear_words(f"reason {step}")
+            verdict = detector.check(call, "write", step)
+        said.append(verdict.kind)
+        if verdict.kind == "allow":
+            outcome = outcome_of(python_error(step), False)
+            detector.observe(call, outcome, "write", CallPosition(step=step, position=0))
+    return said
+
+
+def test_a_new_script_with_a_reason_may_follow_five_of_one_error_but_not_seven():
+    assert verdicts_with_reasons("abcdefgh") == ["allow"] * 7 + ["deny"]
+
+
+def test_a_script_that_was_tried_is_denied_after_five_of_one_error():
+    assert verdicts_with_reasons("abcdea") == ["allow"] * 5 + ["deny"]
+
+
+def launch(result):
+    return "launch", {}, result, None
+
+
+def valve(position):
+    return "valve", {"to": position}, f"The valve is {position}", None
+
+
+FUMBLING = [launch("!shut"), valve("half"), launch("!half"), valve("open"), valve("shut"), launch("!shut")]
+
+
+def test_a_call_whose_error_follows_other_calls_may_be_tried_after_one_of_them():
+    assert set(kinds([*FUMBLING, valve("open"), valve("open"), launch("Launched")])) <= {"allow", "warn"}
+
+
+def test_such_a_call_is_still_stopped_if_it_keeps_failing():
+    assert kinds([*FUMBLING, *[valve("open"), launch("!shut")] * 5])[-1] == "stop"
