@@ -51,6 +51,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
         bound(ops.CHECK_QUEUE, order.check_queue),
         bound(ops.LOOK_UP, order.look_up),
         bound(ops.PUBLISH, lifecycle.publish),
+        bound(ops.PUBLISH_UNADMITTED, lifecycle.publish_unadmitted),
         bound(ops.GIVE_UP_PLACE, lifecycle.give_up_place),
         bound(ops.ADD_NOTE, lifecycle.add_note),
         bound(ops.AMEND, lifecycle.amend),

@@ -186,6 +186,10 @@ class StatusBoard:
             with suppress(Fault):  # If this fails, the conversation's next turn records this turn's end.
                 leaving = ops.GiveUpPlace(turn=turn, started_at=state.sent_at)
                 published = await self._dispatcher.local(ops.GIVE_UP_PLACE, leaving, "give up its place")
+        elif state.store and not turn.status.ended and self._has_stopped_unadmitted():
+            with suppress(Fault):  # The turn must show its stop in Temporal, even if the store cannot record it.
+                given = ops.Publish(turn=turn, stamp=self._dispatcher.stamp())
+                await self._dispatcher.local(ops.PUBLISH_UNADMITTED, given, f"status {turn.status}")
         if turn.status.ended:
             ended = _as_it_ended(published.ending, turn) if published.ending else turn
             state.turn = ended.but(output=published.output, output_source=published.output_source)
@@ -194,6 +198,11 @@ class StatusBoard:
         if notify and turn.status.needs_person and turn.status is not Status.AWAITING_INPUT and state.settings.notify:
             _notify(ops.encoded(turn))
         return published
+
+    def _has_stopped_unadmitted(self) -> bool:
+        """Whether a turn that could not open is stopped, or has just been resumed. 0.2 told the store of neither."""
+        state = self._state
+        return (state.turn.status.needs_person or state.resumes > 0) and workflow.patched("publish-unadmitted")
 
 
 async def tell(turn_id: str, signal: str, payload: object) -> bool:

@@ -46,6 +46,12 @@ async def publish(runtime: Runtime, request: Publish) -> Published:
     return published
 
 
+async def publish_unadmitted(runtime: Runtime, request: Publish) -> Nothing:
+    """Stores the status of a turn that could not open. It loads no session, since the turn has no settings yet."""
+    await _write_as_current_run(request.stamp, lambda stamp: runtime.ledger.publish_unadmitted(request.turn, stamp))
+    return Nothing()
+
+
 async def give_up_place(runtime: Runtime, request: GiveUpPlace) -> Published:
     """Closes a turn that was never admitted. It loads no session, since whatever prevented admission may still fail."""
     published = await runtime.ledger.close_unadmitted(request.turn, request.started_at)

@@ -252,3 +252,26 @@ async def test_a_tools_picture_survives_an_export_and_an_import(scripted, connec
         await client.delete("c")
         await client.run("default", "Again", conversation="copy")
     assert "data:image/png" in json.dumps(model.requests[-1].body)
+
+
+@pytest.mark.parametrize(("error", "code"), [(headway.Blocked, "HOOK_BLOCKED"), (ValueError, "INTERNAL_ERROR")])
+async def test_a_turn_that_stops_as_it_opens_is_shown_as_stopped(scripted, connect, error, code):
+    class Check(headway.Hooks):
+        is_strict = True
+
+        def on_message(self, run, text):
+            if self.is_strict:
+                raise error("No.")
+            return text
+
+    async with connect(agent(hooks=[Check]), a=scripted("Hello.")) as client:
+        handle = await client.start("default", "Unchecked words", conversation="c")
+        await handle.wait()
+        history = await client.history("c")
+        (listed,) = await client.conversations()
+        events = await events_until(client, lambda event: event.kind == "status")
+        Check.is_strict = False
+        await handle.resume()
+        assert (await handle.wait()).output == (await client.history("c")).turns[0].output == "Hello."
+    assert history.turns[0].stop.code == listed.open_turn.stop.code == events[-1].data["stop"]["code"] == code
+    assert "Unchecked" not in history.model_dump_json()

@@ -77,6 +77,7 @@ class Ledger:
     take_place = _transaction("write", opening.take_place, brief=True)
     add_note = _transaction("write", lifecycle.add_note)
     publish = _transaction("write", lifecycle.publish, brief=True)
+    publish_unadmitted = _transaction("write", lifecycle.publish_unadmitted)
     amend = _transaction("write", lifecycle.amend)
     close_turn = _transaction("write", lifecycle.close_turn, brief=True)
     close_unadmitted = _transaction("write", lifecycle.close_unadmitted)

@@ -69,6 +69,14 @@ def publish(connection: Connection, turn: StoredTurn, view: Turn, stamp: Stamp) 
     return newest if isinstance(newest, OtherRun) else None
 
 
+def publish_unadmitted(connection: Connection, view: Turn, stamp: Stamp) -> OtherRun | None:
+    """Like `publish`, if this workflow's attempt to open has left a row that still waits in the queue."""
+    turn = _locked_turn(connection, view.turn_id)
+    if turn is None or turn.view.started_at != view.started_at or fence.locked(connection, turn).phase != "queued":
+        return None
+    return publish(connection, turn, view, stamp)
+
+
 def amend(connection: Connection, turn: StoredTurn, spec: TurnSpec, stamp: Stamp) -> OtherRun | None:
     """Stores a turn's amended spec, unless a newer change is there."""
     newest = _stamped(connection, turn, stamp)
