@@ -29,13 +29,6 @@ class WaitingData(TypedDict):
     outage: bool
 
 
-class StatusData(TypedDict):
-    status: str
-    stop: StopData | None
-    waiting: WaitingData | None
-    revision: int | None
-
-
 class MessageData(TypedDict):
     """The user's message, as the model gets it."""
 
@@ -43,6 +36,15 @@ class MessageData(TypedDict):
     text: str
     files: list[FileData]
     question_id: str | None
+
+
+class StatusData(TypedDict):
+    status: str
+    stop: StopData | None
+    waiting: WaitingData | None
+    revision: int | None
+    queued_message: NotRequired[MessageData]
+    """The message of a turn that is QUEUED. A `message` event with the same id follows, in whichever turn takes it."""
 
 
 class GuidanceData(TypedDict):

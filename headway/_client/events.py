@@ -11,7 +11,7 @@ from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
 from headway._types.errors import StoreUnreachable
 from headway._types.records import Concluded, Record, Reply, Started, StatusChange
-from headway._types.turn import Event
+from headway._types.turn import Event, Status
 from headway.policies.context import shown
 
 _PAGE = 500
@@ -97,6 +97,9 @@ class _EventReader:
                 if body.call_id not in self._arguments.get(record.turn_id, {}):  # The reader began after the reply.
                     self._remember(record.turn_id, await self._store.reply_before(record))
                 looked_up = self._arguments[record.turn_id].get(body.call_id, {})
+            case StatusChange(status=Status.QUEUED):
+                turn = await self._store.turn(record.turn_id)
+                looked_up = shown.message_of(turn) if turn else None
             case Concluded():
                 turn = await self._store.turn(record.turn_id)
                 looked_up = turn.view.output if turn else None

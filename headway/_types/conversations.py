@@ -86,7 +86,7 @@ class HistoryTurn(Turn):
 
     items: tuple[Item, ...] = ()
     queued_message: UserMessage | None = None
-    """Its message, if the turn has not begun. A `message` event with the same id follows."""
+    """Its message, if the turn has not begun, or ended before it began. None until a worker has opened the turn."""
 
 
 class History(Frozen):

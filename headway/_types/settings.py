@@ -178,5 +178,4 @@ class TurnSpec(Frozen):
     # These two are set if a deferred call's outcome has started the turn: that call's `DeferredCall.id` and `job_id`.
     result_of: str = Field(default="", exclude_if=lambda call: not call)
     job_id: str = Field(default="", exclude_if=lambda job: not job)
-    marks_a_fork: bool = Field(default=False, exclude_if=lambda marks: not marks)  # It only holds a fork's notice.
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

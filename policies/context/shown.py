@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headway import events
+from headway._types.conversations import UserMessage
 from headway._types.records import (
     Answered,
     Awaited,
@@ -13,8 +14,10 @@ from headway._types.records import (
     Reply,
     Result,
     Started,
+    StatusChange,
     Summary,
 )
+from headway._types.stored import StoredTurn
 from headway._types.turn import Event
 from headway.policies.context import delivery
 
@@ -26,7 +29,7 @@ KINDS = (*OWN, *OF_CALLS, *FOR_THE_FAMILY)
 
 
 def event_of(record: Record, looked_up: Any = None) -> Event | None:
-    """`looked_up` is what the record itself lacks: a started call's arguments, or a concluded turn's output."""
+    """`looked_up` is what the record itself lacks: a call's arguments, a turn's output, or its queued message."""
     body = record.body
     kind: str = body.kind
     fields: dict[str, Any] = {}
@@ -57,11 +60,20 @@ def event_of(record: Record, looked_up: Any = None) -> Event | None:
         case Awaited(call=call):
             kind = "pending"
             fields = {"call_id": call.id.partition("-")[0], **call.model_dump(mode="json")}
+        case StatusChange() if looked_up:
+            fields = {"queued_message": looked_up.model_dump(mode="json", exclude={"kind"})}
         case Concluded():
             fields = {"output": looked_up}
     declared = events.DATA[kind].__annotations__.keys()  # Only these are public, whatever else the record holds.
     data = body.model_dump(mode="json", include=declared - fields.keys()) | fields
     return Event(number=record.id, kind=kind, data=data, turn_id=record.turn_id)
+
+
+def message_of(turn: StoredTurn) -> UserMessage | None:
+    """A turn's own message. It has none to show until the hooks have passed it, or if a user did not start the turn."""
+    if turn.spec.result_of or not (turn.message or turn.spec.files):
+        return None
+    return UserMessage(message_id=turn.view.message_id, text=turn.message, files=turn.spec.files)
 
 
 def is_shown(reply: Reply) -> bool:

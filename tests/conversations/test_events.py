@@ -275,3 +275,14 @@ async def test_a_turn_that_stops_as_it_opens_is_shown_as_stopped(scripted, conne
         assert (await handle.wait()).output == (await client.history("c")).turns[0].output == "Hello."
     assert history.turns[0].stop.code == listed.open_turn.stop.code == events[-1].data["stop"]["code"] == code
     assert "Unchecked" not in history.model_dump_json()
+
+
+async def test_a_queued_message_is_in_the_stream_and_outlives_its_cancelled_turn(scripted, connect):
+    async with connect(agent(pay), a=scripted(call("pay", order="A"))) as client:
+        await client.run("default", "One", conversation="c")
+        queued = await client.start("default", "Two", conversation="c")
+        events = await events_until(client, lambda event: event.turn_id == queued.turn_id)
+        await queued.cancel()
+        await queued.wait()
+        cancelled = (await client.history("c")).turns[-1]
+    assert events[-1].data["queued_message"]["text"] == cancelled.queued_message.text == "Two"

@@ -112,7 +112,5 @@ def _marker(last: StoredTurn, target: str, owner: str | None, now: float) -> Sto
         started_at=instant(now),
         ended_at=instant(now),
     )
-    spec = TurnSpec(
-        agent=view.agent, settings=Settings(), context=last.spec.context, budget=last.spec.budget, marks_a_fork=True
-    )
+    spec = TurnSpec(agent=view.agent, settings=Settings(), context=last.spec.context, budget=last.spec.budget)
     return StoredTurn(view, "", spec, fingerprint="", root_conversation_id=target, parent_id=None, started_at=now)

@@ -10,13 +10,14 @@ from sqlalchemy import Connection
 
 from headway._store import conversations, database, deferred, files, records, turns
 from headway._store.ledger import approvals, fence
-from headway._types.conversations import History, HistoryTurn, UserMessage
+from headway._types.conversations import History, HistoryTurn
 from headway._types.errors import NotFound
 from headway._types.recordings import RecordedConversation, RecordedTurn
 from headway._types.records import TRANSCRIPT_KINDS, Record
 from headway._types.requests import no_such_conversation
 from headway._types.stored import StoredTurn
 from headway._types.text import preview
+from headway._types.turn import Status
 from headway.policies.context import chat, drawing, shown
 
 
@@ -44,10 +45,12 @@ def snapshot(
     if before is not None:
         in_order = in_order[: position_of(connection, conversation_id, in_order, before)]
     page = filter(None, (turns.get(connection, turn_id) for turn_id in in_order[-limit:]))
+    drawn = (_drawn(connection, turn) for turn in page)
     return History(
         conversation_id=conversation_id,
         owner=conversations.owner_of(connection, conversation_id),
-        turns=tuple(_drawn(connection, turn) for turn in page if not turn.spec.marks_a_fork),
+        # A compaction, and the turn that marks a fork, have nothing to show.
+        turns=tuple(turn for turn in drawn if turn.items or turn.status is not Status.COMPLETED),
         has_earlier=len(in_order) > limit,
         outstanding=tuple(deferred.outstanding_in(connection, [conversation_id])[conversation_id]),
         last_event=records.newest_id(connection),
@@ -102,6 +105,4 @@ def _drawn(connection: Connection, turn: StoredTurn) -> HistoryTurn:
     request = None if view.status.ended else log.unsettled_request(connection)
     streaming = log.fragments_of(connection, request) if request else []
     items = drawing.items_of(view, records.of_turn(connection, turn.id, drawing.KINDS), streaming)
-    is_queued = not (items or view.status.ended or turn.spec.result_of)
-    queued = UserMessage(message_id=view.message_id, text=turn.message, files=turn.spec.files) if is_queued else None
-    return HistoryTurn(**dict(view), items=items, queued_message=queued)
+    return HistoryTurn(**dict(view), items=items, queued_message=None if items else shown.message_of(turn))
