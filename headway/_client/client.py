@@ -191,6 +191,10 @@ class Client:
         """A page of a conversation, as OpenAI chat messages, oldest first. Each has its `turn_id`."""
         return await history.messages(self._connection, conversation, owner, limit, offset)
 
+    async def file(self, conversation: str, digest: str, *, owner: str | None = None) -> bytes:
+        """The bytes of a file that a conversation's history or events name. Raises NotFound for any other."""
+        return await history.file(self._connection, conversation, owner, digest)
+
     async def fork(self, conversation: str, *, before: str | None = None, owner: str | None = None) -> str:
         """Copy a conversation's ended turns into a new conversation of the same owner's, and give its id.
 

@@ -21,9 +21,9 @@ from headway._temporal import executions
 from headway._temporal.abandoned import close_if_abandoned
 from headway._types import temporal_names as names
 from headway._types.conversations import Conversation, History
-from headway._types.errors import Conflict, InvalidInput, parse
+from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.records import Reply
-from headway._types.requests import TurnRequest, no_such_conversation, turn_id_of
+from headway._types.requests import MAX_NUMBER, TurnRequest, no_such_conversation, turn_id_of
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, instant, preview, well_formed
@@ -50,6 +50,16 @@ async def history(
     before = None if before is None else as_id(before, "a turn's id")
     store = await connection.workers_store()
     return await store.snapshot(as_id(conversation, "a conversation's id"), as_owner(owner), limit, before)
+
+
+async def file(connection: Connection, conversation: str, owner: str | None, digest: str) -> bytes:
+    conversation = as_id(conversation, "a conversation's id")
+    store = await connection.workers_store()
+    found = await store.read_files(conversation, [as_id(digest, "a file's digest")])
+    await store.check_owner(conversation, as_owner(owner))
+    if digest not in found:
+        raise NotFound(f"the conversation {preview(conversation)!r} has no file {preview(digest)!r}")
+    return found[digest]
 
 
 async def fork(connection: Connection, conversation: str, owner: str | None, before: str | None) -> str:
@@ -186,5 +196,7 @@ def _from_json(text: str | bytes) -> object:
 
 
 def _check_page(limit: int, offset: int) -> None:
-    if not (isinstance(limit, int) and isinstance(offset, int) and 0 < limit <= MAX_PAGE and 0 <= offset < 1 << 62):
-        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}, and an offset of 0 or more")
+    if not (isinstance(limit, int) and 0 < limit <= MAX_PAGE):
+        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}")
+    if not (isinstance(offset, int) and 0 <= offset < MAX_NUMBER):
+        raise InvalidInput("a page has an offset of 0 or more")

@@ -20,4 +20,4 @@ def as_id(value: object, what: str) -> str:
 
 def as_owner(owner: object) -> str | None:
     """None means a trusted caller. Anything else must be a usable id, so that an empty one is never taken for None."""
-    return parse(_Owner, {"owner": owner}, "that is no owner").owner
+    return parse(_Owner, {"owner": owner}, "cannot use it").owner

@@ -197,6 +197,9 @@ async def test_history_has_what_a_page_must_draw(scripted, connect):
         await first.wait()
         await first.deny(reason="Too much.", by="eve")
         await first.wait()
+        assert await client.file("c", picture(1)._ref.digest) == picture(1).data
+        with pytest.raises(headway.NotFound):
+            await client.file("other", picture(1)._ref.digest)
         second = await client.run("default", "Two", conversation="c")
         await reaches(await client.start("default", "Three", conversation="c", message_id="m3"), "QUEUED")
         latest = await client.history("c", limit=2)

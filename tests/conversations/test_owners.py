@@ -33,6 +33,7 @@ async def test_another_owner_finds_nothing_on_any_way_in(scripted, connect, stor
         ]
         ways += [client.start("default", "Hi", files=[picture(1)], **as_bob), anext(client.events("c", owner="bob"))]
         ways += [each("c", owner="bob") for each in (client.fork, client.history, client.messages, client.delete)]
+        ways.append(client.file("c", "0" * 64, owner="bob"))
         ways.append(client.import_messages("default", "c", [], owner="bob"))
         for way in ways:
             with pytest.raises(headway.NotFound, match=r"^there is no conversation 'c'$"):
