@@ -12,7 +12,6 @@ from headway._client.ids import as_id
 from headway._inspect import recordings
 from headway._inspect import replay as replaying
 from headway._setup.project import Project
-from headway._types.errors import InvalidInput
 from headway._types.recordings import ComparedCall, Comparison, RecordedConversation
 from headway._types.text import preview
 from headway._types.turn import Usage
@@ -28,8 +27,6 @@ async def replay(
     if save:
         recordings.save(save, conversations)
     total = sum(len(replaying.turns_to_replay(each)) for each in conversations)
-    if not total:
-        raise InvalidInput("no model replied in any of those turns, so there is nothing to replay")
     numbers = count(1)
 
     def show(comparison: Comparison) -> None:
@@ -43,7 +40,7 @@ async def replay(
     if as_json:
         say_json([each.model_dump(mode="json") for each in comparisons])
     else:
-        say(f"Of {total} turn(s), {different} made other calls, and {failed} could not be replayed.")
+        say(f"Of {total} turn(s), {different} made different calls, and {failed} could not be replayed.")
         say(f"Recorded: {_cost(sum((each.recorded_usage for each in comparisons), Usage()))}")
         say(f"Replayed: {_cost(sum((each.replayed_usage for each in comparisons), Usage()))}")
     if different:
@@ -52,7 +49,7 @@ async def replay(
 
 
 async def _read(project: Project, source: str) -> list[RecordedConversation]:
-    if source.endswith(".json") or os.path.isfile(source):
+    if recordings.is_a_file(source) or os.path.isfile(source):
         return recordings.load(Path(source))
     async with workers_store(project) as store:
         return [await store.recording(as_id(source, "a conversation's id"))]

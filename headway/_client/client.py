@@ -231,7 +231,7 @@ class Client:
         The requests go from this process, and are billed. They change nothing in the store.
 
         Args:
-            conversation: A conversation's id, or the `Path` of a saved recording.
+            conversation: A conversation's id, or a saved recording: a `Path`, or a name that ends in ".json".
             agent: By default, each turn's own agent as it is defined now.
             models: A chain in place of the agent's own.
             save: A file to save the recording in, which can be replayed with no access to this store.
@@ -239,7 +239,7 @@ class Client:
         """
         from headway._inspect import recordings, replay  # Slow to import, and seldom needed.
 
-        if isinstance(conversation, os.PathLike):
+        if recordings.is_a_file(conversation):
             recorded = await asyncio.to_thread(recordings.load, Path(conversation))
         else:
             store = await self._connection.workers_store()

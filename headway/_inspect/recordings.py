@@ -14,6 +14,11 @@ from headway._types.text import preview
 MAX_BYTES = 256 << 20
 
 
+def is_a_file(source: object) -> bool:
+    """Whether this names a saved recording, and not a conversation."""
+    return isinstance(source, os.PathLike) or (isinstance(source, str) and source.endswith(".json"))
+
+
 def save(path: Path, conversations: Sequence[RecordedConversation]) -> None:
     """The file holds users' words, so only its owner may read it."""
     recording = Recording(format="headway-recording", version=1, conversations=tuple(conversations))

@@ -14,7 +14,7 @@ from headway._inspect.asking import Heard, ask_once, with_todays_tools
 from headway._setup.agent import Agent, name_of
 from headway._setup.project import Project
 from headway._types.completion import RawCall
-from headway._types.errors import HeadwayError, UsageError
+from headway._types.errors import HeadwayError, InvalidInput, UsageError
 from headway._types.observation import Attempt
 from headway._types.operations import Failed, Replied
 from headway._types.recordings import ComparedCall, Comparison, Difference, RecordedConversation, RecordedTurn
@@ -66,6 +66,10 @@ async def replay(
     models: Sequence[str],
     on_turn: Callable[[Comparison], object] | None,
 ) -> list[Comparison]:
+    if isinstance(models, str):
+        raise InvalidInput(f"models is a list, such as [{models!r}]")
+    if not any(map(turns_to_replay, conversations)):  # An empty result would pass a check that all are the same.
+        raise InvalidInput("there is nothing to replay, since no turn has a whole reply from a model of headway's")
     if isinstance(agent, Agent):
         project = project.with_agent(agent)
     runtime = _ReplayRuntime(project)
@@ -143,7 +147,7 @@ class _TurnReplay:
             if not comparing.are_the_same([a for _, a in before], [a for _, a in heard.calls], contracts):
                 self._difference = Difference(step=reply.step, recorded=_shown(before), replayed=_shown(heard.calls))
                 return await self._go_on_alone(records, heard)
-        return self._output_of(heard)
+        return await self._output_of(heard)
 
     async def _go_on_alone(self, records: list[Record], heard: Heard) -> object:
         results = await self._unread_results(after=records[-1].id if records else 0)
@@ -160,7 +164,7 @@ class _TurnReplay:
             for body in bodies:
                 records.append(Record(records[-1].id + 1 if records else 1, self._turn.id, body))
             heard = await self._ask(records)
-        return self._output_of(heard)
+        return await self._output_of(heard)
 
     async def _unread_results(self, after: int) -> dict[str, list[Result]]:
         """The turn's recorded results that the replay has yet to read, by their calls' signatures, oldest first."""
@@ -214,13 +218,17 @@ class _TurnReplay:
             await asyncio.sleep(min(verdict.failure.retry_after_s or pauses.after(retry), _LONGEST_PAUSE_SECONDS))
         return heard
 
-    def _output_of(self, heard: Heard) -> object:
+    async def _output_of(self, heard: Heard) -> object:
+        """Gives the answer as the user would get it, which is after `on_answer`."""
         if heard.calls:
             return None
+        verdict = await self._runtime.hooks(self._turn.view, self._turn.spec).on_answer(heard.text)
+        if not verdict.passed:
+            raise _Unanswered(f"on_answer did not pass the answer: {verdict.text}")
         if self._turn.spec.typed:
             with suppress(ValueError):  # An answer that is not JSON is shown as its text.
-                return json.loads(replies.unfenced(heard.text))
-        return heard.text
+                return json.loads(replies.unfenced(verdict.text))
+        return verdict.text
 
 
 def _shown(calls: Calls) -> tuple[ComparedCall, ...]:

@@ -152,3 +152,24 @@ def test_a_saved_recording_is_replayed_with_no_store_and_no_server(scripted, lap
     assert "data:image/png" in json.dumps(model.requests[-1].body)
     model.play(bad_key())
     assert laptop.run("replay", "saved.json", env=nowhere).returncode == 2
+
+
+async def test_a_replayed_answer_passes_on_answer_as_the_recorded_one_did(recorded):
+    client, shop, _, new = recorded
+
+    class Scrub(headway.Hooks):
+        def on_answer(self, run, text):
+            return text.replace("4242", "[card]")
+
+    new.play(*RECORDED[:2], "Refunded to 4242.")
+    first, _ = await client.replay("c", agent=agent(*shop.tools, models=["b/m"], hooks=[Scrub]))
+    assert first.replayed_answer == "Refunded to [card]."
+
+
+async def test_a_conversation_with_nothing_to_replay_does_not_pass_for_the_same(scripted, connect):
+    async with connect(agent(), a=scripted()) as client:
+        await client.import_messages(
+            "default", "c", [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}]
+        )
+        with pytest.raises(headway.InvalidInput, match="nothing to replay"):
+            await client.replay("c")
