@@ -89,7 +89,7 @@ class _EventReader:
         body = record.body
         if is_a_subagents and body.kind in shown.FOR_THE_FAMILY:
             return None
-        looked_up = None
+        looked_up: object = None
         match body:
             case Reply():
                 self._remember(record.turn_id, body)
