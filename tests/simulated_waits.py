@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import select
 
 from headway._store import deferred, schema
-from headway._store.ledger import calls, deferring, incoming
+from headway._store.ledger import calls, completing, deferring, incoming
 from headway._types import temporal_names as names
 from headway._types.deferred import Given, Terms, deferred_id
 from headway._types.operations import Arrived, CallResult
@@ -42,7 +42,7 @@ class Waits:
     def move(self):
         if self._tokens and self._chance.random() < 0.5:
             id = self._chance.choice(self._tokens[-3:])
-            self._accepted[id] += self._do(deferring.complete, id, Given(text=f"result {id}"), {})
+            self._accepted[id] += self._do(completing.complete, id, Given(text=f"result {id}"), {})
             assert self._accepted[id] <= 1, "two results were accepted for one call"
         else:
             for wakeup in self._deliveries(self._world.now):

@@ -62,7 +62,7 @@ def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url)
         (deleting, "_OPEN_PHASES", ("active",), "deleted with a message unanswered"),
         (lifecycle, "_wake_the_next", lambda *_: None, "no wake-up"),
         (calls, "_keep_late", lambda *_: (), "a receipt was dropped"),
-        (deferring, "_put_and_wake", deferred.put, "not taken exactly once|did not end exactly once"),
+        (deferring, "put_and_wake", deferred.put, "not taken exactly once|did not end exactly once"),
         (deferring, "settle", settling_whatever_came, "a result was not taken exactly once"),
     ],
     ids=[

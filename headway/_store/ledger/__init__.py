@@ -30,6 +30,7 @@ from headway._store.database import Database, Mode
 from headway._store.ledger import (
     approvals,
     calls,
+    completing,
     deferring,
     deleting,
     forking,
@@ -40,6 +41,7 @@ from headway._store.ledger import (
     requests,
     traffic,
     verdicts,
+    withdrawing,
     work,
 )
 from headway._types.stored import Attempted, Worker
@@ -121,17 +123,17 @@ class Ledger:
     deferred_call = _transaction("read", deferring.read)
     deferred_state = _transaction("read", deferred.get, brief=True)
     outstanding_in = _transaction("read", deferred.outstanding_in)
-    is_idle = _transaction("read", deferring.is_idle)
+    is_idle = _transaction("read", completing.is_idle)
     call_behind = _transaction("read", deferring.stored_call)
     detach_call = _transaction("write", deferring.detach)
     settle_call = _transaction("write", deferring.settle)
     left_pending_by = _transaction("read", deferring.left_pending_by)
     taken_result = _transaction("read", incoming.taken_result)
     take_result = _transaction("write", incoming.take_result)
-    complete_call = _transaction("synced", deferring.complete)  # Its sender is told not to send it again.
-    clients_call = _transaction("read", deferring.clients_call)
-    withdraw_job = _transaction("write", deferring.withdraw_job)
-    fast_forward = _transaction("write", deferring.fast_forward)
+    complete_call = _transaction("synced", completing.complete)  # Its sender is told not to send it again.
+    clients_call = _transaction("read", completing.clients_call)
+    withdraw_job = _transaction("write", withdrawing.withdraw_job)
+    fast_forward = _transaction("write", completing.fast_forward)
 
     show_call = _transaction("write", approvals.show_call)
     decide = _transaction("write", approvals.decide)

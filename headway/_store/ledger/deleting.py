@@ -6,7 +6,7 @@ from enum import Enum
 from sqlalchemy import Connection, exists, func, select
 
 from headway._store import conversations, database, deferred, files, leftovers
-from headway._store.ledger import deferring
+from headway._store.ledger import withdrawing
 from headway._store.schema import file_uses, observations, records, turns
 from headway._types.stored import Namespace
 
@@ -77,7 +77,7 @@ def delete(
         return Deletion.MISSING
     if idle_since is not None and max(last_change, last_file) >= idle_since:
         return Deletion.RECENT
-    if idle_since is not None and deferring.is_outstanding_in(connection, conversation_id):
+    if idle_since is not None and withdrawing.is_outstanding_in(connection, conversation_id):
         return Deletion.WAITING
     if closed is not None and not just_ended(connection, conversation_id) <= closed:
         return Deletion.OPEN
@@ -103,7 +103,7 @@ def _remove(connection: Connection, conversation_id: str) -> None:
         for turn in connection.execute(select(_c.id, _c.namespace_id, _c.namespace).where(family)).all():
             namespace = Namespace(turn.namespace_id, turn.namespace) if turn.namespace_id else None
             leftovers.add(connection, owner, turn.id, namespace)
-    deferring.withdraw_all(connection, conversation_id)  # This removes their wake-ups.
+    withdrawing.withdraw_all(connection, conversation_id)  # This removes their wake-ups.
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
     deferred.remove_all(connection, conversation_id)

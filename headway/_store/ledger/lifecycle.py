@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from headway._store import conversations, database, keys, leftovers, records, turns, wait_list, wakeups
-from headway._store.ledger import approvals, calls, deferring, fence, streams
+from headway._store.ledger import approvals, calls, fence, streams, withdrawing
 from headway._types import temporal_names as names
 from headway._types.errors import StaleEnding, StoreBehind
 from headway._types.observation import Outcome
@@ -133,7 +133,7 @@ def close_abandoned(connection: Connection, turn_id: str, view: Turn, by_a_perso
         remove(connection, turn)
     elif turn and not turn.view.status.ended:
         set_view(connection, turn, cut_short(connection, turn, view, abandoned=True), touch=False)
-        deferring.after_ending(connection, turn, view, 0, cancels=True)
+        withdrawing.after_ending(connection, turn, view, 0, cancels=True)
 
 
 def remove(connection: Connection, turn: StoredTurn) -> None:
@@ -169,7 +169,7 @@ def _close(
         else:
             ending = cut_short(connection, turn, view)
         set_view(connection, turn, ending)
-        deferring.after_ending(connection, turn, ending, seconds_worked, deferral.cancels_its_job(view))
+        withdrawing.after_ending(connection, turn, ending, seconds_worked, deferral.cancels_its_job(view))
     without_output = ending._without_output()
     return Published(
         output=ending.output,

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from headway._store import conversations, deferred, files, keys, leftovers, turns
 from headway._store.database import lock
-from headway._store.ledger import deferring, fence, lifecycle
+from headway._store.ledger import deferring, fence, lifecycle, withdrawing
 from headway._types.errors import Conflict
 from headway._types.operations import Place
 from headway._types.records import Entry, Message, Redelivery, Reply
@@ -39,7 +39,7 @@ def record_message(connection: Connection, turn: StoredTurn) -> StoredTurn | Non
             return busy_with
     _add(connection, turn)
     if turn.spec.if_busy == "interrupt":
-        deferring.withdraw_all(connection, turn.root_conversation_id)
+        withdrawing.withdraw_all(connection, turn.root_conversation_id)
     return None
 
 
@@ -139,7 +139,7 @@ def take_place(connection: Connection, turn: StoredTurn) -> Place:
         return Place(behind=first)
     turns.activate(connection, turn.id)
     if turn.spec.if_busy == "interrupt" and phase == "queued":
-        deferring.withdraw_all(connection, turn.root_conversation_id)  # The interrupted turns may have added more.
+        withdrawing.withdraw_all(connection, turn.root_conversation_id)  # The interrupted turns may have added more.
     if (turn.message or turn.spec.files) and not turn.spec.result_of:
         message = Message(text=turn.message, files=turn.spec.files, message_id=turn.view.message_id)
         fence.log_of(turn).append(connection, {keys.MESSAGE: message})
