@@ -171,8 +171,10 @@ class CallAttempts:
         if is_timer and seconds != deferred._seconds:  # Waking early would mislead the model about the time.
             return await self._finish(Returned(wording.sleep_too_long(seconds), failed=True))
         reason = preview(runtime.redacted(well_formed(deferred.reason)), deferral.MAX_REASON_CHARS)
+        plain_reason = "a timer" if is_timer else f"the result of {stored.call.name}"
         terms = Terms(
-            reason=reason if reason and settings.previews else f"the result of {stored.call.name}",
+            reason=reason or plain_reason,
+            reason_for_temporal=reason if reason and settings.previews else plain_reason,
             seconds=seconds,
             is_timer=is_timer,
             client=deferred.client,

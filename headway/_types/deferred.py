@@ -27,6 +27,7 @@ class Terms(Frozen):
     """What a call waits for, and for how long."""
 
     reason: str = ""
+    reason_for_temporal: str = ""  # The same, unless previews are off.
     seconds: float = 0
     is_timer: bool = False  # The call waits only for time to pass, so reaching its deadline is its success.
     client: bool = False
@@ -69,7 +70,9 @@ class DeferredCall(Frozen):
     def outstanding(self, now: float) -> Outstanding:
         if self.has_result or self.state == "closed" or self.deadline is None or self.deadline <= now:
             return Outstanding()
-        return Outstanding(reason=self.terms.reason, until=instant(self.deadline), seconds=self.deadline - now)
+        return Outstanding(
+            reason=self.terms.reason_for_temporal, until=instant(self.deadline), seconds=self.deadline - now
+        )
 
 
 @dataclass(frozen=True)

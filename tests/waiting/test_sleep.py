@@ -6,7 +6,7 @@ import pytest
 
 import headway
 from headway.testing import call, calls, fast_forward, until_waiting
-from tests.rig import agent, eventually, is_asleep, is_well_formed
+from tests.rig import agent, eventually, histories, is_asleep, is_well_formed
 from tests.waiting.jobs import later_turn, starts
 
 NAP = starts("sleep", seconds=7200, reason="the restart")
@@ -125,3 +125,15 @@ async def test_the_testing_kit_steps_through_one_wait_after_another(scripted, co
             assert (await until_waiting(handle)).waiting.reason == reason
             await fast_forward(client, 600)
         assert (await handle.wait()).output == "Done."
+
+
+async def test_with_previews_off_the_reason_reaches_the_model_and_not_temporal(scripted, connect):
+    model = scripted(call("sleep", seconds=600, reason="a private matter"), "Done.")
+    async with connect(agent("sleep"), a=model, config={"previews": False}) as client:
+        handle = await client.start("default", "Go")
+        assert (await until_waiting(handle)).waiting.reason == "a timer"
+        await fast_forward(client, 600)
+        await handle.wait()
+        (history,) = await histories(client, handle.turn_id)
+    assert b"private" not in b"".join(event.SerializeToString() for event in history.events)
+    assert model.requests[-1].results[0].endswith("a private matter")

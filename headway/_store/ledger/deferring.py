@@ -21,7 +21,6 @@ This module has the part of the turn that made the call. `completing.py` has wha
 what an ending or a cancel does, and `incoming.py` how a detached call's outcome joins a transcript.
 """
 
-
 from sqlalchemy import Connection
 
 from headway._store import database, deferred, keys, turns, wakeups
