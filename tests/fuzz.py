@@ -222,7 +222,7 @@ def transcript(chance):
     yield (data := damaged(chance, "\n".join(map(json.dumps, lines)).encode()))
     with tempfile.NamedTemporaryFile() as file, contextlib.redirect_stderr(io.StringIO()):
         Path(file.name).write_bytes(data)
-        for run_id, found in scan._findings(file.name, True, set(), Thresholds(), ()):
+        for run_id, found in scan._findings(file.name, set(), Thresholds(), (), scan._Skipped()):
             with contextlib.redirect_stdout(io.StringIO()):
                 scan._print(run_id, found, chance.random() < 0.5)
 
