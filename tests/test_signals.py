@@ -123,7 +123,8 @@ async def test_cancel_works_in_every_state_and_the_next_turn_goes_on(scripted, c
         assert len(a.requests) == 1 and not b.requests
         await eventually(lambda: {"stream": a.requests[0].hung_up, "tool": told, "read": told}.get(during, True))
         assert (await client.run("default", "Again", conversation=conversation, models=["b/m"])).output == "Next."
-    assert is_well_formed(b.requests[0]) and "Hm" not in str(b.requests[0].messages)
+    sent = str(b.requests[0].messages)
+    assert is_well_formed(b.requests[0]) and ("Hm" in sent) == ("was cut short" in sent)
 
 
 @pytest.mark.parametrize("first", [stall(), call("pay", order="A"), blocks()], ids=["stream", "approval", "block"])
