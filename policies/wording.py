@@ -194,6 +194,11 @@ def write_made(call: str, result: str | None) -> str:
     return f"{call}, which may or may not have happened" if result is None else f"{call}, which gave: {result}"
 
 
+def made_before_rewind(call: str) -> str:
+    """For the person who is asked to approve a call."""
+    return f"Before this message was edited or regenerated, the agent called {call}. That has not been undone."
+
+
 def withdrawn(call: str) -> str:
     return f"About the earlier call {call}: {WAIT_WITHDRAWN}"
 

@@ -116,6 +116,9 @@ async def review(runtime: Runtime, stored: StoredCall) -> MayRun | Rejected | Pe
     if current.approved and current.diff and await _diff(runtime, current) != current.diff:
         # The file has changed since the person saw the diff.
         return await ask_a_person(runtime, current)
+    changes_something = current.contract.effect in ("write", "idempotent")
+    if changes_something and not current.approved and (made := await runtime.ledger.write_before_rewind(current)):
+        return await ask_a_person(runtime, current, wording.made_before_rewind(made.preview))
     if current.approved or not (stored.approved or await _needs_approval(runtime, current, bound)):
         return MayRun(current)
     return await ask_a_person(runtime, current)

@@ -207,6 +207,26 @@ class Client:
         """
         return await history.fork(self._connection, conversation, owner, before)
 
+    async def rewind(self, conversation: str, *, before: str, owner: str | None = None) -> str:
+        """Replace a conversation with a fork of it, for an edit or a regenerate, and give the fork's id.
+
+        The original's open turns are cancelled, and its sleeps and deferred calls are withdrawn. It leaves the list of
+        conversations, and `latest` leads from it to the fork. If the left-out turns have used a `write` or `idempotent`
+        tool, the turn that answers the same message id in the fork needs approval to use that tool again.
+
+        Args:
+            before: A turn's id. That turn and the later ones are left out.
+            owner: If given, another owner's conversation raises NotFound.
+
+        Raises:
+            Conflict: The conversation has been rewound already, or an open turn has not ended within 20 seconds.
+        """
+        return await history.rewind(self._connection, conversation, owner, before)
+
+    async def latest(self, conversation: str, *, owner: str | None = None) -> str:
+        """The id of a conversation's latest version. That is its own id, unless `rewind` has replaced it."""
+        return await history.latest(self._connection, conversation, owner)
+
     async def forget(self, owner: str) -> Forgotten:
         """Erase an owner's conversations and forks from the store, and their workflows from Temporal.
 

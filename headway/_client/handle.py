@@ -12,6 +12,7 @@ from headway._client import completing, updates
 from headway._client.follower import TurnFollower
 from headway._telemetry.logs import log
 from headway._temporal import executions, follow_up
+from headway._temporal.abandoned import close_if_abandoned
 from headway._temporal.executions import OPEN, plain_errors
 from headway._types import operations as ops
 from headway._types.errors import Conflict, InvalidInput, OnAnotherServer, StoreUnreachable, UnknownName, parse
@@ -135,10 +136,13 @@ class TurnHandle(TurnFollower):
         except OnAnotherServer:
             await self._cancel_in_the_store()
             return
-        if self._connection.may_use_store:
+        connection = self._connection
+        if connection.may_use_store:
             # An open turn withdraws them itself, a moment later, so it need not wait for a store that is down.
             with suppress(StoreUnreachable) if was_open else nullcontext():
-                await self._connection.store.withdraw_job(self.turn_id)
+                await connection.store.withdraw_job(self.turn_id)
+                if not was_open:  # The store does not hear of a termination, and may still show the turn as open.
+                    await close_if_abandoned(connection.temporal, connection.store, connection.namespaces, self.turn_id)
 
     async def complete(self, call_id: str, result: object = None, *, failed: bool = False) -> bool:
         """Give the result of a call in this conversation whose tool returned `Deferred(client=True)`.

@@ -1,4 +1,4 @@
-"""Lists, reads, imports, forks and deletes conversations. All of it needs the workers' store."""
+"""Lists, reads, imports, forks, rewinds and deletes conversations. All of it needs the workers' store."""
 
 import asyncio
 import json
@@ -12,6 +12,7 @@ from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from headway._client.connection import Connection
+from headway._client.handle import TurnHandle
 from headway._client.ids import as_id, as_owner
 from headway._client.importing import Import
 from headway._retrying import for_up_to
@@ -36,6 +37,7 @@ MAX_IMPORTED = 10_000
 MAX_IMPORTED_CHARS = 64 << 20
 _IMPORT = "headway-import"
 _CLOSING_SECONDS = 3
+_CANCELLING_SECONDS = 20
 
 
 async def conversations(connection: Connection, owner: str | None, limit: int, offset: int) -> list[Conversation]:
@@ -64,10 +66,35 @@ async def file(connection: Connection, conversation: str, owner: str | None, dig
 
 async def fork(connection: Connection, conversation: str, owner: str | None, before: str | None) -> str:
     before = None if before is None else as_id(before, "a turn's id")
-    new_id = f"conv-{uuid.uuid4().hex[:20]}"
+    new_id = _new_conversation_id()
     store = await connection.workers_store()
     await store.fork(as_id(conversation, "a conversation's id"), as_owner(owner), before, new_id)
     return new_id
+
+
+async def rewind(connection: Connection, conversation: str, owner: str | None, before: str) -> str:
+    conversation = as_id(conversation, "a conversation's id")
+    before = as_id(before, "a turn's id")
+    new_id = _new_conversation_id()
+    store = await connection.workers_store()
+    cancelled: set[str] = set()
+    async for _ in for_up_to(_CANCELLING_SECONDS):
+        still_open = await store.rewind(conversation, as_owner(owner), before, new_id)
+        if not still_open:
+            return new_id
+        for turn_id in set(still_open) - cancelled:
+            await TurnHandle(connection, turn_id).cancel("the conversation was rewound")
+            cancelled.add(turn_id)
+    raise Conflict(f"a turn of {preview(conversation)} is being cancelled, and has yet to end; try again in a moment")
+
+
+async def latest(connection: Connection, conversation: str, owner: str | None) -> str:
+    store = await connection.workers_store()
+    return await store.latest_version(as_id(conversation, "a conversation's id"), as_owner(owner))
+
+
+def _new_conversation_id() -> str:
+    return f"conv-{uuid.uuid4().hex[:20]}"
 
 
 async def messages(

@@ -67,10 +67,28 @@ def touch(connection: Connection, conversation_id: str, agent: str | None = None
     return bool(connection.execute(_UPDATE, {"conversation": conversation_id, **changes}).rowcount)
 
 
+def latest_version(connection: Connection, conversation_id: str, owner: str | None) -> str:
+    replacement: str | None = connection.scalar(select(_c.replaced_by).where(_c.id == conversation_id))
+    check_owner(connection, conversation_id, owner)
+    return replacement or conversation_id
+
+
+def earlier_versions(connection: Connection, conversation_id: str) -> list[str]:
+    return list(connection.scalars(select(_c.id).where(_c.replaced_by == conversation_id).order_by(_c.id)))
+
+
+def replace(connection: Connection, conversation_id: str, replacement: str | None) -> None:
+    """Points a conversation, and all its earlier versions, at their latest version."""
+    versions = (_c.id == conversation_id) | (_c.replaced_by == conversation_id)
+    connection.execute(conversations.update().where(versions).values(replaced_by=replacement))
+
+
 def remove_if_empty(connection: Connection, conversation_id: str) -> None:
+    """The row of a conversation that was rewound stays, since its id still leads to its latest version."""
     has_turns = exists().where(turns.c.conversation_id == conversation_id)
     has_files = exists().where(file_uses.c.conversation_id == conversation_id)
-    connection.execute(conversations.delete().where(_c.id == conversation_id, ~has_turns, ~has_files))
+    is_unused = ~has_turns & ~has_files & _c.replaced_by.is_(None)
+    connection.execute(conversations.delete().where(_c.id == conversation_id, is_unused))
 
 
 def ids_of(connection: Connection, owner: str, limit: int) -> list[str]:
@@ -79,7 +97,7 @@ def ids_of(connection: Connection, owner: str, limit: int) -> list[str]:
 
 def page(connection: Connection, owner: str | None, limit: int, offset: int) -> list[Conversation]:
     """An owner's conversations, or with None everyone's, the most recently used first."""
-    wanted = select(conversations, _FIRST_MESSAGE.label("opening")).where(_HAS_A_TURN)
+    wanted = select(conversations, _FIRST_MESSAGE.label("opening")).where(_HAS_A_TURN, _c.replaced_by.is_(None))
     if owner is not None:
         wanted = wanted.where(_c.owner == owner)
     rows = connection.execute(wanted.order_by(_c.updated_at.desc(), _c.id.desc()).limit(limit).offset(offset)).all()

@@ -58,6 +58,8 @@ conversations = Table(
     Column("owner", Text),
     Column("agent", Text, nullable=False),  # Of its latest turn.
     Column("updated_at", Double, nullable=False),
+    Column("replaced_by", Text),  # The latest version of a conversation that has been rewound.
+    Index("headway_conversations_by_replacement", "replaced_by"),
     Index("headway_conversations_by_owner", "owner", "updated_at", "id"),
     Index("headway_conversations_by_time", "updated_at", "id"),
 )

@@ -338,11 +338,14 @@ class Retracted(Frozen):
 
 
 class Write(Frozen):
-    """A `write` that has happened, or may have."""
+    """A call of a `write` or `idempotent` tool that has happened, or may have."""
 
     call_id: str
+    tool: str
     preview: str
     result: str | None  # A preview. None if the outcome is unknown.
+    # Set by a rewind that left this write out. A turn for one of these message ids needs approval to use the tool.
+    guards: tuple[str, ...] = ()
 
 
 class WritesMade(Frozen):

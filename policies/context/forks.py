@@ -20,8 +20,8 @@ def writes_in(bodies: Iterable[Body]) -> list[Write]:
         match body:
             case WritesMade():
                 writes |= {write.call_id: write for write in body.writes}
-            case Started(effect="write" | None):  # 0.1 did not record the effect.
-                writes[body.call_id] = Write(call_id=body.call_id, preview=body.preview, result=None)
+            case Started(effect="write" | "idempotent" | None):  # 0.1 did not record the effect.
+                writes[body.call_id] = Write(call_id=body.call_id, tool=body.tool, preview=body.preview, result=None)
             case Result() if body.ran.unknown:
                 pass
             case Result():

@@ -130,3 +130,69 @@ async def test_a_fork_needs_a_conversation_and_one_of_its_turns(scripted, connec
             with pytest.raises(headway.NotFound):
                 await client.fork(conversation, before=before)
         assert len(await client.conversations()) == 2
+
+
+def pays_once(request):
+    return "Paid." if request.messages[-1]["role"] == "tool" else call("pay", order=request.last_message)
+
+
+async def test_a_rewind_takes_the_place_of_its_original(scripted, connect, store_url):
+    async with connect(agent(), a=scripted(echo), store=store_url) as client:
+        first = client.task_queue
+        turn = await client.run("default", "one", conversation=first, owner="ann")
+        second = await client.rewind(first, before=turn.turn_id, owner="ann")
+        with pytest.raises(headway.Conflict, match="rewound already"):
+            await client.rewind(first, before=turn.turn_id)
+        turn = await client.run("default", "two", conversation=second, owner="ann")
+        third = await client.rewind(second, before=turn.turn_id)
+        await client.run("default", "three", conversation=third, owner="ann")
+
+        assert [await client.latest(each) for each in (first, second, third, "new")] == [third, third, third, "new"]
+        assert [each.id for each in await client.conversations(owner="ann")] == [third]
+        with pytest.raises(headway.NotFound):
+            await client.latest(first, owner="bob")
+
+        await client.delete(first)  # As `delete --older-than` would.
+        assert await client.latest(first) == third
+        await client.delete(third)
+        assert await client.latest(first) == first
+        with pytest.raises(headway.NotFound):
+            await client.history(second)
+
+
+async def test_an_owner_is_forgotten_with_every_version_of_a_conversation(scripted, connect):
+    async with connect(agent(), a=scripted(echo)) as client:
+        turn = await client.run("default", "one", owner=client.task_queue)
+        await client.rewind(turn.conversation_id, before=turn.turn_id)
+        forgotten = await client.forget(client.task_queue)
+        assert (forgotten.conversations, forgotten.remaining) == (2, ())
+        assert await client.latest(turn.conversation_id) == turn.conversation_id
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+async def test_after_a_rewind_only_that_message_needs_approval_to_repeat_a_write(scripted, connect, effect):
+    paid = []
+
+    @headway.tool(effect=effect)
+    def pay(order: str) -> str:
+        paid.append(order)
+        return "receipt"
+
+    async with connect(agent(pay), a=scripted(pays_once)) as client:
+        turn = await client.run("default", "A", message_id="m1", conversation=client.task_queue)
+        for text in ("A", "A, edited"):  # The second rewind cancels a turn that has made no write itself.
+            fork = await client.rewind(turn.conversation_id, before=turn.turn_id)
+            turn = await client.run("default", text, message_id="m1", conversation=fork)
+            assert "pay(order='A')" in turn.pending[0].reason and paid == ["A"]
+        await client.turn(turn.turn_id).approve()
+        later = await client.run("default", "B", conversation=fork)
+    assert later.output == "Paid." and paid == ["A", "A, edited", "B"]
+
+
+async def test_a_rewind_withdraws_what_the_original_waits_for(scripted, connect):
+    async with connect(agent("sleep"), a=scripted(call("sleep", seconds=600, reason="a build"))) as client:
+        turn = await client.start("default", "Wait", conversation=client.task_queue)
+        await until_waiting(turn)
+        await client.rewind(client.task_queue, before=turn.turn_id)
+        original = await client.history(client.task_queue)
+    assert (original.turns[0].status, original.outstanding) == ("CANCELLED", ())

@@ -197,6 +197,9 @@ class Ledger:
     snapshot = _transaction("write", reading.snapshot)  # On SQLite, only a write sees one moment in all its statements.
     recording = _transaction("write", reading.recording)
     fork = _transaction("write", forking.fork)
+    rewind = _transaction("write", forking.rewind)
+    latest_version = _transaction("read", conversations.latest_version, brief=True)
+    write_before_rewind = _transaction("read", forking.write_before_rewind, brief=True)
 
     owned_by = _transaction("read", conversations.ids_of)
     erase_conversation = _transaction("write", deleting.erase)

@@ -62,14 +62,14 @@ def delete(
     closed: Set[str] | None = None,
     owner: str | None = None,
 ) -> Deletion:
-    """Deletes a conversation with its sub-agents' and its files.
+    """Deletes a conversation with its sub-agents', its earlier versions and its files.
 
     With `idle_since`, it must still be that idle. With `closed`, each turn that has just ended must be among those.
     """
     database.lock(connection, conversation_id)
     conversations.check_owner(connection, conversation_id, owner)
     family = _c.root_conversation_id == conversation_id
-    if connection.scalar(select(exists().where(_c.conversation_id == conversation_id, _c.phase.in_(_OPEN_PHASES)))):
+    if _has_open_turn(connection, conversation_id):
         return Deletion.OPEN
     last_change = connection.scalar(select(func.max(_c.updated_at)).where(family)) or 0
     last_file = connection.scalar(select(func.max(_uses.at)).where(_uses.conversation_id == conversation_id)) or 0
@@ -83,6 +83,14 @@ def delete(
         return Deletion.OPEN
     if last_file > max(last_change, database.now(connection) - _SENDING_SECONDS):
         return Deletion.ARRIVING
+    earlier = conversations.earlier_versions(connection, conversation_id)
+    for version in earlier:
+        database.lock(connection, version)
+    if any(_has_open_turn(connection, version) for version in earlier):
+        return Deletion.OPEN
+    for version in earlier:
+        conversations.replace(connection, version, None)
+        _remove(connection, version)
     _remove(connection, conversation_id)
     return Deletion.DELETED
 
@@ -92,8 +100,14 @@ def erase(connection: Connection, conversation_id: str, owner: str) -> bool:
     database.lock(connection, conversation_id)
     is_theirs = conversations.owner_of(connection, conversation_id) == owner
     if is_theirs:
+        conversations.replace(connection, conversation_id, None)
         _remove(connection, conversation_id)
     return is_theirs
+
+
+def _has_open_turn(connection: Connection, conversation_id: str) -> bool:
+    is_open = (_c.conversation_id == conversation_id) & _c.phase.in_(_OPEN_PHASES)
+    return bool(connection.scalar(select(exists().where(is_open))))
 
 
 def _remove(connection: Connection, conversation_id: str) -> None:

@@ -3,6 +3,8 @@
 Each copy keeps its message id, so that id stays spent in the fork. Sub-agents' turns are not copied, and nor are calls'
 starts, so each copied turn gets a list of its writes instead. The fork ends with a turn of headway's own, which tells
 the model of the writes that were left out, and which lets a fork with no other turn exist.
+
+A rewind is a fork that takes its original's place, as an edit or a regenerate needs.
 """
 
 from collections import defaultdict
@@ -12,12 +14,12 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from headway._store import conversations, database, deferred, files, keys, records, turns
-from headway._store.ledger import deferring, fence, lifecycle, reading
+from headway._store.ledger import deferring, fence, lifecycle, reading, withdrawing
 from headway._types.errors import Conflict
-from headway._types.records import Body, Message, Summary, Write, WritesMade
+from headway._types.records import Answered, Body, Message, Summary, Write, WritesMade
 from headway._types.requests import no_such_conversation, turn_id_of
 from headway._types.settings import Settings, TurnSpec
-from headway._types.stored import StoredTurn
+from headway._types.stored import StoredCall, StoredTurn
 from headway._types.text import digest, instant, preview
 from headway._types.turn import Status, Turn
 from headway.policies.context import forks
@@ -25,7 +27,41 @@ from headway.policies.context import forks
 _NOT_COPIED = ("call", "writes", "deferred", "withheld", "received", "unsent", "verdict", "redelivery", "diagnosis")
 
 
-def fork(connection: Connection, source: str, owner: str | None, before: str | None, target: str) -> None:
+def rewind(connection: Connection, source: str, owner: str | None, before: str, target: str) -> list[str]:
+    """Replaces a conversation with a fork. If it has open turns, this changes nothing, and gives their ids.
+
+    An open turn might still begin a write, of which the fork would know nothing.
+    """
+    in_order = reading.turns_in_order(connection, source, owner)
+    first_left_out = in_order[reading.position_of(connection, source, in_order, before)]
+    if conversations.latest_version(connection, source, owner) != source:
+        raise Conflict(f"the conversation {preview(source)!r} has been rewound already; use its latest version")
+    if still_open := turns.still_open(connection, in_order):
+        return sorted(still_open)
+    withdrawing.withdraw_all(connection, source)
+    fork(connection, source, owner, before, target, guards=_message_ids_in(connection, first_left_out))
+    conversations.replace(connection, source, target)
+    return []
+
+
+def write_before_rewind(connection: Connection, stored: StoredCall) -> Write | None:
+    """The latest write of this call's tool that a rewind left out, if the call's turn answers that message again."""
+    lists = records.of_conversation(connection, stored.turn.root_conversation_id, ("writes",), 0, None)
+    writes = [write for write in forks.writes_in(each.body for each in lists) if write.tool == stored.call.name]
+    if not writes:
+        return None
+    message_id = turns.lineage(connection, stored.turn.id)[-1].view.message_id
+    return next((write for write in reversed(writes) if message_id in write.guards), None)
+
+
+def fork(
+    connection: Connection,
+    source: str,
+    owner: str | None,
+    before: str | None,
+    target: str,
+    guards: tuple[str, ...] = (),
+) -> None:
     in_order = reading.turns_in_order(connection, source, owner)
     if not conversations.is_listed(connection, source):  # It is a sub-agent's.
         raise no_such_conversation(source)
@@ -44,13 +80,21 @@ def fork(connection: Connection, source: str, owner: str | None, before: str | N
     writes = _writes_by_top_turn(connection, source, every_turn)
     for turn_id, copy in copies.items():
         _note_writes(connection, copy, writes.pop(turn_id, []))
-    left_out = [write for made in writes.values() for write in made]
+    left_out = [write.but(guards=guards) for made in writes.values() for write in made]
     marker = _marker(last, target, owner, database.now(connection))
     turns.add(connection, marker)
     _note_writes(connection, marker, left_out)
     if notice := forks.notice(left_out, _pending_in(connection, source, copies)):
         fence.log_of(marker).insert(connection, {keys.FORK_NOTICE: Message(text=notice, source="headway")})
     lifecycle.set_view(connection, marker, marker.view)
+
+
+def _message_ids_in(connection: Connection, turn_id: str) -> tuple[str, ...]:
+    """The id of a turn's own message, and of those that joined the turn."""
+    turn = turns.get(connection, turn_id)
+    said = (record.body for record in records.of_turn(connection, turn_id, ("message", "answered")))
+    joined = [body.message_id for body in said if isinstance(body, Message | Answered) and body.message_id]
+    return tuple(dict.fromkeys([turn.view.message_id, *joined] if turn else joined))
 
 
 def _copy_of(turn: StoredTurn, target: str, owner: str | None) -> StoredTurn:

@@ -41,6 +41,7 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text),
         sa.Column("agent", sa.Text, nullable=False),
         sa.Column("updated_at", sa.Double, nullable=False),
+        sa.Column("replaced_by", sa.Text),
     )
     connection = op.get_bind()
     agent_in = _AGENT_IN[connection.dialect.name]
@@ -49,6 +50,7 @@ def upgrade() -> None:
     connection.exec_driver_sql(_LIST_THE_STORED.format(agent=agent_in.format("latest")))
     op.create_index("headway_conversations_by_owner", "headway_conversations", ["owner", "updated_at", "id"])
     op.create_index("headway_conversations_by_time", "headway_conversations", ["updated_at", "id"])
+    op.create_index("headway_conversations_by_replacement", "headway_conversations", ["replaced_by"])
     op.create_table(
         "headway_leftovers",
         sa.Column("owner_digest", sa.Text, primary_key=True),
