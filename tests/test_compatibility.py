@@ -17,6 +17,7 @@ from temporalio.workflow import NondeterminismError
 import headway
 import headway.events
 import headway.testing
+import headway.types
 from headway._cli.commands import app
 from headway._setup.config import Config
 from headway._setup.environment import Environment
@@ -107,7 +108,8 @@ def public_names():
     yield from python_names(headway)
     yield from python_names(headway.testing)
     yield from (f"event {kind}.{name}" for kind, data in headway.events.DATA.items() for name in data.__annotations__)
-    for model in (Conversation, History, Forgotten, Comparison):
+    yield from (f"headway.types.{name}" for name in headway.types.__all__)
+    for model in (Conversation, History, Forgotten, Comparison, headway.types.InboxTurn, headway.types.Breaker):
         yield from field_names(model.__name__, model)
     yield from field_names("config", Config)
     yield from (name for name in field_names("json", Account) if name != "json RequestRow.kind")

@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import UTC, datetime
 
 from headway._cli.output import Exit, note, say, say_json, say_table
-from headway._client import history
+from headway._client import breakers, history
 from headway._client.connect import client_settings, open_connection
 from headway._client.connection import Connection
 from headway._setup.environment import make_home
@@ -15,21 +14,19 @@ from headway._setup.project import Project
 from headway._store.ledger import Ledger
 from headway._store.ledger.deleting import Deletion
 from headway._types.errors import InvalidInput
+from headway._types.failure import Breaker
 from headway._types.text import preview, printable
-from headway.policies.models.breaker import Health
-
-_PROVIDER_FIELDS = ("provider", "model", "state", "last_error_class", "retry_at")
 
 
 async def providers(project: Project, reset: bool, as_json: bool) -> int:
     async with workers_store(project) as store:
         if reset:
             await store.reset_breakers()
-        rows = await _provider_rows(store, project, await store.now())
+        rows = [each.model_dump(mode="json") for each in await breakers.of_every_model(store, project)]
     if as_json:
-        say_json([dict(zip(_PROVIDER_FIELDS, row, strict=True)) for row in rows])
+        say_json(rows)
     else:
-        say_table(_PROVIDER_FIELDS, rows)
+        say_table(tuple(Breaker.model_fields), (tuple(row.values()) for row in rows))
     return Exit.COMPLETED
 
 
@@ -84,23 +81,6 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
     say_json({"deleted": deleted}) if as_json else say(f"Deleted {len(deleted)} conversation(s).")
     # A conversation that has come back into use is no longer old, so leaving it is no failure.
     return Exit.COMPLETED if since is not None or len(deleted) == len(outcomes) else Exit.FAILED
-
-
-async def _provider_rows(store: Ledger, project: Project, now: float) -> list[tuple[str | None, ...]]:
-    """Every configured model, and whatever else has a breaker entry."""
-    names = dict.fromkeys(name for agent in project.agents.values() for name in agent.models)
-    endpoints = [project.config.endpoint(name) for name in names]
-    entries = {(e.provider_name, e.model_name): await store.breaker_of(e, now) for e in endpoints}
-    for health in await store.breakers_in_use(now):
-        entries[health.provider, health.model] = entries.get((health.provider, health.model)) or health
-    return [(*name, *_standing(health, now)) for name, health in entries.items()]
-
-
-def _standing(health: Health | None, now: float) -> tuple[str, str | None, str | None]:
-    if health is None:
-        return "closed", None, None
-    retry_at = datetime.fromtimestamp(health.retry_at, UTC).isoformat(timespec="seconds") if health.retry_at else None
-    return health.state(now), health.last_error_class.value, retry_at
 
 
 @asynccontextmanager

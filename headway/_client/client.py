@@ -9,10 +9,10 @@ from typing import Any
 
 from temporalio import client as temporal
 
-from headway._client import completing, events, forgetting, history, sending
+from headway._client import breakers, completing, events, forgetting, history, sending
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
-from headway._client.ids import as_id, as_owner
+from headway._client.ids import as_id, as_owner, check_page
 from headway._client.inspection import inspect
 from headway._client.listing import list_turns, turn_filter
 from headway._setup.agent import Agent, name_of
@@ -20,11 +20,12 @@ from headway._setup.file import File, check_together
 from headway._types.account import Account
 from headway._types.conversations import Conversation, Forgotten, History
 from headway._types.errors import InvalidInput, parse
+from headway._types.failure import Breaker
 from headway._types.recordings import Comparison
 from headway._types.requests import EventsQuery, TurnRequest
 from headway._types.settings import IfBusy
 from headway._types.spending import Budget, BudgetLimits, UsageQuery, UsageRow
-from headway._types.turn import Event, Status, Turn
+from headway._types.turn import Event, InboxTurn, Status, Turn
 
 
 class Client:
@@ -40,6 +41,17 @@ class Client:
     @property
     def task_queue(self) -> str:
         return self._connection.queue
+
+    @property
+    def temporal_ui(self) -> str | None:
+        """The address of the embedded server's UI. On any other server, it is None."""
+        return self._connection.server.ui if self._connection.server else None
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        """The agents that this client was given or has in its configuration, by name."""
+        project = self._connection.project
+        return dict(project.agents) if project.defines_agents else {}
 
     async def run(
         self,
@@ -145,12 +157,25 @@ class Client:
         status: Status | str | None = None,
         agent: str | None = None,
         conversation: str | None = None,
+        owner: str | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[Turn]:
-        """Open turns first, then ended ones, the newest first. Their `output` is left out."""
-        wanted = turn_filter([] if status is None else [status], agent, conversation)
+        """Open turns first, then ended ones, the newest first. Their `output` is left out.
+
+        One owner's turns come from the store, and are in one order, the newest first.
+        """
+        wanted = turn_filter([] if status is None else [status], agent, conversation).but(owner=as_owner(owner))
         return await list_turns(self._connection, wanted, limit, offset)
+
+    async def inbox(self, *, owner: str | None = None, limit: int = 50, offset: int = 0) -> list[InboxTurn]:
+        """The turns that are stopped, or await an approval or an answer. The one that has waited longest comes first.
+
+        It reads only the store, so it is cheap to poll. A turn that was terminated in Temporal stays in it until the
+        turn is cancelled or its conversation goes on.
+        """
+        check_page(limit, offset)
+        return await (await self._connection.workers_store()).inbox(as_owner(owner), limit, offset)
 
     async def conversations(self, *, owner: str | None = None, limit: int = 50, offset: int = 0) -> list[Conversation]:
         """A page of one owner's conversations, or of everyone's. The most recently used comes first."""
@@ -299,6 +324,19 @@ class Client:
 
     async def budget(self, name: str) -> Budget:
         return await (await self._connection.workers_store()).budget(parse(BudgetLimits, {"name": name}, "budget").name)
+
+    async def budgets(self, *, limit: int = 50, offset: int = 0) -> list[Budget]:
+        """A page of all the budgets, by name."""
+        check_page(limit, offset)
+        return await (await self._connection.workers_store()).budgets(limit, offset)
+
+    async def breakers(self) -> list[Breaker]:
+        """Each model's circuit breaker, as `headway providers` shows them."""
+        return await breakers.of_every_model(await self._connection.workers_store(), self._connection.project)
+
+    async def label_names(self) -> list[str]:
+        """The names of the labels that turns have had lately, for `usage` to group by."""
+        return await (await self._connection.workers_store()).label_names()
 
     async def usage(self, by: str = "agent", *, since: float | None = None) -> list[UsageRow]:
         """Requests, tokens and cost.

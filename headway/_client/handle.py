@@ -46,6 +46,7 @@ class TurnHandle(TurnFollower):
         model: str | None = None,
         limits: Mapping[str, float | None] | None = None,
         refresh: bool = False,
+        revision: int | None = None,
     ) -> None:
         """Let a BLOCKED or ESCALATED turn go on.
 
@@ -56,17 +57,19 @@ class TurnHandle(TurnFollower):
             model: Goes first in its chain.
             limits: New totals.
             refresh: Take the agent's instructions, tools and limits as they are defined now.
+            revision: The turn's `revision` at the stop that a person saw, if they did not see it through this handle.
         """
-        fields = {"guidance": guidance, "model": model, "limits": limits, "refresh": refresh}
+        fields = {"guidance": guidance, "model": model, "limits": limits, "refresh": refresh, "revision": revision}
         resume = parse(Resume, fields, "cannot resume")
         if (resume.limits or {}).get("max_steps", 0) is None:
             raise InvalidInput("cannot resume: max_steps cannot be lifted, since every turn has a bound; give a number")
         parse(Limits, resume.limits or {}, "cannot resume")
         if model and self._connection.brings_worker:
             preflight.check_keys(self._connection.project, [model], required=True)
-        if self._stop_revision is not None:
-            await self._check_for_a_newer_stop(self._stop_revision)
-        await self._signal("resume", resume.model_dump(exclude_defaults=True), self._stop_revision)
+        shown_revision = self._stop_revision if revision is None else revision
+        if shown_revision is not None:
+            await self._check_for_a_newer_stop(shown_revision)
+        await self._signal("resume", resume.model_dump(exclude_defaults=True), shown_revision)
 
     async def approve(
         self,

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from headway._client.connection import Connection
 from headway._client.handle import TurnHandle
-from headway._client.ids import as_id, as_owner
+from headway._client.ids import as_id, as_owner, check_page
 from headway._client.importing import Import
 from headway._retrying import for_up_to
 from headway._setup.file import contents_of
@@ -24,7 +24,7 @@ from headway._types import temporal_names as names
 from headway._types.conversations import Conversation, History
 from headway._types.errors import Conflict, InvalidInput, NotFound, parse
 from headway._types.records import Reply
-from headway._types.requests import MAX_NUMBER, TurnRequest, no_such_conversation, turn_id_of
+from headway._types.requests import TurnRequest, no_such_conversation, turn_id_of
 from headway._types.settings import Settings, TurnSpec
 from headway._types.stored import StoredTurn
 from headway._types.text import digest, instant, preview, well_formed
@@ -32,7 +32,6 @@ from headway._types.turn import Status, Turn, Usage
 from headway.policies.context.chat import as_chat, files_in
 from headway.policies.redaction import without_keys
 
-MAX_PAGE = 1000
 MAX_IMPORTED = 10_000
 MAX_IMPORTED_CHARS = 64 << 20
 _IMPORT = "headway-import"
@@ -41,14 +40,14 @@ _CANCELLING_SECONDS = 20
 
 
 async def conversations(connection: Connection, owner: str | None, limit: int, offset: int) -> list[Conversation]:
-    _check_page(limit, offset)
+    check_page(limit, offset)
     return await (await connection.workers_store()).conversations_of(as_owner(owner), limit, offset)
 
 
 async def history(
     connection: Connection, conversation: str, owner: str | None, limit: int, before: str | None
 ) -> History:
-    _check_page(limit, 0)
+    check_page(limit, 0)
     before = None if before is None else as_id(before, "a turn's id")
     store = await connection.workers_store()
     return await store.snapshot(as_id(conversation, "a conversation's id"), as_owner(owner), limit, before)
@@ -100,7 +99,7 @@ def _new_conversation_id() -> str:
 async def messages(
     connection: Connection, conversation: str, owner: str | None, limit: int, offset: int
 ) -> list[dict[str, Any]]:
-    _check_page(limit, offset)
+    check_page(limit, offset)
     store = await connection.workers_store()
     conversation = as_id(conversation, "a conversation's id")
     page = await store.said_in(conversation, as_owner(owner), limit, offset)
@@ -220,10 +219,3 @@ def _from_json(text: str | bytes) -> object:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"messages must be a list, or a list as JSON text: {error}") from None
-
-
-def _check_page(limit: int, offset: int) -> None:
-    if not (isinstance(limit, int) and 0 < limit <= MAX_PAGE):
-        raise InvalidInput(f"a page has a limit of 1 to {MAX_PAGE:,}")
-    if not (isinstance(offset, int) and 0 <= offset < MAX_NUMBER):
-        raise InvalidInput("a page has an offset of 0 or more")

@@ -62,7 +62,10 @@ async def _first_turns(connection: Connection, wanted: TurnFilter, count: int) -
                 return
 
     try:
-        await search(*_clauses(wanted))
+        if wanted.owner:  # Temporal cannot search by owner, and the store can.
+            await connection.workers_store()
+        else:
+            await search(*_clauses(wanted))
     except RPCError as error:
         if error.status is not RPCStatusCode.INVALID_ARGUMENT:
             raise

@@ -17,6 +17,7 @@ from headway.policies.turn.budgets import charged
 
 FORGOTTEN = "(forgotten)"
 
+_LATEST_TOTALS = 10_000
 _COUNTS = ("model_requests", "input_tokens", "output_tokens", "cached_tokens", "estimated_tokens")
 _SUMS = (*_COUNTS, "cost_usd", "unpriced_requests")
 
@@ -42,6 +43,16 @@ def budget(connection: Connection, name: str) -> Budget:
     if found is None:
         raise UnknownName(f"there is no budget {preview(name)!r}; make it with `headway budget` or `set_budget`")
     return found
+
+
+def every_budget(connection: Connection, limit: int, offset: int) -> list[Budget]:
+    query = select(budgets.c.budget).order_by(budgets.c.name).limit(limit).offset(offset)
+    return [Budget.model_validate_json(each) for each in connection.scalars(query)]
+
+
+def label_names(connection: Connection) -> list[str]:
+    latest = select(usage.c.labels).order_by(usage.c.day.desc()).limit(_LATEST_TOTALS)
+    return sorted({name for labels in connection.scalars(latest) for name in json.loads(labels)})
 
 
 def set_budget(connection: Connection, limits: BudgetLimits) -> Budget:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Text, bindparam, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, literal_column, select
 
 from headway._store import database, keys
-from headway._store.schema import VIEW_FIELDS, records, turns
+from headway._store.schema import VIEW_FIELDS, conversations, records, turns
 from headway._types.base import recorded
 from headway._types.settings import TurnSpec
 from headway._types.stored import Namespace, Stamp, StoredTurn
@@ -237,6 +237,8 @@ def newest(connection: Connection, wanted: TurnFilter, limit: int) -> list[Turn]
     query = select(_c.view).where(_IS_ITS_OWN).order_by(_c.started_at.desc()).execution_options(yield_per=200)
     if wanted.conversation:
         query = query.where(_c.conversation_id == wanted.conversation)
+    if wanted.owner:
+        query = query.where(_is_owned_by(wanted.owner))
     if wanted.statuses:
         query = query.where(status.in_([each.value for each in wanted.statuses]))
     if wanted.agent:
@@ -244,6 +246,23 @@ def newest(connection: Connection, wanted: TurnFilter, limit: int) -> list[Turn]
         query = query.where(agent == (wanted.agent if dialect == "sqlite" else as_in_json))
     with connection.scalars(query) as views:
         return list(islice(filter(wanted.matches, map(Turn.model_validate_json, views)), limit))
+
+
+def needing_a_person(
+    connection: Connection, owner: str | None, limit: int, offset: int
+) -> list[tuple[StoredTurn, float]]:
+    """The top turns that need a person, each with the time since which it has. The longest wait comes first."""
+    status = literal_column(VIEW_FIELDS[connection.dialect.name]["status"], Text)
+    needs_person = status.in_([each.value for each in Status if each.needs_person])
+    query = select(turns).where(_IS_OPEN, needs_person, _c.parent_id.is_(None))
+    if owner is not None:
+        query = query.where(_is_owned_by(owner))
+    rows = connection.execute(query.order_by(_c.updated_at, _c.id).limit(limit).offset(offset))
+    return [(_stored(row), row.updated_at) for row in rows]
+
+
+def _is_owned_by(owner: str) -> ColumnElement[bool]:
+    return _c.conversation_id.in_(select(conversations.c.id).where(conversations.c.owner == owner))
 
 
 def _stored(row: Row[Any]) -> StoredTurn:

@@ -52,3 +52,14 @@ class Failure(Frozen):
     def passes(self) -> bool:
         """Whether waiting is likely to cure the failure."""
         return self.error_class in FIXED_BY_TIME and not self.own
+
+
+class Breaker(Frozen):
+    """How a model's circuit breaker stands. While it is open, turns go to the next model in their chain."""
+
+    provider: str
+    model: str
+    """A model's name, or "*" for all the models behind one key."""
+    state: Literal["closed", "open", "half_open"] = "closed"
+    last_error_class: ErrorClass | None = None
+    retry_at: str | None = None

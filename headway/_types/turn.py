@@ -151,12 +151,21 @@ class Turn(Frozen):
         return self.but(output=None, output_source="")
 
 
+class InboxTurn(Turn):
+    """A turn that needs a person."""
+
+    message: str
+    """The start of the message that it answers."""
+    since: str
+
+
 class TurnFilter(Frozen):
     """Which turns to list. A field that is left empty lets every turn through."""
 
     statuses: frozenset[Status] = frozenset()
     agent: str | None = None
     conversation: str | None = None
+    owner: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
 
     def matches(self, turn: Turn) -> bool:
@@ -164,6 +173,7 @@ class TurnFilter(Frozen):
             (not self.statuses or turn.status in self.statuses)
             and self.agent in (None, turn.agent)
             and self.conversation in (None, turn.conversation_id)
+            and self.owner in (None, turn.owner)
             and self.labels.items() <= turn.labels.items()
         )
 

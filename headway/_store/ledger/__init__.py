@@ -150,6 +150,8 @@ class Ledger:
 
     set_budget = _transaction("write", spending.set_budget)
     budget = _transaction("read", spending.budget, brief=True)
+    budgets = _transaction("read", spending.every_budget)
+    label_names = _transaction("read", spending.label_names)
     usage = _transaction("read", spending.used)
 
     workers = _transaction("read", leases.workers)
@@ -193,6 +195,7 @@ class Ledger:
     owner_of = _transaction("read", conversations.owner_of, brief=True)
     check_owner = _transaction("read", conversations.check_owner, brief=True)
     conversations_of = _transaction("read", conversations.page)
+    inbox = _transaction("read", reading.inbox)
     conversation_events = _transaction("read", reading.events)
     snapshot = _transaction("write", reading.snapshot)  # On SQLite, only a write sees one moment in all its statements.
     recording = _transaction("write", reading.recording)

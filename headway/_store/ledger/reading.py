@@ -16,9 +16,11 @@ from headway._types.recordings import RecordedConversation, RecordedTurn
 from headway._types.records import TRANSCRIPT_KINDS, Record
 from headway._types.requests import no_such_conversation
 from headway._types.stored import StoredTurn
-from headway._types.text import preview
-from headway._types.turn import Status
+from headway._types.text import instant, preview
+from headway._types.turn import InboxTurn, Status, Turn
 from headway.policies.context import chat, drawing, shown
+
+_INBOX_CHARS = 500
 
 
 def events(
@@ -55,6 +57,13 @@ def snapshot(
         outstanding=tuple(deferred.outstanding_in(connection, [conversation_id])[conversation_id]),
         last_event=records.newest_id(connection),
     )
+
+
+def inbox(connection: Connection, owner: str | None, limit: int, offset: int) -> list[InboxTurn]:
+    return [
+        InboxTurn(**dict(_whole_view(connection, turn)), message=preview(turn.message, _INBOX_CHARS), since=instant(at))
+        for turn, at in turns.needing_a_person(connection, owner, limit, offset)
+    ]
 
 
 def recording(connection: Connection, conversation_id: str) -> RecordedConversation:
@@ -97,10 +106,15 @@ def digests_in(found: Iterable[Record]) -> set[str]:
     return {file.digest for record in found for file in chat.files_in(record)}
 
 
-def _drawn(connection: Connection, turn: StoredTurn) -> HistoryTurn:
+def _whole_view(connection: Connection, turn: StoredTurn) -> Turn:
     view = turn.view.but(output_source="")
     if any(call.partial for call in view.pending):
         view = view.but(pending=approvals.whole_arguments(connection, turn.id, view.pending))
+    return view
+
+
+def _drawn(connection: Connection, turn: StoredTurn) -> HistoryTurn:
+    view = _whole_view(connection, turn)
     log = fence.log_of(turn)
     request = None if view.status.ended else log.unsettled_request(connection)
     streaming = log.fragments_of(connection, request) if request else []
