@@ -97,7 +97,7 @@ async def _ahead_of(runtime: Runtime, turn: StoredTurn, sender: Sender, is_openi
     follows_an_outage = runtime.lease.seconds_since_outage < _AFTER_OUTAGE_SECONDS
     expects_a_backlog = follows_an_outage or (sender.is_late and not await is_recorded(runtime, sender))
     earlier = await _named_by_the_client(runtime, sender.after)
-    if expects_a_backlog:
+    if expects_a_backlog and not turn.spec.result_of:  # A deferred call's outcome has no place among the messages.
         first = await runtime.ledger.first_in_queue(conversation_id)
         if first not in (None, turn.id) and not await _has_joined_another(runtime, turn):
             return first  # If that turn ends just now, this one must still list before it begins.

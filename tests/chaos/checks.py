@@ -11,7 +11,7 @@ from tests.rig import is_well_formed
 
 REQUESTS_A_STEP = 18  # The documented bound for two models.
 STARTS_A_CALL = 3
-LISTINGS_A_MESSAGE = 0.25
+LISTINGS_A_MESSAGE = 0.5  # For 90 s after a store outage every turn may list, which is much of a short run.
 
 
 def every_message_is_answered_once(seen):
