@@ -182,7 +182,7 @@ async def test_a_summary_is_bought_once_through_a_flood(scripted, connect):
             await client.run("default", text, conversation=client.task_queue)
         compacting = asyncio.create_task(client.compact("default", client.task_queue))
         await eventually(lambda: len(a.requests) == 3)
-        await flood(client, client._connection.last_sent[client.task_queue], 200)
+        await flood(client, client._connection.last_sent[client.task_queue, None], 200)
         go.set()
         assert (await compacting).usage.model_requests == 1 and len(a.requests) == 3
 
