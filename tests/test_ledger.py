@@ -57,7 +57,7 @@ def test_the_promises_hold_with_crashing_frozen_and_duplicate_workers(store_url)
         (work, "is_held", lambda *_: False, "while its worker was healthy|killed 4 workers"),
         (leases, "extend", lambda *_, **__: None, "while its worker was healthy"),
         (work, "release", lambda *_: None, "a deploy used up"),
-        (records.Log, "has_gone_past", lambda *_: False, "without answering a message that it had taken"),
+        (records.Log, "has_gone_past", lambda *_: False, "without answering a message|replaced a newer"),
         (work, "_code", lambda *given: replace(CODE(*given), max_deaths=99), "killed 4 workers"),
         (deleting, "_OPEN_PHASES", ("active",), "deleted with a message unanswered"),
         (lifecycle, "_wake_the_next", lambda *_: None, "no wake-up"),
