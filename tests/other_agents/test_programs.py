@@ -74,7 +74,7 @@ def test_claude_code_is_stopped_and_a_later_session_is_warned(scripted, place):
     assert place.runs == 3 and place.verdicts == ["warn", "deny", "deny", "stop"]
     assert "Do something else" in str(a.requests[-1].messages) and "Denied" in a.requests[-1].results[-1]
     a.play(steps(lambda _: call("Bash", command="echo fine"), 1))
-    assert claude(place, a)["result"] == "Done." and "In earlier turns command calls failed" in str(
+    assert claude(place, a)["result"] == "Done." and "In earlier turns Bash calls failed" in str(
         a.requests[-1].messages
     )
 
