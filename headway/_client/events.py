@@ -16,7 +16,7 @@ from headway.policies.context import shown
 
 _PAGE = 500
 _LOOK_SECONDS = 20  # In case the shared poll has missed a record.
-_MAX_QUIET_SECONDS = 300
+_IDLE_LOOK_SECONDS = 300
 _RETRY_SECONDS = 0.5
 _REMEMBERED_TURNS = 100
 
@@ -59,7 +59,7 @@ async def follow_conversation(
     """Follows a conversation through all its turns, until the caller stops."""
     store = await connection.workers_store()
     reader = _EventReader(store)
-    quiet_seconds = _LOOK_SECONDS
+    has_heard_news = False
     with connection.record_watch.of(conversation_id) as has_news:
         while True:
             has_news.clear()
@@ -70,10 +70,11 @@ async def follow_conversation(
                     if event := await reader.event_of(record, is_a_subagents):
                         yield event
                     after = record.id
-                # A server may hold thousands of idle followers, so each looks less often the longer it has been idle.
-                quiet_seconds = _LOOK_SECONDS if page else min(4 * quiet_seconds, _MAX_QUIET_SECONDS)
+                # A server may hold thousands of idle followers, so only one that has just had news looks again soon.
+                quiet_seconds = _LOOK_SECONDS if page and has_heard_news else _IDLE_LOOK_SECONDS
                 pause = quiet_seconds if len(page) < _PAGE else 0
             await _until_set(has_news, pause)
+            has_heard_news = has_news.is_set()
 
 
 async def _until_set(event: asyncio.Event, seconds: float) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from datetime import timedelta
 from typing import Any
@@ -141,7 +141,7 @@ class TurnFollower:
             await self._describe()
         return turn
 
-    async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncIterator[Event]:
+    async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncGenerator[Event, None]:
         """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen.
 
         Args:
