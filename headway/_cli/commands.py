@@ -584,6 +584,26 @@ def dev(agents: AgentsInPython = None, config: Config = None) -> None:
 
 
 @app.command()
+def serve(
+    agents: AgentsInPython = None,
+    host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="With 0, any free one.")] = 8000,
+    demo: Annotated[bool, Option("--demo", help="Serve scripted agents, which need no key.")] = False,
+    config: Config = None,
+) -> None:
+    """Serve the agents over HTTP, with a page where people chat and unblock them."""
+    if demo and (agents or config):
+        raise typer.BadParameter("--demo serves its own agents, so it takes no agent and no --config")
+
+    def command(project: "Project") -> Awaitable[int]:
+        from headway._cli import serve, serve_demo  # Here, so that a missing extra is reported as other errors are.
+
+        return serve_demo.serve(host, port) if demo else serve.serve(project, host, port)
+
+    _execute(config, command, serving=not demo, agents=agents or ())
+
+
+@app.command()
 def demo(
     ui: Annotated[bool, Option("--ui", help="Leave the Temporal UI up afterwards.")] = False, config: Config = None
 ) -> None:

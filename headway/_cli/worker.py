@@ -19,11 +19,7 @@ from headway.workers import preflight
 async def serve(project: Project, dev: bool) -> int:
     if dev and "target_host" in client_settings():
         raise InvalidInput("`dev` runs the embedded server; unset TEMPORAL_ADDRESS, or run `headway worker`")
-    Toolbox(project)  # A broken tool is reported now, and not after a wait for the server.
-    subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
-    for agent in project.agents.values():
-        inherits_models = agent.name in subordinates
-        preflight.check_keys(project, agent.models, required=not inherits_models)
+    check_agents(project)
     async with AsyncExitStack() as stack:
         working = asyncio.create_task(_work(stack, project, dev))
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -33,6 +29,15 @@ async def serve(project: Project, dev: bool) -> int:
         log.info("draining", grace_seconds=project.environment.grace_seconds)
         asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
     return Exit.COMPLETED
+
+
+def check_agents(project: Project) -> None:
+    """A broken tool or a missing key is reported now, and not after a wait for the server."""
+    Toolbox(project)
+    subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
+    for agent in project.agents.values():
+        inherits_models = agent.name in subordinates
+        preflight.check_keys(project, agent.models, required=not inherits_models)
 
 
 async def _work(stack: AsyncExitStack, project: Project, dev: bool) -> None:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import NonNegativeFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from headway._types.errors import InvalidInput
@@ -24,6 +24,8 @@ class Environment(BaseSettings):
     log_format: Literal["console", "json"] = "console"
     log_level: Literal["debug", "info", "warning", "error"] | None = None
     metrics_address: str | None = None
+    serve_token: SecretStr | None = None
+    temporal_ui: str | None = None
 
     def home_beside(self, folder: Path) -> Path:
         return Path(os.path.expanduser(self.home or folder / ".headway")).resolve()
