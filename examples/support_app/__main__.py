@@ -51,13 +51,14 @@ def main(listener: socket.socket, folder: Path, model_url: str) -> None:
     os.environ.update(HEADWAY_HOME=str(folder / "headway"), TEMPORAL_CONFIG_FILE=str(folder / "no-temporal.toml"))
     os.environ.update(SHOP_DATABASE=str(folder / "shop.db"), MODEL_URL=model_url, MODEL_NAME="scripted")
     print("The model is scripted, so no key is needed.")
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     for tenant in TENANTS.values():
         os.environ[f"{tenant.id.upper()}_MODEL_KEY"] = secrets.token_hex(16)
-        os.environ[f"{tenant.id.upper()}_REVIEWER_TOKEN"] = token = secrets.token_hex(8)
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}/{tenant.id}"
-        print(f"{tenant.name}: chat at {address}/ and review at {address}/review/sign-in?token={token}", flush=True)
+        print(f"{tenant.name}: {address}/{tenant.id}/")
+    os.environ["STAFF_TOKEN"] = secrets.token_hex(16)
+    print(f"The staff of both: {address}/sign-in?token={os.environ['STAFF_TOKEN']}", flush=True)
     with a_worker_kept_alive():
-        uvicorn.Server(uvicorn.Config("web:app", log_level="warning", timeout_graceful_shutdown=1)).run([listener])
+        uvicorn.Server(uvicorn.Config("web:app", log_level="warning", timeout_graceful_shutdown=5)).run([listener])
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def _after_a_message(request: Request, shop: str) -> Response | str:
         return "Understood. I have left that order alone."
     if "policy" in text.lower():
         return POLICY
-    if found := re.search(r"order (\d+)", text, re.IGNORECASE):
+    if found := re.search(r"order (\d{1,30})", text, re.IGNORECASE):
         return call("look_up_order", number=int(found[1]))
     if "refund" in text.lower():
         return call("ask_user", question="Which order is it? Please give its number.")
@@ -42,11 +42,13 @@ def _after_a_message(request: Request, shop: str) -> Response | str:
 def _after_a_call(request: Request) -> Response | str:
     tool, result = request.messages[-2]["tool_calls"][0]["function"]["name"], request.results[-1]
     if tool == "ask_user":
-        found = re.search(r"\d+", result)
+        found = re.search(r"\d{1,30}", result)
         return call("look_up_order", number=int(found[0])) if found else "I need the order's number for a refund."
     if tool == "look_up_order" and result.startswith("{"):
         order, _ = json.JSONDecoder().raw_decode(result)
-        if "refund" in request.last_message.lower() and (left := order["total"] - order["refunded"]):
-            return call("refund", number=order["number"], amount=left)
-        return "Order {number} is {item}: ${total} on {card}, ${refunded:g} refunded.".format(**order)
+        if "refund" in request.last_message.lower() and order["left"] != "0.00":
+            return call("refund", number=order["number"], amount=order["left"])
+        return "Order {number} is {item}: ${total} on {card}, ${refunded} refunded.".format(**order)
+    if tool == "look_up_order":
+        return "I cannot find that order."
     return "A colleague has declined that refund." if "denied" in result else result.splitlines()[0]

@@ -11,16 +11,12 @@ class Tenant:
     id: str
     name: str
     tone: str
-    tokens: int
-
-    @property
-    def budget(self) -> str:
-        return f"support-{self.id}"
+    tokens_a_customer: int
 
 
 TENANTS = {
-    "acme": Tenant("acme", "Acme Lamps", "Be brief and practical.", 2_000_000),
-    "zeta": Tenant("zeta", "Zeta Teas", "Be warm, and never hurry anyone.", 500_000),
+    "acme": Tenant("acme", "Acme Lamps", "Be brief and practical.", 200_000),
+    "zeta": Tenant("zeta", "Zeta Teas", "Be warm, and never hurry anyone.", 50_000),
 }
 
 

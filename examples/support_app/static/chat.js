@@ -1,13 +1,11 @@
-// The page is drawn from the events alone, so a reload draws the same conversation.
-const log = document.querySelector("#log");
-const state = document.querySelector("#state");
-const problem = document.querySelector("#problem");
-const form = document.querySelector("form");
-const replies = new Map(); // By request.
-const unread = new Map(); // By message id: those that are sent, and that the agent has yet to take.
+// The customers' page. It shows only what was said, and borrows the rest from the modules of headway's own page.
+const borrowed = (name) => import(new URL(`agent/static/${name}.js`, location.href));
+const [{ connection, conversationPath }, { Composer }, { button, el, followTheEnd, reconcile }, { Feed }, { Outbox }] =
+  await Promise.all(["api", "composer", "dom", "feed", "outbox"].map(borrowed));
 
-const STUCK = "This needs a colleague. You can wait, or send a new message.";
+const STUCK = "This needs a colleague, who has been told. You can wait, or send a new message.";
 const STATES = {
+  QUEUED: "Working on it…",
   RUNNING: "Working on it…",
   AWAITING_APPROVAL: "A colleague is reviewing this. A new message takes it back from review.",
   AWAITING_INPUT: "Waiting for your answer.",
@@ -15,64 +13,64 @@ const STATES = {
   ESCALATED: STUCK,
   FAILED: "That did not work. Please send it again.",
 };
-
-function bubble(who, text) {
-  return log.appendChild(Object.assign(document.createElement("p"), { className: who, textContent: text }));
-}
-
-const show = {
-  message({ text, files, message_id }) {
-    unread.get(message_id)?.remove();
-    unread.delete(message_id);
-    const images = files.map(({ digest }) => Object.assign(new Image(), { src: `pictures/${digest}`, alt: "Your picture" }));
-    bubble("customer", text).append(...images);
-  },
-  text({ request, text }) {
-    if (!replies.has(request)) replies.set(request, bubble("agent", ""));
-    replies.get(request).append(text);
-  },
-  response({ id, outcome }) {
-    if (outcome !== "replied") replies.get(id)?.remove(); // It broke off, and is asked for again.
-  },
-  question: ({ text }) => bubble("agent", text),
-  progress: ({ text }) => (state.textContent = `${text}…`),
-  status: ({ status }) => (state.textContent = STATES[status] ?? ""),
+const TROUBLES = {
+  lost: "The connection is lost. What you write is kept, and is sent when it comes back.",
+  "signed-out": "You are signed out. Please reload the page.",
 };
 
-new EventSource("events").onmessage = ({ data }) => {
-  const event = JSON.parse(data);
-  show[event.kind](event);
-  log.scrollTop = log.scrollHeight;
-};
+const log = document.querySelector("#log");
+const conversation = log.dataset.conversation;
+const goToTheEnd = followTheEnd(log.parentElement, log);
+const feed = new Feed(conversation, draw, new AbortController().signal);
+const outbox = new Outbox(conversation);
+const composer = new Composer(`draft ${conversation}`, (message, files) => {
+  feed.takeTheStream();
+  outbox.add({ agent: "support", conversation_id: conversation, message, files });
+  goToTheEnd();
+});
+document.querySelector("footer").append(composer.element);
+outbox.addEventListener("change", draw);
+outbox.addEventListener("sent", () => feed.refresh());
+connection.addEventListener("change", draw);
+draw();
 
-async function send(body) {
-  for (let tries = 0; tries < 5; tries++) { // The message id makes it safe to send again.
-    const response = await fetch("messages", { method: "POST", body }).catch(() => null);
-    if (response?.ok) return "";
-    if (response?.status < 500) {
-      const { detail } = await response.json();
-      return typeof detail === "string" ? detail : "That message cannot be sent.";
-    }
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
-  return "That was not sent. Please try again.";
+function draw() {
+  if (feed.history) outbox.settle(feed.history);
+  const turns = feed.history?.turns ?? [];
+  reconcile(log, [...turns.flatMap(rowsOf), ...outbox.of(conversation).map(unsentRow)]);
+  document.querySelector("#state").textContent = TROUBLES[connection.state] ?? STATES[turns.at(-1)?.status] ?? "";
 }
 
-let sending = Promise.resolve(); // One at a time, so that they keep their order.
-form.onsubmit = (event) => {
-  event.preventDefault();
-  const body = new FormData(form);
-  const id = crypto.randomUUID();
-  body.set("message_id", id);
-  const shown = bubble("customer unread", body.get("text"));
-  unread.set(id, shown);
-  log.scrollTop = log.scrollHeight;
-  form.reset();
-  sending = sending.then(async () => {
-    problem.textContent = await send(body);
-    if (problem.textContent) {
-      shown.remove();
-      form.text.value ||= body.get("text");
-    }
+function rowsOf(turn) {
+  const said = (turn.queued_message ? [turn.queued_message] : turn.items).flatMap((item) => {
+    if (item.kind === "user") return [["customer", item.text, item.files]];
+    if (item.kind !== "assistant") return [];
+    const questions = item.calls.filter((call) => call.tool === "ask_user").map((call) => call.arguments.question);
+    return [item.text, ...questions].filter(Boolean).map((text) => ["agent", text, []]);
   });
-};
+  return said.map(([who, text, files], place) => ({
+    key: `${turn.turn_id} ${place}`,
+    version: text,
+    make: () => el(`p.${who}`, {}, text, files.map(fileOf)),
+  }));
+}
+
+function fileOf({ digest, media_type, name }) {
+  const address = `agent/${conversationPath(conversation)}/files/${digest}`;
+  if (media_type.startsWith("image/")) return el("img", { src: address, alt: "Your picture" });
+  return el("a", { href: address, download: name }, name);
+}
+
+function unsentRow(entry) {
+  const takeBack = () => {
+    composer.takeBack(entry.body.message);
+    outbox.remove(entry);
+  };
+  const problem =
+    entry.problem && el("span.problem", { role: "alert" }, entry.problem, button("Take it back", takeBack));
+  return {
+    key: entry.body.message_id,
+    version: entry.problem,
+    make: () => el("p.customer.unsent", {}, entry.body.message, problem),
+  };
+}
