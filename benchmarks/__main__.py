@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alone, beside_peers, beside_release, input_size, listing, outages, prompt_cache, waiting
+from benchmarks import alone, beside_peers, beside_release, input_size, listing, outages, prompt_cache, streams, waiting
 
 MEASUREMENTS: list[Any] = [
     beside_peers.step_time,
@@ -24,6 +24,7 @@ MEASUREMENTS: list[Any] = [
     alone.blocked_turns,
     waiting.waiting_turns,
     listing.listing_conversations,
+    streams.idle_streams,
     alone.reaction_times,
     alone.start_up,
     alone.hook_time,
