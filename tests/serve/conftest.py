@@ -1,10 +1,14 @@
+import shutil
 import uuid
 
 import pytest
+from playwright.async_api import async_playwright, expect
 
 from headway.serve import User
+from tests.conftest import missing
 from tests.rig import agent
 from tests.serve import serving
+from tests.test_visibility import QUIET
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +18,22 @@ def users(monkeypatch):
     for name, user in serving.USERS.items():
         monkeypatch.setitem(serving.USERS, name, User(**{**vars(user), "id": f"{name}-{suffix}"}))
     return serving.USERS
+
+
+@pytest.fixture
+async def browser():
+    """A browser context. A script's error, or a request to another machine, fails the test."""
+    chromium = shutil.which("chromium") or missing("Chromium")
+    problems = []
+    async with async_playwright() as playwright:
+        expect.set_options(timeout=40_000)
+        launched = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        context = await launched.new_context(viewport={"width": 1000, "height": 700})
+        context.on("weberror", lambda error: problems.append(error.error))
+        context.on("request", lambda request: "//127.0.0.1:" in request.url or problems.append(request.url))
+        yield context
+        await launched.close()
+    assert problems == []
 
 
 @pytest.fixture

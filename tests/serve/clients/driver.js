@@ -54,6 +54,7 @@ globalThis.until = async (condition) => {
   }
 };
 
+process.on("unhandledRejection", console.error); // A run may break before the test awaits it.
 console.log = console.warn = console.error; // Standard output is for the answers.
 for await (const line of createInterface({ input: process.stdin })) {
   const run = new (async () => {}).constructor(JSON.parse(line));
