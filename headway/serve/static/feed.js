@@ -105,7 +105,7 @@ export class Feed {
         await this.#load();
       } catch (error) {
         if (!(error instanceof Problem)) throw error;
-        if (error.isPassing) return this.#stream?.abort(); // The next round tries again.
+        if (error.isPassing || error.status === 500) return this.#stream?.abort(); // The next round tries again.
         this.history = { turns: [], outstanding: [] };
       }
       if (!this.signal.aborted) this.onChange();
