@@ -16,6 +16,7 @@ from temporalio.workflow import NondeterminismError
 
 import headway
 import headway.events
+import headway.serve
 import headway.testing
 import headway.types
 from headway._cli.commands import app
@@ -107,6 +108,8 @@ def field_names(what, model):
 def public_names():
     yield from python_names(headway)
     yield from python_names(headway.testing)
+    yield from (name for name in python_names(headway.serve) if "__init__" not in name)
+    yield from (f"User({name})" for name in headway.serve.User.__annotations__)
     yield from (f"event {kind}.{name}" for kind, data in headway.events.DATA.items() for name in data.__annotations__)
     yield from (f"headway.types.{name}" for name in headway.types.__all__)
     for model in (Conversation, History, Forgotten, Comparison, headway.types.InboxTurn, headway.types.Breaker):

@@ -29,11 +29,15 @@ def test_it_installs_outside_the_checkout_and_runs(scripted, laptop, tmp_path, s
         modules = {str(path.relative_to(ROOT)) for path in (ROOT / "headway").rglob("*.py")}
         for folder in ("activities", "policies", "workers", "workflows"):
             modules |= {f"headway/{path.relative_to(ROOT)}" for path in (ROOT / folder).rglob("*.py")}
-        assert {name for name in zipfile.ZipFile(requirement).namelist() if name.endswith(".py")} == modules
+        modules |= {str(path.relative_to(ROOT)) for path in (ROOT / "headway/serve/static").iterdir()}
+        packed = zipfile.ZipFile(requirement).namelist()
+        assert {name for name in packed if name.endswith(".py") or "/static/" in name} == modules
     output(uv, "venv", "--quiet", "--python", sys.executable, tmp_path / "venv")
     output(uv, "pip", "install", "--quiet", "--python", tmp_path / "venv", "-c", ROOT / "constraints.txt", requirement)
     laptop.configure(scripted("Installed."))
     assert output(tmp_path / "venv/bin/headway", "run", "Hi", cwd=tmp_path) == "Installed.\n"
+    without_the_extra = subprocess.run([tmp_path / "venv/bin/headway", "serve"], capture_output=True, text=True)
+    assert without_the_extra.returncode == 2 and "pip install '.[serve]'" in without_the_extra.stderr
 
 
 def test_the_compose_file_is_valid_pinned_and_on_loopback():
