@@ -10,6 +10,7 @@ from temporalio import activity
 from headway._types import operations as ops
 from headway._types.base import recorded
 from headway._types.operations import In, Operation, Out
+from headway._types.temporal_names import WRONG_WORKER
 from headway.activities import failures
 from headway.activities.model import compact, request
 from headway.activities.runtime import Runtime
@@ -39,7 +40,10 @@ def activities(runtime: Runtime) -> list[Callable[..., Any]]:
                 details = activity.cancellation_details()
                 if details and details.cancel_requested:
                     raise
-                raise failures.failure(None, "its worker is stopping") from None  # The workflow dispatches it again.
+                # The workflow dispatches it again. A local activity would come straight back to a worker that is
+                # stopping, so that worker declines it, and the workflow offers it to the others.
+                kind = WRONG_WORKER if info.is_local and runtime.lease.is_draining else None
+                raise failures.failure(kind, "its worker is stopping") from None
             finally:
                 if heartbeats:
                     heartbeats.cancel()

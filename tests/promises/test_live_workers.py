@@ -9,7 +9,7 @@ import pytest
 
 from headway.testing import call, stall, throttled
 from tests.promises.driving import output_of, stop
-from tests.rig import ROOT, eventually
+from tests.rig import ROOT, Cable, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -114,6 +114,40 @@ async def test_a_deploy_never_gives_a_write_a_second_start(scripted, site):
         site.worker()
         assert (await turn.wait()).stop.code == "OUTCOME_UNKNOWN"
     assert len(site.lines("starts")) == 1
+
+
+SLOW_HOOK = """
+class Slow(headway.Hooks):
+    def on_message(self, turn, text):
+        open("began", "w").close()
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        return text
+"""
+
+
+async def test_a_worker_that_stops_while_it_watches_anothers_work_hands_the_turn_on(scripted, site):
+    site.configure(scripted("Done."), 'hooks = ["mytools:Slow"]', tools=SLOW_HOOK)
+    address = site.environment["TEMPORAL_ADDRESS"]
+    with Cable(int(address.rpartition(":")[2])) as cable:
+        site.worker(env={"TEMPORAL_ADDRESS": cable.through(address)})
+        async with site.connect() as client:
+            turn = await client.start("default", "Go")
+            await eventually((site.folder / "began").exists)
+            cable.pull()  # The first worker keeps its lease, and so its claim on the hook.
+            watcher = site.worker()
+
+            async def has_the_turn():
+                described = await client.temporal.get_workflow_handle(turn.turn_id).describe()
+                task = described.raw_description.pending_workflow_task
+                return task.attempt > 1 and task.HasField("started_time")
+
+            await eventually(has_the_turn)
+            await asyncio.sleep(1)
+            await stop(watcher)
+            site.write("go", "")
+            site.worker()
+            assert await output_of(turn) == "Done."
 
 
 # Python runs `sitecustomize` before it imports headway, so every way of reaching `time.time` gets the wrong clock.
