@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import alone, beside_peers, beside_release, input_size, listing, outages, prompt_cache, streams, waiting
+from benchmarks.chats import contest
 
 MEASUREMENTS: list[Any] = [
+    contest.streamed_chat,
+    contest.streamed_chat_on_postgresql,
     beside_peers.step_time,
     beside_peers.step_time_on_a_stock_server,
     beside_peers.step_profile,

@@ -16,13 +16,14 @@ from tests.rig import TemporalServer
 
 ON_TEMPORAL = ("pydantic_ai", "openai_agents")
 PEERS = (*ON_TEMPORAL, "langgraph", "dbos")
-RELEASE = "3db69e8"
+RELEASE = "0.2"
+RELEASE_COMMIT = "cb11034"
 ROUNDS = 5
 
 
 def step_time(folder: Path) -> Iterator[str]:
-    entrants = {name: [name] for name in ("headway", "0.1", *PEERS)} | {"local floor": ["nothing", "--tuned"]}
-    entrants |= {f"{name} write": [name, "--effect", "write"] for name in ("headway", "0.1")}
+    entrants = {name: [name] for name in ("headway", RELEASE, *PEERS)} | {"local floor": ["nothing", "--tuned"]}
+    entrants |= {f"{name} write": [name, "--effect", "write"] for name in ("headway", RELEASE)}
     yield from _step_time(folder, True, entrants | {"floor": ["nothing"]})
 
 
@@ -41,16 +42,16 @@ def step_profile(folder: Path) -> Iterator[str]:
         "the request": own["request"],
         "the rest of the activities": own["activities"] - own["store"] - own["request"],
     }
-    yield f"ms of a read step: {_listed(parts)}"
-    yield f"ms a step in all: {_listed({name: run['seconds'] * 10 for name, run in runs.items()})}"
+    yield f"ms of a read step: {listed(parts)}"
+    yield f"ms a step in all: {listed({name: run['seconds'] * 10 for name, run in runs.items()})}"
 
 
 def throughput(folder: Path) -> Iterator[str]:
-    entrants = {name: [name] for name in ("headway", "0.1", *ON_TEMPORAL)} | {"local floor": ["nothing", "--tuned"]}
+    entrants = {name: [name] for name in ("headway", RELEASE, *ON_TEMPORAL)} | {"local floor": ["nothing", "--tuned"]}
     runs = _rounds(folder, True, entrants, "--prompt", "steps=5", "--turns", "100", tool_runs=500)
     rates = {name: 500 / run["seconds"] for name, run in runs.items()}
-    yield f"steps a second, 100 turns of 5 steps at once: {_listed(rates)}"
-    yield "headway's rate over theirs: " + _listed({name: rates["headway"] / rate for name, rate in rates.items()}, 2)
+    yield f"steps a second, 100 turns of 5 steps at once: {listed(rates)}"
+    yield "headway's rate over theirs: " + listed({name: rates["headway"] / rate for name, rate in rates.items()}, 2)
 
 
 def faults(folder: Path) -> Iterator[str]:
@@ -69,10 +70,10 @@ def faults(folder: Path) -> Iterator[str]:
 def _step_time(folder: Path, tuned_server: bool, entrants: dict[str, list[str]]) -> Iterator[str]:
     runs = _rounds(folder, tuned_server, entrants, "--prompt", "steps=100", tool_runs=100)
     times = {name: run["seconds"] * 10 for name, run in runs.items()}
-    yield f"ms a step: {_listed(times)}"
+    yield f"ms a step: {listed(times)}"
     for own in (name for name in times if name.startswith("headway")):
-        yield f"their time over that of {own}: {_listed({name: time / times[own] for name, time in times.items()}, 2)}"
-    yield f"MB stored: {_listed({name: run['stored_bytes'] / 1e6 for name, run in runs.items()}, 2)}"
+        yield f"their time over that of {own}: {listed({name: time / times[own] for name, time in times.items()}, 2)}"
+    yield f"MB stored: {listed({name: run['stored_bytes'] / 1e6 for name, run in runs.items()}, 2)}"
 
 
 def _rounds(
@@ -80,11 +81,11 @@ def _rounds(
 ) -> dict[str, dict[str, float]]:
     """Medians. The entrants take turns on one server, so that a slow minute hits them all."""
     runs: dict[str, list[Any]] = {name: [] for name in entrants}
-    release = install(RELEASE, folder / "release")
+    release = install(RELEASE_COMMIT, folder / "release")
     with TemporalServer(folder, tuned_server) as server, ScriptedProvider(answer, keep=1) as provider:
         for _ in range(ROUNDS):
             for name, (script, *own) in entrants.items():
-                script, environment = ("headway", release) if script == "0.1" else (script, None)
+                script, environment = ("headway", release) if script == RELEASE else (script, None)
                 runs[name].append(run := _run(server, provider, script, *own, *options, environment=environment))
                 if run["tool_runs"] != tool_runs:
                     sys.exit(f"{name} ran the tool {run['tool_runs']} times, and not {tool_runs}")
@@ -111,5 +112,5 @@ def _run(
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _listed(figures: dict[str, float], digits: int = 1) -> str:
+def listed(figures: dict[str, float], digits: int = 1) -> str:
     return ", ".join(f"{name} {figure:.{digits}f}" for name, figure in figures.items())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.beside_peers import RELEASE
+from benchmarks.beside_peers import RELEASE, RELEASE_COMMIT
 from benchmarks.model import answer
 from headway.testing import ScriptedProvider
 from headway.workers.embedded import free_ports
@@ -51,7 +51,7 @@ def cloud_actions(folder: Path) -> Iterator[str]:
 
 
 def _versions(folder: Path) -> dict[str, dict[str, str]]:
-    return {"headway": {}, "0.1": install(RELEASE, folder / "release")}
+    return {"headway": {}, RELEASE: install(RELEASE_COMMIT, folder / "release")}
 
 
 def _scene(folder: Path, environment: dict[str, str], scene: str, workers: int = 1) -> tuple[str, int, dict[str, int]]:

@@ -232,6 +232,10 @@ class Postgres:
         options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F"
         self._run("pg_ctl", "-o", options, "-l", f"{self._folder}/log", "-w", "start")
 
+    @property
+    def pid(self):
+        return int(Path(self._folder, "data/postmaster.pid").read_text().split()[0])
+
     def stop(self, mode="fast"):
         self._run("pg_ctl", "-m", mode, "stop")
 
