@@ -34,6 +34,7 @@ from headway.activities import turn_keys
 from headway.activities.deps import Deps
 from headway.activities.hooks import Hookbox, HookFailed, TurnHooks
 from headway.activities.model.file_memory import FileMemory
+from headway.activities.model.live_text import TextWriter
 from headway.activities.model.transport import Providers
 from headway.activities.search_attributes import SearchAttributes
 from headway.activities.tools.builtin.own_files import OwnFiles
@@ -97,6 +98,7 @@ class Runtime:
         }
         self.providers = Providers(lambda: self.secrets)
         self.ledger = Ledger(project.store_url, lambda: self.secrets)
+        self.text_writer = TextWriter(self.ledger)
         self.own_files = OwnFiles(project, self.ledger.file)
         self.abilities = self._abilities()
         concurrency = project.environment.concurrency
@@ -133,6 +135,7 @@ class Runtime:
         drained_for = time.monotonic() - (self._draining_since or 0)
         self._draining_since = None
         await self.runner.close(self.grace_seconds - drained_for)
+        await self.text_writer.close()
         await self.notifier.close()
         await self.other_stores.close()
         await self.toolbox.close()

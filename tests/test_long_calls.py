@@ -82,8 +82,9 @@ async def test_idle_followers_read_nothing_and_still_hear_at_once(scripted, conn
     async with connect(agent(publish), a=(a := scripted(lambda _: go.wait(60) and call("publish")))) as client:
         turn, store = await client.start("default", "Go"), client._connection.store
         await eventually(lambda: a.requests)
-        read = store.records_of
-        monkeypatch.setattr(store, "records_of", lambda *given: reads.append(1) or read(*given))
+        for name in ("turn_events", "news"):
+            read = getattr(store, name)
+            monkeypatch.setattr(store, name, lambda *given, read=read: reads.append(1) or read(*given))
         followers = asyncio.gather(*(kinds(turn) for _ in range(100)))
         await asyncio.sleep(3)
         assert len(reads) <= 200

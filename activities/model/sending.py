@@ -86,7 +86,7 @@ class Sending:
         earlier = cleared.earlier
         row = requests.blank_row(self.turn, self.ask, earlier)
         began = time.monotonic()
-        live = LiveText(self.runtime, self.turn, row.id)
+        live = LiveText(self.runtime.text_writer, self.turn, row.id, lambda: self.runtime.secrets)
         with accounting.request_span(self.endpoint, self.turn) as note_on_span:
             response, interrupted = await self._send(prompt, live, cleared.sent_at if cleared.probes else None)
             answer = self._judge(prompt, response)
@@ -115,13 +115,14 @@ class Sending:
             used_tokens=spent.total_tokens,
             output_tokens=spent.output_tokens or response.chars // sizing.CHARS_PER_TOKEN,
         )
-        records = requests.AttemptRecords(row, await live.rest(), received, None if interrupted else report)
+        records = requests.AttemptRecords(row, live.rest(), received, None if interrupted else report)
 
         ledger = self.runtime.ledger
         policy = self.runtime.project.config.breaker
         recorded = await retry_through_outage(
             lambda: ledger.finish_request(self.turn, self.ask, records, self.endpoint, policy)
         )
+        self.runtime.text_writer.merge_later(live)
         log.info("request", request_id=row.id, model=self.ask.model, outcome=row.outcome, error_class=row.error_class)
         if recorded is None:
             log.warning("a reply came after its request had been given up", request_id=row.id)
@@ -144,7 +145,7 @@ class Sending:
                 prompt = await retry_through_outage(partial(with_file_data, self.runtime, self.turn, prompt), 10)
                 await self.runtime.providers.send(self.endpoint, prompt, repeated_chars, response, on_text, free_memory)
         except BaseException as error:
-            await live.rest()
+            live.rest()
             if not (isinstance(error, asyncio.CancelledError) and self.work.is_unwanted):
                 raise
             self.work.task.uncancel()

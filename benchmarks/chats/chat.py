@@ -17,6 +17,7 @@ from model import CHUNKS_BEFORE_THE_CALL, CHUNKS_OF_THE_ANSWER
 
 MESSAGE = "Look it up."
 INSTRUCTIONS = " ".join(f"Rule {n}: handle case {n * 7919 % 1009} with care." for n in range(200))
+_SETTLE_SECONDS = 3  # What a contestant tidies up after a chat must be counted too.
 AGENTS: list[Any] = []  # Here, since Temporal's sandbox imports a contestant's own file afresh.
 
 
@@ -44,12 +45,15 @@ def tools() -> list[Callable[..., Awaitable[str]]]:
 async def measure(chats: int, stream: Callable[[str], AsyncIterator[str]]) -> None:
     """`stream` has one chat under the given name, and yields its text as a reader gets it."""
     await _read(stream("warm-up"))
+    await asyncio.sleep(_SETTLE_SECONDS)
     await _report("ready")
     cpu_before = time.process_time()
     began = time.perf_counter()
     pauses = await asyncio.gather(*(_read(stream(str(number))) for number in range(chats)))
+    seconds = time.perf_counter() - began
+    await asyncio.sleep(_SETTLE_SECONDS)
     figures = {
-        "seconds": time.perf_counter() - began,
+        "seconds": seconds,
         "own_cpu": time.process_time() - cpu_before,
         "pause": statistics.median(pauses),
     }

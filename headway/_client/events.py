@@ -9,6 +9,7 @@ from headway._client.connection import Connection
 from headway._client.record_watch import RecordWatch
 from headway._client.waiter import Waiter
 from headway._store.ledger import Ledger
+from headway._store.ledger.reading import Cursor
 from headway._types.errors import StoreUnreachable
 from headway._types.records import Concluded, Record, Reply, Started, StatusChange
 from headway._types.turn import Event, Status
@@ -25,9 +26,9 @@ async def follow(
     store: Ledger, record_watch: RecordWatch, turn_id: Callable[[], str], after: int, subagents: bool, waiter: Waiter
 ) -> AsyncGenerator[Event, None]:
     """Follows one turn. `turn_id` changes when another turn takes this one's message."""
-    read = store.records_of_tree if subagents else store.records_of
     reader = _EventReader(store)
     root: str | None = None
+    is_caught_up = False
     while True:
         is_last_look = waiter.is_done
         top = turn_id()
@@ -39,7 +40,9 @@ async def follow(
                 root = stored.root_conversation_id if stored else None
         with record_watch.of(root or top) as waiter.follower:
             with suppress(StoreUnreachable):  # The store is tried again after a short pause.
-                page = await read(top, shown.KINDS, after, _PAGE)
+                news = await record_watch.news_after(Cursor("turn_id", top, after)) if is_caught_up else None
+                page = await store.turn_events(top, after, _PAGE, subagents) if news is None else news
+                is_caught_up = len(page) < _PAGE and not subagents
                 for record in page:
                     if isinstance(record.body, StatusChange) and record.body.status.needs_person:
                         waiter.look_now()
@@ -60,12 +63,19 @@ async def follow_conversation(
     store = await connection.workers_store()
     reader = _EventReader(store)
     has_heard_news = False
+    is_caught_up = False
     with connection.record_watch.of(conversation_id) as has_news:
         while True:
             has_news.clear()
             pause = _RETRY_SECONDS
             with suppress(StoreUnreachable):  # The store is tried again after a short pause.
-                page = await store.conversation_events(conversation_id, owner, after, _PAGE, subagents)
+                cursor = Cursor("conversation_id", conversation_id, after, owner)
+                news = await connection.record_watch.news_after(cursor) if is_caught_up else None
+                if news is None:
+                    page = await store.conversation_events(conversation_id, owner, after, _PAGE, subagents)
+                else:
+                    page = [(record, False) for record in news]
+                is_caught_up = len(page) < _PAGE and not subagents
                 for record, is_a_subagents in page:
                     if event := await reader.event_of(record, is_a_subagents):
                         yield event

@@ -15,6 +15,7 @@ _OPENING_CHARS = 1000  # Enough of a message's JSON for a title, even if every c
 
 _c = conversations.c
 _OWNER = select(_c.owner).where(_c.id == bindparam("conversation"))
+_OWNERS = select(_c.id, _c.owner).where(_c.id.in_(bindparam("ids", expanding=True)))
 _ANY_TURN = select(turns.c.id).where(turns.c.conversation_id == bindparam("conversation")).limit(1)
 # One statement, since with no lock held, two might fall on either side of the conversation's first turn.
 _STANDING = select(
@@ -37,6 +38,11 @@ _HAS_A_TURN = select(turns.c.id).where(turns.c.conversation_id == _c.id).limit(1
 def owner_of(connection: Connection, conversation_id: str) -> str | None:
     owner: str | None = connection.scalar(_OWNER, {"conversation": conversation_id})
     return owner
+
+
+def owners_of(connection: Connection, conversation_ids: list[str]) -> dict[str, str | None]:
+    rows = connection.execute(_OWNERS, {"ids": conversation_ids}) if conversation_ids else ()
+    return {row.id: row.owner for row in rows}
 
 
 def is_listed(connection: Connection, conversation_id: str) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -52,6 +52,9 @@ _PAUSES_FOR_A_LOCK = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 # since a pooler lends the session to others.
 _BOUNDS = "set_config('idle_in_transaction_session_timeout', :idle, true), set_config('lock_timeout', '60s', true)"
 _LOCK = text(f"SELECT {_BOUNDS}, pg_advisory_xact_lock(:name)")
+_TRY_LOCKS = text(
+    f"SELECT name, pg_try_advisory_xact_lock(name) AS is_held, {_BOUNDS} FROM unnest(CAST(:names AS bigint[])) AS name"
+)
 _BOUND = text(f"SELECT {_BOUNDS}")
 _SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'")
 
@@ -173,7 +176,20 @@ class Database:
 def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
     """Holds `name` until the transaction ends. On SQLite, a write transaction holds everything already."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_LOCK, {"name": int(digest("headway", name), 16), "idle": f"{idle_seconds}s"})
+        connection.execute(_LOCK, {"name": _number_of(name), "idle": f"{idle_seconds}s"})
+
+
+def lock_those_free(connection: Connection, names: Collection[str]) -> set[str]:
+    """Like `lock`, but it never waits. Gives the names that it now holds."""
+    if connection.dialect.name != "postgresql":
+        return set(names)
+    by_number = {_number_of(name): name for name in names}
+    taken = connection.execute(_TRY_LOCKS, {"names": list(by_number), "idle": "5s"})
+    return {by_number[row.name] for row in taken if row.is_held}
+
+
+def _number_of(name: str) -> int:
+    return int(digest("headway", name), 16)
 
 
 def to_json(connection: Connection, model: BaseModel) -> str:

@@ -1,18 +1,21 @@
 """The append-only log. Every record has a key, and a key is written once."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Executable, bindparam, func, literal_column, select
+from sqlalchemy import Connection, Executable, bindparam, func, literal_column, select, text
 
 from headway._store import database, keys
 from headway._store.schema import records, turns
 from headway._types.records import TRANSCRIPT_KINDS, Body, Fragment, Record, Reply, Start, Summary
 from headway._types.stored import StoredTurn
 from headway.policies import wording
+
+Scope = Literal["turn_id", "conversation_id"]
 
 _BODY: TypeAdapter[Body] = TypeAdapter(Body)
 _c = records.c
@@ -36,6 +39,9 @@ _WITH_ROOT = select(_c.id, _c.turn_id, turns.c.root_conversation_id).join(turns,
 _LAST = _WITH_ROOT.order_by(_c.id.desc()).limit(1)
 _SINCE = _WITH_ROOT.where(_c.id > bindparam("after")).order_by(_c.id).limit(10_000)
 _REMOVE = records.delete().where(_c.turn_id == bindparam("turn"), _c.key == bindparam("removed"))
+_REMOVE_IDS = records.delete().where(_c.id.in_(bindparam("ids", expanding=True)))
+_REWRITE = records.update().where(_c.id == bindparam("record"))
+_WITH_KEYS = select(_c.turn_id, _c.key).where(_c.key.in_(bindparam("keys", expanding=True)))
 _REMOVE_CODE_STARTS = records.delete().where(
     _c.conversation_id == "", _c.kind == "code", _c.turn_id == bindparam("turn")
 )
@@ -92,12 +98,7 @@ class Log:
 
     def insert(self, connection: Connection, bodies: Mapping[str, Body]) -> None:
         """Writes records whose keys are known to be free."""
-        place = {"conversation_id": self.conversation_id, "turn_id": self.turn_id}
-        rows = [
-            {**place, "key": key, "kind": body.kind, "body": database.to_json(connection, body)}
-            for key, body in bodies.items()
-        ]
-        connection.execute(_INSERT, rows)
+        insert_all(connection, [(self, bodies)])
 
     def remove(self, connection: Connection, key: str) -> None:
         connection.execute(_REMOVE, {"turn": self.turn_id, "removed": key})
@@ -112,9 +113,12 @@ class Log:
         return keys.request_in(last.key) if last and last.kind in _FRAGMENTS else None
 
     def fragments_of(self, connection: Connection, request: str) -> list[Fragment]:
-        own = _c.key.startswith(keys.fragments_of(request), autoescape=True)
-        found = _read(connection, _ALL.where(_c.turn_id == self.turn_id, own).order_by(_c.id))
+        found = self.fragment_records(connection, request)
         return [record.body for record in found if isinstance(record.body, Fragment)]
+
+    def fragment_records(self, connection: Connection, request: str) -> list[Record]:
+        own = _c.key.startswith(keys.fragments_of(request), autoescape=True)
+        return _read(connection, _ALL.where(_c.turn_id == self.turn_id, own).order_by(_c.id))
 
     def has_gone_past(self, connection: Connection, key: str) -> bool:
         """Has the turn taken a message, or been given a reply, since the record with this key?"""
@@ -123,6 +127,23 @@ class Log:
     def has_moved_on(self, connection: Connection, after: int) -> bool:
         """Has anything joined the transcript since the record with the id `after`?"""
         return connection.scalar(_NEWER, {"conversation": self.conversation_id, "after": after}) is not None
+
+
+def insert_all(connection: Connection, new: Iterable[tuple[Log, Mapping[str, Body]]]) -> None:
+    """Writes records whose keys are known to be free, to any number of turns."""
+    rows = [
+        {
+            "conversation_id": log.conversation_id,
+            "turn_id": log.turn_id,
+            "key": key,
+            "kind": body.kind,
+            "body": database.to_json(connection, body),
+        }
+        for log, bodies in new
+        for key, body in bodies.items()
+    ]
+    if rows:
+        connection.execute(_INSERT, rows)
 
 
 def transcript(connection: Connection, conversation_id: str, after: int = 0, before: int = _LAST_ID) -> list[Record]:
@@ -177,6 +198,39 @@ def of_conversation(
     return _read(connection, _ALL.where(wanted, _c.kind.in_(kinds), _c.id > after).order_by(_c.id).limit(limit))
 
 
+def ids_in_family(connection: Connection, root: str, kinds: Collection[str], first: int, last: int) -> list[int]:
+    """The ids from `first` to `last` of the records of a conversation and its sub-agents."""
+    family = select(turns.c.conversation_id).where(turns.c.root_conversation_id == root)
+    wanted = (_c.conversation_id.in_(family), _c.kind.in_(kinds), _c.id.between(first, last))
+    return list(connection.scalars(select(_c.id).where(*wanted)))
+
+
+def since_each(
+    connection: Connection, column: Scope, cursors: Mapping[str, int], kinds: tuple[str, ...], limit: int
+) -> dict[str, list[Record]] | None:
+    """Reads on from a cursor in each of many turns or conversations. Gives None if that makes `limit` records."""
+    statement = _since_each(connection.dialect.name, column, kinds)
+    rows = connection.execute(statement, {"cursors": json.dumps(cursors, ensure_ascii=False), "limit": limit}).all()
+    if len(rows) == limit:
+        return None
+    found: dict[str, list[Record]] = {name: [] for name in cursors}
+    for record_id, name, turn_id, body in sorted(map(tuple, rows)):
+        found[name].append(Record(record_id, turn_id, _BODY.validate_json(body)))
+    return found
+
+
+@cache
+def _since_each(dialect: str, column: Scope, kinds: tuple[str, ...]) -> Executable:
+    """Both forms make the database look each cursor up in an index, whatever it thinks of the table's size."""
+    listed = ", ".join(f"'{kind}'" for kind in kinds)
+    is_wanted = f"r.{column} = cursors.key AND r.id > CAST(cursors.value AS bigint) AND r.kind IN ({listed})"
+    source = f"json_each(:cursors) AS cursors CROSS JOIN headway_records AS r WHERE {is_wanted}"
+    if dialect == "postgresql":
+        each = f"SELECT * FROM headway_records AS r WHERE {is_wanted} OFFSET 0"
+        source = f"json_each_text(CAST(:cursors AS json)) AS cursors, LATERAL ({each}) AS r"
+    return text(f"SELECT r.id, cursors.key, r.turn_id, r.body FROM {source} LIMIT :limit")
+
+
 def reply_before(connection: Connection, record: Record) -> Reply | None:
     """The last reply that the record's turn had when the record was written."""
     query = _ALL.where(_c.turn_id == record.turn_id, _c.kind == "reply", _c.id < record.id)
@@ -204,6 +258,11 @@ def existing(connection: Connection, turn_ids: Collection[str], wanted: Collecti
     return {(row.turn_id, row.key) for row in connection.execute(query)}
 
 
+def with_keys(connection: Connection, wanted: list[str]) -> set[tuple[str, str]]:
+    """The turn id and key of each record with one of these keys. It suits keys that few turns share."""
+    return {(turn_id, key) for turn_id, key in connection.execute(_WITH_KEYS, {"keys": wanted})}
+
+
 def turns_with(connection: Connection, key: str) -> list[str]:
     """The ids of the turns that have a record with this key."""
     return list(connection.scalars(select(_c.turn_id).where(_c.key == key)))
@@ -216,9 +275,13 @@ def latest_starts(connection: Connection, turn_id: str) -> list[tuple[int, Start
     return [(record.id, record.body) for record in found if isinstance(record.body, Start)]
 
 
-def rewrite(connection: Connection, record_id: int, body: Start | Summary) -> None:
-    """Replaces a start that is released, or a summary that has just been copied. No other record ever changes."""
-    connection.execute(records.update().where(_c.id == record_id).values(body=body.model_dump_json()))
+def rewrite(connection: Connection, record_id: int, body: Start | Summary | Fragment) -> None:
+    """Replaces a released start, a summary that has just been copied, or a merged fragment. No other record changes."""
+    connection.execute(_REWRITE, {"record": record_id, "body": body.model_dump_json()})
+
+
+def remove(connection: Connection, record_ids: Collection[int]) -> None:
+    connection.execute(_REMOVE_IDS, {"ids": list(record_ids)})
 
 
 def copy(
@@ -261,7 +324,7 @@ def has_masked_result(connection: Connection, turn: StoredTurn) -> bool:
 def newest(connection: Connection, after: int | None) -> dict[int, tuple[str, str]]:
     """The turn id and root conversation id of each record since `after`, or of the last record if that is None."""
     rows = connection.execute(_LAST) if after is None else connection.execute(_SINCE, {"after": after})
-    return {row.id: (row.turn_id, row.root_conversation_id) for row in rows}
+    return {record_id: (turn_id, root) for record_id, turn_id, root in rows}
 
 
 def last_id(connection: Connection, turn_id: str) -> int:

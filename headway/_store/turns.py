@@ -15,7 +15,7 @@ from headway._types.stored import Namespace, Stamp, StoredTurn
 from headway._types.turn import Status, Turn, TurnFilter
 
 _c = turns.c
-_IS_OPEN = _c.phase.in_(("active", "queued"))
+_IS_OPEN = _c.phase.in_([literal_column("'active'"), literal_column("'queued'")])
 _IS_ITS_OWN = _c.phase != "joined"  # A joined turn's message has become part of another turn.
 _BY_ID = select(turns).where(_c.id == bindparam("id"))
 _BY_MESSAGE = select(turns).where(
@@ -25,6 +25,7 @@ _STANDING = select(_c.phase, _c.run_id, _c.stamp).where(_c.id == bindparam("id")
 _TAKER = select(records.c.turn_id).where(
     records.c.key == bindparam("key"), records.c.conversation_id == bindparam("conversation")
 )
+_STILL_OPEN = select(_c.id).where(_c.id.in_(bindparam("ids", expanding=True)), _IS_OPEN)
 _INSERT = turns.insert()
 _UPDATE = turns.update().where(_c.id == bindparam("turn"))
 # "active" sorts before "queued".
@@ -215,7 +216,7 @@ def tree(connection: Connection, turn: StoredTurn) -> list[str]:
 
 
 def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(_c.id).where(_c.id.in_(turn_ids), _IS_OPEN)))
+    return set(connection.scalars(_STILL_OPEN, {"ids": list(turn_ids)}))
 
 
 def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:

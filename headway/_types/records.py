@@ -322,12 +322,21 @@ class Received(Frozen):
     cache: CacheState | None = None
 
 
+class MergedFrom(Frozen):
+    """The fragments that one record has replaced: how far each one's id lay before `last_id`, and its text's length."""
+
+    last_id: int
+    ids_back: tuple[int, ...]
+    lengths: tuple[int, ...]
+
+
 class Fragment(Frozen):
     """A piece of a reply's streamed text or reasoning."""
 
     kind: Literal["text", "reasoning"] = "text"
     request: str
     text: str
+    merged_from: MergedFrom | None = Field(default=None, exclude_if=lambda parts: parts is None)
 
 
 class Retracted(Frozen):

@@ -39,6 +39,7 @@ from headway._store.ledger import (
     opening,
     reading,
     requests,
+    streams,
     traffic,
     verdicts,
     withdrawing,
@@ -93,7 +94,8 @@ class Ledger:
     read_request = _transaction("read", requests.read_request, brief=True)
     claim_request = _transaction("write", requests.claim_request, brief=True)
     settle_request = _transaction("write", requests.settle_request, brief=True)
-    add_text = _transaction("write", requests.add_text, brief=True)
+    add_text = _transaction("write", streams.add_text, brief=True)
+    merge_text = _transaction("write", streams.merge_text, brief=True)
     finish_request = _transaction("write", requests.finish_request, brief=True)
     accept_reply = _transaction("write", requests.accept_reply, brief=True)
     add_summary = _transaction("write", requests.add_summary)
@@ -185,7 +187,7 @@ class Ledger:
     said_in = _transaction("read", reading.said_in)
     reply_before = _transaction("read", records.reply_before)
     records_of = _transaction("read", records.of_turn)
-    records_of_tree = _transaction("read", records.of_tree)
+    turn_events = _transaction("read", reading.turn_events)
     newest_records = _transaction("read", records.newest, brief=True)
     last_record = _transaction("read", records.last_id)
     patterns = _transaction("read", learning.learned, brief=True)
@@ -197,6 +199,7 @@ class Ledger:
     conversations_of = _transaction("read", conversations.page)
     inbox = _transaction("read", reading.inbox)
     conversation_events = _transaction("read", reading.events)
+    news = _transaction("read", reading.news, brief=True)
     snapshot = _transaction("write", reading.snapshot)  # On SQLite, only a write sees one moment in all its statements.
     recording = _transaction("write", reading.recording)
     fork = _transaction("write", forking.fork)

@@ -4,7 +4,8 @@ Where there is no lock, the owner is checked after the reading. So a conversatio
 someone else meanwhile is never shown.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -18,9 +19,24 @@ from headway._types.requests import no_such_conversation
 from headway._types.stored import StoredTurn
 from headway._types.text import instant, preview
 from headway._types.turn import InboxTurn, Status, Turn
-from headway.policies.context import chat, drawing, shown
+from headway.policies.context import chat, drawing, fragments, shown
 
 _INBOX_CHARS = 500
+_MAX_NEWS = 2000
+
+
+class Cursor(NamedTuple):
+    """Where a reader of one turn or one conversation has got to."""
+
+    scope: records.Scope
+    name: str
+    after: int
+    owner: str | None = None
+
+
+def turn_events(connection: Connection, turn_id: str, after: int, limit: int, subagents: bool) -> list[Record]:
+    read = records.of_tree if subagents else records.of_turn
+    return fragments.split(read(connection, turn_id, shown.KINDS, after, limit), after)
 
 
 def events(
@@ -30,7 +46,24 @@ def events(
     found = records.of_conversation(connection, conversation_id, shown.KINDS, after, limit, subagents)
     below = turns.subagents_among(connection, {record.turn_id for record in found}) if subagents else set()
     conversations.check_owner(connection, conversation_id, owner)
-    return [(record, record.turn_id in below) for record in found]
+    return [(record, record.turn_id in below) for record in fragments.split(found, after)]
+
+
+def news(connection: Connection, cursors: Collection[Cursor]) -> dict[Cursor, list[Record]]:
+    """Reads on for many readers at once.
+
+    A cursor is left out if there is too much to read, or if its owner is not the conversation's. Its reader then reads
+    alone, and gets a page or an error.
+    """
+    found: dict[Cursor, list[Record]] = {}
+    for scope in {cursor.scope for cursor in cursors}:
+        in_scope = sorted((cursor for cursor in cursors if cursor.scope == scope), key=lambda cursor: -cursor.after)
+        earliest = {cursor.name: cursor.after for cursor in in_scope}
+        by_name = records.since_each(connection, scope, earliest, shown.KINDS, _MAX_NEWS)
+        if by_name is not None:
+            found |= {cursor: fragments.split(by_name[cursor.name], cursor.after) for cursor in in_scope}
+    owners = conversations.owners_of(connection, [cursor.name for cursor in found if cursor.owner is not None])
+    return {cursor: new for cursor, new in found.items() if cursor.owner in (None, owners.get(cursor.name))}
 
 
 def said_in(connection: Connection, conversation_id: str, owner: str | None, limit: int, offset: int) -> list[Record]:

@@ -120,20 +120,6 @@ def settle_request(connection: Connection, turn: StoredTurn, ask: ModelRequest, 
     return Finished(result)
 
 
-def add_text(connection: Connection, turn: StoredTurn, number: int, fragment: Fragment) -> None:
-    """Stores a streamed fragment, unless it is there already, or its request or its turn is over."""
-    log = fence.log_of(turn)
-    key = keys.fragment(fragment.request, number)
-    is_open = fence.locked(connection, turn).phase != "ended"
-    if is_open and not log.has(connection, key, keys.response(fragment.request), *_closing_keys(fragment.request)):
-        log.insert(connection, {key: fragment})
-
-
-def _closing_keys(request: str) -> tuple[str, ...]:
-    """Once the turn has a record with one of these keys, no more of the request's fragments are shown."""
-    return keys.retracted(request), keys.CUT_SHORT
-
-
 def finish_request(
     connection: Connection,
     turn: StoredTurn,
@@ -150,7 +136,7 @@ def finish_request(
     has_ended = fence.locked(connection, turn).phase == "ended"
     bodies: dict[str, Body] = {}  # They are stored in this order.
     log = fence.log_of(turn)
-    if response.fragments and not (has_ended or log.has(connection, *_closing_keys(row.id))):
+    if response.fragments and not (has_ended or log.has(connection, keys.retracted(row.id))):
         bodies |= {keys.fragment(row.id, number): fragment for number, fragment in response.fragments.items()}
     bodies[keys.response(row.id)] = row
     if response.received and not has_ended:
