@@ -23,6 +23,7 @@ from headway._types.text import preview
 from headway.activities.model.connections import Connections
 from headway.activities.model.credentials import CloudCredentials
 from headway.activities.model.credentials.login import Login, NoCredentials, Outgoing, RenewalFailed
+from headway.activities.model.deadline import Deadline
 from headway.activities.model.dialects import dialect_of
 from headway.activities.model.dialects.reading import Piece, Reader, StreamError
 from headway.activities.model.dialects.sse import Event
@@ -94,7 +95,8 @@ class Providers:
         try:
             result = await self._stream(endpoint, prompt, listener, on_files_sent)
         except TimeoutError:
-            message = f"timed out waiting for content; if the model needs longer, raise the provider's {listener.limit}"
+            setting = listener.deadline.setting if listener.deadline else "request_seconds"
+            message = f"timed out waiting for content; if the model needs longer, raise the provider's {setting}"
             silent = Failure(error_class=ErrorClass.TRANSIENT, message=message)
             result = reader.completion() if reader.finish_reason else silent
         except NoCredentials as error:  # Another worker may have some, so this opens no breaker.
@@ -120,7 +122,6 @@ class Providers:
         self, endpoint: Endpoint, prompt: Prompt, listener: "_Listener", on_files_sent: Callable[[], None]
     ) -> Completion | Failure | Degenerated:
         provider = endpoint.provider
-        loop = asyncio.get_running_loop()
         has_files = bool(prompt.data)
         if has_files:
             content, prefix = await asyncio.to_thread(_encoded, prompt, endpoint)
@@ -140,23 +141,13 @@ class Providers:
         body = _in_parts(content, on_files_sent) if has_files else content
         del content
         prompt.data.clear()
-        deadline = loop.time() + provider.request_seconds
-
-        def within(seconds: float, setting: str) -> float:
-            """Gives the next deadline, and notes which setting it comes from."""
-            is_last = deadline < loop.time() + seconds
-            listener.limit = (
-                f"request_seconds ({provider.request_seconds:g})" if is_last else f"{setting} ({seconds:g})"
-            )
-            return deadline if is_last else loop.time() + seconds
-
         first_token = (
             provider.first_token_seconds or _FIRST_TOKEN_SECONDS["local" if endpoint.is_self_hosted else "hosted"]
         )
-        async with (
-            self._connections.to(provider) as client,
-            asyncio.timeout_at(within(first_token, "first_token_seconds")) as timeout,
-        ):
+        async with self._connections.to(provider) as client, asyncio.timeout(None) as timeout:
+            deadline = Deadline(timeout, provider.request_seconds)
+            listener.deadline = deadline
+            deadline.allow(first_token, "first_token_seconds")
             http = await client.send(client.build_request("POST", url, headers=headers, content=body), stream=True)
             try:
                 listener.response.buckets = buckets(dict(http.headers), time.time())
@@ -168,7 +159,7 @@ class Providers:
                         return verdict
                     if progressed:  # Keep-alive bytes do not count.
                         listener.response.begun = True
-                        timeout.reschedule(within(_seconds_for_next_event(listener.reader, endpoint), "idle_seconds"))
+                        deadline.allow(_seconds_for_next_event(listener.reader, endpoint), "idle_seconds")
             except StreamError as error:
                 text = without_keys(str(error), self._secrets())
                 failure = classify(http.status_code, dict(http.headers), text, time.time())
@@ -218,7 +209,7 @@ class _Listener:
     def __init__(self, reader: Reader, repeated_chars: int, response: ProviderResponse, on_text: OnText | None) -> None:
         self.reader = reader
         self.response = response
-        self.limit = ""  # The setting behind the present time-out, with its value.
+        self.deadline: Deadline | None = None
         self._on_text = on_text
         self._watches: dict[tuple[str, int], Watch] = defaultdict(lambda: Watch(repeated_chars))
 

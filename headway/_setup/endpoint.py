@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.parse import urlsplit
 
 from headway._setup.predefined import LOCAL_SERVERS, PREDEFINED, UNKNOWN_PROJECT
@@ -155,7 +156,7 @@ class Endpoint:
             return ipaddress.ip_address(self.provider.host).is_private
         return self.provider.local or self.provider_name in LOCAL_SERVERS
 
-    @property
+    @cached_property
     def idle_seconds(self) -> float:
         is_set = "idle_seconds" in self.provider.model_fields_set
         return _LOCAL_IDLE_SECONDS if self.is_self_hosted and not is_set else self.provider.idle_seconds
