@@ -55,6 +55,7 @@ _LOCK = text(f"SELECT {_BOUNDS}, pg_advisory_xact_lock(:name)")
 _TRY_LOCKS = text(
     f"SELECT name, pg_try_advisory_xact_lock(name) AS is_held, {_BOUNDS} FROM unnest(CAST(:names AS bigint[])) AS name"
 )
+_SHARE = text("SELECT pg_advisory_xact_lock_shared(:name)")
 _BOUND = text(f"SELECT {_BOUNDS}")
 _SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'")
 
@@ -177,6 +178,12 @@ def lock(connection: Connection, name: str, idle_seconds: int = 5) -> None:
     """Holds `name` until the transaction ends. On SQLite, a write transaction holds everything already."""
     if connection.dialect.name == "postgresql":
         connection.execute(_LOCK, {"name": _number_of(name), "idle": f"{idle_seconds}s"})
+
+
+def lock_shared(connection: Connection, name: str) -> None:
+    """Keeps `lock` from taking `name` until the transaction ends. Any number of transactions may do so at once."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(_SHARE, {"name": _number_of(name)})
 
 
 def lock_those_free(connection: Connection, names: Collection[str]) -> set[str]:

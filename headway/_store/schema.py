@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0007"
+REVISION = "0008"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -27,12 +27,14 @@ turns = Table(
     Column("started_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Column("message", Text, nullable=False),  # `message`, `brief` and `view` are JSON, which can hold a NUL.
-    Column("brief", Text, nullable=False),  # The `TurnSpec`.
+    Column("brief", Text, nullable=False),  # The `TurnSpec`, apart from what is in `definition`.
     Column("view", Text, nullable=False),  # The `Turn`.
     Column("run_id", Text),  # With the stamp, it says how new the view and the settings are.
     Column("stamp", BigInteger),
     Column("namespace_id", Text),  # Where its workflow runs.
     Column("namespace", Text),
+    Column("definition", Text),  # A digest in `definitions`, or None if `brief` is whole.
+    Index("headway_turns_by_definition", "definition"),
     Index("headway_turns_by_message", "conversation_id", "message_id", unique=True),
     Index("headway_turns_by_phase", "conversation_id", "phase", "started_at"),
     Index("headway_turns_by_root", "root_conversation_id"),
@@ -40,8 +42,15 @@ turns = Table(
     Index("headway_turns_by_age", "phase", "updated_at"),
 )
 
-# Two more indexes are over these fields of a turn's view, which every version of headway keeps up to date. PostgreSQL's
-# JSON functions refuse a text with a NUL in it, so there the fields are found by pattern.
+definitions = Table(
+    "headway_definitions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# Two more indexes on `turns` are over these fields of a view, which every version of headway keeps up to date.
+# PostgreSQL's JSON functions refuse a text with a NUL in it, so there the fields are found by pattern.
 VIEW_FIELDS = {
     "sqlite": {"status": "json_extract(view, '$.status')", "agent": "json_extract(view, '$.agent')"},
     "postgresql": {

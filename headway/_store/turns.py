@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, literal_column, select
 
-from headway._store import database, keys
+from headway._store import database, definitions, keys
 from headway._store.schema import VIEW_FIELDS, conversations, records, turns
 from headway._types.base import recorded
 from headway._types.settings import TurnSpec
@@ -17,10 +17,9 @@ from headway._types.turn import Status, Turn, TurnFilter
 _c = turns.c
 _IS_OPEN = _c.phase.in_([literal_column("'active'"), literal_column("'queued'")])
 _IS_ITS_OWN = _c.phase != "joined"  # A joined turn's message has become part of another turn.
-_BY_ID = select(turns).where(_c.id == bindparam("id"))
-_BY_MESSAGE = select(turns).where(
-    _c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message")
-)
+_ROWS = select(turns, definitions.OF_THE_TURN.label("definition_body"))
+_BY_ID = _ROWS.where(_c.id == bindparam("id"))
+_BY_MESSAGE = _ROWS.where(_c.conversation_id == bindparam("conversation"), _c.message_id == bindparam("message"))
 _STANDING = select(_c.phase, _c.run_id, _c.stamp).where(_c.id == bindparam("id"))
 _TAKER = select(records.c.turn_id).where(
     records.c.key == bindparam("key"), records.c.conversation_id == bindparam("conversation")
@@ -36,7 +35,7 @@ _HEAD = (
     .limit(1)
 )
 
-_FRONT_OF_QUEUE = _HEAD.with_only_columns(turns).limit(2)
+_FRONT_OF_QUEUE = _HEAD.with_only_columns(*_ROWS.selected_columns).limit(2)
 
 
 class TurnState(NamedTuple):
@@ -71,7 +70,9 @@ def remove(connection: Connection, turn_id: str) -> None:
 
     The starts of its application code stay, since they count the workers that the code has killed.
     """
-    connection.execute(turns.delete().where(_c.id == turn_id))
+    digest = connection.scalar(turns.delete().where(_c.id == turn_id).returning(_c.definition))
+    if digest:
+        definitions.remove_unused(connection, [digest])
     connection.execute(records.delete().where(records.c.turn_id == turn_id, records.c.kind != "code"))
 
 
@@ -90,7 +91,8 @@ def add(connection: Connection, turn: StoredTurn) -> None:
     if turn.namespace:
         row |= {"namespace_id": turn.namespace.id, "namespace": turn.namespace.description}
     row |= {"message": json.dumps(turn.message), "view": database.to_json(connection, turn.view)}
-    connection.execute(_INSERT, row | {"brief": turn.spec.model_dump_json()})
+    rest, digest = definitions.set_apart(connection, turn.spec)
+    connection.execute(_INSERT, row | {"brief": rest.model_dump_json(), "definition": digest})
 
 
 def state_of(connection: Connection, turn_id: str) -> TurnState | None:
@@ -138,10 +140,14 @@ def set_view(connection: Connection, view: Turn, now: float | None) -> None:
 
 
 def set_spec(connection: Connection, turn_id: str, spec: TurnSpec, message: str | None = None) -> None:
-    changes = {"brief": spec.model_dump_json()}
+    """Few turns have their spec changed, so the new one is simply stored whole."""
+    digest = connection.scalar(select(_c.definition).where(_c.id == turn_id))
+    changes = {"brief": spec.model_dump_json(), "definition": None}
     if message is not None:
         changes["message"] = json.dumps(message)
     connection.execute(_UPDATE, {"turn": turn_id, **changes})
+    if digest:
+        definitions.remove_unused(connection, [digest])
 
 
 def known_messages(connection: Connection, conversation_id: str, message_ids: Collection[str]) -> set[str]:
@@ -226,7 +232,7 @@ def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tup
 
 
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
-    query = select(turns).where(_c.root_conversation_id == root_conversation_id, _IS_OPEN)
+    query = _ROWS.where(_c.root_conversation_id == root_conversation_id, _IS_OPEN)
     return [_stored(row) for row in connection.execute(query)]
 
 
@@ -255,7 +261,7 @@ def needing_a_person(
     """The top turns that need a person, each with the time since which it has. The longest wait comes first."""
     status = literal_column(VIEW_FIELDS[connection.dialect.name]["status"], Text)
     needs_person = status.in_([each.value for each in Status if each.needs_person])
-    query = select(turns).where(_IS_OPEN, needs_person, _c.parent_id.is_(None))
+    query = _ROWS.where(_IS_OPEN, needs_person, _c.parent_id.is_(None))
     if owner is not None:
         query = query.where(_is_owned_by(owner))
     rows = connection.execute(query.order_by(_c.updated_at, _c.id).limit(limit).offset(offset))
@@ -270,7 +276,7 @@ def _stored(row: Row[Any]) -> StoredTurn:
     return StoredTurn(
         view=Turn.model_validate_json(row.view),
         message=json.loads(row.message),
-        spec=recorded(TurnSpec, row.brief),
+        spec=definitions.put_back(recorded(TurnSpec, row.brief), row.definition_body),
         fingerprint=row.fingerprint,
         root_conversation_id=row.root_conversation_id,
         parent_id=row.parent_id,

@@ -5,7 +5,7 @@ from enum import Enum
 
 from sqlalchemy import Connection, exists, func, select
 
-from headway._store import conversations, database, deferred, files, leftovers
+from headway._store import conversations, database, deferred, definitions, files, leftovers
 from headway._store.ledger import withdrawing
 from headway._store.schema import file_uses, observations, records, turns
 from headway._types.stored import Namespace
@@ -121,7 +121,8 @@ def _remove(connection: Connection, conversation_id: str) -> None:
     for table in (records, observations):
         connection.execute(table.delete().where(table.c.conversation_id.in_(select(_c.conversation_id).where(family))))
     deferred.remove_all(connection, conversation_id)
+    digests = connection.scalars(turns.delete().where(family).returning(_c.definition)).all()
+    definitions.remove_unused(connection, digests)
     if connection.scalar(select(exists().where(_uses.conversation_id == conversation_id))):
         files.delete(connection, conversation_id)
-    connection.execute(turns.delete().where(family))
     conversations.remove_if_empty(connection, conversation_id)
