@@ -25,6 +25,7 @@ _PAGE_TURNS = 50
 _MAX_PAGES = 40
 _REWIND_TRIES = 3
 _STOP_SECONDS = 10
+_QUESTION_SECONDS = 30
 _AT_WORK = (Status.QUEUED, Status.RUNNING)
 
 
@@ -188,8 +189,12 @@ class Chat:
             if self.conversation_id == present:
                 raise
             return False
-        for message in earlier:
-            await self.send(message)
+        for message, following in zip(earlier, [*found.earlier, found.stored][1:], strict=True):
+            sent = await self.send(message)
+            if following and following.question_id:  # An answer would only steer a turn that has yet to ask again.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_QUESTION_SECONDS):
+                        await self._client.turn(sent.turn_id).wait()
         return True
 
 

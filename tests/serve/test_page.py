@@ -99,14 +99,18 @@ async def test_needs_you_answers_resumes_and_cancels(serve, browser):
             await web.say(message)
             await expect(cards).to_have_count(count)
         await expect(page).to_have_title("(3) headway")
-        await cards.nth(0).get_by_label("Answer").fill("7")
-        await page.keyboard.press("Enter")
+        await cards.nth(0).get_by_label("Answer").press_sequentially("7")  # `fill` would not press the keys.
+        await cards.nth(1).get_by_label("Guidance").press_sequentially("Wrap up")
+        await page.keyboard.press("Tab")
+        await expect(button(cards.nth(1), "Resume")).to_be_focused()
+        await page.reload()
+        await cards.nth(0).get_by_label("Answer").press("Enter")
         await expect(cards.nth(0)).to_contain_text("The agent answered: Order 7")
         await expect(cards.nth(1)).to_contain_text("LIMIT_REACHED")
         await cards.nth(1).get_by_label("Limits").fill("max_steps=5")
-        await cards.nth(1).get_by_label("Guidance").fill("Wrap up")
         await button(cards.nth(1), "Resume").click()
         await expect(cards.nth(1)).to_contain_text("The agent answered: Finished.")
+        page.once("dialog", lambda dialog: dialog.accept())
         await button(cards.nth(2), "Cancel turn").click()
         await expect(page).to_have_title("headway")
 
@@ -160,6 +164,10 @@ async def test_chat_shows_markdown_reasoning_calls_and_files_and_edits_and_regen
         await expect(page.locator(".agent").last).to_have_text("Which order?")
         await say(page, "7")
         await expect(page.locator(".agent").last).to_contain_text("Done: 7")
+        await page.locator(".user").last.get_by_role("button", name="Edit").click()
+        await page.get_by_label("Edited message").fill("8")
+        await button(page, "Save and send").click()
+        await expect(page.locator(".agent").last).to_contain_text("Done: 8")
         await say(page, "refund A and B")
         approve = button(page, "Approve")
         await approve.click()
@@ -170,11 +178,12 @@ async def test_chat_shows_markdown_reasoning_calls_and_files_and_edits_and_regen
         await button(page, "Regenerate").click()
         await expect(page.locator(".decision")).to_contain_text("the agent called refund(order='A')")
         await page.locator(".user").last.get_by_role("button", name="Edit").click()
-        await page.get_by_label("Edited message").fill("Never mind")
+        await page.keyboard.press("Control+a")
+        await page.keyboard.type("Never mind")
         await button(page, "Save and send").click()
         await expect(page.locator(".agent").last).to_contain_text("to Never mind")
         await page.reload()
-        await expect(page.locator(".bubble")).to_have_text([MARKUP, "ask", "7", "Never mind"])
+        await expect(page.locator(".bubble")).to_have_text([MARKUP, "ask", "8", "Never mind"])
         await expect(page.locator(".conversations .title")).to_have_text([MARKUP])
     assert len(shop.refunds) == 1
 
@@ -212,7 +221,7 @@ async def test_nothing_that_was_typed_is_lost_or_sent_twice(serve, browser):
         await say(page, "x" * 100_001)
         await expect(page.locator(".composer .problem")).to_contain_text("100,000")
         await say(page, "rude")
-        await button(page, "Take it back").click()
+        await button(page, "Move it to the message box").click()
         await expect(message_box(page)).to_have_value(re.compile("^rude"))
 
         await browser.set_offline(True)
@@ -293,6 +302,8 @@ async def test_a_turn_and_usage_are_drawn_and_every_screen_fits_a_phone(browser,
         await expect(page.locator(".row")).to_contain_text("Healthy")
 
         await page.set_viewport_size({"width": 360, "height": 700})
+        await page.goto(f"{web.url}/#/chat/%E0")
+        await expect(message_box(page)).to_be_visible()
         screens = {
             "usage": ".meter",
             "inbox": ".empty",
@@ -307,3 +318,13 @@ async def test_a_turn_and_usage_are_drawn_and_every_screen_fits_a_phone(browser,
             )
             assert not await page.evaluate(overflows), screen
         await expect(message_box(page)).to_be_hidden()  # It is another user's conversation.
+
+
+async def test_a_wait_that_a_message_has_interrupted_is_still_shown_as_waiting(serve, browser):
+    async with serve(call("sleep", seconds=3600, reason="the rollout"), "Still on it.", tools=["sleep"]) as web:
+        page = await opened(browser, web, "chat", "ann")
+        await say(page, "Watch it")
+        await expect(page.locator(".call .badge")).to_have_text("Waiting")
+        await say(page, "Hello?")
+        await expect(page.get_by_text("Still waiting for")).to_be_visible()
+        await expect(page.locator(".call .badge")).to_have_text("Waiting")

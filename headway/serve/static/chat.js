@@ -218,7 +218,7 @@ class Chat {
               "p.problem",
               { role: "alert" },
               `Not sent. ${entry.problem} `,
-              button("Take it back", takeBack, "subtle"),
+              button("Move it to the message box", takeBack, "subtle"),
             )
           : el("p.quiet", {}, entry.isSent ? "Sent" : "Sending…"),
       );

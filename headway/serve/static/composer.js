@@ -28,6 +28,10 @@ export class Composer {
       event.preventDefault();
       this.element.requestSubmit();
     };
+    // Files are too large for the browser's storage, so the browser is asked to warn before they are lost.
+    addEventListener("beforeunload", (event) => {
+      if (this.#files.length && this.element.isConnected) event.preventDefault();
+    });
     const picker = el("input", { type: "file", multiple: true, accept: FILE_TYPES.join(), hidden: true });
     picker.onchange = () => this.#attach(picker.files).then(() => (picker.value = ""));
     this.#stop = button("Stop", () =>

@@ -1,6 +1,6 @@
 // The forms with which a person approves a call, answers a question, or deals with a stop.
 import { parse, post, turnPath } from "./api.js";
-import { button, el, fill } from "./dom.js";
+import { button, el, fill, keepDraft, onKey } from "./dom.js";
 import { argumentList, hasEnded, visible } from "./format.js";
 
 const SECOND_CLICK_MILLISECONDS = 2500;
@@ -19,6 +19,7 @@ export class DecisionForm {
   #fields = el("fieldset");
   #outcome = el("p.outcome", { role: "status", tabIndex: -1 });
   element = el("form.decision", { onsubmit: (event) => event.preventDefault() }, this.#fields, this.#outcome);
+  #draftErasers;
   isDecided = false;
   said = ""; // What this person did, if it took effect.
 
@@ -27,6 +28,9 @@ export class DecisionForm {
     if (need.call) fill(this.#fields, this.#approval(need.call));
     else if (need.stop) fill(this.#fields, this.#stop(need.stop));
     else fill(this.#fields, this.#question(need.question));
+    this.#draftErasers = [...this.#fields.querySelectorAll("input, textarea")].map((field, place) =>
+      keepDraft(field, `${me.id} ${need.key} ${place}`),
+    );
     // In a chat, the turn's next request appears where the last one was. A second click must not decide it unread.
     const wait = lastDecisionAt + SECOND_CLICK_MILLISECONDS - Date.now();
     if (wait > 0) {
@@ -41,6 +45,7 @@ export class DecisionForm {
   }
 
   close() {
+    for (const erase of this.#draftErasers) erase();
     this.isDecided = true;
     this.#fields.disabled = true;
   }
@@ -92,8 +97,10 @@ export class DecisionForm {
   #question(question) {
     const text = el("input", { ariaLabel: "Answer", placeholder: "Your answer" });
     const answer = () =>
-      text.value.trim() && this.#send("answer", { text: text.value, question_id: this.turn.question_id }, "Answered.");
-    text.onkeydown = (event) => event.key === "Enter" && !event.isComposing && answer();
+      text.value.trim()
+        ? this.#send("answer", { text: text.value, question_id: this.turn.question_id }, "Answered.")
+        : this.show("Write your answer first.", "bad");
+    onKey(text, "Enter", answer);
     return [
       el("p.question", {}, question),
       el("div.actions", {}, text, button("Answer", answer, "primary"), this.#cancelButton()),
@@ -123,7 +130,7 @@ export class DecisionForm {
         "Resumed.",
       );
     };
-    guidance.onkeydown = (event) => event.key === "Enter" && !event.isComposing && resume();
+    onKey(guidance, "Enter", resume);
     return [
       stopDetails(stop),
       this.me.operator &&
@@ -138,11 +145,11 @@ export class DecisionForm {
   }
 
   #cancelButton() {
-    return button(
-      "Cancel turn",
-      () => this.#send("cancel", { reason: `cancelled by ${this.me.id}` }, "Cancelled."),
-      "danger",
-    );
+    const cancel = () => {
+      if (!confirm("Cancel this turn? It cannot be resumed afterwards.")) return;
+      this.#send("cancel", { reason: `cancelled by ${this.me.id}` }, "Cancelled.");
+    };
+    return button("Cancel turn", cancel, "danger");
   }
 
   async #send(signal, payload, said) {

@@ -17,6 +17,23 @@ export function button(text, onclick, kind = "plain") {
   return el(`button.${kind}`, { type: "button", onclick }, text);
 }
 
+/** Runs `action` on one key. It is a listener, since an `onkeydown` that returns false would swallow every other key. */
+export function onKey(element, key, action) {
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== key || event.isComposing) return;
+    event.preventDefault();
+    action();
+  });
+}
+
+/** Keeps what is typed in a field for as long as the tab is open. Gives a function that forgets it. */
+export function keepDraft(field, name) {
+  const key = `headway field ${name}`;
+  field.value = sessionStorage.getItem(key) ?? field.value;
+  field.addEventListener("input", () => sessionStorage.setItem(key, field.value));
+  return () => sessionStorage.removeItem(key);
+}
+
 /**
  * Makes an element's children match `rows`, and leaves alone those that have not changed. That keeps the reader's
  * focus, selection, open folds and half-typed text. A row has a `key`, a `make` function, and either a `version`,

@@ -60,7 +60,7 @@ function showScreen() {
   screen = new AbortController();
   main.scrollTop = 0;
   main.focus();
-  screens[name](main, app, screen.signal, id && decodeURIComponent(id));
+  screens[name](main, app, screen.signal, id && new URLSearchParams(`id=${id}`).get("id"));
 }
 
 /** The inbox is polled on every screen, for the count beside its name. That also notices a connection come back. */

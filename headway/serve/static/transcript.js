@@ -1,7 +1,7 @@
 // Draws a conversation's history as rows for `reconcile`.
 import { blob, conversationPath } from "./api.js";
 import { DecisionForm, needsOf, stopDetails } from "./decisions.js";
-import { button, el, reconcile, setText } from "./dom.js";
+import { button, el, keepDraft, onKey, reconcile, setText } from "./dom.js";
 import { argumentList, asText, badge, hasEnded, inBrief, isAtWork, time, turnLink } from "./format.js";
 import { showMarkdown } from "./markdown.js";
 
@@ -16,8 +16,12 @@ const CALL_STATES = {
 
 /** `chat` has `me`, `mayWrite`, and the functions `rewind(message, text)` and `refresh()`. */
 export function rowsOf(history, chat) {
+  // A message ends a call's wait for the model, which gets a result that says so. For the reader, the call goes on.
+  const stillWaiting = new Set(history.outstanding.map((call) => call.call_id));
+  const asItStands = (call) => (stillWaiting.has(call.call_id) ? { ...call, state: "waiting", result: null } : call);
   const rows = history.turns.flatMap((turn) => {
-    const items = turn.queued_message ? [turn.queued_message] : turn.items;
+    const said = turn.queued_message ? [turn.queued_message] : turn.items;
+    const items = said.map((item) => (item.calls ? { ...item, calls: item.calls.map(asItStands) } : item));
     return [
       ...items.map((item, place) => rowOf(item, `${turn.turn_id} ${place}`, history.conversation_id, chat)),
       ...endingOf(
@@ -75,7 +79,9 @@ function userMessage(message, conversationId, chat) {
   function beginEditing() {
     const text = el("textarea", { value: message.text, ariaLabel: "Edited message" });
     const problem = el("p.problem", { role: "alert" });
+    const eraseDraft = keepDraft(text, `${conversationId} ${message.message_id}`);
     const leave = () => {
+      eraseDraft();
       row.replaceChildren(bubble, edit);
       edit.focus();
     };
@@ -88,7 +94,7 @@ function userMessage(message, conversationId, chat) {
       },
       "primary",
     );
-    text.onkeydown = (event) => event.key === "Escape" && leave();
+    onKey(text, "Escape", leave);
     row.replaceChildren(el("div.editing", {}, text, problem, el("div.actions", {}, save, button("Discard", leave))));
     text.focus();
   }

@@ -7,7 +7,7 @@ const DAYS = 30;
 const MAX_ROWS = 200;
 const BREAKERS = {
   closed: ["Healthy", "good"],
-  open: ["Passed over", "bad"],
+  open: ["Not in use", "bad"],
   half_open: ["Being tried again", "warn"],
 };
 
@@ -142,8 +142,8 @@ function breakerList(breakers) {
       el(
         "span.quiet",
         {},
-        last_error_class && `Last error: ${last_error_class}`,
-        state === "open" && [", and it is tried again ", time(retry_at)],
+        last_error_class && `Last error: ${last_error_class}.`,
+        state === "open" && [" Next try: ", time(retry_at)],
       ),
     ),
   );
