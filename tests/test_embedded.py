@@ -1,5 +1,6 @@
 """The embedded server, and the commands that bring it up."""
 
+import asyncio
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import pytest
 
 from headway.testing import call, stall
 from headway.workers import server_program
-from tests.rig import until
+from tests.rig import eventually, until
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +39,29 @@ def test_state_outlives_a_command_and_no_server_is_left_behind(scripted, laptop)
         assert laptop.run("approve", turn_id).stdout == "It said hello.\n"
     assert laptop.json("run", "Go", "--message-id", "m-1")["turn_id"] == turn_id and len(a.requests) == 2
     until(lambda: not leftovers(laptop), seconds=10)
+
+
+@pytest.mark.parametrize("opens_it_by", ["writing", "following"])
+async def test_a_turn_that_an_earlier_configuration_left_goes_on_with_its_conversation(scripted, laptop, opens_it_by):
+    a = scripted("Answered.")
+    laptop.configure(a)
+    async with laptop.connect() as client:
+        a.play(stall("Half"))
+        await client.start("default", "Go", conversation="chat")
+        await eventually(lambda: a.requests)
+        client._connection.workers.hurry()
+    a.play("Answered.")
+    laptop.configure(a, 'instructions = "Edited."')
+    async with laptop.connect() as client, asyncio.timeout(60):
+        if opens_it_by == "writing":
+            await client.start("default", "And?", conversation="chat")
+        else:
+            await anext(client.events("chat"))
+
+        async def has_ended():
+            return all(turn.status == "COMPLETED" for turn in (await client.history("chat")).turns)
+
+        await eventually(has_ended)
 
 
 def test_commands_share_one_server_and_outlive_the_one_that_started_it(scripted, laptop):

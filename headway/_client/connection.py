@@ -82,6 +82,16 @@ class Connection:
         if self.brings_worker:
             await self.workers.serve(self.temporal, queue)
 
+    async def serve_open_turns(self, conversation_id: str) -> None:
+        """Takes up a conversation's open turns, if an earlier configuration has left them on a queue of its own.
+
+        That happens on the embedded server, whose queue is named after the configuration.
+        """
+        if self.server and self.brings_worker:
+            for turn in await self.store.queue_of(conversation_id):
+                if turn.spec.task_queue and turn.view.agent in self.project.agents:
+                    await self.serve(turn.spec.task_queue)
+
     def nudge_own_worker(self) -> None:
         """Has a wake-up that was just stored go at once. Other workers look for wake-ups each second."""
         if self.brings_worker:

@@ -61,6 +61,8 @@ async def follow_conversation(
 ) -> AsyncGenerator[Event, None]:
     """Follows a conversation through all its turns, until the caller stops."""
     store = await connection.workers_store()
+    with suppress(StoreUnreachable):  # The conversation's next message does this too.
+        await connection.serve_open_turns(conversation_id)
     reader = _EventReader(store)
     has_heard_news = False
     is_caught_up = False

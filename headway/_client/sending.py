@@ -33,7 +33,7 @@ from headway._temporal import executions
 from headway._temporal.abandoned import close_if_abandoned
 from headway._temporal.payloads import as_utf8
 from headway._types import temporal_names as names
-from headway._types.errors import Conflict, InvalidInput, NotFound
+from headway._types.errors import Conflict, InvalidInput, NotFound, Unavailable
 from headway._types.requests import (
     TurnRequest,
     another_context,
@@ -98,6 +98,8 @@ class Outgoing:
         is_owner_unchecked = self._request.owner is not None and not is_recorded and not self._is_owner_confirmed
         if self._request.conversation_id and (self._request.if_busy != "queue" or is_owner_unchecked):
             await busy.take_effect(connection, self._request, self._turn, is_recorded, is_owner_unchecked)
+        with suppress(Unavailable):  # The turn has been accepted, so its sender must still get a handle.
+            await connection.serve_open_turns(self._turn.conversation_id)
         return self._turn.turn_id
 
     # Before Temporal has the message
