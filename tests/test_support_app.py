@@ -194,7 +194,7 @@ def test_money_is_exact_and_each_customer_has_limits(app, browser, tmp_path):
 
     write(second, "x" * 10_001)
     expect(second.locator(".unsent")).to_contain_text("at most 10,000 characters")
-    button(second, "Take it back").click()
+    button(second, "Move it to the message box").click()
     second.context.set_offline(True)
     write(second, "Sent while offline")
     expect(second.get_by_role("status")).to_contain_text("connection is lost")

@@ -44,6 +44,11 @@ app = FastAPI(lifespan=lifespan, openapi_url=None)
 app.mount("/static", StaticFiles(directory=STATIC))
 
 
+@app.get("/")
+def first_shop() -> Response:
+    return RedirectResponse(f"/{next(iter(TENANTS))}/")
+
+
 @app.get("/sign-in")
 def sign_in_as_staff(token: str) -> Response:
     response = RedirectResponse("/staff/")

@@ -1,7 +1,12 @@
 // The customers' page. It shows only what was said, and borrows the rest from the modules of headway's own page.
 const borrowed = (name) => import(new URL(`agent/static/${name}.js`, location.href));
-const [{ connection, conversationPath }, { Composer }, { button, el, followTheEnd, reconcile }, { Feed }, { Outbox }] =
-  await Promise.all(["api", "composer", "dom", "feed", "outbox"].map(borrowed));
+const [
+  { connection, conversationPath, post, turnPath },
+  { Composer },
+  { button, el, followTheEnd, reconcile },
+  { Feed },
+  { Outbox },
+] = await Promise.all(["api", "composer", "dom", "feed", "outbox"].map(borrowed));
 
 const STUCK = "This needs a colleague, who has been told. You can wait, or send a new message.";
 const STATES = {
@@ -23,21 +28,28 @@ const conversation = log.dataset.conversation;
 const goToTheEnd = followTheEnd(log.parentElement, log);
 const feed = new Feed(conversation, draw, new AbortController().signal);
 const outbox = new Outbox(conversation);
-const composer = new Composer(`draft ${conversation}`, (message, files) => {
-  feed.takeTheStream();
-  outbox.add({ agent: "support", conversation_id: conversation, message, files });
-  goToTheEnd();
-});
+const composer = new Composer(`draft ${conversation}`, send, stop);
 document.querySelector("footer").append(composer.element);
 outbox.addEventListener("change", draw);
 outbox.addEventListener("sent", () => feed.refresh());
 connection.addEventListener("change", draw);
 draw();
 
+function send(message, files) {
+  feed.takeTheStream();
+  outbox.add({ agent: "support", conversation_id: conversation, message, files });
+  goToTheEnd();
+}
+
+function stop() {
+  return post(`${turnPath(feed.history.turns.at(-1).turn_id)}/cancel`);
+}
+
 function draw() {
   if (feed.history) outbox.settle(feed.history);
   const turns = feed.history?.turns ?? [];
   reconcile(log, [...turns.flatMap(rowsOf), ...outbox.of(conversation).map(unsentRow)]);
+  composer.canStop = turns.at(-1)?.status === "RUNNING";
   document.querySelector("#state").textContent = TROUBLES[connection.state] ?? STATES[turns.at(-1)?.status] ?? "";
 }
 
@@ -67,7 +79,8 @@ function unsentRow(entry) {
     outbox.remove(entry);
   };
   const problem =
-    entry.problem && el("span.problem", { role: "alert" }, entry.problem, button("Take it back", takeBack));
+    entry.problem &&
+    el("span.problem", { role: "alert" }, entry.problem, button("Move it to the message box", takeBack));
   return {
     key: entry.body.message_id,
     version: entry.problem,
