@@ -93,18 +93,31 @@ class _Exchange(Response):
 
     async def _turn_for(self, tool: str, arguments: dict[str, Any]) -> headway.Turn:
         caller = self._caller
+        if tool != CHECK_TURN:
+            caller.require_agent(tool)
         with _errors.as_the_callers_mistake():
             given = (_Check if tool == CHECK_TURN else _Task).model_validate(arguments)
         if isinstance(given, _Check):
             handle, _ = await caller.turn(given.turn_id)
         else:
             message = await _message.read(caller, None, given.message_id, given.message, [])
-            chat = await Chat.for_message(caller, tool, given.conversation_id, message.id)
+            chat = await _chat_for(caller, tool, given.conversation_id, message.id)
             handle = caller.client.turn((await chat.send(message)).turn_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(given.wait_seconds):
                 return _hiding.turn_for(caller.user, await handle.wait())
         return _hiding.turn_for(caller.user, await handle.status())
+
+
+async def _chat_for(caller: Caller, agent: str, conversation_id: str | None, message_id: str) -> Chat:
+    """A model may make an id up. Unless the caller has such a conversation, the id names a chat of their own."""
+    if conversation_id is None:
+        return await Chat.for_message(caller, agent, None, message_id)
+    try:
+        await caller.client.history(conversation_id, owner=caller.user.id, limit=1)
+    except headway.NotFound:
+        return await Chat.named(caller, agent, conversation_id)
+    return await Chat.of_conversation(caller, agent, conversation_id)
 
 
 def _result_of(turn: headway.Turn) -> types.CallToolResult:
@@ -134,4 +147,6 @@ def _how_to_go_on(turn: headway.Turn) -> str:
         return f"A person has to approve its call of {tools}. When they have, {come_back}"
     if turn.stop:
         return f"{why}\nA person can resume it. When they have, {come_back}"
+    if turn.waiting:
+        return f"It is waiting: {turn.waiting.reason}\nTo wait with it, {come_back}"
     return f"It is still at work. To wait for it, {come_back}"

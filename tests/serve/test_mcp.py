@@ -49,3 +49,11 @@ async def test_a_long_turn_and_an_approval_are_come_back_for_by_their_owner_alon
         assert refused.is_error and refused.structured_content is None
         await web.root.post(f"/api/turns/{turn['turn_id']}/approve")
         assert (await other.call_tool("check_turn", turn)).content[0].text == "Done: Refunded A"
+
+
+async def test_two_users_who_make_up_the_same_conversation_id_get_one_each(serve):
+    task = {"message": "Hi", "conversation_id": "same"}
+    async with serve() as web, session(web.url) as ann, session(web.url, "bob") as bob:
+        answers = [(await user.call_tool("default", task)).content[0].text for user in (ann, bob, ann)]
+        assert answers == ["Answer 1 to Hi", "Answer 1 to Hi", "Answer 2 to Hi"]
+        assert "agent" in (await ann.call_tool("unknown", {})).content[0].text
