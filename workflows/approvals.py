@@ -69,7 +69,7 @@ async def _take(
     if edited.attempt:
         return decided.but(pending_id=edited.pending_id), edited.attempt
     own.refusals += 1  # Numbered, so that a parent can tell this refusal from the last.
-    own.call = own.call.but(problem=f"edit {own.refusals} was refused: {edited.problem}")
+    own.call = own.call.but(problem=f"the edited arguments were refused (attempt {own.refusals}): {edited.problem}")
     return None
 
 

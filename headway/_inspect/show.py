@@ -183,9 +183,12 @@ def _growth(requests: Sequence[RequestRow], groups: Sequence[Sequence[_Made]]) -
     repeats = [result for group in groups for reply, _, result in group[1:] if result and reply.step < largest.step]
     repeated = sum(tokens(result.note + ("" if result.same_as else result.text)) for result in repeats)
     detail = (
-        f"the largest request, {largest.id}, held {largest.instruction_tokens} tokens of instructions, "
+        f"the largest request, in step {largest.step}, held {largest.instruction_tokens} tokens of instructions, "
         f"{history} of history and {results} of tool results"
     )
     if repeats and 2 * repeated >= results and 2 * len(repeats) >= largest.step - 1:
-        return Growth(cause="repetition", detail=f"{detail}; {len(repeats)} of the results answered repeated calls")
+        return Growth(
+            cause="repetition",
+            detail=f"{detail}; {len(repeats)} of those results were of calls that had been made before",
+        )
     return Growth(cause="tool_output" if results > history else "history", detail=detail)

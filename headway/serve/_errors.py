@@ -17,6 +17,13 @@ log = logging.getLogger("headway.serve")
 
 UNAVAILABLE = "The service cannot do that just now. Please try again in a moment."
 _MAX_PROBLEMS = 5
+# By a parameter of the route. Each sentence is the same for what does not exist and for what is someone else's.
+_MISSING = {
+    "token": "No call has this token.",
+    "digest": "There is no such conversation, or it has no such file.",
+    "turn_id": "There is no such turn.",
+    "conversation_id": "There is no such conversation, or it has no such message.",
+}
 
 
 class Problem(BaseModel):
@@ -34,7 +41,14 @@ def add_handlers(app: FastAPI) -> None:
     async def explain(request: Request, error: headway.HeadwayError) -> JSONResponse:
         caller = caller_of(request)
         status, detail = explained(error, to_an_operator=caller is not None and caller.user.operator)
+        if status == 404:
+            detail = next((text for name, text in _MISSING.items() if name in request.path_params), detail)
         return JSONResponse({"detail": detail}, status)
+
+    @app.exception_handler(Exception)
+    async def apologise(_: Request, __: Exception) -> JSONResponse:
+        """Starlette raises the error again afterwards, so the server logs it."""
+        return JSONResponse({"detail": "The server has met an error of its own."}, 500)
 
     @app.exception_handler(RequestValidationError)
     async def list_problems(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -46,7 +60,7 @@ def explained(error: headway.HeadwayError, to_an_operator: bool) -> tuple[int, s
     if isinstance(error, headway.Conflict):
         return 409, str(error)
     if isinstance(error, headway.NotFound) and not isinstance(error, headway.InvalidInput):
-        return 404, "There is no such turn, conversation, file or token."
+        return 404, "There is no such turn or conversation."
     # What a user sends has been checked by now, so an InvalidInput is a fault in the application's settings.
     log.error("cannot serve a request: %s", error)
     return 503, str(error) if to_an_operator else UNAVAILABLE

@@ -185,7 +185,7 @@ async def test_it_can_be_mounted_and_serves_no_subagent(scripted, connect):
             assert "Hello." in (await http.post("/agents/default/ai-sdk", json=CHAT)).text
             assert (await http.get("/static/main.js")).status_code == 200
             odd = await http.get("/api/me?odd")
-            assert (odd.status_code, odd.text) == (500, "Internal Server Error")
+            assert (odd.status_code, odd.text) == (500, '{"detail":"The server has met an error of its own."}')
         for wrong in ({"authenticate": None}, {"agents": ["other"]}, {"agents": []}, {"origins": ["*"]}):
             with pytest.raises(headway.InvalidInput):
                 create_app(client, **{"authenticate": sign_in, **wrong})

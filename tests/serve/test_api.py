@@ -214,3 +214,9 @@ async def test_a_stream_that_reaches_its_time_limit_says_that_it_was_cut(serve, 
         response = await web.ann.post("/agents/default/ai-sdk", json=chat)
         await web.ann.post("/agents/default/ai-sdk/c/cancel")
     assert json.loads(response.text.splitlines()[-2].removeprefix("data: "))["type"] == "error"
+
+
+async def test_a_fault_in_the_applications_own_code_is_answered_as_json_that_tells_nothing(serve):
+    async with serve(check_message=lambda user, text: {}["secret"]) as web:
+        answer = await web.ann.post("/api/turns", json={"message": "Hi"})
+    assert answer.status_code == 500 and "secret" not in answer.json()["detail"]
