@@ -1,11 +1,11 @@
-"""Connections, transactions and migration."""
+"""Transactions, locks and migration."""
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,25 +14,19 @@ from typing import Any, Literal, TypeVar
 from filelock import FileLock
 from pydantic import BaseModel
 from sqlalchemy import (
-    URL,
     ColumnElement,
     Connection,
-    Engine,
-    ExceptionContext,
     Executable,
     Table,
-    create_engine,
-    event,
     exc,
     inspect,
-    make_url,
     select,
     text,
     tuple_,
 )
 
 from headway._setup.environment import make_home
-from headway._store import schema
+from headway._store import engines, schema
 from headway._store.scrubbing import scrub_file
 from headway._types.errors import InvalidInput, StoreUnreachable
 from headway._types.text import digest, preview
@@ -44,9 +38,7 @@ Mode = Literal["read", "write", "synced"]  # A synced write is on the disk befor
 SECRETS = "secrets"  # In a connection's `info`: the keys to mask in the present transaction.
 
 _ALEMBIC = threading.Lock()  # Alembic keeps its state in globals, so a process migrates one store at a time.
-_POSTGRES_CONNECTIONS = 8
 _SQLITE_WAIT_SECONDS = 5
-_READ_ONLY = "25006"  # PostgreSQL's code for a write in a read-only transaction.
 _PAUSES_FOR_A_LOCK = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 # A worker that freezes inside a transaction must not keep its locks. The settings last for the transaction alone,
 # since a pooler lends the session to others.
@@ -56,6 +48,7 @@ _TRY_LOCKS = text(
     f"SELECT name, pg_try_advisory_xact_lock(name) AS is_held, {_BOUNDS} FROM unnest(CAST(:names AS bigint[])) AS name"
 )
 _SHARE = text("SELECT pg_advisory_xact_lock_shared(:name)")
+_NOW = text("SELECT extract(epoch FROM clock_timestamp())")
 _BOUND = text(f"SELECT {_BOUNDS}")
 _SYNC = text("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'")
 
@@ -65,16 +58,18 @@ class Database:
 
     def __init__(self, url: str, impatient: bool = False) -> None:
         """An `impatient` database gives up on a silent PostgreSQL within a lease period, and connects again."""
-        self._url = _checked(url)
+        self._url = engines.checked_url(url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
-        self._never_waiting: Engine | None = None  # For `run_briefly`. It fails at once if SQLite is locked.
         if self._sqlite:
-            self._engine = _sqlite_engine(self._url, _SQLITE_WAIT_SECONDS)
-            self._never_waiting = _sqlite_engine(self._url, 0)
+            self._engine = engines.for_sqlite(self._url, _SQLITE_WAIT_SECONDS)
+            self._brief_engine = engines.for_sqlite(self._url, 0)  # It fails at once if the file is locked.
         else:
-            self._engine = _postgres_engine(self._url, impatient)
+            self._engine = engines.for_postgres(self._url, impatient)
+            # Each statement of a read sees the latest commits anyway, so a transaction would only add two round trips.
+            self._brief_engine = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._on_the_loop: Connection | None = None  # SQLite's connection for `run_briefly`, which is kept open.
         # SQLite has one writer at a time, and a queue is cheaper than its busy-wait.
-        self._threads = ThreadPoolExecutor(1 if self._sqlite else _POSTGRES_CONNECTIONS, "headway-store")
+        self._threads = ThreadPoolExecutor(1 if self._sqlite else engines.POSTGRES_CONNECTIONS, "headway-store")
         self._id: str | None = None
         self.token_key = ""  # The first transaction reads it.
 
@@ -100,11 +95,14 @@ class Database:
 
         A thread would spend longer waiting for the GIL than at the work.
         """
-        if self._never_waiting and self._id:
+        if mode == "read" and not self._sqlite:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, self._transact, self._brief_engine.connect, mode, work)
+        if self._sqlite and self._id:
             for pause in _PAUSES_FOR_A_LOCK:
                 # The store is probably locked. If this lasts, `run` below waits for the lock or raises the error.
                 with suppress(StoreUnreachable):
-                    return self._transact(self._never_waiting, mode, work)
+                    return self._transact(self._connection_on_the_loop, mode, work)
                 await asyncio.sleep(pause)
         return await self.run(mode, work)
 
@@ -116,18 +114,27 @@ class Database:
 
     async def close(self) -> None:
         """Closes the connections. They are opened again if the database is used again."""
-        for engine in filter(None, (self._never_waiting, self._engine)):
+        if self._on_the_loop:
+            self._on_the_loop.close()
+            self._on_the_loop = None
+        for engine in (self._brief_engine, self._engine):
             await asyncio.get_running_loop().run_in_executor(self._threads, engine.dispose)
 
     def transact(self, mode: Mode, work: Callable[[Connection], R]) -> R:
         """Runs one transaction in the calling thread."""
-        return self._transact(self._engine, mode, work)
+        return self._transact(self._engine.connect, mode, work)
 
-    def _transact(self, engine: Engine, mode: Mode, work: Callable[[Connection], R]) -> R:
+    def _connection_on_the_loop(self) -> AbstractContextManager[Connection]:
+        self._on_the_loop = self._on_the_loop or self._brief_engine.connect()
+        return nullcontext(self._on_the_loop)
+
+    def _transact(
+        self, connect: Callable[[], AbstractContextManager[Connection]], mode: Mode, work: Callable[[Connection], R]
+    ) -> R:
         try:
             if self._id is None:
                 self._id = self._migrate()
-            with engine.begin() as connection:
+            with connect() as connection, connection.begin():
                 if self._sqlite and mode != "read":
                     _begin_sqlite(connection, "FULL" if mode == "synced" else "NORMAL")
                 elif mode == "synced":
@@ -220,7 +227,7 @@ def delete_unlocked(connection: Connection, table: Table, condition: ColumnEleme
 def now(connection: Connection) -> float:
     """The time by the store's clock, which all workers share. A SQLite store's workers share a machine."""
     if connection.dialect.name == "postgresql":
-        return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+        return float(connection.execute(_NOW).scalar_one())
     return time.time()
 
 
@@ -252,46 +259,3 @@ def _begin_sqlite(connection: Connection, synchronous: str) -> None:
         connection.exec_driver_sql(f"PRAGMA synchronous={synchronous}")
         connection.info["synchronous"] = synchronous
     connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-
-def _checked(url: str) -> URL:
-    try:
-        parsed = make_url(url)
-    except (exc.ArgumentError, ValueError):
-        raise InvalidInput("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address") from None
-    if parsed.get_backend_name() in ("postgresql", "postgres"):
-        return parsed.set(drivername="postgresql+psycopg")
-    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
-        raise InvalidInput("HEADWAY_STORE must be a sqlite:///FILE or postgresql://… address")
-    return parsed
-
-
-def _sqlite_engine(url: URL, wait_seconds: float) -> Engine:
-    return create_engine(url, connect_args={"timeout": wait_seconds, "isolation_level": None}, hide_parameters=True)
-
-
-def _postgres_engine(url: URL, impatient: bool) -> Engine:
-    bounds = {
-        "connect_timeout": 2 if impatient else 5,
-        "tcp_user_timeout": 2000 if impatient else 30_000,
-        "keepalives_idle": 1 if impatient else 30,
-    }
-    unprepared = {"prepare_threshold": None}  # A pooler in transaction mode does not keep prepared statements.
-    try:
-        engine = create_engine(
-            url,
-            pool_size=_POSTGRES_CONNECTIONS,
-            pool_pre_ping=True,
-            hide_parameters=True,
-            connect_args={name: value for name, value in bounds.items() if name not in url.query} | unprepared,
-        )
-    except ImportError:
-        raise InvalidInput("a PostgreSQL store needs the postgres extra: pip install 'headway[postgres]'") from None
-    event.listen(engine, "handle_error", _drop_read_only_connections)
-    return engine
-
-
-def _drop_read_only_connections(context: ExceptionContext) -> None:
-    """A connection that was made during a failover may lead to a replica for good, so the pool must not keep it."""
-    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
-        context.is_disconnect = True

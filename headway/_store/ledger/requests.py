@@ -201,9 +201,11 @@ def _work_of(turn: StoredTurn, ask: ModelRequest) -> work.Work:
 
 def _state_of(connection: Connection, turn: StoredTurn, ask: ModelRequest) -> RequestState:
     request_work = _work_of(turn, ask)
+    wanted = keys.unsent(ask.number), _place(ask), keys.received(ask.number), keys.withdrawn(ask.name)
+    if not request_work.log.has(connection, request_work.start_key(1), *wanted):  # The usual case takes one query.
+        return Unclaimed(earlier=0)
     starts = work.starts_of(connection, request_work)
     responses = [keys.response(request_id(turn, ask, earlier)) for earlier in range(len(starts))]
-    wanted = keys.unsent(ask.number), _place(ask), keys.received(ask.number), keys.withdrawn(ask.name)
     found = request_work.log.get(connection, *wanted, *responses)
     unsent, in_transcript, received, withdrawn = map(found.get, wanted)
     if isinstance(unsent, Unsent):
