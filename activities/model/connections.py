@@ -10,6 +10,7 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 import httpx
 
 from headway._setup.providers import Provider
+from headway.activities.model.sockets import Sockets
 
 MAX_IDLE = 100  # For each provider.
 
@@ -42,7 +43,10 @@ def _client(provider: Provider) -> httpx.AsyncClient:
     timeout = httpx.Timeout(None, connect=10)  # The waits for content are timed by whoever reads the stream.
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # The next request may be another tenant's.
     uses_proxies = not provider.local  # No proxy serves loopback.
-    return httpx.AsyncClient(timeout=timeout, trust_env=uses_proxies, verify=_tls(), cookies=no_cookies)
+    client = httpx.AsyncClient(timeout=timeout, trust_env=uses_proxies, verify=_tls(), cookies=no_cookies)
+    # httpx has no argument for this, and giving it a transport of our own would turn its proxy settings off.
+    client._transport._pool._network_backend = Sockets()  # type: ignore[attr-defined]
+    return client
 
 
 @cache
