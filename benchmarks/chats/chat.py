@@ -1,7 +1,7 @@
 """The chat that every contestant has: long instructions, thirty tools, one call, and a reader of the streamed text.
 
-A contestant prints "ready" once it is warm, and waits for a line of input, so that its caller can read the servers'
-counters. It does so again when the chats are over, after it has printed its own figures as JSON.
+A contestant prints a line of JSON once it is warm, and another with its figures when the chats are over. After each it
+waits for a line of input, so that its caller can read the servers' counters.
 """
 
 import argparse
@@ -46,7 +46,7 @@ async def measure(chats: int, stream: Callable[[str], AsyncIterator[str]]) -> No
     """`stream` has one chat under the given name, and yields its text as a reader gets it."""
     await _read(stream("warm-up"))
     await asyncio.sleep(_SETTLE_SECONDS)
-    await _report("ready")
+    await _report({})
     cpu_before = time.process_time()
     began = time.perf_counter()
     pauses = await asyncio.gather(*(_read(stream(str(number))) for number in range(chats)))
@@ -57,7 +57,7 @@ async def measure(chats: int, stream: Callable[[str], AsyncIterator[str]]) -> No
         "own_cpu": time.process_time() - cpu_before,
         "pause": statistics.median(pauses),
     }
-    await _report(json.dumps(figures))
+    await _report(figures)
 
 
 async def _read(pieces: AsyncIterator[str]) -> float:
@@ -72,6 +72,6 @@ async def _read(pieces: AsyncIterator[str]) -> float:
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(arrivals))
 
 
-async def _report(line: str) -> None:
-    print(line, flush=True)
+async def _report(figures: dict[str, float]) -> None:
+    print(json.dumps(figures), flush=True)
     await asyncio.to_thread(input)

@@ -7,10 +7,11 @@ import statistics
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import psycopg
@@ -80,13 +81,12 @@ class Arena:
         command = [*runner, str(script), *options, "--chats", str(chats)]
         with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as contestant:
             assert contestant.stdin and contestant.stdout
-            if contestant.stdout.readline() != b"ready\n":
-                sys.exit(f"{name} failed")
+            _next_report(name, contestant.stdout)
             size_before = _size_of(store)
             before = self._cpu_seconds()
             contestant.stdin.write(b"\n")
             contestant.stdin.flush()
-            own = json.loads(contestant.stdout.readline() or sys.exit(f"{name} failed"))
+            own = _next_report(name, contestant.stdout)
             after = self._cpu_seconds()
             stored = _size_of(store) - size_before
             contestant.communicate(b"\n")
@@ -104,6 +104,14 @@ class Arena:
     def _cpu_seconds(self) -> tuple[float, float]:
         """Those of Temporal and of PostgreSQL so far."""
         return _cpu_seconds_of(self.temporal.pid), _cpu_seconds_of(self.store_pid) if self.store_pid else 0
+
+
+def _next_report(name: str, output: Iterable[bytes]) -> Any:
+    for line in output:
+        if line.startswith(b"{"):
+            return json.loads(line)
+        print(f"{name}: {line.decode()}", end="", file=sys.stderr)  # Temporal's SDK logs to standard output.
+    sys.exit(f"{name} failed")
 
 
 def _cpu_seconds_of(pid: int) -> float:
