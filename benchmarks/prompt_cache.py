@@ -7,7 +7,7 @@ from typing import Any
 
 import headway
 from headway.testing import ScriptedProvider
-from tests.models.prefix_cache import MODELS, long_turn, share_cached
+from tests.activities.model.prefix_cache import MODELS, long_turn, share_cached
 from tests.rig import TemporalServer
 
 

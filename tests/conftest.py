@@ -2,13 +2,15 @@ import os
 import shutil
 import subprocess
 import uuid
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
 from hypothesis import settings
 
 from tests.fixtures.open_turns import install
-from tests.rig import ROOT, Postgres, Site
+from tests.metrics import Metrics
+from tests.rig import ROOT, Postgres, Site, TemporalServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -49,6 +51,24 @@ def laptop(tmp_path):
     """A project folder whose commands use the embedded server."""
     with Site(tmp_path) as made:
         yield made
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """Makes a project folder with a Temporal server of its own, which takes the given dynamic settings.
+
+    Listings, rate limits and metrics cover a whole namespace, so a test of those cannot share the session's server.
+    """
+    with ExitStack() as stack:
+
+        def make(*settings):
+            metrics = Metrics()
+            server = stack.enter_context(TemporalServer(tmp_path, settings=settings, options=metrics.server_options))
+            site = stack.enter_context(Site(tmp_path, TEMPORAL_ADDRESS=server.address))
+            site.metrics = metrics
+            return site
+
+        yield make
 
 
 @pytest.fixture(scope="session")

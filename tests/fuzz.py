@@ -29,8 +29,8 @@ from headway.activities.model.dialects.reading import StreamError
 from headway.policies.models import repair, replies
 from headway.policies.models.classify import classify
 from headway.testing import Response, _wire
+from tests.cli.test_scan import RUNS, atif
 from tests.rig import SHARED
-from tests.test_scan import RUNS, atif
 
 ODD = [
     None,

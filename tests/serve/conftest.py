@@ -8,7 +8,7 @@ from headway.serve import User
 from tests.conftest import missing
 from tests.rig import agent
 from tests.serve import serving
-from tests.test_visibility import QUIET
+from tests.workflows.test_visibility import QUIET
 
 
 @pytest.fixture(autouse=True)

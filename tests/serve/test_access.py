@@ -9,7 +9,7 @@ from fastapi import FastAPI
 import headway
 from headway.serve import User, create_app
 from headway.testing import call, error
-from tests.promises.driving import picture
+from tests.driving import picture
 from tests.rig import agent
 from tests.serve.serving import Shop, authenticate, events_in, running
 

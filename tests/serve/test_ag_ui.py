@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from headway.testing import Response, bad_key, reply, stall
-from tests.promises.driving import picture
+from tests.driving import picture
 from tests.serve.serving import javascript
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 import headway
 from headway.testing import Response, call, reply, stall
-from tests.promises.driving import picture
+from tests.driving import picture
 from tests.serve.serving import Shop, javascript
 
 pytestmark = pytest.mark.slow
