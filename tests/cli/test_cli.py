@@ -127,6 +127,7 @@ def test_a_command_warns_of_no_worker_and_of_another_store(scripted, site):
         assert refused.returncode == 2 and "HEADWAY_STORE" in refused.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "agent", "named"),
     [
@@ -147,12 +148,14 @@ def test_bad_input_gets_a_clear_message_and_starts_nothing(scripted, laptop, arg
     assert (refused.returncode, refused.stdout, a.requests) == (2, "", []) and named in refused.stderr
 
 
+@pytest.mark.slow
 def test_an_unreachable_server_is_named(site):
     address = f"127.0.0.1:{free_ports(0)[0]}"
     refused = site.run("run", "Hi", env={"TEMPORAL_ADDRESS": address})
     assert refused.returncode == 2 and f"cannot reach Temporal at {address}" in refused.stderr
 
 
+@pytest.mark.slow
 def test_temporals_own_profiles_name_the_server(scripted, laptop, headway_server):
     laptop.write("temporal.toml", f'[profile.work]\naddress = "{headway_server}"\nnamespace = "elsewhere"\n')
     refused = laptop.run("list", env={"TEMPORAL_CONFIG_FILE": "temporal.toml", "TEMPORAL_PROFILE": "work"})

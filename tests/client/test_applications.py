@@ -228,6 +228,7 @@ async def test_an_open_conversation_is_not_deleted(scripted, connect):
             await client.delete((await client.run("default", "Go")).conversation_id)
 
 
+@pytest.mark.slow
 async def test_a_sandboxed_workflow_on_its_own_worker_gets_a_typed_turn(scripted, connect):
     a = scripted(lambda request: "Done." if request.last_message == "Good" else error(400, "No."))
     queue = uuid.uuid4().hex

@@ -45,6 +45,7 @@ def drawn_text(events, kind="text"):
     return "".join(each.data["text"] for each in events if each.kind == kind and each.data["request"] not in retracted)
 
 
+@pytest.mark.slow
 async def test_every_kind_of_event_has_exactly_its_declared_fields(scripted, connect, store_url):
     script = [
         cut_stream(),
@@ -169,6 +170,7 @@ async def test_a_stop_keeps_what_the_user_has_read(scripted, connect, store_url,
     assert "was cut short" in "".join(request.user_messages)
 
 
+@pytest.mark.slow
 async def test_history_and_the_events_after_it_have_no_gap_and_no_repeat(scripted, connect, store_url):
     words = " ".join(f"word{number}" for number in range(40))
     async with connect(agent(), a=scripted(reply(words, pause=0.03)), store=store_url) as client:

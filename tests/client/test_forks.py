@@ -160,6 +160,7 @@ async def test_a_rewind_takes_the_place_of_its_original(scripted, connect, store
             await client.history(second)
 
 
+@pytest.mark.slow
 async def test_an_owner_is_forgotten_with_every_version_of_a_conversation(scripted, connect):
     async with connect(agent(), a=scripted(echo)) as client:
         turn = await client.run("default", "one", owner=client.task_queue)

@@ -87,6 +87,7 @@ async def test_two_owners_who_begin_one_conversation_together_do_not_both_get_it
         assert [message["content"] for message in await client.messages("c")] == [winner.owner, winner.output]
 
 
+@pytest.mark.slow
 async def test_an_owner_is_never_refused_the_conversation_that_they_are_beginning(scripted, connect, postgres):
     async with connect(agent(), a=scripted(echo), store=postgres.new_database()) as client:
         store = client._connection.store

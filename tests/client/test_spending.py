@@ -16,6 +16,7 @@ def tokens(*turns):
     return sum((turn.usage + turn.subagent_usage).total_tokens for turn in turns)
 
 
+@pytest.mark.slow
 async def test_a_budget_is_shared_by_turns_and_their_subagents(scripted, connect, store_url):
     helper = headway.Agent(name="helper")
     a = scripted(call("helper", task="Look"), "Seen.", "Done.")
@@ -45,6 +46,7 @@ async def test_a_budget_is_shared_by_turns_and_their_subagents(scripted, connect
         assert (day.cost_usd, day.unpriced_requests) == (None, 5)
 
 
+@pytest.mark.slow
 async def test_only_requests_in_flight_pass_a_budget(scripted, connect, store_url):
     a = scripted("Done.")
     config = PRICED | {"providers": {"a": {"max_concurrent": 2}}}

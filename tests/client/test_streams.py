@@ -5,6 +5,7 @@ import itertools
 import threading
 
 import psycopg
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import create_engine, text
@@ -52,6 +53,7 @@ def test_any_page_size_and_any_cursor_give_the_same_after_a_merge(written):
         assert read == [record for record in log if record.id > start]
 
 
+@pytest.mark.slow
 async def test_a_reader_who_comes_back_after_a_merge_goes_on_where_it_was(scripted, connect, store_url):
     model = scripted(reply(WORDS, reasoning=WORDS, pause=0.03))
     async with connect(agent(), a=model, store=store_url) as client:
@@ -70,6 +72,7 @@ async def test_a_reader_who_comes_back_after_a_merge_goes_on_where_it_was(script
         assert copy.items[-1].reasoning == WORDS
 
 
+@pytest.mark.slow
 async def test_followers_who_read_together_each_get_their_own_text(scripted, connect, store_url):
     everyone = threading.Barrier(6)
 
@@ -110,6 +113,7 @@ async def test_a_locked_conversation_holds_up_no_other_stream(scripted, connect,
             await turn.cancel()
 
 
+@pytest.mark.slow
 async def test_instructions_are_stored_once_and_go_with_their_last_conversation(scripted, connect, store_url):
     def instructions(run: headway.Run) -> str:
         return f"Serve {run.context}."

@@ -46,6 +46,7 @@ def test_a_loop_is_stopped_and_only_what_was_learned_reaches_others_in_the_proje
     assert not any("hunter" in path.read_text() for path in (tmp_path / "home").rglob("*.json*"))
 
 
+@pytest.mark.slow
 def test_parallel_events_lose_no_state(hook, tmp_path):
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(lambda n: hook("PostToolUse", tool_name="Read", tool_input={"n": n}, tool_response=n), range(12)))
@@ -61,6 +62,7 @@ def test_it_stays_out_of_the_way_if_it_fails(hook, given):
     assert (done.returncode, done.stdout) == (0, b"") and done.stderr.count(b"\n") == 1
 
 
+@pytest.mark.slow
 def test_damaged_state_starts_afresh(hook, tmp_path):
     attempt(hook, 0)
     for path in (tmp_path / "home").rglob("*.json"):
@@ -68,6 +70,7 @@ def test_damaged_state_starts_afresh(hook, tmp_path):
     assert [attempt(hook, n) for n in range(4)] == ["", "", "warn", "deny"]
 
 
+@pytest.mark.slow
 def test_installing_keeps_what_is_there_and_can_be_repeated(hook, tmp_path):
     theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint ü"}]}
     (path := tmp_path / ".claude" / "settings.json").parent.mkdir()

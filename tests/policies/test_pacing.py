@@ -31,6 +31,7 @@ def bucket(rate, burst, hint=None):
     return answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [3, 45, 80])
 def test_an_outage_costs_few_requests_and_ends_in_a_ramp(seconds):
     crowd = Crowd(lambda _, now: DOWN if now < seconds else None).run(AT_ONCE)
@@ -95,6 +96,7 @@ def test_tokens_are_paced_by_what_was_really_used():
     assert 99 < crowd.seconds < 115
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [DOWN, too_many()])
 @pytest.mark.parametrize("share", [0.05, 0.3])
 def test_a_provider_that_fails_at_random_loses_no_turn_and_is_not_slowed_for_ever(share, failure):
@@ -112,6 +114,7 @@ def test_requests_that_alone_get_server_errors_stop_and_hold_up_no_one(poisoned,
     assert all(at - turn * apart < (1 if len(poisoned) == 1 else 5) for turn, at in crowd.answered.items())
 
 
+@pytest.mark.slow
 def test_turns_that_come_after_the_failing_ones_have_stopped_soon_probe():
     crowd = Crowd(lambda turn, _: DOWN if turn < 5 else None).run([0, 0, 0, 0, 0, 126, 126])
     assert set(crowd.answered) == {5, 6} and crowd.seconds < 140

@@ -166,6 +166,7 @@ def test_any_cycle_of_up_to_five_calls_is_stopped(cycle, effect):
     assert progress.DetectorState.model_validate_json(memory.model_dump_json()) == memory
 
 
+@pytest.mark.slow
 def test_the_detectors_state_is_bounded():
     def size(calls):
         return len(

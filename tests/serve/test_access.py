@@ -51,6 +51,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 async def test_every_route_as_no_one_another_user_the_owner_and_an_operator(serve):
     async with serve("Hello.") as web:
         paths = (await web.nobody.get("/openapi.json")).json()["paths"]
@@ -114,6 +115,7 @@ async def test_no_user_can_take_the_conversation_of_anothers_chat_before_it_begi
     assert taken.status_code == 404
 
 
+@pytest.mark.slow
 async def test_a_user_sees_no_error_of_a_provider_a_tool_or_a_subagent(serve):
     def model(request):
         if "refund" not in request.tools or len(request.results) == 2:

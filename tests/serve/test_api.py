@@ -13,6 +13,7 @@ from tests.rig import eventually
 from tests.serve.serving import events_in
 
 
+@pytest.mark.slow
 async def test_a_message_that_is_sent_twice_is_one_turn_and_the_conversation_goes_on(serve):
     async with serve() as web:
         first, again = await asyncio.gather(*(web.say("Hi", message_id="m1") for _ in range(2)))
@@ -25,6 +26,7 @@ async def test_a_message_that_is_sent_twice_is_one_turn_and_the_conversation_goe
     assert second["output"] == "Answer 2 to More" and drawn.json()["turns"][0]["turn_id"] == odd["turn_id"]
 
 
+@pytest.mark.slow
 async def test_each_signal_says_whether_it_took_effect(serve, shop):
     async with serve() as web:
 
@@ -74,6 +76,7 @@ async def test_events_resume_with_no_gap_and_no_repeat_and_follow_later_turns(se
     assert [event["number"] for event in seen] == stored and seen[-1]["data"] == {"output": "Answer 2 to More"}
 
 
+@pytest.mark.slow
 async def test_an_edit_and_a_regenerate_are_safe_to_send_twice(serve):
     async with serve() as web:
         first = await web.say("one", message_id="m1")

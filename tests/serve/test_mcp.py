@@ -18,6 +18,7 @@ async def session(url, user="ann", **options):
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_an_agent_is_a_tool_that_answers_and_can_ask(serve, mode):
     async with serve(fields={"description": "Helps customers."}) as web, session(web.url, mode=mode) as other:

@@ -52,6 +52,7 @@ async def test_the_migrations_give_the_schema_that_the_code_uses(store):
     assert await store.read(differences) == (schema.REVISION, [])
 
 
+@pytest.mark.slow
 def test_workers_that_start_together_migrate_safely(store_url):
     code = "import asyncio, sys, alembic.command; from headway._store.database import Database; "
     code += "print(flush=True); input(); print(asyncio.run(Database(sys.argv[1]).id()))"

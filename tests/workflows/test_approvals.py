@@ -104,6 +104,7 @@ async def test_the_second_of_two_reviewers_approves_nothing_unseen(scripted, con
         assert await first.approve() is False
 
 
+@pytest.mark.slow
 async def test_an_approval_is_left_for_a_worker_that_is_not_up(scripted, connect, refund, headway_server, tmp_path):
     a, support = scripted(call("refund", amount=1), last_result), agent(refund(approval="always"))
     async with connect(support, a=a) as client:

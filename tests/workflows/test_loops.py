@@ -183,6 +183,7 @@ async def test_a_tool_can_end_the_attempts_itself(scripted, connect):
     assert is_well_formed(a.requests[1]) and a.requests[0].messages[0]["content"] == "House rules."
 
 
+@pytest.mark.slow
 async def test_a_poll_is_paced_and_stops_at_its_time_budget(scripted, connect):
     @headway.tool(effect="poll")
     def job() -> str:
@@ -196,6 +197,7 @@ async def test_a_poll_is_paced_and_stops_at_its_time_budget(scripted, connect):
     assert timers[:2] == [1, 2] and (turn.usage.tool_runs, turn.stop.code) == (3, "LOOP_DETECTED")
 
 
+@pytest.mark.slow
 async def test_a_test_that_fails_differently_after_each_edit_is_progress(scripted, connect):
     failures = itertools.count(12, -1)
 

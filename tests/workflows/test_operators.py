@@ -110,6 +110,7 @@ async def test_a_write_that_a_restored_store_has_forgotten_is_not_said_never_to_
     assert "may or may not" in a.requests[2].results[0]
 
 
+@pytest.mark.slow
 async def test_a_turn_that_a_restored_store_lacks_says_that_the_store_is_behind(scripted, connect, tmp_path):
     async with connect(agent(ship), a=scripted(call("ship"))) as client:
         copy(store := tmp_path / ".headway/store.db", tmp_path / "old.db")
@@ -125,6 +126,7 @@ def copy(source, target):
         old.backup(new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 async def test_a_store_that_is_behind_stops_the_turn_and_says_so(scripted, connect, tmp_path, restart):
     a, store = (
@@ -164,6 +166,7 @@ async def test_a_turn_that_the_store_lacks_can_be_cancelled(scripted, connect, t
         assert (await asyncio.wait_for(client.turn(turn_id).wait(), 40)).status == "CANCELLED"
 
 
+@pytest.mark.slow
 async def test_a_pooler_in_transaction_mode_will_do(scripted, connect, postgres):
     if not PgBouncer.program():
         missing("PgBouncer")

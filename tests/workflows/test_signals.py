@@ -170,6 +170,7 @@ async def test_a_wait_that_passes_its_deadline_fails(scripted, connect, pay, fir
         assert "max_wait_seconds" in str((await reaches(turn, "FAILED")).stop)
 
 
+@pytest.mark.slow
 async def test_escalation_goes_to_the_manager_a_bounded_number_of_times(scripted, connect, pay):
     a, lead = scripted(blocks()), scripted("Look in the vault.")
     manager = headway.Agent(name="lead", models=["lead/m"])

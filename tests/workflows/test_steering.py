@@ -229,6 +229,7 @@ async def test_messages_that_race_with_endings_are_each_in_the_context_once(scri
     assert sorted(said) == sorted(["first", *map(str, range(24))]) and messages[-1]["role"] == "assistant"
 
 
+@pytest.mark.slow
 async def test_more_messages_than_a_turn_can_hold_are_not_lost(scripted, connect, c):
     shop = Shop()
     async with connect(
@@ -244,6 +245,7 @@ async def test_more_messages_than_a_turn_can_hold_are_not_lost(scripted, connect
     assert sorted(said) == [*"0123456G"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [0, 1])
 async def test_an_interruption_lets_a_write_finish_and_keeps_every_message(scripted, connect, c, depth):
     shop = Shop()
@@ -276,6 +278,7 @@ async def test_a_rejected_message_leaves_no_trace_and_can_be_sent_again(scripted
     assert a.requests[-1].user_messages == ["1", "2"]
 
 
+@pytest.mark.slow
 async def test_a_plain_temporal_client_steers_and_gets_the_answer(scripted, connect, c):
     shop = Shop()
     async with connect(agent(shop.big_refund), a=scripted(call("big_refund"), "Left alone.")) as client:
@@ -286,6 +289,7 @@ async def test_a_plain_temporal_client_steers_and_gets_the_answer(scripted, conn
         assert [each.turn_id for each in await client.turns(conversation=c)] == [turn.turn_id]
 
 
+@pytest.mark.slow
 async def test_one_cursor_covers_a_turn_and_its_sub_agents(scripted, connect, store_url):
     @headway.tool(approval="always")
     def publish(text: str) -> str:
@@ -330,6 +334,7 @@ def test_the_commands_answer_steer_and_reject(scripted, site):
     )
 
 
+@pytest.mark.slow
 def test_chat_takes_an_answer_and_resumes(scripted, site):
     a = scripted(
         call("ask_user", question="Which?"),
@@ -391,6 +396,7 @@ def test_ctrl_c_during_a_write_says_what_becomes_of_it(scripted, laptop, grace, 
     assert turn["output"] == "paid" if finishes else turn["stop"]["code"] == "OUTCOME_UNKNOWN"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["steer", "start"])
 async def test_messages_keep_their_order_around_an_interruption(scripted, connect, c, how):
     shop = Shop()
@@ -419,6 +425,7 @@ async def test_a_call_that_was_made_before_the_answer_was_known_goes_back_to_the
         assert (await turn.wait()).output.startswith("No|Not run") and not shop.refunds
 
 
+@pytest.mark.slow
 async def test_a_taken_message_stays_taken_when_its_own_workflow_runs_again(scripted, connect, c):
     """A reset does what a workflow task does that was lost after its activities had run."""
     a = scripted(call("ask_user", question="Which?"), call("ask_user", question="And?"), echo)

@@ -4,6 +4,8 @@ import asyncio
 import json
 import threading
 
+import pytest
+
 import headway
 from headway.testing import call, calls, stall, throttled
 from tests.rig import account, agent, eventually
@@ -19,6 +21,7 @@ def by_task(**scripts):
     return answer
 
 
+@pytest.mark.slow
 async def test_a_grandchild_inherits_the_chain_and_the_context(scripted, connect):
     def tenant(call: headway.Call) -> str:
         return call.context["tenant"]
@@ -151,6 +154,7 @@ async def test_parallel_children_cannot_overspend_their_parents_budget_together(
     assert turn.stop.code == "LIMIT_REACHED" and len(a.requests) == turn.usage.steps + turn.subagent_usage.steps == 11
 
 
+@pytest.mark.slow
 async def test_a_terminated_child_leaves_its_parent_unsure(scripted, connect):
     a = scripted(by_task(top=[call("default", task="low")], low=[stall()]))
     async with connect(agent(subagents=["default"]), a=a) as client:

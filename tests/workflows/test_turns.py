@@ -105,6 +105,7 @@ async def test_a_message_sent_500_times_is_answered_once(scripted, connect):
     assert [request.user_messages for request in a.requests] == [["Hi"], ["Hi", "And now?"]]
 
 
+@pytest.mark.slow
 async def test_the_store_has_the_last_word_on_duplicates(scripted, connect, store_url):
     a = scripted(reply("Only once.", pause=0.1), "Twice!")
     request = {"message": "Hi", "conversation_id": uuid.uuid4().hex, "message_id": "m-1"}
@@ -120,6 +121,7 @@ async def test_the_store_has_the_last_word_on_duplicates(scripted, connect, stor
     assert [each.kind for each in repeated] == ["input_dispatched_again"]
 
 
+@pytest.mark.slow
 async def test_messages_in_one_conversation_are_answered_in_order(scripted, connect, store_url):
     a, conversation = scripted(lambda request: f"re {request.last_message}"), uuid.uuid4().hex
     async with connect(agent(), a=a, store=store_url) as client:
@@ -128,6 +130,7 @@ async def test_messages_in_one_conversation_are_answered_in_order(scripted, conn
     assert a.requests[-1].user_messages == [str(n) for n in range(12)]
 
 
+@pytest.mark.slow
 async def test_messages_sent_while_no_worker_is_up_keep_their_order(scripted, site):
     a, conversation = scripted("ok"), uuid.uuid4().hex
     site.configure(a)
@@ -162,6 +165,7 @@ async def test_a_terminated_turn_does_not_hold_up_its_conversation(scripted, con
         assert (await first.wait()).status == "FAILED"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
 async def test_a_stream_cut_short_runs_no_tool_and_leaves_no_fragment(scripted, connect, dialect):
     cut_call = reply("Let me look", calls=(("lookup", {"n": 1}),), finish="cut")
@@ -172,6 +176,7 @@ async def test_a_stream_cut_short_runs_no_tool_and_leaves_no_fragment(scripted, 
     assert a.requests[0].messages == a.requests[2].messages
 
 
+@pytest.mark.slow
 async def test_keep_alive_bytes_do_not_hold_off_the_time_out(scripted, connect):
     a = scripted(stall(), stall("Some text"), "ok")
     patience = {"providers": {"a": {"first_token_seconds": 1, "idle_seconds": 0.3}}}

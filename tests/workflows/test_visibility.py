@@ -77,6 +77,7 @@ def test_an_operator_finds_a_blocked_turn_in_the_ui_and_escalates_it(scripted, l
         lease.release()
 
 
+@pytest.mark.slow
 async def test_no_key_reaches_history_the_store_a_log_or_a_report(scripted, connect, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("A_KEY", KEY)
     caplog.set_level(logging.DEBUG, "headway")
@@ -120,6 +121,7 @@ async def test_a_report_loses_whatever_is_shaped_like_a_secret(scripted, connect
     assert "`See '[link](http://x)' <img>`" in written and seen.account.turn_id in written
 
 
+@pytest.mark.slow
 async def test_previews_can_be_turned_off(scripted, connect):
     def deploy(env: str) -> str:
         raise LookupError("private-error")
@@ -131,6 +133,7 @@ async def test_previews_can_be_turned_off(scripted, connect):
         assert (await account(client, turn)).calls[0].arguments == {"env": "private-argument"}
 
 
+@pytest.mark.slow
 async def test_events_are_numbered_so_that_reconnecting_shows_nothing_twice(scripted, connect, store_url):
     a = scripted(cut_stream("A fragment"), call("list_files"), reply("One two three.", pause=0.15))
     async with connect(agent("list_files"), a=a, store=store_url) as client:
@@ -227,6 +230,7 @@ async def test_spans_follow_the_genai_conventions(scripted, connect, spans):
     assert chat.attributes["gen_ai.conversation.id"] == turn.conversation_id
 
 
+@pytest.mark.slow
 def test_importing_the_library_configures_nothing():
     code = "from headway import *; import logging, structlog; print([structlog.is_configured(), logging.root.handlers])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[False, []]\n"

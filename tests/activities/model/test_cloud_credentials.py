@@ -59,6 +59,7 @@ async def everything_kept(client, turn, tmp_path, caplog):
     return (stored + recorded).decode(errors="replace") + caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dialect", "model"), [("converse", ARN), ("converse", "nova:0"), ("anthropic", "claude")])
 async def test_aws_requests_are_signed(scripted, connect, monkeypatch, tmp_path, caplog, dialect, model):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE")
@@ -150,6 +151,7 @@ async def test_a_token_is_renewed_only_near_its_end(scripted, connect, tokens, t
     assert turn.output == "Done." and tokens_sent(a) == expected
 
 
+@pytest.mark.slow
 async def test_new_tokens_share_one_breaker(scripted, connect, tokens):
     tokens.seconds = 5
     a = scripted(error(500, "It broke."))
@@ -183,6 +185,7 @@ async def test_missing_credentials_say_how_to_get_them(scripted, connect, entra,
     assert not a.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [None, b"<html>A proxy</html>"])
 async def test_a_sign_in_service_that_is_down_is_a_passing_fault(scripted, connect, google, page):
     google.page = page

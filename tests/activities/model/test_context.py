@@ -88,6 +88,7 @@ def test_limits_that_contradict_each_other_are_refused(limits):
         headway.Agent(limits=limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
 async def test_a_fact_from_before_three_compactions_is_still_there(scripted, connect, dialect, store_url):
     def recall(request):
@@ -139,6 +140,7 @@ async def test_reported_tokens_correct_the_estimate(scripted, connect):
     assert (turn.output, turn.usage.compactions) == ("Done.", 1)
 
 
+@pytest.mark.slow
 async def test_a_real_overflow_shrinks_the_request_and_teaches_the_window(scripted, connect):
     respond, overflows = reader(25), []
 
@@ -163,6 +165,7 @@ async def test_an_overflow_is_retried_twice_then_handed_on_then_stops(scripted, 
         assert (await client.run("default", "Go", models=["a/m", "b/m"])).output == "From b."
 
 
+@pytest.mark.slow
 async def test_a_fallback_with_a_smaller_window_is_checked_before_sending(scripted, connect):
     a, b = scripted(reader(12, summarise=lambda _: outage(), answer=lambda _: outage())), scripted(reader(0))
     config = {"models": {"b/m": {"context_tokens": 2000}}}

@@ -275,6 +275,7 @@ HIDDEN_THINKING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", list(HIDDEN_THINKING))
 async def test_hidden_thinking_is_waited_for(connect, dialect):
     with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
@@ -321,6 +322,7 @@ async def test_an_empty_reply_after_a_result_completes_the_turn(scripted, connec
         assert ((await client.run("default", "Go")).output, len(a.requests)) == ("Here it is.", 2)
 
 
+@pytest.mark.slow
 async def test_one_conversations_or_models_fault_cools_no_other(scripted, connect):
     a = scripted(
         lambda r: error(403, "Forbidden") if r.model == "banned" else "" if r.last_message == "odd" else "Hello."

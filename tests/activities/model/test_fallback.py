@@ -52,6 +52,7 @@ async def test_falling_back_from_a_content_block_is_opt_in(scripted, connect, ru
     assert rules or turn.stop.code == "CONTENT_POLICY"
 
 
+@pytest.mark.slow
 async def test_a_used_up_chain_blocks_and_sends_nothing_until_resumed(scripted, connect):
     a, b = scripted(outage()), scripted(bad_key())
     async with connect(agent(models=TWO, fallback={"deadline_seconds": 0}), a=a, b=b) as client:
@@ -72,6 +73,7 @@ async def test_resume_can_name_another_model(scripted, connect):
         assert (await turn.wait()).output == "From b."
 
 
+@pytest.mark.slow
 async def test_a_hint_is_waited_for_once_the_chain_is_used_up(scripted, connect):
     a, b = scripted(throttled(2), "At last."), scripted(bad_key())
     async with connect(agent(models=TWO, fallback={"short_hint_seconds": 1}), a=a, b=b) as client:
@@ -82,6 +84,7 @@ async def test_a_hint_is_waited_for_once_the_chain_is_used_up(scripted, connect)
     assert len(b.requests) == 1 and a.requests[1].at - a.requests[0].at >= 2
 
 
+@pytest.mark.slow
 async def test_hints_are_followed_only_a_bounded_number_of_times(scripted, connect):
     a = scripted(throttled(0.01))
     async with connect(agent(fallback={"late_requests": 2}), a=a) as client:
@@ -114,6 +117,7 @@ async def test_a_bad_request_never_trips_the_breaker(scripted, connect):
     assert len(a.requests) == 5
 
 
+@pytest.mark.slow
 async def test_twenty_turns_after_a_long_429_send_that_model_nothing(scripted, connect, store_url):
     a, b = scripted(error(429, "Rate limit exceeded. Please retry after 86400 seconds.")), scripted("ok")
     async with connect(agent(models=TWO), a=a, b=b, store=store_url) as client:
@@ -150,6 +154,7 @@ async def test_throttled_turns_say_why_they_wait_and_do_not_all_return_at_once(s
     assert "rate_limit" in said[0]["reason"] and said[0]["until"]
 
 
+@pytest.mark.slow
 async def test_an_overload_inside_a_stream_counts_and_its_fragment_is_dropped(scripted, connect):
     delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "A fragment"}}
     fault = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
@@ -217,6 +222,7 @@ async def test_a_missing_key_is_only_a_warning_while_the_chain_has_another_model
     assert not a.requests and "UNSET_KEY" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_providers_concurrency_can_be_capped(scripted, connect):
     inside, most = [], []
 

@@ -121,6 +121,7 @@ async def test_two_refused_pictures_cost_no_other_and_are_named(scripted, connec
     assert [holds(a.requests[-1], file) for file in files] == [False, True, False, True]
 
 
+@pytest.mark.slow
 async def test_a_picture_that_went_with_too_many_others_can_be_sent_again(scripted, connect):
     files = [picture(shade) for shade in range(9)]
     a = scripted(refusing(*files[:4]))
@@ -143,6 +144,7 @@ async def test_a_tools_refused_pdf_spoils_no_other(scripted, connect):
     assert len(a.requests) == 3 and holds(a.requests[2], good)
 
 
+@pytest.mark.slow
 async def test_the_search_for_a_bad_picture_ends(scripted, connect):
     a = scripted(UNREADABLE)
     async with connect(agent(), a=a) as client:

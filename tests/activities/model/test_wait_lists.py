@@ -67,6 +67,7 @@ async def test_the_deadline_outlasts_a_restart_and_a_longer_setting(scripted, co
     assert {each["until"] for each in said if "no model" in each["reason"]} == {first.until} and len(a.requests) == sent
 
 
+@pytest.mark.slow
 async def test_a_key_that_turns_out_bad_stops_all_who_wait(scripted, connect):
     a = scripted(outage())
     async with connect(agent(fallback=LONG), a=a) as client:
@@ -87,6 +88,7 @@ async def test_whichever_model_comes_back_first_is_taken(scripted, connect):
             assert (await handle.wait()).output == answer
 
 
+@pytest.mark.slow
 async def test_a_request_that_alone_gets_server_errors_stops(scripted, connect):
     a = scripted(lambda request: error(500, "Internal error") if request.last_message == "Poison" else "ok")
     async with connect(agent(fallback=LONG | {"backoff_seconds": 0.2}), a=a) as client:
@@ -98,6 +100,7 @@ async def test_a_request_that_alone_gets_server_errors_stops(scripted, connect):
     assert sum(request.last_message == "Poison" for request in a.requests) <= 10
 
 
+@pytest.mark.slow
 async def test_a_wait_ends_with_a_cancel_and_with_max_seconds(scripted, connect):
     agents = agent(fallback=LONG), agent(name="hurried", fallback=LONG, limits={"max_seconds": 2})
     async with connect(*agents, a=scripted(throttled(3600))) as client:
@@ -117,6 +120,7 @@ async def test_a_sub_agent_waits_as_long_as_its_parent_would(scripted, connect):
         assert (await client.run("default", "Hi")).output == "Done." and a.requests[-1].results == ["Seen."]
 
 
+@pytest.mark.slow
 async def test_waiting_behind_a_probe_adds_nothing_to_history(scripted, connect):
     a = scripted(outage())
     async with connect(
@@ -173,6 +177,7 @@ async def test_a_providers_limit_covers_its_models_and_a_free_fallback_is_taken(
         assert [(await client.run("default", "Hi")).output for _ in range(2)] == ["From a.", "From b."]
 
 
+@pytest.mark.slow
 async def test_headers_that_show_an_empty_bucket_hold_the_next_request(scripted, connect):
     headers = {f"x-ratelimit-{name}-requests": n for name, n in (("limit", "60"), ("remaining", "0"), ("reset", "2s"))}
     a = scripted(replace(reply("ok"), headers=headers), "ok")
@@ -194,6 +199,7 @@ async def test_a_probes_long_reply_does_not_keep_the_others_waiting(scripted, co
         await next(finished)
 
 
+@pytest.mark.slow
 async def test_a_parent_says_what_its_sub_agent_waits_for(scripted, connect):
     a, b = scripted(call("helper", task="Look"), "Done."), scripted(outage())
     helper = headway.Agent(name="helper", models=["b/m"])

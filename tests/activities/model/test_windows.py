@@ -59,6 +59,7 @@ def numbers_sent(provider):
     return {int(number) for request in provider.requests for number in re.findall(r"<(\d+)>", str(request.body))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1800, 5000])
 async def test_every_message_of_a_long_import_reaches_a_request(scripted, connect, count):
     a = scripted(summarising)
@@ -82,6 +83,7 @@ async def test_a_history_too_long_for_all_its_parts_is_reported(scripted, connec
     assert re.search(r"in 20 parts\); it was so long that [\d,]+ characters", " ".join(capsys.readouterr().out.split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["outage", "limit"])
 async def test_parts_stop_when_the_model_fails_or_a_limit_is_reached(scripted, connect, cause):
     def failing(request):

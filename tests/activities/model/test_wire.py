@@ -61,6 +61,7 @@ def part(name=None, arguments=None, **fields):
     return {"tool_calls": [{"function": {"name": name, "arguments": arguments}, **fields}]}
 
 
+@pytest.mark.slow
 @given(dialects, responses, st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 50))
 def test_a_reply_reads_the_same_however_its_bytes_arrive(dialect, response, newline, size):
     _, reader, events = DIALECTS[dialect]
@@ -172,6 +173,7 @@ def test_a_line_has_a_bound():
         read(openai.StreamReader(), b"data: ", *[b"x" * (1 << 20)] * (MAX_EVENT_BYTES >> 20))
 
 
+@pytest.mark.slow
 async def test_replies_past_the_limits_are_refused_and_one_that_is_not_streamed_is_read(scripted, connect):
     many = calls(*(call("f", n=n) for n in range(129)))
     long = Response(text=" ".join(map(str, range(700_000))))

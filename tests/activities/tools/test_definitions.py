@@ -50,6 +50,7 @@ async def test_an_argument_that_the_function_cannot_take_is_refused_before_it_ru
     assert "did you mean 'days'" in result
 
 
+@pytest.mark.slow
 async def test_a_tool_from_a_schema_takes_the_other_options(scripted, connect):
     def send(**arguments):
         raise TimeoutError
@@ -114,6 +115,7 @@ class Shop:
         return ""
 
 
+@pytest.mark.slow
 async def test_a_class_method_or_a_static_method_can_be_a_tool(scripted, connect):
     results = await results_of(scripted, connect, [Shop.above, Shop().static], call("above", n=1), call("static", n=2))
     assert results == ["shop 1", "static 2"] and Shop.above(3) == "shop 3"

@@ -28,6 +28,7 @@ from tests.rig import agent, eventually
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
 
+@pytest.mark.slow
 async def test_an_agent_under_an_outage_takes_ten_lines_to_test(scripted, headway_connect):
     main, backup = scripted(outage()), scripted("Hello.")
     support = headway.Agent(name="support", models=["main/big", "backup/small"])
@@ -59,6 +60,7 @@ async def test_mcp_over_stdio_pages_errors_time_outs_clashes_and_reconnecting(sc
     assert turn.stop.code == "OUTCOME_UNKNOWN" and {"list_files", "x_list_files"} <= set(a.requests[0].tools)
 
 
+@pytest.mark.slow
 async def test_mcp_over_http_with_configured_contracts_and_a_server_that_is_away_at_first(scripted, connect):
     (port,) = free_ports(0)
     a = scripted(call("count"), call("count"), call("list_files"), "Done.")
@@ -123,6 +125,7 @@ async def test_the_plugin_lives_beside_a_users_workflow_codec_and_interceptor(sc
     assert not any(b"private" in event.SerializeToString() for event in events)
 
 
+@pytest.mark.slow
 async def test_a_worker_registers_the_search_attributes_or_runs_without_them(scripted, caplog, tmp_path):
     async def run_on(server):
         options = {"config": {"providers": {"a": scripted("ok").config}}, "worker": True}

@@ -87,6 +87,7 @@ async def test_a_project_can_lift_the_guard_on_its_own_files_but_not_on_the_stat
         assert "own state" in (await client.run("default", "write_file .headway/store.db")).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", [{}, {"HEADWAY_HOME": "state"}])
 def test_a_workers_store_is_hidden_from_git(scripted, site, home):
     site.configure(scripted())
@@ -96,6 +97,7 @@ def test_a_workers_store_is_hidden_from_git(scripted, site, home):
     assert "headway.toml" in status.stdout and "store.db" not in status.stdout
 
 
+@pytest.mark.slow
 async def test_no_text_crosses_conversations_or_outlives_delete(scripted, connect, tmp_path):
     def send(n: int) -> None:
         raise LookupError("no mailbox for private@example.org" if n < 10 else "no")

@@ -203,6 +203,7 @@ def fails(**_):
     raise ConnectionError("no lookup either")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("losses", "check", "runs", "outcome"),
     [
@@ -231,6 +232,7 @@ async def test_reconcile_settles_a_lost_answer_with_no_person(scripted, connect,
     )
 
 
+@pytest.mark.slow
 async def test_reconcile_is_not_asked_while_the_first_attempt_still_runs(scripted, connect):
     charges, asked = [], []
 

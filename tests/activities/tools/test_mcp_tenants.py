@@ -46,6 +46,7 @@ async def test_no_session_or_list_of_tools_is_shared_and_no_token_is_kept(script
     assert SECRET.encode() not in stored and SECRET not in recorded + caplog.text
 
 
+@pytest.mark.slow
 async def test_connections_have_a_bound_and_a_busy_one_is_never_closed(scripted, connect, server):
     server.seconds = 0.2
     tenants = [f"t{n}" for n in range(6)]

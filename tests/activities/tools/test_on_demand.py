@@ -66,6 +66,7 @@ def test_the_best_match_comes_first(query, best):
     assert not any(on_demand.ranked(nothing, tools) for nothing in ("", "the", "zebra", "(*["))
 
 
+@pytest.mark.slow
 async def test_500_tools_add_under_2_kb_and_the_offer_changes_only_with_a_new_find(scripted, connect):
     bare = scripted("Done.")
     async with connect(agent("read_file"), a=bare) as client:
@@ -87,6 +88,7 @@ async def test_500_tools_add_under_2_kb_and_the_offer_changes_only_with_a_new_fi
     assert "find_tools first" in results[0] and results[2] == "delete_fleet_order 7" and "No matching" in results[5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hooks", [[], [Checking]], ids=["plain", "hooked"])
 async def test_a_found_tool_outlasts_compactions_and_a_restart_and_keeps_its_contract(scripted, connect, hooks):
     tools = [tool_named("pay_invoice", approval="always"), *CATALOGUE[:20]]
@@ -135,6 +137,7 @@ async def test_an_mcp_servers_tools_are_all_there_to_be_found_on_any_worker(scri
     assert "Ids are numbers." in found and exported.startswith("export_press_event for")
 
 
+@pytest.mark.slow
 async def test_a_server_that_is_away_is_reported_and_no_other_takes_its_names(scripted, connect, server):
     config = {"mcp": {"away": {"url": "http://127.0.0.1:9"}, "here": {"url": server.url}}}
     a = scripted(find("whoami"), find("sales report"), "Done.")
@@ -144,6 +147,7 @@ async def test_a_server_that_is_away_is_reported_and_no_other_takes_its_names(sc
     assert a.requests[-1].tools == ["find_tools", "create_sales_report"]
 
 
+@pytest.mark.slow
 async def test_more_tools_than_a_provider_takes_are_refused_and_as_many_as_it_takes_are_not(scripted, connect):
     def load(count, model, **fields):
         headway.Plugin([headway.Agent(models=[model], tools=CATALOGUE[:count], **fields)])

@@ -120,6 +120,7 @@ def test_a_description_that_yaml_would_misread_is_plain_text(tmp_path, descripti
     assert skills.load([folder])["404"].description == description
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved", "problem"),
     [

@@ -120,6 +120,7 @@ async def test_a_read_that_times_out_is_reported_and_a_write_that_does_is_unknow
     await eventually(lambda: told == [True, True])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("effect", "seconds"), [("read", 2), pytest.param("write", 16, marks=pytest.mark.slow)])
 async def test_a_slow_tool_runs_once(scripted, connect, effect, seconds):
     """The write outlasts the heartbeat time-out three times over. The read outlasts its local activity."""
@@ -165,6 +166,7 @@ async def test_the_file_tools_write_read_edit_list_and_search(scripted, connect,
     assert "does not exist" in results[6]
 
 
+@pytest.mark.slow
 async def test_the_file_tools_stay_inside_the_workspace(scripted, connect, tmp_path):
     (inside := tmp_path / "inside").mkdir()
     (secret := tmp_path / "secret.txt").write_text("hush")
@@ -191,6 +193,7 @@ async def test_shell_gets_no_provider_key_and_reports_its_exit_status(scripted, 
     assert results == [f"[]\n{tmp_path}\n", "Error: exit status 3\nno\n"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "said"), [("wait", "timed out"), ("echo left", "left")])
 async def test_shell_ends_its_whole_process_group(scripted, connect, tmp_path, ending, said):
     script = call("shell", command=f"sleep 600 & echo $! > pid; {ending}")

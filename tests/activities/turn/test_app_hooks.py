@@ -74,6 +74,7 @@ def look_up(order: str) -> str:
     return f"order {order} was paid with {CARD}"
 
 
+@pytest.mark.slow
 async def test_hooks_run_in_order_once_and_sub_agents_inherit_them(scripted, connect):
     seen = []
     first, second = Diary("1", seen), Diary("2")

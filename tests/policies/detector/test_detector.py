@@ -161,11 +161,13 @@ def test_a_hunch_only_warns(run):
     assert set(kinds(run)[5:]) == {"warn"}
 
 
+@pytest.mark.slow
 def test_it_agrees_with_a_turn_on_healthy_work_and_on_loops():
     assert all(set(kinds(run)) <= {"allow", "warn"} for run in HEALTHY.values())
     assert all(kinds(run)[-1] == "stop" and len(kinds(run)) <= within for run, within in LOOPS.values())
 
 
+@pytest.mark.slow
 @given(st.lists(steps, min_size=1, max_size=5), st.sampled_from(["read", "write", None]))
 def test_any_cycle_of_up_to_five_calls_is_stopped(cycle, effect):
     results = {json.dumps(step[:2], sort_keys=True): step[2] for step in cycle}
@@ -211,6 +213,7 @@ def test_it_loads_neither_temporal_nor_sqlalchemy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+@pytest.mark.slow
 async def test_a_turn_spares_shell_work_and_stops_a_repeat_under_a_header(scripted, connect, tmp_path):
     (tmp_path / "f").write_text("a")
     checks = [call("shell", command=f"echo {n} {CLEAN!r}") for n in range(4)]

@@ -11,6 +11,7 @@ from tests.policies.test_policies import CLEAN
 from tests.rig import agent
 
 
+@pytest.mark.slow
 async def test_a_warning_from_earlier_turns_goes_only_to_the_tool_that_failed(scripted, connect):
     def charge(n: int) -> str:
         raise LookupError(f"gateway {n} is down")

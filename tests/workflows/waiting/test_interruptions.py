@@ -201,6 +201,7 @@ async def test_a_cancel_signal_from_the_temporal_ui_withdraws_too(scripted, conn
         assert not await client.complete(jobs.token, "passed")
 
 
+@pytest.mark.slow
 async def test_delete_withdraws_but_a_sweep_of_idle_conversations_spares_one_that_waits(scripted, connect, store_url):
     jobs = Jobs()
     async with connect(agent(jobs.tool), a=scripted(starts()), store=store_url) as client:

@@ -164,6 +164,7 @@ async def test_after_call_checks_a_result_and_what_it_hides_is_never_stored(scri
     assert b"4242-4242" not in b"".join(path.read_bytes() for path in (tmp_path / ".headway").glob("store.db*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_detached", [False, True])
 async def test_a_result_survives_a_hook_that_fails_on_it(scripted, connect, is_detached):
     class Broken(headway.Hooks):
@@ -216,6 +217,7 @@ async def test_a_write_with_no_result_is_unknown_until_its_result_comes(scripted
         assert not await client.complete(jobs.token, "again") and len(jobs.tokens) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("found", "said"), [("passed", "passed"), (None, "never took effect"), (headway.Deferred("Still on."), None)]
 )
@@ -229,6 +231,7 @@ async def test_a_write_with_no_result_is_reconciled(scripted, connect, found, sa
     assert (said in turn.output if said else turn.stop.code == "OUTCOME_UNKNOWN") and len(jobs.tokens) == 1
 
 
+@pytest.mark.slow
 async def test_a_result_that_comes_while_its_timeout_is_being_taken_wins(scripted, connect, store_url):
     is_reconciling = threading.Event()
     is_completed = threading.Event()

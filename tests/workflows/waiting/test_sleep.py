@@ -28,6 +28,7 @@ async def test_a_sleeping_turn_says_why_and_until_when_and_holds_no_activity(scr
     assert (ended.output, ended.waiting) == ("Slept for 7200 s. The reason was: the restart", None)
 
 
+@pytest.mark.slow
 async def test_run_waits_through_a_sleep_which_spends_no_max_seconds(scripted, connect):
     model = scripted(starts("sleep", seconds=4, reason="a moment"))
     async with connect(agent("sleep", limits={"max_seconds": 3.9}), a=model) as client:
@@ -60,6 +61,7 @@ async def test_a_sleep_that_cannot_be_kept_is_refused_with_the_reason(scripted, 
         assert said in (await client.run("default", "Go")).output
 
 
+@pytest.mark.slow
 async def test_checking_again_after_each_sleep_is_no_loop_and_reuses_nothing(scripted, connect):
     checks = []
 
@@ -80,6 +82,7 @@ async def test_checking_again_after_each_sleep_is_no_loop_and_reuses_nothing(scr
     assert set(model.requests[-1].results[1::2]) == {"firing", "resolved"}  # No warning was added.
 
 
+@pytest.mark.slow
 async def test_an_agent_that_only_sleeps_meets_its_limit(scripted, connect):
     model = scripted(call("sleep", seconds=0.02, reason="again"))
     async with connect(agent("sleep", limits={"max_steps": 6}), a=model) as client:
@@ -107,6 +110,7 @@ async def test_a_message_ends_the_waiting_and_the_wake_up_still_comes(scripted, 
     assert model.requests[2].results[-1] == "Slept for 1200 s. The reason was: the restart"
 
 
+@pytest.mark.slow
 async def test_a_wake_up_comes_by_the_clock_too(scripted, connect, store_url):
     model = scripted(call("sleep", seconds=5, reason="a moment"), "Not yet.", "Awake.")
     async with connect(agent("sleep"), a=model, store=store_url) as client:
