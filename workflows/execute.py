@@ -33,6 +33,8 @@ async def execute_turn(
 ) -> Turn:
     """Run a turn as a child workflow, until it ends. A failed or cancelled turn is returned, and not raised.
 
+    Call it from a workflow of your own. The arguments that are not listed here are those of `Client.start`.
+
     Args:
         on_stuck: With "fail", a stopped turn ends, so the calling workflow does not wait for a person.
         task_queue: The task queue of headway's workers, if it differs from the calling workflow's.

@@ -29,17 +29,23 @@ from headway._types.turn import Event, InboxTurn, Status, Turn
 
 
 class Client:
-    """Starts and finds turns. Get one from `headway.connect`."""
+    """Starts turns, and reads and manages conversations. Get one from `headway.connect`.
+
+    Every method raises `InvalidInput` for an argument that cannot be used, and `Unavailable` if Temporal or the store
+    cannot be reached. Conversations, budgets and usage are in the store, so their methods need the workers' store.
+    """
 
     def __init__(self, link: Connection) -> None:
         self._connection = link
 
     @property
     def temporal(self) -> temporal.Client:
+        """The Temporal SDK's client that this one uses, for anything that headway does not offer."""
         return self._connection.temporal
 
     @property
     def task_queue(self) -> str:
+        """The task queue on which this client starts turns."""
         return self._connection.queue
 
     @property
@@ -69,7 +75,10 @@ class Client:
         limits: Mapping[str, float] | None = None,
         if_busy: IfBusy = "queue",
     ) -> Turn:
-        """Start a turn, and wait until it ends or needs a person."""
+        """Start a turn, and wait until it ends or needs a person. It takes the same arguments as `start`.
+
+        A turn that fails or stops is returned, and not raised, so check its `status` before you use its `output`.
+        """
         turn = await self.start(
             agent,
             message,
@@ -102,30 +111,45 @@ class Client:
         limits: Mapping[str, float] | None = None,
         if_busy: IfBusy = "queue",
     ) -> TurnHandle:
-        """Start a turn. The same message id gives the same turn, however often it is sent.
+        """Start a turn, and give a handle on it at once.
 
         Args:
+            agent: An agent that the workers have, or its name.
+            message: The user's text.
             conversation: The id of a conversation to continue or to begin. By default, the turn has one of its own.
-            owner: The user whom the message is from. The first turn sets a conversation's owner, and any other owner
-                then gets NotFound. With no owner, the caller is trusted, and may continue any conversation.
+            message_id: Any unique text. The same id gives the same turn however often it is sent, so a retry is safe.
+            owner: The user whom the message is from. The first turn sets a conversation's owner. With no owner, the
+                caller is trusted, and may continue any conversation.
             context: JSON for the turn's tools and sub-agents. The model never sees it.
-            models: A chain in place of the agent's own.
-            files: Pictures and PDFs.
-            labels: For `usage` to group by. Sub-agents inherit them.
-            budget: The name of one that `set_budget` has made.
-            limits: For this turn. One that is looser than the agent's changes nothing.
-            if_busy: If the conversation has an open turn: wait behind it, join it, end it, or raise Conflict.
+            models: The models to try in order, as "provider/model", in place of the agent's own.
+            files: Pictures and PDFs that go with the message.
+            labels: Names and values for `usage` to group by. Sub-agents inherit them.
+            budget: The name of a budget that `set_budget` has made. The turn stops once that is spent.
+            limits: Limits for this turn, such as `{"max_steps": 10}`. One that is looser than the agent's is ignored.
+            if_busy: What to do if the conversation has an open turn. "queue" waits for it, "steer" adds the message to
+                it, "interrupt" cancels it, and "reject" raises Conflict.
+
+        Raises:
+            NotFound: There is no such agent or budget, or the conversation is another owner's.
+            Conflict: The message id has been used with another text or context.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
         fields |= {"owner": owner, "limits": limits or {}, "if_busy": if_busy}
         return await self._start(agent, files, message=message, labels=labels or {}, budget=budget, **fields)
 
     async def compact(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
-        """Summarise all but a conversation's latest messages. It takes its place in line, as a turn."""
+        """Summarise all but a conversation's latest messages, and wait until that is done.
+
+        This runs as a turn of `agent`, after the conversation's open turns, and gives that turn. `models` are the
+        models that may write the summary, in place of the agent's own.
+        """
         return await (await self._start(agent, action="compact", conversation_id=conversation, models=models)).wait()
 
     async def clear(self, agent: Agent | str, conversation: str, *, models: Sequence[str] = ()) -> Turn:
-        """Empty a conversation's context. Its transcript stays in the store."""
+        """Have the model forget a conversation so far. The messages stay in the store and in `history`.
+
+        This runs as a turn of `agent`, after the conversation's open turns, and gives that turn.
+        """
         return await (await self._start(agent, action="clear", conversation_id=conversation, models=models)).wait()
 
     async def complete(self, token: str, result: object = None, *, failed: bool = False) -> bool:
@@ -149,6 +173,7 @@ class Client:
         return await completing.by_token(self._connection, token, result, failed)
 
     def turn(self, turn_id: str) -> TurnHandle:
+        """Give a handle on the turn with this id. Nothing is checked until the handle is used."""
         return TurnHandle(self._connection, turn_id)
 
     async def turns(
@@ -161,24 +186,41 @@ class Client:
         limit: int = 50,
         offset: int = 0,
     ) -> list[Turn]:
-        """Open turns first, then ended ones, the newest first. Their `output` is left out.
+        """List turns: the open ones first and then the ended ones, each with the newest first. `output` is left out.
 
-        One owner's turns come from the store, and are in one order, the newest first.
+        Args:
+            status: Only turns with this status.
+            agent: Only this agent's turns.
+            conversation: Only this conversation's turns.
+            owner: Only this owner's turns. These come from the store, with open and ended ones in a single order.
+            limit: How many to give.
+            offset: How many to skip, to get a later page.
         """
         wanted = turn_filter([] if status is None else [status], agent, conversation).but(owner=as_owner(owner))
         return await list_turns(self._connection, wanted, limit, offset)
 
     async def inbox(self, *, owner: str | None = None, limit: int = 50, offset: int = 0) -> list[InboxTurn]:
-        """The turns that are stopped, or await an approval or an answer. The one that has waited longest comes first.
+        """List the turns that are stopped, or await an approval or an answer. The longest wait comes first.
 
         It reads only the store, so it is cheap to poll. A turn that was terminated in Temporal stays in it until the
         turn is cancelled or its conversation goes on.
+
+        Args:
+            owner: Only this owner's turns.
+            limit: How many to give.
+            offset: How many to skip, to get a later page.
         """
         check_page(limit, offset)
         return await (await self._connection.workers_store()).inbox(as_owner(owner), limit, offset)
 
     async def conversations(self, *, owner: str | None = None, limit: int = 50, offset: int = 0) -> list[Conversation]:
-        """A page of one owner's conversations, or of everyone's. The most recently used comes first."""
+        """List conversations, with the most recently used first.
+
+        Args:
+            owner: Only this owner's conversations. By default, everyone's.
+            limit: How many to give.
+            offset: How many to skip, to get a later page.
+        """
         return await history.conversations(self._connection, owner, limit, offset)
 
     async def history(
@@ -196,12 +238,12 @@ class Client:
     async def events(
         self, conversation: str, after: int = 0, *, owner: str | None = None, subagents: bool = False
     ) -> AsyncGenerator[Event, None]:
-        """The events of all a conversation's turns, now and later, until you stop. It need not have begun yet.
+        """Yield the events of all a conversation's turns, now and later, until you stop. It need not have begun yet.
 
         Args:
             after: The number of the last event that you have, or a `History.last_event`.
             owner: If given, another owner's conversation raises NotFound.
-            subagents: Give theirs too. An event's `turn_id` says whose it is.
+            subagents: Give the events of sub-agents too. An event's `turn_id` says whose it is.
         """
         after = parse(EventsQuery, {"after": after}, "cannot follow the conversation").after
         conversation = as_id(conversation, "a conversation's id")
@@ -213,11 +255,22 @@ class Client:
     async def messages(
         self, conversation: str, *, owner: str | None = None, limit: int = 100, offset: int = 0
     ) -> list[dict[str, Any]]:
-        """A page of a conversation, as OpenAI chat messages, oldest first. Each has its `turn_id`."""
+        """Give a conversation as OpenAI chat messages, oldest first. Each has its `turn_id`.
+
+        Args:
+            owner: If given, another owner's conversation raises NotFound.
+            limit: How many to give.
+            offset: How many to skip, to get a later page.
+        """
         return await history.messages(self._connection, conversation, owner, limit, offset)
 
     async def file(self, conversation: str, digest: str, *, owner: str | None = None) -> bytes:
-        """The bytes of a file that a conversation's history or events name. Raises NotFound for any other."""
+        """Give the bytes of one of a conversation's pictures or PDFs. Raises NotFound if it has no such file.
+
+        Args:
+            digest: The file's `digest`, from the conversation's history or events.
+            owner: If given, another owner's conversation raises NotFound.
+        """
         return await history.file(self._connection, conversation, owner, digest)
 
     async def fork(self, conversation: str, *, before: str | None = None, owner: str | None = None) -> str:
@@ -249,7 +302,10 @@ class Client:
         return await history.rewind(self._connection, conversation, owner, before)
 
     async def latest(self, conversation: str, *, owner: str | None = None) -> str:
-        """The id of a conversation's latest version. That is its own id, unless `rewind` has replaced it."""
+        """Give the id of a conversation's latest version. That is its own id, unless `rewind` has replaced it.
+
+        If `owner` is given, another owner's conversation raises NotFound.
+        """
         return await history.latest(self._connection, conversation, owner)
 
     async def forget(self, owner: str) -> Forgotten:
@@ -310,23 +366,39 @@ class Client:
         await history.import_messages(self._connection, name_of(agent), conversation, owner, messages)
 
     async def show(self, turn_id: str) -> Account:
-        """All that a turn did. `model_dump(mode="json")` gives what `headway show --json` prints."""
+        """Give the account of all that a turn did: its requests, calls, sub-agents and cost.
+
+        `model_dump(mode="json")` of it gives what `headway show --json` prints. Raises NotFound for an unknown turn.
+        """
         return (await inspect(self._connection, turn_id)).account
 
     async def delete(self, conversation: str, *, owner: str | None = None) -> None:
-        """Delete a conversation from the store, with its sub-agents' and its files. Its turns must have ended."""
+        """Delete a conversation from the store, with its earlier versions, its sub-agents' turns and its files.
+
+        Temporal keeps its workflows until they expire. Use `forget` to erase those too.
+
+        Raises:
+            NotFound: There is no such conversation, or `owner` is given and it is another owner's.
+            Conflict: It has an open turn, or a message is on its way to it.
+        """
         await history.delete(self._connection, conversation, owner)
 
     async def set_budget(self, name: str, **limits: float | None) -> Budget:
-        """Make a budget, or change its `max_cost_usd` or `max_total_tokens`. None lifts one. What was spent stays."""
+        """Make or change a budget, which all the turns that are started with `budget=name` share. Gives the budget.
+
+        Args:
+            limits: `max_cost_usd` and `max_total_tokens`. One that is left out stays as it is, and None lifts one.
+                What has been spent still counts.
+        """
         wanted = parse(BudgetLimits, {"name": name, **limits}, "cannot set the budget")
         return await (await self._connection.workers_store()).set_budget(wanted)
 
     async def budget(self, name: str) -> Budget:
+        """Give a budget, with its limits and what has been spent. Raises NotFound if there is none of this name."""
         return await (await self._connection.workers_store()).budget(parse(BudgetLimits, {"name": name}, "budget").name)
 
     async def budgets(self, *, limit: int = 50, offset: int = 0) -> list[Budget]:
-        """A page of all the budgets, by name."""
+        """List the budgets in the order of their names. It gives up to `limit` of them, after skipping `offset`."""
         check_page(limit, offset)
         return await (await self._connection.workers_store()).budgets(limit, offset)
 
@@ -339,11 +411,11 @@ class Client:
         return await (await self._connection.workers_store()).label_names()
 
     async def usage(self, by: str = "agent", *, since: float | None = None) -> list[UsageRow]:
-        """Requests, tokens and cost.
+        """Give the requests, tokens and cost of all turns, with a row for each group.
 
         Args:
-            by: "agent", "model", "day" or "label:NAME".
-            since: Leave out the days, in UTC, before the one that it was so many days ago.
+            by: What to group by: "agent", "model", "day" or "label:NAME".
+            since: How many days back to look. Usage is kept by whole days in UTC, so the earliest day counts in full.
         """
         query = parse(UsageQuery, {"by": by, "since": since}, "cannot show usage")
         store = await self._connection.workers_store()

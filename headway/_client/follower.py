@@ -59,11 +59,14 @@ class TurnFollower:
         return self._connection.temporal.get_workflow_handle(self.turn_id)
 
     async def status(self) -> Turn:
-        """The turn as it is now."""
+        """Give the turn as it is now, without waiting."""
         return self._showing(await self._status())
 
     async def wait(self) -> Turn:
-        """Wait until the turn ends or needs a person. After a signal, wait for the state that follows it."""
+        """Wait until the turn ends or needs a person, and give it. After a signal, wait for the state that follows it.
+
+        There is no time limit, so use `asyncio.timeout` if you need one. The turn goes on whether or not anyone waits.
+        """
         return self._showing(await self._wait(Waiter()))
 
     def _showing(self, turn: Turn) -> Turn:
@@ -142,10 +145,11 @@ class TurnFollower:
         return turn
 
     async def events(self, after: int = 0, *, subagents: bool = False) -> AsyncGenerator[Event, None]:
-        """What happens in the turn, until it ends or needs a person. To reconnect, pass the last number seen.
+        """Yield what happens in the turn, until it ends or needs a person. It needs the workers' store.
 
         Args:
-            subagents: Give theirs too. An event's `turn_id` says whose it is.
+            after: To reconnect, the `number` of the last event that you have.
+            subagents: Give the events of sub-agents too. An event's `turn_id` says whose it is.
         """
         after = parse(EventsQuery, {"after": after}, "cannot follow the turn").after
         waiter = Waiter()

@@ -37,7 +37,14 @@ _MAX_SIGNAL_BYTES = 1_500_000  # Temporal refuses a payload over 2 MiB.
 
 
 class TurnHandle(TurnFollower):
-    """Follows and signals a turn. A signal that is repeated or out of place does nothing."""
+    """Follows and signals one turn. Get one from `Client.start` or `Client.turn`.
+
+    A signal that is repeated or out of place does nothing. Every method raises `NotFound` if there is no such turn, and
+    `Unavailable` if Temporal cannot be reached.
+
+    Attributes:
+        turn_id: The turn's id, which is its workflow's id. It changes if another turn takes this one's message.
+    """
 
     async def resume(
         self,
@@ -48,16 +55,19 @@ class TurnHandle(TurnFollower):
         refresh: bool = False,
         revision: int | None = None,
     ) -> None:
-        """Let a BLOCKED or ESCALATED turn go on.
+        """Let a BLOCKED or ESCALATED turn go on. If the turn is not stopped, this does nothing.
 
-        This answers the stop that the handle last showed, or the present one if it has shown none. If the turn has
-        stopped again since, it raises Conflict: look at the new stop first. If it is not stopped, this does nothing.
+        This answers the stop that the handle last showed, or the present one if it has shown none.
 
         Args:
-            model: Goes first in its chain.
-            limits: New totals.
+            guidance: A note for the model, which it reads before its next step.
+            model: A model to put first in the turn's chain, as "provider/model".
+            limits: New totals, such as `{"max_steps": 100}`. None lifts a limit, apart from `max_steps`.
             refresh: Take the agent's instructions, tools and limits as they are defined now.
             revision: The turn's `revision` at the stop that a person saw, if they did not see it through this handle.
+
+        Raises:
+            Conflict: The turn has stopped again since. Look at the new stop first.
         """
         fields = {"guidance": guidance, "model": model, "limits": limits, "refresh": refresh, "revision": revision}
         resume = parse(Resume, fields, "cannot resume")
@@ -82,17 +92,32 @@ class TurnHandle(TurnFollower):
         """Let a pending call run. Returns whether this took effect, which it does not if someone else was first.
 
         Args:
-            call_id: By default, the call that this handle last showed.
-            arguments: In place of all the model's. If they do not fit the tool, InvalidInput is raised.
+            call_id: The `id` of one of the turn's `pending` calls. By default, the call that this handle last showed.
+            arguments: Arguments to use in place of all the model's.
+            by: Who approved. It is recorded, and the tool gets it as `Call.approved_by`.
+            reason: Why. It is recorded, and the model reads it if the arguments were changed.
+
+        Raises:
+            InvalidInput: The arguments do not fit the tool, or several calls are pending and none is named.
         """
         return await self._decide("approve", {"call_id": call_id, "arguments": arguments, "by": by, "reason": reason})
 
     async def deny(self, call_id: str | None = None, reason: str | None = None, *, by: str | None = None) -> bool:
-        """Refuse a pending call, and tell the model the reason. Returns whether this took effect."""
+        """Refuse a pending call. Returns whether this took effect, which it does not if someone else was first.
+
+        Args:
+            call_id: The `id` of one of the turn's `pending` calls. By default, the call that this handle last showed.
+            reason: Why. The model reads it, and the turn goes on.
+            by: Who refused. It is recorded.
+        """
         return await self._decide("deny", {"call_id": call_id, "by": by, "reason": reason})
 
     async def answer(self, text: str, question_id: str | None = None) -> bool:
-        """Answer a question, by default the one that this handle last showed. Returns whether it took effect."""
+        """Answer the turn's question. Returns whether this took effect, which it does not if someone else was first.
+
+        Args:
+            question_id: The turn's `question_id`. By default, that of the question which this handle last showed.
+        """
         answer = parse(AnswerRequest, {"text": self._masked(text), "question_id": question_id}, "cannot answer")
         with plain_errors():
             described = await self._describe()
@@ -112,7 +137,11 @@ class TurnHandle(TurnFollower):
     async def steer(self, message: str, *, message_id: str | None = None) -> "TurnHandle":
         """Add a message of the user's, which the model sees before another call runs and before the turn ends.
 
-        Gives a handle on the turn that answers it: this one or, if this one ends first, a new one.
+        Args:
+            message_id: Any unique text, which makes it safe to send the message again.
+
+        Returns:
+            A handle on the turn that answers the message: this one or, if this one ends first, a new one.
         """
         connection = self._connection
         fields = {"message": self._masked(message), "message_id": message_id or message_id_of(uuid.uuid4())}
@@ -128,7 +157,7 @@ class TurnHandle(TurnFollower):
         return handle
 
     async def escalate(self, reason: str | None = None) -> None:
-        """Hand the turn to its manager, and then to a person."""
+        """Hand the turn to its agent's manager and then to a person, with `reason`. A running tool finishes first."""
         self._stop_revision = None  # Whoever escalates a stop may go on to resume it.
         await self._signal("escalate", self._reason(reason, "cannot escalate"))
 
