@@ -127,7 +127,8 @@ async def arrival_of(client: Client, execution: WorkflowExecution) -> Arrival | 
     is_put_off = begins_at > execution.start_time and begins_at.timestamp() > time.time() + 1
     if names.MEMO_STORE in memo or is_put_off:
         return None
-    view, sent_at = memo.get(names.MEMO_TURN), memo.get(names.MEMO_SENT_AT) or execution.start_time.timestamp()
+    view = memo.get(names.MEMO_TURN)
+    sent_at = memo.get(names.MEMO_SENT_AT) or execution.start_time.timestamp()
     if isinstance(view, dict) and view.get("conversation_id"):
         return Arrival(sent_at, execution.id, view["conversation_id"], view["message_id"])
     ids = await _ids_in_its_input(client, execution)

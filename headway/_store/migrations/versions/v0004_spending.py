@@ -38,7 +38,8 @@ def upgrade() -> None:
 def _used_so_far() -> Iterator[dict[str, Any]]:
     totals: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for started_at, view, body in op.get_bind().execute(_REQUESTS):
-        row, day = json.loads(body), datetime.fromtimestamp(started_at, UTC).date().isoformat()
+        row = json.loads(body)
+        day = datetime.fromtimestamp(started_at, UTC).date().isoformat()
         amounts = {name: row.get(name) or 0 for name in (*_TOKENS, "cost_usd")}
         unpriced = row.get("cost_usd") is None and row["outcome"] not in ("failed", "lost")
         group = (day, json.loads(view)["agent"], f"{row['provider']}/{row['model']}")
