@@ -94,6 +94,14 @@ async def test_followers_who_read_together_each_get_their_own_text(scripted, con
         assert await asyncio.gather(*map(follow, "abcdef")) == [f"{name} {WORDS}" for name in "abcdef"]
 
 
+async def test_a_conversation_can_be_deleted_before_its_fragments_are_merged(scripted, connect, tmp_path):
+    url = f"sqlite:///{tmp_path}/store.db"
+    async with connect(agent(), a=scripted(reply(WORDS, pause=0.02)), store=url) as client:
+        await client.delete((await client.run("default", "Go")).conversation_id)
+        await client.run("default", "Go")
+    assert count(url, "headway_records WHERE kind = 'text'") == 1
+
+
 async def test_a_locked_conversation_holds_up_no_other_stream(scripted, connect, postgres):
     url = postgres.new_database()
     go = threading.Event()

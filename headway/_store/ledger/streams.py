@@ -58,9 +58,10 @@ def _closing_keys(streamed: Streamed) -> tuple[str, str]:
 
 def merge_text(connection: Connection, turn: StoredTurn, request_id: str) -> None:
     """Merges the fragments of a request that is over. Every reader gets the same events afterwards as before."""
-    fence.locked(connection, turn)
-    own = fence.log_of(turn).fragment_records(connection, request_id)
-    if not own:
+    database.lock(connection, turn.root_conversation_id)
+    log = fence.log_of(turn)
+    own = log.fragment_records(connection, request_id)
+    if not (own and log.has(connection, keys.response(request_id))):  # The conversation may have been deleted since.
         return
     around = records.ids_in_family(connection, turn.root_conversation_id, shown.KINDS, own[0].id, own[-1].id)
     for run in fragments.runs(own, around):
