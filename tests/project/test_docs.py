@@ -18,7 +18,11 @@ from headway.policies.turn import transitions
 from headway.testing import call
 from tests.rig import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+EXAMPLES = sorted((ROOT / "examples").glob("*/README.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *MANUAL, *EXAMPLES]
+# tests/other_agents runs the Python of the first two pages, and test_guides.py that of the rest.
+RUN_ELSEWHERE = ["other-agents", "migrating", "nextjs", "production", "sandbox", "webhooks-and-schedules"]
 
 
 def blocks(language, but=()):
@@ -36,7 +40,7 @@ def test_each_configuration_loads(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", blocks("python", but=["other-agents", "migrating"]))  # tests/other_agents runs those.
+@pytest.mark.parametrize("text", blocks("python", but=RUN_ELSEWHERE))
 def test_each_python_example_runs(text, scripted, laptop):
     a = scripted(lambda r: call("refund", order="A-19") if "refund" in r.tools and not r.results else "It is done.")
     laptop.write(
@@ -50,7 +54,7 @@ def test_each_python_example_runs(text, scripted, laptop):
     assert "asyncio.run" not in text or ("COMPLETED" in done.stdout and "It is done." in done.stdout)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_each_link_leads_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -60,8 +64,14 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(MANUAL) - listed == {index}
+
+
 def test_the_docs_name_every_stop_code_command_and_variable():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in MANUAL)
     wanted = [f"`{name}" for name in typer.main.get_command(app).commands]
     wanted += [f"HEADWAY_{name.upper()}" for name in Environment.model_fields]
     assert not [name for name in wanted if name not in docs]
