@@ -221,12 +221,21 @@ def test_the_nextjs_chat_approves_reloads_and_stops(scripted, site, serve):
             page.get_by_label("Message").fill(text)
             page.get_by_role("button", name="Send").click()
 
+        # Chromium may report a stream that was read to its end as failed, and `Response.finished` then never returns.
+        ended = []
+        page.on("requestfinished", lambda request: ended.append(request.url))
+        page.on("requestfailed", lambda request: ended.append(request.url))
+
+        def has_resumed():
+            page.wait_for_timeout(50)  # Playwright delivers events only while it is being called.
+            return any(url.endswith("/stream") for url in ended)
+
         def reload():
             """Waits for `resume` to finish too, so that the next click does not race it."""
-            with page.expect_response("**/stream") as resumed:
-                page.goto(f"http://127.0.0.1:{next_port}/chat/{chat}")
-            if resumed.value.status != 204:
-                resumed.value.finished()
+            ended.clear()
+            page.goto(f"http://127.0.0.1:{next_port}/chat/{chat}")
+            until(has_resumed)
+            expect(page.get_by_role("button", name="Send")).to_be_enabled(timeout=PATIENCE * 1000)
 
         reload()
         send("Cancel A-19")
