@@ -11,7 +11,7 @@ import headway
 ORDERS = {1042: "Order 1042 shipped on Tuesday, and arrives on Friday."}
 
 
-@headway.tool(effect="read")
+@headway.tool(effect="poll")
 def order_status(order_number: int) -> str:
     """Look up the status of an order."""
     return ORDERS.get(order_number, "There is no such order.")

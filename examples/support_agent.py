@@ -16,7 +16,7 @@ class Resolution(BaseModel):
     reply_to_customer: str
 
 
-@headway.tool(effect="read")
+@headway.tool(effect="poll")
 def read_ticket(call: headway.Call, number: int) -> str:
     """Return a ticket's text."""
     return TICKETS[call.context["tenant"]][number]

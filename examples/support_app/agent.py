@@ -23,7 +23,7 @@ class Scrub(headway.Hooks):
         return without_cards(result)
 
 
-@headway.tool(effect="read")
+@headway.tool(effect="poll")
 def look_up_order(call: headway.Call, number: OrderNumber) -> dict[str, Any]:
     """Find an order of this shop."""
     if (order := call.deps.order(call.context["tenant"], number)) is None:
