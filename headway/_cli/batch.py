@@ -53,7 +53,8 @@ async def batch(project: Project, path: Path, agent: str, budget: str | None, co
             say_json({"id": job.id, **turn.model_dump(mode="json")})
 
     async with open_connection(project, "cli", None) as connection:
-        client, left = Client(connection), iter(jobs)
+        client = Client(connection)
+        left = iter(jobs)
         if budget and connection.has_store:  # Or every line would fail in its turn.
             await client.budget(budget)
         lanes = [asyncio.create_task(work_through(client, left)) for _ in range(concurrency)]
@@ -102,7 +103,8 @@ class _Progress:
             sys.stderr.write("\r\x1b[K")
 
     def line(self) -> str:
-        done, spent = self._statuses.total(), self._spent
+        done = self._statuses.total()
+        spent = self._spent
         parts = [f"{done:,} of {self._total:,}"]
         parts += [f"{count:,} {status}" for status, count in self._statuses.items()]
         parts.append(f"{spent.total_tokens:,} tokens" if spent.cost_usd is None else f"${spent.cost_usd:,.4f}")

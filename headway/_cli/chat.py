@@ -119,7 +119,8 @@ class _Chat:
 
     async def _see_through(self, watcher: Watcher) -> None:
         self.asking = None
-        turn, handle = await watcher.until_settled(answers=False), watcher.handle
+        turn = await watcher.until_settled(answers=False)
+        handle = watcher.handle
         self.asking = watcher if turn.status is Status.AWAITING_INPUT else None
         self.seen = watcher.seen
         self.expects_news = self.expects_news or (watcher.has_waited and is_a_terminal())
@@ -157,7 +158,8 @@ class _Chat:
                 done = "Done." if turn.usage.compactions else "The context is small already."
                 note(done if turn.status is Status.COMPLETED else "\n".join(standing(turn)))
             case "/new":
-                self.conversation, self.asking = _new_id(), None
+                self.conversation = _new_id()
+                self.asking = None
                 note(f"Conversation {self.conversation}.")
             case "/help":
                 note("\n".join(f"{name:10}{meaning}" for name, meaning in COMMANDS.items()))

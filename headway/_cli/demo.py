@@ -137,7 +137,8 @@ class _Script:
         if "invoice" in request.last_message:
             if not request.results:
                 return call("send_invoice", customer="Acme")
-            first_time, self._stalled = not self._stalled, True
+            first_time = not self._stalled
+            self._stalled = True
             return reply("The invoice went out, once.", pause=2 if first_time else 0)
         if "Deploy" in request.last_message:
             return call("deploy", env="prod")

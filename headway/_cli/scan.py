@@ -122,6 +122,7 @@ def _sum_up(tools: dict[str, Counter[str]], totals: Counter[str]) -> None:
     if unread := totals["skipped"] + totals["unreadable"]:
         say(f"{unread} lines or files could not be read, and are not counted.")
     if tokens := totals["tokens"]:
-        spent, guessed = totals["repeat_tokens"], totals["estimated"]
+        spent = totals["repeat_tokens"]
+        guessed = totals["estimated"]
         caveat = f" They are estimated for the {guessed} of {totals['runs']} runs that record none." if guessed else ""
         say(f"Repeats cost {spent:,} of {tokens:,} tokens ({spent / tokens:.1%}).{caveat}")

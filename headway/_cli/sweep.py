@@ -27,7 +27,8 @@ class Filter:
 
     async def stopped_turns(self, client: Client) -> list[Turn]:
         """The oldest first."""
-        code, labels = self.code and self.code.upper(), labels_of(self.labels)
+        code = self.code and self.code.upper()
+        labels = labels_of(self.labels)
         if code and code not in StopCode.__members__:
             raise InvalidInput(unknown("stop code", code, StopCode.__members__))
         found = [

@@ -48,7 +48,8 @@ class Message:
         text = (
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
-        context, files = _json("--context", self.context), [File.from_path(path) for path in self.files]
+        context = _json("--context", self.context)
+        files = [File.from_path(path) for path in self.files]
         labels = labels_of(self.labels)
         limits = self._limits(project)
         return lambda client: client.start(

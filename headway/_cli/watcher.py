@@ -109,7 +109,8 @@ class Watcher:
                     note(line, STYLES[Status.WAITING])
 
     async def _say_what_becomes_of_it(self) -> None:
-        turn_id, is_ours = shlex.quote(self.handle.turn_id), self._connection.brings_worker
+        turn_id = shlex.quote(self.handle.turn_id)
+        is_ours = self._connection.brings_worker
         fate = "is kept, and pauses unless a worker is up" if is_ours else "goes on"
         note(f"\n{turn_id} {fate}. `headway wait {turn_id}` follows it, and `headway cancel {turn_id}` stops it.")
         if is_ours:

@@ -72,7 +72,8 @@ def _answer(program: Program, event: Json, shadow: bool) -> Json:
     kept = files.Files(Path(named) if named else files.project_of(Path(event.get("cwd") or ".")))
     with kept.locked():
         path = kept.session(event["session_id"], event.get("agent_id"))
-        session, log = files.load(Session, path), files.load(Log, kept.patterns)
+        session = files.load(Session, path)
+        log = files.load(Log, kept.patterns)
         prompt = str(event.get("prompt_id") or event.get("turn_id") or session.prompt)
         if (afresh := program.events[event["hook_event_name"]] == "afresh") or prompt != session.prompt:
             seen_to_begin = afresh or session.is_first_step or bool(event.get("agent_id"))
@@ -90,8 +91,12 @@ def _answer(program: Program, event: Json, shadow: bool) -> Json:
 
 class _Handler:
     def __init__(self, program: Program, event: Json, session: Session, log: Log, shadow: bool) -> None:
-        self._program, self._event, self._name = program, event, event["hook_event_name"]
-        self._session, self._log, self._shadow = session, log, shadow
+        self._program = program
+        self._event = event
+        self._name = event["hook_event_name"]
+        self._session = session
+        self._log = log
+        self._shadow = shadow
         self._detector = Detector(state=session.detector, **_thresholds_for(len(session.subagents)))
         found = (patterns.learn("", subject, latest) for subject, latest in log.latest.items())
         if session.learned is None:
@@ -100,7 +105,8 @@ class _Handler:
         self.objections: list[Verdict] = []
 
     def answer(self) -> Json:
-        moment, answer = self._program.events[self._name], {}
+        moment = self._program.events[self._name]
+        answer = {}
         if moment == "before":
             answer = self._before(self._event)
         elif moment == "batch":
@@ -111,7 +117,8 @@ class _Handler:
             )
             answer = {} if self._program.warns_before else programs.context(self._name, warning)
         self._session.detector = self._detector.state
-        del self._session.unanswered[:-_REMEMBERED_CALLS], self._session.settled[:-_REMEMBERED_CALLS]
+        del self._session.unanswered[:-_REMEMBERED_CALLS]
+        del self._session.settled[:-_REMEMBERED_CALLS]
         return answer
 
     def _before(self, call: Json) -> Json:
@@ -133,7 +140,8 @@ class _Handler:
                 if _id_of(call) not in dict(self._session.unanswered):
                     verdicts.append(self._check(call))
                 self._observe(call, call.get("tool_response"), False)
-        self._session.batches, self._session.settled = self._session.batches + 1, []
+        self._session.batches += 1
+        self._session.settled = []
         last = next((verdict for verdict in verdicts if verdict.kind == "stop"), verdicts[-1])
         return programs.stop(last) or programs.context(self._name, last.message)
 
@@ -144,7 +152,8 @@ class _Handler:
 
     def _observe(self, call: Json, response: object, failed: bool) -> str:
         """Gives the warning that the call had."""
-        session, text = self._session, _text(response)
+        session = self._session
+        text = _text(response)
         failed = failed or (isinstance(response, dict) and bool(response.get("error")))
         tells_failures_apart = self._program.events[self._name] == "after" and self._program.warns_before
         if not tells_failures_apart:

@@ -33,7 +33,8 @@ def install(name: str, shadow: bool, project: Path) -> Path:
 
 
 def _without_ours(groups: list[Any], name: str) -> list[Any]:
-    ours, kept = re.compile(rf"headway'? hook {name}( --shadow)?$"), []
+    ours = re.compile(rf"headway'? hook {name}( --shadow)?$")
+    kept = []
     for group in groups:
         others = [hook for hook in group.get("hooks", []) if not ours.search(str(hook.get("command")))]
         if others == group.get("hooks", []):

@@ -56,7 +56,8 @@ class SessionLog:
         self._replies |= {(agent, message["id"]): messages[-1]} if "id" in message else {}
 
     def _add_of_codex(self, envelope: Any, item: Json, messages: list[Json]) -> None:
-        kind, last = item.get("type"), next((m for m in reversed(messages) if m["role"] == "assistant"), None)
+        kind = item.get("type")
+        last = next((m for m in reversed(messages) if m["role"] == "assistant"), None)
         if kind == "token_count" and last and (info := item.get("info")):
             last["usage"] = info.get("last_token_usage")
         elif envelope == "compacted" or (kind == "message" and item["role"] == "user"):

@@ -59,9 +59,12 @@ def _unseen(recorded: list[RecordedMessage]) -> str:
 
 class _Reading:
     def __init__(self, finding: Finding, rules: Thresholds, polls: Collection[str]) -> None:
-        self._finding, self._rules, self._polls = finding, rules, polls
+        self._finding = finding
+        self._rules = rules
+        self._polls = polls
         self._detector = Detector(rules)
-        self._calls_seen = self._chars_seen = 0
+        self._calls_seen = 0
+        self._chars_seen = 0
 
     def take(self, message: RecordedMessage, step: int) -> None:
         finding = self._finding
@@ -79,7 +82,8 @@ class _Reading:
 
     def _repeats(self, call: RecordedCall, position: CallPosition) -> bool:
         effect: Effect | None = "poll" if call.tool in self._polls else None
-        attempt, before = attempt_of(call.tool, call.arguments), self._detector.state
+        attempt = attempt_of(call.tool, call.arguments)
+        before = self._detector.state
         match self._detector.check(attempt, effect, position.step):
             case gate.Deny(why):
                 self._object(StopCode.LOOP_DETECTED, why)
@@ -95,8 +99,11 @@ class _Reading:
         return is_tried(before, attempt) and after.count > before.count and len(after.stale) > 1
 
     def _object(self, code: StopCode | None, reason: str) -> None:
-        finding, last = self._finding, max(0, self._calls_seen - 1)
+        finding = self._finding
+        last = max(0, self._calls_seen - 1)
         if finding.warn_after is None:
             finding.warn_after = last
         if code and not finding.code:
-            finding.stop_after, finding.code, finding.reason = last, code, reason
+            finding.stop_after = last
+            finding.code = code
+            finding.reason = reason

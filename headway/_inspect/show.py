@@ -179,7 +179,8 @@ def _growth(requests: Sequence[RequestRow], groups: Sequence[Sequence[_Made]]) -
     if not sized:
         return Growth(cause="none", detail="no request was measured")
     largest = max(sized, key=lambda row: (row.history_tokens or 0) + (row.tool_result_tokens or 0))
-    history, results = largest.history_tokens or 0, largest.tool_result_tokens or 0
+    history = largest.history_tokens or 0
+    results = largest.tool_result_tokens or 0
     repeats = [result for group in groups for reply, _, result in group[1:] if result and reply.step < largest.step]
     repeated = sum(tokens(result.note + ("" if result.same_as else result.text)) for result in repeats)
     detail = (

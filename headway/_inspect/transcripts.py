@@ -39,12 +39,14 @@ def read(messages: Sequence[Any]) -> list[RecordedMessage]:
     def answer(call_id: Any, result: Mapping[str, Any]) -> None:
         if waiting := open_calls.get(str(call_id or "")):
             call = waiting.pop(0)
-            call.result, call.failed = _text(result.get("content")), result.get("is_error") is True
+            call.result = _text(result.get("content"))
+            call.failed = result.get("is_error") is True
 
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} is not an object with a role")
-        role, content = message["role"].lower(), message.get("content")
+        role = message["role"].lower()
+        content = message.get("content")
         if role not in _ROLES:
             raise ValueError(f"message {number} has an {unknown('role', role, _ROLES)}")
         blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []

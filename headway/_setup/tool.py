@@ -197,7 +197,8 @@ def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
                 f"{whole.name} has its own schema; give Tool.from_schema a partial of the function instead"
             )
         fixed = inspect.signature(whole._function).bind_partial(*function.args, **function.keywords).arguments
-        needs, reconcile = whole._needs_approval, whole._reconcile
+        needs = whole._needs_approval
+        reconcile = whole._reconcile
         if reconcile:
             known = inspect.signature(reconcile).parameters
             reconcile = partial(reconcile, **{name: value for name, value in fixed.items() if name in known})

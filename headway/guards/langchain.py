@@ -65,7 +65,8 @@ class LoopGuard(AgentMiddleware[_State, Any]):
     def _guard_of(self, request: Any) -> Guard:
         run = request.state.get("headway_run") or uuid.uuid4().hex
         with self._lock:
-            self._runs[run] = guard = self._runs.pop(run, None) or self._blank.anew()
+            guard = self._runs.pop(run, None) or self._blank.anew()
+            self._runs[run] = guard
             if len(self._runs) > _MOST_RUNS:
                 self._runs.popitem(last=False)
         return guard
@@ -73,8 +74,11 @@ class LoopGuard(AgentMiddleware[_State, Any]):
 
 class _Call:
     def __init__(self, guard: Guard, request: ToolCallRequest) -> None:
-        call, messages = request.tool_call, request.state["messages"]
-        self._guard, self._tool, self._arguments = guard, call["name"], call["args"]
+        call = request.tool_call
+        messages = request.state["messages"]
+        self._guard = guard
+        self._tool = call["name"]
+        self._arguments = call["args"]
         self._step = next(message.id for message in reversed(messages) if message.type == "ai"), len(messages)
         self._verdict = guard.before(self._tool, self._arguments, self._step)
         refusal = ToolMessage(self._verdict.message, tool_call_id=call["id"], name=self._tool, status="error")

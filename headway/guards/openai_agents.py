@@ -34,7 +34,9 @@ def guard(agent: A, *, effects: Mapping[str, Effect] | None = None, **thresholds
 
     It changes the agent, its MCP servers and the agents that it hands off to, and returns it.
     """
-    rails, seen, left = _Rails(Guard(effects, thresholds)), set[int](), list[Agent[Any]]([agent])
+    rails = _Rails(Guard(effects, thresholds))
+    seen: set[int] = set()
+    left: list[Agent[Any]] = [agent]
     while left:
         if id(each := left.pop()) not in seen:
             seen.add(id(each))
@@ -81,7 +83,8 @@ class _Rails:
         return guarded
 
     def _before(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        call, run = data.context, self._run_of(data.context)
+        call = data.context
+        run = self._run_of(data.context)
         try:
             verdict = run.guard.before(call.tool_name, call.tool_arguments, call.usage.requests)
         except errors.LoopDetected as stop:
@@ -92,8 +95,10 @@ class _Rails:
         return ToolGuardrailFunctionOutput.allow()
 
     def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
-        call, run = data.context, self._run_of(data.context)
-        error, verdict = run.errors.pop(call.tool_call_id, None), run.verdicts.pop(call.tool_call_id, None)
+        call = data.context
+        run = self._run_of(data.context)
+        error = run.errors.pop(call.tool_call_id, None)
+        verdict = run.verdicts.pop(call.tool_call_id, None)
         run.guard.after(call.tool_name, call.tool_arguments, error or data.output, bool(error), call.usage.requests)
         if verdict and verdict.message and _is_sent_as_text(data.output):
             return ToolGuardrailFunctionOutput.reject_content(warned(str(data.output), verdict))
@@ -104,7 +109,8 @@ class _Rails:
         if (family := id(context.usage)) not in self._runs:
             self._runs[family] = {}
             weakref.finalize(context.usage, self._runs.pop, family)
-        runs, approvals = self._runs[family], context._approvals
+        runs = self._runs[family]
+        approvals = context._approvals
         return runs.get(id(approvals)) or runs.setdefault(id(approvals), _Run(self._blank.anew(), approvals))
 
 

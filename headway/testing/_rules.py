@@ -120,7 +120,8 @@ def _chat(body: Json) -> Iterator[str]:
 
 
 def _messages(body: Json, seals: Mapping[str, Container[str]]) -> Iterator[str]:
-    messages, steps = body["messages"], []
+    messages = body["messages"]
+    steps = []
     blocks = [
         m["content"] if isinstance(m["content"], list) else [{"type": "text", "text": m["content"]}] for m in messages
     ]

@@ -101,7 +101,8 @@ def responses_whole(response: Response, number: int, input_tokens: int, seal: st
                 "arguments": arguments,
             }
         )
-    written, cut = _output_tokens(response), response.finish == "length"
+    written = _output_tokens(response)
+    cut = response.finish == "length"
     return {
         "id": f"resp_{number}",
         "object": "response",

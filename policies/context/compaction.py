@@ -119,7 +119,8 @@ def is_due(measured: MeasuredPrompt, turn_id: str, keep_recent: int) -> bool:
 
 def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
     """Files go first, but for those of the turn's own message and those that the model has yet to see."""
-    context, before = measured.context, measured.context.summary
+    context = measured.context
+    before = measured.context.summary
     own = [unit for unit in context.units if unit.record.turn_id == turn_id and _from_a_person(unit)]
     pinned = {unit.record.id for unit in own[:1] + own[-1:]}
     seen = context.units[:-1] if own else context.units
@@ -143,14 +144,18 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
 
 
 def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int, overflowed: bool) -> Plan:
-    units, before = measured.context.units, measured.context.summary
+    units = measured.context.units
+    before = measured.context.summary
     sizes = [0 if unit.record.id in pinned else sum(item_size(unit.item)) for unit in units]
 
     movable = sum(sizes) + tokens(summary_text(before))
-    fixed, scale = measured.size.total - movable, measured.size.total / max(measured.estimate, 1)
-    goal, ceiling = (measured.budget.compact_at * scale - fixed) / 2, measured.budget.tokens * scale - fixed
+    fixed = measured.size.total - movable
+    scale = measured.size.total / max(measured.estimate, 1)
+    goal = (measured.budget.compact_at * scale - fixed) / 2
+    ceiling = measured.budget.tokens * scale - fixed
     if overflowed:  # The estimate has just been proved wrong, so shrink whatever it says.
-        goal, ceiling = min(goal, movable / 3), min(ceiling, movable * 2 / 3)
+        goal = min(goal, movable / 3)
+        ceiling = min(ceiling, movable * 2 / 3)
     summary_tokens = min(max(int(goal / 3), _SHORTEST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
 
     start = _first_kept(units, sizes, goal - summary_tokens, keep_recent, at_least=1 if pinned else 0)
@@ -170,7 +175,8 @@ def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int,
 
 def _first_kept(units: Sequence[Unit], sizes: Sequence[int], room: float, keep_recent: int, at_least: int) -> int:
     """The model has yet to read the newest unit of a running turn, so that one stays at any size."""
-    start, messages = len(units), 0
+    start = len(units)
+    messages = 0
     while start > 0:
         optional = len(units) - start >= at_least
         if optional and (messages >= keep_recent or sizes[start - 1] > room):

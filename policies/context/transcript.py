@@ -187,7 +187,8 @@ def _notice_in(body: Body) -> str:
 
 def _late_but_unread(records: Iterable[Record]) -> dict[str, LateResult]:
     """A late result takes the place of the lost one if no one has spoken since. Otherwise it is told as news."""
-    found, unread = {}, set[str]()
+    found = {}
+    unread: set[str] = set()
     for body in (record.body for record in records):
         if isinstance(body, Result):
             unread.add(body.call_id)

@@ -97,10 +97,12 @@ def attempt_of(
         return preview(repr(value.removeprefix(f"{workspace}/") if workspace and isinstance(value, str) else value), 60)
 
     shown = ", ".join(f"{name}={short(value)}" for name, value in [*arguments.items()][:8] if value is not None)
-    does, file = what_it_does(tool, arguments), next(filter(None, map(arguments.get, _FILE_ARGUMENTS)), None)
+    does = what_it_does(tool, arguments)
+    file = next(filter(None, map(arguments.get, _FILE_ARGUMENTS)), None)
     comments = _COMMENTS if shell_line(arguments) is None else _COMMENTS_ON_A_COMMAND
     essential = {name: value for name, value in arguments.items() if name not in comments}
-    shell, reads = shell_use(tool, arguments), file is not None and does is None
+    shell = shell_use(tool, arguments)
+    reads = file is not None and does is None
     unranged = {name: value for name, value in arguments.items() if not _RANGE_OF_A_TEXT.search(name)}
     return Attempt(
         tool=tool,
@@ -180,7 +182,8 @@ def _is_no_match(result: str) -> bool:
 def _without_id_lines(text: str, ids: list[str]) -> str:
     """An id is a header only above or below something else. By itself it is the answer."""
     first = text.split("\n", _FRAME_LINES)
-    lines, plain = [*first[:-1], *first[-1].rstrip().rsplit("\n", _FRAME_LINES)], []
+    lines = [*first[:-1], *first[-1].rstrip().rsplit("\n", _FRAME_LINES)]
+    plain = []
     for line in lines:
         found = _LABELLED.fullmatch(line) if len(line) < 100 else None
         is_id = found and (

@@ -222,8 +222,11 @@ def _count_news(memory: DetectorState, seen: Observation, effect: Effect | None)
 
 def _learn(memory: DetectorState, seen: Observation, effect: Effect | None) -> tuple[DetectorState, bool]:
     """Noise is what differs between two results of one call. Between two calls, an id or a time is content."""
-    call, outcome, name = seen.attempt, seen.outcome, _name(seen.attempt)
-    own, general = f"{name}:{outcome.digest}", outcome.digest + outcome.ids
+    call = seen.attempt
+    outcome = seen.outcome
+    name = _name(seen.attempt)
+    own = f"{name}:{outcome.digest}"
+    general = outcome.digest + outcome.ids
     if _call_is_the_news(seen, effect):
         own = own if call.shell or not _writes(call, effect) else f"{call.signature}:{outcome.digest}"
         news = own not in memory.known
@@ -244,7 +247,8 @@ def _learn(memory: DetectorState, seen: Observation, effect: Effect | None) -> t
 def _learn_by_the_first_rules(
     memory: DetectorState, seen: Observation, effect: Effect | None
 ) -> tuple[DetectorState, bool]:
-    signature, succeeded = seen.attempt.signature, not seen.outcome.failed
+    signature = seen.attempt.signature
+    succeeded = not seen.outcome.failed
     information = seen.outcome.digest + (signature if _call_is_the_news(seen, effect) else "")
     news = information not in memory.known or (succeeded and waits(seen.attempt, effect))
     known = _with(memory.known, information)

@@ -12,9 +12,11 @@ from headway.policies.detector.fingerprint import target_of
 def tally(calls: Iterable[tuple[str, Mapping[str, Any], int]]) -> dict[str, Repeats]:
     """Each call is a tool's name, its arguments, and how often it ran."""
     table: dict[str, Counter[str]] = defaultdict(Counter)
-    signatures, targets = set(), set()
+    signatures = set()
+    targets = set()
     for tool, arguments, runs in calls:
-        signature, target = digest(tool, arguments), target_of(tool, arguments)
+        signature = digest(tool, arguments)
+        target = target_of(tool, arguments)
         counts = {"exact_repeats": signature in signatures, "target_repeats": target in targets}
         table[tool].update({"calls": 1, "runs": runs, **counts})
         signatures.add(signature)

@@ -44,13 +44,15 @@ def repeating_tail(text: str) -> str | None:
 
 def _repeating(text: str, times: int, at_least: int, probe: int) -> str | None:
     """Each earlier place where the last few characters occur suggests a period; check it."""
-    ending, end = text[-probe:], len(text) - 1
+    ending = text[-probe:]
+    end = len(text) - 1
     floor = max(0, len(text) - probe - MAX_PERIOD)
     # Inside a ruled line every place matches, and the nearest says all there is to say.
     for _ in range(_MAX_PERIODS_TRIED if _has_words(ending) else 1):
         if len(ending) < probe or (at := text.rfind(ending, floor, end)) < 0:
             break
-        period, end = len(text) - probe - at, at + probe - 1
+        period = len(text) - probe - at
+        end = at + probe - 1
         passage = text[-period:]
         span = max(times * period, at_least if _has_words(passage) else _FILLER_CHARS)
         if span <= len(text) and text.endswith(text[-span:-period]):

@@ -57,7 +57,9 @@ def concerns_the_model(failure: Failure) -> bool:
 def after_failure(
     before: Health | None, model: str, failure: Failure, policy: Breaker, turn_id: str, sent_at: float, now: float
 ) -> Health:
-    failures, hint, retry_at = (before.failures if before else 0) + 1, failure.retry_after_s, None
+    failures = (before.failures if before else 0) + 1
+    hint = failure.retry_after_s
+    retry_at = None
     witnesses = tuple(dict.fromkeys([*(before.witnesses if before else ()), digest(turn_id)]))[:WITNESSES]
     if hint is not None:
         retry_at = now + min(hint, policy.max_seconds)

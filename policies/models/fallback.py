@@ -151,7 +151,8 @@ def _wait(progress: ChainProgress, now: float) -> Send | Wait | Stop:
     # At the deadline each gets a last look, since its line may have begun to move.
     hopes = {model: hope for model, hope in hopes.items() if max(hope.ready_at, hope.seen_at) < deadline}
     if not hopes:
-        stop, hints = _exhausted(progress), [o.ready_at - now for o in outlooks.values() if o.ready_at > now]
+        stop = _exhausted(progress)
+        hints = [o.ready_at - now for o in outlooks.values() if o.ready_at > now]
         if now < deadline and hints and len(hints) == len(outlooks) and now + min(hints) >= deadline:
             return stop.adding(f"it was asked to wait {min(hints):.0f} s, which is past deadline_seconds")
         waited = now >= deadline and policy.deadline_seconds
@@ -177,7 +178,9 @@ def _wait_for_a_hint(progress: ChainProgress, now: float, jitter: float) -> Send
 def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter: float) -> Move:
     if refused := failure.refused or failure.suspect:  # It is asked again with less, which `omissions.py` bounds.
         return Send(progress, f"{progress.model} refused the {refused}")
-    policy, error_class, hint = progress.policy, failure.error_class, failure.retry_after_s
+    policy = progress.policy
+    error_class = failure.error_class
+    hint = failure.retry_after_s
     rule = policy.rules.get(error_class) or RULES[error_class]
     ready_at = now + hint if hint is not None and error_class in FIXED_BY_TIME else None
     code = _STOP_CODES.get(error_class, StopCode.PROVIDERS_EXHAUSTED)

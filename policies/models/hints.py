@@ -23,10 +23,12 @@ class Bucket:
 
 def buckets(headers: Mapping[str, str], now: float) -> list[Bucket]:
     """Those that the headers describe in full."""
-    now, found = _instant(headers.get("date", "")) or now, []
+    now = _instant(headers.get("date", "")) or now
+    found = []
     for name, value in headers.items():
         if "remaining" in name and "limit" in name:
-            limit, remaining = _number(headers.get(name.replace("remaining", "limit"), "")), _number(value)
+            limit = _number(headers.get(name.replace("remaining", "limit"), ""))
+            remaining = _number(value)
             reset = _seconds(headers.get(name.replace("remaining", "reset"), ""), now)
             if limit and reset and remaining is not None and remaining < limit:
                 found.append(Bucket("token" in name, limit, remaining, reset))

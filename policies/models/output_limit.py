@@ -38,7 +38,8 @@ def choose(
     """`modest` is for a model that has refused a large one."""
     if limits.max_output_tokens:
         return limits.max_output_tokens
-    budget, starved = measured.budget, _was_starved(measured.prompt, model)
+    budget = measured.budget
+    starved = _was_starved(measured.prompt, model)
     if not (required or starved):
         return None
     thinking = settings.get("thinking")

@@ -13,17 +13,26 @@ from headway.policies.models.hints import Bucket
 REMEMBERED_SECONDS = 600
 _MARGIN = 1.05  # Requests do not arrive as evenly as they leave.
 
-_RAMP_FROM, _RAMP_STEP, _RAMP_TO = 2.0, 0.5, 200.0  # Requests a second. A step for each request doubles it in 1.4 s.
+# Requests a second. A step for each request doubles it in 1.4 s.
+_RAMP_FROM = 2.0
+_RAMP_STEP = 0.5
+_RAMP_TO = 200.0
 _RAMP_IDLE_SECONDS = 10
-_SLOWEST, _FASTEST = 1 / 60, 10_000
+_SLOWEST = 1 / 60
+_FASTEST = 10_000
 
 _WEIGHT = 0.05  # Of the latest request in `accepted`.
 _THROTTLED_BELOW = 0.92  # One 429 among many answers slows no one.
 _FAR_TOO_FAST_BELOW = 0.5
-_CUT_AFTER_RAMP, _DEEP_CUT, _CUT, _FINE_CUT = 0.5, 0.3, 0.14, 0.06
+_CUT_AFTER_RAMP = 0.5
+_DEEP_CUT = 0.3
+_CUT = 0.14
+_FINE_CUT = 0.06
 _FLOOR = 0.45  # Of the highest rate that has been learned.
 _CLOSE_AFTER = 0.3  # A rate that lasted for this part of a cycle was nearly right.
-_CYCLE_SECONDS, _CYCLE_SECONDS_IF_HINTED = 12, 24  # From one 429 to the next. A hint stops everyone, and so costs more.
+# From one 429 to the next. A hint stops everyone, and so costs more.
+_CYCLE_SECONDS = 12
+_CYCLE_SECONDS_IF_HINTED = 24
 _LEAST_RATE_FOR_A_CYCLE = 5
 _DEAF_SECONDS = 120
 _WINDOW_SECONDS = 1  # The shortest over which providers count.
@@ -167,13 +176,19 @@ def _quickened(pace: Pace, now: float) -> Pace:
 
 def _slowed(pace: Pace, hinted: bool, now: float) -> Pace:
     if pace.ramp:
-        rate, cut, floor = pace.ramp, _CUT_AFTER_RAMP, 0.0
+        rate = pace.ramp
+        cut = _CUT_AFTER_RAMP
+        floor = 0.0
     elif not pace.learned:
         return pace
     elif pace.accepted < _FAR_TOO_FAST_BELOW:
-        rate, cut, floor = pace.learned, _DEEP_CUT, 0.0
+        rate = pace.learned
+        cut = _DEEP_CUT
+        floor = 0.0
     else:
-        rate, cut, floor = pace.learned, _FINE_CUT if hinted and pace.regained > _CLOSE_AFTER else _CUT, pace.floor
+        rate = pace.learned
+        cut = _FINE_CUT if hinted and pace.regained > _CLOSE_AFTER else _CUT
+        floor = pace.floor
     if (learned := max(rate * (1 - cut), _SLOWEST)) < floor:
         return pace.but(learned=None, deaf_until=now + _DEAF_SECONDS)
     return pace.but(

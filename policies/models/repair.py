@@ -77,7 +77,8 @@ def _fitted(value: Any, schema: Any, root: Mapping[str, Any], depth: int) -> Any
     if isinstance(value, list):
         return [_fitted(inner, taking[0].get("items"), root, depth + 1) for inner in value]
     if isinstance(value, dict):
-        properties, required = _field(taking[0], "properties", dict), _field(taking[0], "required", list)
+        properties = _field(taking[0], "properties", dict)
+        required = _field(taking[0], "required", list)
         return {
             name: _fitted(inner, properties.get(name), root, depth + 1)
             for name, inner in value.items()

@@ -59,9 +59,11 @@ def rest(policy: Fallback, late_requests: int) -> float:
 
 def most_late_requests(policy: Fallback) -> int:
     """As many as have rests that fill the deadline."""
-    count, left = 0, policy.deadline_seconds
+    count = 0
+    left = policy.deadline_seconds
     while left > 0 and count < 100 and rest(policy, count) < LONGEST_REST_SECONDS:
-        count, left = count + 1, left - rest(policy, count)
+        left -= rest(policy, count)
+        count += 1
     count += max(0, math.ceil(left / LONGEST_REST_SECONDS))
     return count if policy.late_requests is None else min(count, policy.late_requests)
 
