@@ -2,9 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
-
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 from headway._types.records import Diagnosis, RequestRow
 from headway._types.turn import OutstandingCall, Turn, Usage
 
@@ -49,7 +47,7 @@ class OutcomeRow(Frozen):
 class CompactionRow(Frozen):
     before_step: int
     how: str
-    unread_chars: int = Field(default=0, exclude_if=lambda chars: not chars)  # Of a history that was too long.
+    unread_chars: int = unwritten_if_empty(0)  # Of a history that was too long.
 
 
 class Repeats(Frozen):
@@ -79,8 +77,8 @@ class Account(Turn):
     calls: tuple[CallRow, ...]
     decisions: tuple[DecisionRow, ...]
     guidance: tuple[GuidanceRow, ...]
-    outcomes: tuple[OutcomeRow, ...] = Field(default=(), exclude_if=lambda outcomes: not outcomes)
-    outstanding: tuple[OutstandingCall, ...] = Field(default=(), exclude_if=lambda outstanding: not outstanding)
+    outcomes: tuple[OutcomeRow, ...] = unwritten_if_empty(())
+    outstanding: tuple[OutstandingCall, ...] = unwritten_if_empty(())
     tools: dict[str, Repeats]
     compactions: tuple[CompactionRow, ...]
     repeated: tuple[Repetition, ...]

@@ -2,7 +2,7 @@
 
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Frozen(BaseModel):
@@ -19,6 +19,11 @@ class Strict(Frozen):
     """Data that people write. An unknown field is a mistake worth reporting."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def unwritten_if_empty(default: Any) -> Any:
+    """Declares a field that is left out of the JSON while it is empty, so that older records keep their form."""
+    return Field(default=default, exclude_if=lambda value: not value)
 
 
 M = TypeVar("M", bound=BaseModel)

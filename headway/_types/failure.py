@@ -3,9 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import Field
-
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 
 Feature = Literal["image", "pdf", "schema", "long_output"]
 # What a request is refused for, when the fault may lie in one file or in earlier reasoning, and not in the model.
@@ -43,7 +41,7 @@ class Failure(Frozen):
     sent: bool = True  # False when headway held the request back.
     own: bool = False  # The failure says something about this request, and nothing about the model.
     refused: Feature | None = None  # A feature that the model refused, and that the request may do without.
-    suspect: Suspect | None = Field(default=None, exclude_if=lambda suspect: not suspect)
+    suspect: Suspect | None = unwritten_if_empty(None)
     # Set if only the pace held the request back: roughly how many seconds the wait list will take.
     line_s: float | None = None
     others: Others | None = None

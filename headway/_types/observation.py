@@ -1,16 +1,9 @@
 """What the repeat detector sees of a tool call. It is small enough for workflow history."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 from headway._types.settings import ActionType
-
-
-def unwritten_if_empty(default: Any) -> Any:
-    """Declares a field that is left out of the JSON while it is empty, so that older records keep their form."""
-    return Field(default=default, exclude_if=lambda value: not value)
 
 
 class CallPosition(Frozen):

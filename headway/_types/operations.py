@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 from headway._types.failure import Failure, Feature, Suspect
 from headway._types.observation import Attempt, CallPosition, Outcome
 from headway._types.requests import Resume
@@ -90,7 +90,7 @@ class Place(Frozen):
     undecided: bool = False  # The turn that it is behind has yet to open.
     joined: bool = False  # Another turn has taken the message.
     # The outcomes that have come by the time that this turn starts. Their own turns may still be on their way.
-    arrived: tuple[Arrived, ...] = Field(default=(), exclude_if=lambda arrived: not arrived)
+    arrived: tuple[Arrived, ...] = unwritten_if_empty(())
 
 
 class Admitted(Frozen):
@@ -98,9 +98,9 @@ class Admitted(Frozen):
     settings: Settings
     place: Place
     patterns: dict[ActionType, str]
-    tool_patterns: dict[str, str] = Field(default={}, exclude_if=lambda patterns: not patterns)
+    tool_patterns: dict[str, str] = unwritten_if_empty({})
     action: Literal["compact", "clear"] | None = None
-    result_of: str = Field(default="", exclude_if=lambda call: not call)  # The deferred call that started the turn.
+    result_of: str = unwritten_if_empty("")  # The deferred call that started the turn.
 
     @property
     def starts_at_once(self) -> bool:
@@ -137,7 +137,7 @@ class Lookup(Frozen):
 class Publish(Frozen):
     turn: Turn
     stamp: int  # Rises through a run, so that the store can refuse a stale workflow task's status.
-    seconds_worked: float = Field(default=0, exclude_if=lambda seconds: not seconds)
+    seconds_worked: float = unwritten_if_empty(0)
 
 
 class GiveUpPlace(Frozen):
@@ -147,7 +147,7 @@ class GiveUpPlace(Frozen):
 
 class Published(Frozen):
     output: Any = None
-    output_source: str = Field(default="", exclude_if=lambda source: not source)
+    output_source: str = unwritten_if_empty("")
     next_turn: str | None = None  # Only in older histories. The outbox now wakes the next turn.
     # Set if the store's ending differs, as when the turn had ended before or a write was cut off.
     ending: Turn | None = None
@@ -201,7 +201,7 @@ class ModelRequest(Frozen):
     since: float | None = None
     without: tuple[Feature, ...] = ()  # The features that this model has refused.
     # What this model has refused the step for so far, once for each refusal.
-    suspects: tuple[Suspect, ...] = Field(default=(), exclude_if=lambda suspects: not suspects)
+    suspects: tuple[Suspect, ...] = unwritten_if_empty(())
     may_compact: bool = True
     waited: float = 0
     compaction: Compact | None = None  # Set when the request is for a summary.
@@ -232,7 +232,7 @@ class Replied(Frozen):
     contracts: dict[str, Contract] = Field(default_factory=dict)  # The contracts that a deploy has made stricter.
     sees_from: int = 0  # The request held no result from before this step.
     # A message has joined the transcript since this reply, which the workflow did not hear of at the time.
-    outdated: bool = Field(default=False, exclude_if=lambda outdated: not outdated)
+    outdated: bool = unwritten_if_empty(False)
 
     @property
     def is_answer(self) -> bool:
@@ -295,7 +295,7 @@ class Parked(Frozen):
 class Compactable(Frozen):
     shrinks: bool
     needs_summary: bool
-    has_more: bool = Field(default=False, exclude_if=lambda has_more: not has_more)  # Another part follows.
+    has_more: bool = unwritten_if_empty(False)  # Another part follows.
 
 
 # Running a tool
@@ -378,9 +378,9 @@ class CallResult(Frozen):
     seal: str = ""  # The key that opens that withheld result.
     subagent_usage: Usage | None = None
     unknown: tuple[str, ...] = ()  # The calls, here or in a sub-agent, whose real results may yet come.
-    outstanding: Outstanding | None = Field(default=None, exclude_if=lambda outstanding: not outstanding)
+    outstanding: Outstanding | None = unwritten_if_empty(None)
     # The model has been told that the call is still pending, and gets its outcome later.
-    detached: bool = Field(default=False, exclude_if=lambda detached: not detached)
+    detached: bool = unwritten_if_empty(False)
 
 
 class Screened(Frozen):
@@ -450,7 +450,7 @@ class Offer(Frozen):
     if_busy: IfBusy
     fits: bool = False
     sent_at: float | None = None  # None means that the message was sent just now.
-    result_of: str = Field(default="", exclude_if=lambda call: not call)  # Set if it is a deferred call's outcome.
+    result_of: str = unwritten_if_empty("")  # Set if it is a deferred call's outcome.
 
 
 class Taken(Frozen):

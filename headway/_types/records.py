@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 from headway._types.completion import Citation, Completion, Native
 from headway._types.failure import ErrorClass
 from headway._types.files import FileRef
@@ -78,17 +78,17 @@ class Reply(Frozen):
     native: Native | None = None
     prefix: str = ""  # A digest of the prompt that this reply followed. 0.1 kept none.
     value: Any = None  # A typed answer.
-    value_source: str = Field(default="", exclude_if=lambda source: not source)  # The model's JSON, if that differs.
+    value_source: str = unwritten_if_empty("")  # The model's JSON, if that differs.
     size: int = 0  # The request's size, as headway estimated it.
     input_tokens: int | None = None  # The request's size, as the provider counted it.
     answer: Replied = Replied()
-    omitted: Omitted | None = Field(default=None, exclude_if=lambda omitted: not omitted)
-    cache: CacheState | None = Field(default=None, exclude_if=lambda cache: not cache)
-    request: str = Field(default="", exclude_if=lambda request: not request)  # The request's id. 0.2 kept none.
-    cut_short: bool = Field(default=False, exclude_if=lambda cut_short: not cut_short)  # Its turn ended as it streamed.
+    omitted: Omitted | None = unwritten_if_empty(None)
+    cache: CacheState | None = unwritten_if_empty(None)
+    request: str = unwritten_if_empty("")  # The request's id. 0.2 kept none.
+    cut_short: bool = unwritten_if_empty(False)  # Its turn ended as it streamed.
     # What is kept from users, since `on_answer` has not passed it. This field must stay last, because a query looks for
     # it at the end of the JSON.
-    unchecked: Literal["text", "all"] | None = Field(default=None, exclude_if=lambda unchecked: not unchecked)
+    unchecked: Literal["text", "all"] | None = unwritten_if_empty(None)
 
 
 class Result(Frozen):
@@ -103,9 +103,9 @@ class Result(Frozen):
     masked: bool = False  # A secret was taken out of the result.
     files: tuple[FileRef, ...] = ()
     child_id: str | None = None
-    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`.
+    found: tuple[str, ...] = unwritten_if_empty(())  # By `find_tools`.
     # Set if this is the outcome of an earlier, deferred call: that call's id.
-    outcome_of: str = Field(default="", exclude_if=lambda call: not call)
+    outcome_of: str = unwritten_if_empty("")
     ran: CallResult = CallResult()
 
 
@@ -130,7 +130,7 @@ class LateResult(Frozen):
     text: str
     failed: bool = False
     # No result will come after all, because the deferred call was withdrawn.
-    withdrawn: bool = Field(default=False, exclude_if=lambda withdrawn: not withdrawn)
+    withdrawn: bool = unwritten_if_empty(False)
 
 
 class Summary(Frozen):
@@ -143,10 +143,10 @@ class Summary(Frozen):
     pinned: tuple[int, ...] = ()  # Earlier records that are still shown.
     clip: int | None = None  # Results that were kept are shown only up to this length.
     files_upto: int = 0  # Up to this record, files are only named, unless their record is pinned.
-    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)  # By `find_tools`, until now.
+    found: tuple[str, ...] = unwritten_if_empty(())  # By `find_tools`, until now.
     how: Literal["summarised", "dropped", "cleared"] = "summarised"
     # How many characters of the history no model was given to summarise, if the history was too long for all its parts.
-    unread_chars: int = Field(default=0, exclude_if=lambda chars: not chars)
+    unread_chars: int = unwritten_if_empty(0)
     unchecked: bool = False  # The turn has an `on_answer` hook, so the summary's text is kept from the events.
 
 
@@ -168,7 +168,7 @@ class Start(Frozen):
     """The claim on a piece of work. It is written before the work begins, so that a crash leaves a trace."""
 
     holder: Holder | None = None  # None in what 0.1 stored.
-    released: bool = Field(default=False, exclude_if=lambda released: not released)
+    released: bool = unwritten_if_empty(False)
 
 
 class CodeStarted(Start):
@@ -220,7 +220,7 @@ class Withheld(Frozen):
     sealed: str
     failed: bool
     blocked: bool
-    found: tuple[str, ...] = Field(default=(), exclude_if=lambda found: not found)
+    found: tuple[str, ...] = unwritten_if_empty(())
     files: tuple[FileRef, ...] = ()
 
 
@@ -388,10 +388,10 @@ class RequestRow(Frozen):
     tool_result_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
-    cache_lost: str | None = Field(default=None, exclude_if=lambda why: not why)  # Why the prompt was paid for again.
+    cache_lost: str | None = unwritten_if_empty(None)  # Why the prompt was paid for again.
     cost_usd: float | None = None
-    refused_files: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)  # Left out from here on.
-    citations: tuple[Citation, ...] = Field(default=(), exclude_if=lambda citations: not citations)
+    refused_files: tuple[str, ...] = unwritten_if_empty(())  # Left out from here on.
+    citations: tuple[Citation, ...] = unwritten_if_empty(())
     # The result that the workflow was given, kept so that it can be given again after a crash. Stores hold the field
     # under this name. None in the row of a request whose worker was lost.
     asked: SkipJsonSchema[ModelResult | None] = None

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from headway._types.base import Frozen, Strict
+from headway._types.base import Frozen, Strict, unwritten_if_empty
 from headway._types.failure import ErrorClass
 from headway._types.files import FileRef
 
@@ -174,8 +174,8 @@ class TurnSpec(Frozen):
     workspace: str = "."
     context: Any = None
     trace: TracePlace | None = None
-    task_queue: str = Field(default="", exclude_if=lambda queue: not queue)  # 0.2 did not record it.
+    task_queue: str = unwritten_if_empty("")  # 0.2 did not record it.
     # These two are set if a deferred call's outcome has started the turn: that call's `DeferredCall.id` and `job_id`.
-    result_of: str = Field(default="", exclude_if=lambda call: not call)
-    job_id: str = Field(default="", exclude_if=lambda job: not job)
+    result_of: str = unwritten_if_empty("")
+    job_id: str = unwritten_if_empty("")
     origin: dict[str, str] = Field(default_factory=dict)  # Version, surface and platform, for reports.

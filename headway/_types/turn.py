@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from headway._types.base import Frozen
+from headway._types.base import Frozen, unwritten_if_empty
 
 
 class Status(StrEnum):
@@ -90,11 +90,11 @@ class Pending(Frozen):
     id: str
     tool: str
     arguments: dict[str, Any]
-    partial: bool = Field(default=False, exclude_if=lambda partial: not partial)
+    partial: bool = unwritten_if_empty(False)
     """The arguments are only a preview. Temporal holds no more of long ones; headway's client fills them in."""
-    problem: str = Field(default="", exclude_if=lambda problem: not problem)
+    problem: str = unwritten_if_empty("")
     """Why the last attempt to approve it was refused."""
-    reason: str = Field(default="", exclude_if=lambda reason: not reason)
+    reason: str = unwritten_if_empty("")
     """Why its tool has asked for approval, if the tool raised `ApprovalRequired`."""
 
 

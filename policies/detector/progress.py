@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from headway._types.base import Frozen
-from headway._types.observation import Attempt, CallPosition, Observation, unwritten_if_empty
+from headway._types.base import Frozen, unwritten_if_empty
+from headway._types.observation import Attempt, CallPosition, Observation
 from headway._types.settings import ActionType, Effect, Thresholds
 from headway.policies.backoff import Backoff
 from headway.policies.detector import excerpts, recurring

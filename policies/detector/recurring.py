@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal, get_args
 
-from headway._types.base import Frozen
-from headway._types.observation import Attempt, Observation, unwritten_if_empty
+from headway._types.base import Frozen, unwritten_if_empty
+from headway._types.observation import Attempt, Observation
 
 # What a step brought: an error or a result that the call had given before; a change or a new result of some size; or
 # something between, such as a new "ok".
