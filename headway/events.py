@@ -9,6 +9,8 @@ from typing_extensions import TypedDict  # pydantic reads only this one's classe
 
 
 class FileData(TypedDict):
+    """A picture or a PDF, without its bytes. The fields are those of `headway.types.FileRef`."""
+
     digest: str
     media_type: str
     name: str
@@ -17,12 +19,16 @@ class FileData(TypedDict):
 
 
 class StopData(TypedDict):
+    """Why a turn has stopped. `code` is the name of a `headway.StopCode`."""
+
     code: str
     reason: str
     evidence: list[str]
 
 
 class WaitingData(TypedDict):
+    """What a turn is waiting for. The fields are those of `headway.types.Waiting`."""
+
     reason: str
     until: str | None
     turn_id: str | None
@@ -39,6 +45,8 @@ class MessageData(TypedDict):
 
 
 class StatusData(TypedDict):
+    """The turn's status, stop or wait has changed. `status` is the name of a `headway.Status`."""
+
     status: str
     stop: StopData | None
     waiting: WaitingData | None
@@ -54,13 +62,15 @@ class GuidanceData(TypedDict):
 
 
 class RequestData(TypedDict):
+    """A request is being sent to a model. Its `text`, `reasoning` and `response` events carry this `id`."""
+
     id: str
     step: int
     model: str
 
 
 class TextData(TypedDict):
-    """A piece of a request's text, or of its reasoning."""
+    """The next piece of a reply's text, or of its reasoning. `request` is the `id` of the request that it answers."""
 
     request: str
     text: str
@@ -73,7 +83,7 @@ class RetractedData(TypedDict):
 
 
 class ResponseData(TypedDict):
-    """The account of one request."""
+    """A request has ended: its outcome, its tokens and its cost. A count that is not known is None."""
 
     id: str
     step: int
@@ -102,6 +112,8 @@ class ResponseData(TypedDict):
 
 
 class AskedCallData(TypedDict):
+    """A call as the model made it. Later events about the call carry the same `call_id`."""
+
     call_id: str
     tool: str
     arguments: dict[str, Any]
@@ -129,6 +141,8 @@ class CallData(TypedDict):
 
 
 class ProgressData(TypedDict):
+    """What a running tool has passed to `Call.progress`."""
+
     call_id: str
     tool: str
     text: str
@@ -145,6 +159,13 @@ class DeferredData(TypedDict):
 
 
 class ResultData(TypedDict):
+    """A call's result.
+
+    `text` is the result, and `note` is what headway added for the model. `same_as` names the call whose result was
+    reused. `total_chars` is set if `text` is only a part. `refused` says that the call was not allowed to run, and
+    `child_id` is the turn of the sub-agent that did the work.
+    """
+
     call_id: str
     tool: str
     text: str
@@ -180,6 +201,8 @@ class PendingData(TypedDict):
 
 
 class DecisionData(TypedDict):
+    """A person has approved or denied a call. `arguments` is set if they edited it."""
+
     call_id: str
     step: int
     tool: str
@@ -190,11 +213,15 @@ class DecisionData(TypedDict):
 
 
 class QuestionData(TypedDict):
+    """The turn has asked the user a question. The `message` that answers it has this `id` as its `question_id`."""
+
     id: str
     text: str
 
 
 class SummaryData(TypedDict):
+    """The context has been compacted. `text` stands in for what was removed, and `tried` lists calls that failed."""
+
     how: Literal["summarised", "dropped", "cleared"]
     text: str
     tried: list[str]
@@ -202,6 +229,8 @@ class SummaryData(TypedDict):
 
 
 class AnswerData(TypedDict):
+    """The turn's answer: text, or the JSON of a typed answer."""
+
     output: Any
 
 

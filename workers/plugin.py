@@ -27,9 +27,19 @@ _TUNING = {
 
 
 class Plugin(SimplePlugin):
-    """Pass it in `plugins=` to `Client.connect`, or to one `Worker`, to serve `AgentTurn` there.
+    """Runs headway's turns on a Temporal worker of your own.
 
-    It leaves your data converter, payload codec and interceptors as they are.
+    Pass it in `plugins=` to Temporal's `Client.connect`, or to one `Worker`. It adds the `AgentTurn` workflow and its
+    activities, and leaves your data converter, payload codec and interceptors as they are.
+
+    Args:
+        agents: Agents defined in Python. They replace any of the same name in the configuration.
+        config: The path of a `headway.toml`, or its tables as a mapping. By default, `./headway.toml` if it exists.
+        store: The store's URL. By default it is `HEADWAY_STORE`, or else a SQLite file in headway's home folder.
+        deps: What your tools and hooks get as `deps`, in place of the configuration's.
+
+    Raises:
+        InvalidInput: The configuration or an agent cannot be used.
     """
 
     def __init__(
@@ -53,6 +63,7 @@ class Plugin(SimplePlugin):
         )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        """Called by Temporal. Adds headway's workflows and activities, and tunes the time-outs that you left unset."""
         if AgentTurn in config.get("workflows", ()):  # It was given to both the client and the worker.
             return config
         config = super().configure_worker(config)
@@ -65,6 +76,7 @@ class Plugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        """Called by Temporal. Runs the worker, and closes headway's connections when the last worker has stopped."""
         if not self._workers:
             preflight.check_variables(self._runtime.project)
         self._workers += 1
@@ -78,6 +90,7 @@ class Plugin(SimplePlugin):
 
 
 def plugin_for(runtime: Runtime) -> Plugin:
+    """Gives a plugin over a runtime that exists already, as headway's own worker has one."""
     plugin = Plugin.__new__(Plugin)
     plugin._set_up(runtime)
     return plugin

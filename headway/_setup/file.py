@@ -32,7 +32,16 @@ _PICTURE_TOKENS = (85, 1600)  # Providers scale a large picture down.
 
 @dataclass(frozen=True)
 class File:
-    """A PNG, JPEG, GIF, WebP or PDF. Its bytes decide its type, since providers refuse one that is mislabelled."""
+    """A PNG, JPEG, GIF, WebP or PDF, to send with a message or to return from a tool.
+
+    Args:
+        data: The file's bytes: up to 10 MiB for a picture, and 20 MiB for a PDF.
+        media_type: Optional, and replaced by the type that the bytes show, since providers refuse a mislabelled file.
+        name: The name that people and the model see. By default it is made from the type, such as `file.png`.
+
+    Raises:
+        InvalidInput: The data is not bytes, is of another type, or is too large.
+    """
 
     data: bytes = field(repr=False)
     media_type: str = ""
@@ -54,6 +63,11 @@ class File:
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "File":
+        """Read the file at `path`, and name it after the path's last part. A leading `~` is expanded.
+
+        Raises:
+            InvalidInput: The file cannot be read, is not a picture or a PDF, or is too large.
+        """
         try:
             with open(os.path.expanduser(path), "rb") as binary:  # Unlike Path's, this leaves "~scan.png" as it is.
                 data = binary.read(max(MAX_BYTES.values()) + 1)
@@ -85,6 +99,7 @@ def media_type_of(opening: bytes) -> str | None:
 
 
 def check_together(files: Sequence[File]) -> None:
+    """Raises InvalidInput unless these are all `File` objects, and are few and small enough for one message."""
     if strangers := [each for each in files if not isinstance(each, File)]:
         raise InvalidInput(f"files holds a {type(strangers[0]).__name__}; give it headway.File objects")
     if len(files) > MAX_FILES or sum(len(file.data) for file in files) > MAX_BYTES_TOGETHER:

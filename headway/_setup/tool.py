@@ -28,7 +28,17 @@ DEFAULT_TIMEOUT = 300
 
 @dataclass(frozen=True)
 class Run:
-    """The turn that a function of yours is called for."""
+    """The turn that a hook, or another function of yours, is called for. A tool has it as `Call.run`.
+
+    Attributes:
+        turn_id: The turn's id.
+        conversation_id: The id of its conversation.
+        agent: The name of the turn's agent.
+        context: The JSON that the turn was started with. The model never sees it.
+        labels: The turn's labels.
+        deps: What the worker was given as `deps`.
+        owner: The conversation's owner, if it has one.
+    """
 
     turn_id: str
     conversation_id: str
@@ -38,7 +48,6 @@ class Run:
     deps: Any = None
     _messages: Callable[[], Awaitable[list[dict[str, Any]]]] | None = field(default=None, repr=False, compare=False)
     owner: str | None = None
-    """The conversation's owner, if it has one."""
 
     async def messages(self) -> list[dict[str, Any]]:
         """The conversation since its last compaction, as OpenAI chat messages without their files.
@@ -51,10 +60,19 @@ class Run:
 
 @dataclass(frozen=True)
 class Call:
-    """Given to a tool that has a parameter of this type. The model never sees it."""
+    """One call of a tool. A tool gets it by having a parameter of this type, which the model never sees.
+
+    Attributes:
+        key: The idempotency key. It is the same on every attempt at this call, and different for every other call.
+        turn_id: The id of the turn that made the call.
+        conversation_id: The id of that turn's conversation.
+        workspace: The agent's workspace, as an absolute path.
+        context: The JSON that the turn was started with. The model never sees it.
+
+    The other attributes are described where they are declared.
+    """
 
     key: str
-    """The same on every attempt at this call, and different for every other call."""
     turn_id: str
     conversation_id: str
     workspace: Path
@@ -88,12 +106,18 @@ class Call:
         return self._run or Run(self.turn_id, self.conversation_id, "", self.context, deps=self.deps, owner=self.owner)
 
     def progress(self, text: str) -> None:
-        """Tell whoever follows the turn's events. It never waits, and the model does not see it."""
+        """Send `text` as a `progress` event to whoever follows the turn. It never waits, and no model sees it."""
         self._progress(str(text))
 
 
 class Tool(Generic[P, R]):
-    """A function that an agent may call. It stays callable as it was."""
+    """A function that an agent may call. Make one with `@headway.tool` or `Tool.from_schema`.
+
+    Your own code can still call it like the plain function, with no validation, approval or time-out.
+
+    Attributes:
+        name: What the model calls it.
+    """
 
     def __init__(
         self,
@@ -143,6 +167,9 @@ class Tool(Generic[P, R]):
             function: A sync or async function, which gets the arguments by keyword, as plain JSON. A parameter of
                 type `headway.Call` gets the call.
 
+        Returns:
+            The tool, for an agent's `tools`.
+
         Raises:
             InvalidInput: An option cannot be used. The schema is checked when a worker loads the tool.
         """
@@ -190,7 +217,7 @@ def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
-    """A `partial` of a tool keeps that tool's effect and its need for approval."""
+    """Gives any function as a tool. A `partial` of a tool keeps that tool's effect and its need for approval."""
     if isinstance(function, partial) and isinstance(whole := function.func, Tool):
         if whole._spec:
             raise InvalidInput(
@@ -248,15 +275,24 @@ def tool(
     """Make a sync or async function a tool. Its type hints and docstring are its schema.
 
     Args:
-        effect: What it does to the world, which decides whether it may run again after a crash.
-        approval: Whether a person approves every call, an identical second call in a turn, or those calls for which a
-            function of the `Call` and the arguments is true.
+        function: The function, when this is used as a bare `@tool`.
+        effect: What it does to the world. A "read", a "poll" (a check that is meant to be repeated) and an
+            "idempotent" tool may run again after a crash. A "write" does not, unless `reconcile` allows it.
+        approval: Which calls a person must approve: "never", "always", "repeat" for an identical second call in a
+            turn, or those for which a function of the `Call` and the arguments is true.
         reconcile: Asked what became of a `write` whose answer was lost. It takes the tool's arguments, and gives the
             result if the write happened, or None if it surely did not.
         normalize: Takes the validated arguments as a dictionary, and returns them in one spelling.
         action_type: The kind of action under which its failures are counted together.
         timeout: Seconds that one call may take.
         name: What the model calls it, if not the function's name.
+
+    Returns:
+        The `Tool` or, if only options are given, a decorator that makes one.
+
+    Raises:
+        InvalidInput: An option or the name cannot be used, or the function is another framework's tool. The type hints
+            are checked when a worker loads the tool.
     """
     condition, rule = (approval, "never") if callable(approval) else (None, approval)
     if not (reconcile is None or callable(reconcile)):

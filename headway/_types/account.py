@@ -72,6 +72,25 @@ class Subagent(Turn):
 
 
 class Account(Turn):
+    """A turn with all that happened in it, as `headway show` prints it.
+
+    Attributes:
+        message: The message that the turn answers.
+        requests: Each request to a model, with its outcome, size and cost.
+        calls: Each call that the model made, with a preview of its result.
+        decisions: People's approvals and denials.
+        guidance: What people told the turn when they resumed it.
+        outcomes: The outcomes of deferred calls that the conversation had gone on without.
+        outstanding: The sleeps and deferred calls whose outcomes are still to come.
+        tools: For each tool, how often it was called, run and repeated.
+        compactions: When and how the context was compacted.
+        repeated: Whatever happened more than once, in words.
+        growth: What made the largest request large.
+        subagents: The turns of its sub-agents, at every depth.
+        conversation_usage: What the whole conversation has used, sub-agents included.
+        diagnosis: The latest result of `headway diagnose`, if that has been run.
+    """
+
     message: str
     requests: tuple[RequestRow, ...]
     calls: tuple[CallRow, ...]
@@ -88,4 +107,5 @@ class Account(Turn):
     diagnosis: Diagnosis | None
 
     def as_json(self) -> dict[str, Any]:
+        """Gives the plain JSON that `headway show --json` prints, without the requests' internal fields."""
         return self.model_dump(mode="json", exclude={"requests": {"__all__": {"kind", "asked"}}})

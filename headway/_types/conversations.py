@@ -10,7 +10,7 @@ from headway._types.turn import OutstandingCall, Turn
 
 
 class Conversation(Frozen):
-    """One line of a list of conversations."""
+    """A conversation as `Client.conversations` lists it, with its open turn if it has one."""
 
     id: str
     owner: str | None
@@ -24,6 +24,8 @@ class Conversation(Frozen):
 
 
 class UserMessage(Frozen):
+    """What the user wrote, as an item of a turn's history."""
+
     kind: Literal["user"] = "user"
     message_id: str | None
     text: str
@@ -46,6 +48,8 @@ class CallDecision(Frozen):
 
 
 class ShownCall(Frozen):
+    """A tool call in a history: its arguments, its `state`, its `result` once it has one, and any `decision`."""
+
     call_id: str
     tool: str
     arguments: dict[str, Any]
@@ -59,6 +63,11 @@ class ShownCall(Frozen):
 
 
 class AssistantMessage(Frozen):
+    """One reply of the model's, with the calls that it made.
+
+    Its `state` is "streaming" while it is being written, and "cut_short" if its turn ended before it was whole.
+    """
+
     kind: Literal["assistant"] = "assistant"
     message_id: str
     """For a reply that streamed, this is the `request` of its `text` and `reasoning` events."""
@@ -90,7 +99,7 @@ class HistoryTurn(Turn):
 
 
 class History(Frozen):
-    """A conversation at one moment."""
+    """A conversation at one moment, as `Client.history` gives it. `has_earlier` says that older turns are left out."""
 
     conversation_id: str
     owner: str | None
@@ -103,7 +112,7 @@ class History(Frozen):
 
 
 class Forgotten(Frozen):
-    """What `Client.forget` did."""
+    """How many conversations and Temporal workflows `Client.forget` erased, and what it could not."""
 
     conversations: int = 0
     workflows: int = 0

@@ -12,15 +12,15 @@ from headway._types.text import preview
 
 
 class HeadwayError(Exception):
-    """Something that a person can put right. The message says what, and how."""
+    """The base of the errors that headway raises to its callers. The message says what happened and what to do."""
 
 
 class UsageError(HeadwayError, ValueError):
-    """Trying again unchanged will not help."""
+    """The caller has made a mistake, so trying again unchanged will not help."""
 
 
 class InvalidInput(UsageError):
-    """An argument or a setting cannot be used."""
+    """An argument or a setting cannot be used, and the message says which. It is also a `ValueError`."""
 
 
 class NotFound(UsageError):
@@ -28,11 +28,11 @@ class NotFound(UsageError):
 
 
 class NoSuchConversation(NotFound):
-    pass
+    """The conversation does not exist, or belongs to another owner."""
 
 
 class UnknownName(NotFound, InvalidInput):
-    pass
+    """A name, such as an agent's, is not defined."""
 
 
 class Conflict(UsageError):
@@ -48,11 +48,11 @@ class OnAnotherServer(Conflict):
 
 
 class Unavailable(HeadwayError):
-    """Something cannot be reached just now. Nothing is lost by waiting."""
+    """Temporal, the store or a worker cannot be reached just now. It is safe to try again later."""
 
 
 class StoreUnreachable(Unavailable):
-    pass
+    """The store cannot be reached just now."""
 
 
 class WrongWorker(Unavailable):
@@ -85,11 +85,14 @@ class ToolFailed(Exception):
 
 
 class OutcomeUnknown(Exception):
-    """Raise this in a tool that cannot tell whether its call took effect. A `write` is then never simply run again."""
+    """Raise this in a tool that cannot tell whether its call took effect. The message says why.
+
+    A `write` is then never simply run again. Its `reconcile` is asked, or else the turn stops with OUTCOME_UNKNOWN.
+    """
 
 
 class Refused(Exception):
-    """Raise this in a tool or a hook to tell the model exactly this reason. The turn goes on."""
+    """Raise this in a tool or a hook to decline, with a message that the model is told exactly. The turn goes on."""
 
 
 class ApprovalRequired(Exception):
@@ -100,7 +103,10 @@ class ApprovalRequired(Exception):
 
 
 class Blocked(Exception):
-    """Raise this in a tool or a hook when no further attempt can help. It stops with TOOL_BLOCKED or HOOK_BLOCKED."""
+    """Raise this in a tool or a hook when no further attempt can help.
+
+    The turn stops with TOOL_BLOCKED or HOOK_BLOCKED, and the message is the reason that a person sees.
+    """
 
 
 class SignInRequired(Blocked):

@@ -12,6 +12,16 @@ MAX_BYTES_TOGETHER = 20 << 20  # For the same three. As base64, this is within w
 
 
 class FileRef(Frozen):
+    """Describes a stored picture or PDF, without its bytes.
+
+    Attributes:
+        digest: The SHA-256 of its bytes, in hex, by which the store knows it.
+        media_type: Such as "image/png" or "application/pdf".
+        name: The name that people and the model see.
+        size: Its length in bytes.
+        tokens: An estimate of how much of a model's context it takes.
+    """
+
     digest: str
     media_type: str
     name: str
@@ -20,4 +30,5 @@ class FileRef(Frozen):
 
     @property
     def kind(self) -> FileKind:
+        """Whether the file is an "image" or a "pdf"."""
         return "pdf" if self.media_type == "application/pdf" else "image"

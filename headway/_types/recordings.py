@@ -53,7 +53,10 @@ class Difference(Frozen):
 
 
 class Comparison(Frozen):
-    """One turn as it was recorded, beside the same turn asked again."""
+    """One turn as it was recorded, beside the same turn asked again.
+
+    `same` says whether the calls were the same. If they were not, `difference` has the first step that differs.
+    """
 
     conversation_id: str
     turn_id: str

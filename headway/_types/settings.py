@@ -22,6 +22,8 @@ RULES = 2
 
 
 class ActionType(StrEnum):
+    """A kind of action. The detector counts the failures of one kind together."""
+
     GIT_OPERATION = "git_operation"
     K8S_OPERATION = "k8s_operation"
     CI_CD = "ci_cd"
@@ -37,7 +39,30 @@ class ActionType(StrEnum):
 
 
 class Limits(Strict):
-    """Bounds on a turn, and on each of its requests."""
+    """Bounds on a turn, and on each of its requests. Pass it as an agent's `limits`.
+
+    A turn that reaches one of the first four stops with LIMIT_REACHED. What its sub-agents use counts too.
+
+    Args:
+        max_steps: Replies from a model.
+        max_total_tokens: Input and output tokens together.
+        max_cost_usd: Cost in US dollars. With this set, a model that has no known price stops the turn.
+        max_seconds: Time spent RUNNING.
+        context_tokens: The context window. The smaller of this and the model's counts.
+        reserve_for_output: Tokens of the window to keep free for the reply. By default it is `max_output_tokens`, or
+            else a quarter of the window, up to 8,192.
+        max_output_tokens: The limit on one reply.
+        compact_ratio: The share of the rest of the window at which the context is compacted.
+        keep_recent: How many of the latest messages a compaction keeps, if they fit.
+        max_result_chars: How much of a tool's result the model gets at once.
+        max_depth: How deeply sub-agents may nest.
+        max_fan_out: How many sub-agents one step may start.
+        max_escalations: How often a manager is asked before a person is.
+        max_wait_seconds: The longest wait for a person, a sleep or a deferred result.
+
+    Raises:
+        pydantic.ValidationError: A limit is unknown or out of range, or the output's limits do not fit the window.
+    """
 
     max_steps: PositiveInt = 50
     max_total_tokens: PositiveInt | None = None
@@ -74,6 +99,8 @@ class Rule(Strict):
 
 
 class Fallback(Strict):
+    """When a failed request is retried, and how long a step waits once every model has failed."""
+
     rules: dict[ErrorClass, Rule] = Field(default_factory=dict)  # Overrides of `policies.models.fallback.RULES`.
     backoff_seconds: float = Field(default=1, gt=0, le=60)
     short_hint_seconds: NonNegativeFloat = 10
@@ -88,6 +115,8 @@ class Fallback(Strict):
 
 
 class Breaker(Strict):
+    """The settings of the circuit breakers, from `[breaker]`. `failure.Breaker` is one breaker's state."""
+
     failures: PositiveInt = 3
     cooldown_seconds: float = Field(default=30, gt=0, le=YEAR)
     probe_seconds: float = Field(default=1, gt=0, le=YEAR)
@@ -123,6 +152,8 @@ class Contract(Frozen):
 
 
 class Settings(Frozen):
+    """What the workflow needs of a turn's definition. It is recorded in the history when the turn opens."""
+
     rules: int = 0
     chain: tuple[str, ...] = ()
     limits: Limits = Limits()

@@ -13,7 +13,10 @@ class BudgetLimits(Strict):
 
 
 class Budget(Frozen):
-    """A budget that turns share, and what they have spent of it."""
+    """A budget that turns share: its two limits, each None if unset, and what has been spent of each.
+
+    `unpriced` names the models whose replies had no known price, and so are missing from `cost_usd`.
+    """
 
     name: str
     max_cost_usd: float | None = None
@@ -29,7 +32,11 @@ class UsageQuery(Strict):
 
 
 class UsageRow(Frozen):
-    """What one agent, model, day or label's value has used."""
+    """What one agent, model, day or label's value has used, as `Client.usage` gives it.
+
+    `key` is that name or value, or None for the turns that lack the label. `cost_usd` leaves out the
+    `unpriced_requests`, and is None if there were no others.
+    """
 
     key: str | None  # None for the turns that lack the label.
     model_requests: int

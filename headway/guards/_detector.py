@@ -22,16 +22,26 @@ from headway.policies.redaction import without_credentials
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the detector says of a call that is about to run.
+
+    Attributes:
+        kind: With "allow", run the call. With "warn", run it, and add `message` to its result. With "ask" or "deny", do
+            not run it, and give the model `message` as its result. With "stop", end the run.
+        message: The text for the model or, with "stop", the reason for a person. It is empty with "allow".
+    """
+
     kind: Literal["allow", "warn", "ask", "deny", "stop"]
     message: str = ""
-    """For the model."""
 
     @property
     def runs(self) -> bool:
+        """Whether the call should be run."""
         return self.kind in ("allow", "warn")
 
 
 class _Run(Frozen):
+    """All that a `Detector` remembers. Users store it as `Detector.state`, so its field names cannot change."""
+
     memory: DetectorState = DetectorState(version=RULES)
     effects: dict[str, Effect] = Field(default_factory=dict)
     step: int = 0
@@ -41,9 +51,16 @@ class _Run(Frozen):
 
 
 class Detector:
-    """Watches one run of any agent: `check` each call before it runs, and `observe` its result.
+    """Watches one run of any agent for loops: `check` each call before it runs, and `observe` its result.
 
-    It takes the thresholds of `[agents.NAME.detector]`, and the `state` of an earlier detector to go on from.
+    It needs no Temporal, store or model, and threads may share it.
+
+    Args:
+        state: The `state` of an earlier detector, to go on from where that one was.
+        **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`. They are not part of `state`.
+
+    Raises:
+        InvalidInput: `state` is not a detector's, or a threshold is unknown or out of range.
     """
 
     def __init__(self, *, state: Mapping[str, Any] | None = None, **thresholds: float) -> None:
@@ -57,7 +74,7 @@ class Detector:
 
     @property
     def state(self) -> dict[str, Any]:
-        """Plain JSON, of a bounded size."""
+        """The detector's memory as plain JSON of a bounded size. Pass it to `Detector(state=…)` to go on later."""
         return self._run.model_dump(mode="json")
 
     def check(
@@ -69,7 +86,25 @@ class Detector:
         reason: str = "",
         step: object = None,
     ) -> Verdict:
-        """`reason` is what the model said in answer to an ask. `step` names the reply that the call came in."""
+        """Say whether a call should run. Call this once for each call, since refusals are counted.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as a mapping or as JSON text.
+            effect: The tool's effect, if you know it. It is remembered for the tool's later calls. A "poll" may repeat
+                for much longer than other calls.
+            reason: What the model said in answer to an "ask". A new reason buys one more attempt.
+            step: Any value that identifies the reply that made the call, so that the calls of one reply count as one
+                try. Without it, a new step begins after each result or refusal.
+
+        Returns:
+            A verdict, whose `runs` says whether to run the call. Its `kind` is "allow", "warn", "ask", "deny" or
+                "stop". Add a warning's `message` to the call's result, and give that of "ask" or "deny" in place of a
+                result. On "stop", end the run.
+
+        Raises:
+            InvalidInput: The effect is unknown.
+        """
         return self._check(_attempt(tool, arguments), effect, reason, step)
 
     def _check(self, call: Attempt, effect: Effect | None, reason: str, step: object) -> Verdict:
@@ -102,7 +137,19 @@ class Detector:
         *,
         step: object = None,
     ) -> None:
-        """For a call that ran. A refusal is no result."""
+        """Record the result of a call that ran. Do not call this for one that `check` refused.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as they were given to `check`.
+            result: What the tool returned, or the text of its error. Anything but text is compared as JSON.
+            failed: Whether the call failed.
+            effect: As for `check`.
+            step: As for `check`.
+
+        Raises:
+            InvalidInput: The effect is unknown.
+        """
         self._observe(tool, arguments, result, failed, effect, step)
 
     def _check_unexplained(self, tool: str, arguments: object, effect: Effect | None, step: object) -> Verdict:
@@ -140,6 +187,7 @@ def _attempt(tool: str, arguments: object) -> Attempt:
 
 
 def _at(run: _Run, step: object, seems_new: bool, tool: str, effect: Effect | None) -> _Run:
+    """Gives the run with the tool's effect noted, and moved on to the next step if this call begins one."""
     check_effect(effect)
     name = "" if step is None else str(step)
     if seems_new if step is None else name != run.step_name:

@@ -9,7 +9,7 @@ from headway.guards._detector import Detector, Verdict, check_effect
 
 
 class Guard:
-    """For one run."""
+    """Watches the calls of one run. Once it has stopped the run, every further call raises `LoopDetected`."""
 
     def __init__(self, effects: Mapping[str, Effect] | None, thresholds: Mapping[str, Any]) -> None:
         self._effects = dict(effects or {})
@@ -20,6 +20,7 @@ class Guard:
             check_effect(effect)
 
     def anew(self) -> "Guard":
+        """Gives a guard with the same settings and an empty memory."""
         return Guard(self._effects, self._thresholds)
 
     def before(self, tool: str, arguments: object, step: object) -> Verdict:
@@ -37,4 +38,5 @@ class Guard:
 
 
 def warned(result: str, verdict: Verdict) -> str:
+    """Gives the result with the verdict's warning after it, if there is one."""
     return f"{result}\n\nWarning: {verdict.message}" if verdict.message else result

@@ -27,7 +27,19 @@ class _State(AgentState[Any]):
 
 
 class LoopGuard(AgentMiddleware[_State, Any]):
-    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll"."""
+    """Middleware that stops a LangChain agent from looping. Pass it in `create_agent(middleware=[…])`.
+
+    A repeated call first gets a warning beside its result, and is then refused. If the model keeps trying, the run ends
+    with `headway.LoopDetected`. Each run is watched separately.
+
+    Args:
+        effects: Each tool's effect, by name: "read", "poll", "idempotent" or "write". Mark a tool that is meant to be
+            called repeatedly as "poll". For a tool that is not named, the guard guesses from its name and arguments.
+        **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`.
+
+    Raises:
+        headway.InvalidInput: An effect or a threshold is unknown or out of range.
+    """
 
     state_schema = _State
 
@@ -38,27 +50,33 @@ class LoopGuard(AgentMiddleware[_State, Any]):
         self._lock = threading.Lock()
 
     def before_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
+        """Called by LangChain. Gives the run an id, under which its calls are remembered."""
         return {"headway_run": uuid.uuid4().hex}
 
     def after_agent(self, state: _State, runtime: Any) -> None:
+        """Called by LangChain. Forgets the run that has ended."""
         with self._lock:
             self._runs.pop(state.get("headway_run", ""), None)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
+        """Called by LangChain. Refuses the call, or runs it and records its result. Raises `LoopDetected` to stop."""
         with (call := _Call(self._guard_of(request), request)).noting_errors():
             return call.refusal or call.answered(handler(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        """The async form of `wrap_tool_call`."""
         with (call := _Call(self._guard_of(request), request)).noting_errors():
             return call.refusal or call.answered(await handler(request))
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        """Called by LangChain. Raises `LoopDetected` instead of asking the model, if the run has been stopped."""
         self._guard_of(request).raise_if_stopped()  # Other middleware may have made a tool's result of it.
         return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        """The async form of `wrap_model_call`."""
         self._guard_of(request).raise_if_stopped()
         return await handler(request)
 
@@ -73,6 +91,8 @@ class LoopGuard(AgentMiddleware[_State, Any]):
 
 
 class _Call:
+    """One tool call. It is checked when this is made, and `refusal` is set if it must not run."""
+
     def __init__(self, guard: Guard, request: ToolCallRequest) -> None:
         call = request.tool_call
         messages = request.state["messages"]
@@ -111,6 +131,6 @@ class _Call:
 
 
 def _without_ids(command: Command[Any]) -> object:
-    """What the model is shown of it. Its messages also name the call, which would make every result new."""
+    """Gives what the model sees of a `Command`, without the call's id, which would make every result look new."""
     update = command.update if isinstance(command.update, dict) else {}
     return [message.content for message in convert_to_messages(update.get("messages", ()))] or update

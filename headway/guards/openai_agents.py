@@ -30,9 +30,23 @@ _NAME = "headway"
 
 
 def guard(agent: A, *, effects: Mapping[str, Effect] | None = None, **thresholds: float) -> A:
-    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll".
+    """Stop an agent of the OpenAI Agents SDK from looping, by adding guardrails to its function tools.
 
-    It changes the agent, its MCP servers and the agents that it hands off to, and returns it.
+    A repeated call first gets a warning beside its result, and is then refused. If the model keeps trying, the run ends
+    with `headway.LoopDetected`. Each run is watched separately.
+
+    Args:
+        agent: It is changed in place, as are its MCP servers and the agents that it hands off to. Give it its tools
+            first.
+        effects: Each tool's effect, by name: "read", "poll", "idempotent" or "write". Mark a tool that is meant to be
+            called repeatedly as "poll". For a tool that is not named, the guard guesses from its name and arguments.
+        **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`.
+
+    Returns:
+        The same agent.
+
+    Raises:
+        headway.InvalidInput: An effect or a threshold is unknown or out of range.
     """
     rails = _Rails(Guard(effects, thresholds))
     seen: set[int] = set()
@@ -48,7 +62,7 @@ def guard(agent: A, *, effects: Mapping[str, Effect] | None = None, **thresholds
 
 
 class LoopDetected(errors.LoopDetected, AgentsException):
-    """The SDK wraps any exception that is not its own."""
+    """A `headway.LoopDetected` that is also one of the SDK's exceptions, since the SDK wraps any other."""
 
 
 @dataclass
@@ -60,20 +74,24 @@ class _Run:
 
 
 class _Rails:
+    """The two guardrails that are added to each tool, and the memory of the runs that they watch."""
+
     def __init__(self, blank: Guard) -> None:
         self._blank = blank
         self._runs: dict[int, dict[int, _Run]] = {}
 
     def add_to(self, owner: Any) -> None:
-        """It goes last, so that it sees what the user's own guardrails let through."""
+        """Adds the guardrails to a tool or an MCP server. They go last, to see what the user's own let through."""
         before = [rail for rail in owner.tool_input_guardrails or () if rail.name != _NAME]
         after = [rail for rail in owner.tool_output_guardrails or () if rail.name != _NAME]
         owner.tool_input_guardrails = [*before, ToolInputGuardrail(self._before, _NAME)]
         owner.tool_output_guardrails = [*after, ToolOutputGuardrail(self._after, _NAME)]
 
     def round_a_copy(self, tool: FunctionTool) -> FunctionTool:
+        """Gives a copy of the tool that has the guardrails. The original may be shared with an unguarded agent."""
+
         async def note_error(context: Any, error: Exception) -> Any:
-            """The model is told the same sentence for every error, and so they would look alike."""
+            """Keeps the real error. The SDK gives the model one sentence for all errors, so they would look alike."""
             self._run_of(context).errors[context.tool_call_id] = f"{type(error).__name__}: {error}"
             return await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error

@@ -16,12 +16,25 @@ __all__ = ["LoopGuard"]
 
 
 class LoopGuard(AbstractCapability[Any]):
-    """Warns, refuses, and then raises `headway.LoopDetected`. `effects` names the tools' effects, such as "poll"."""
+    """A capability that stops a pydantic-ai agent from looping. Pass it in `Agent(capabilities=[…])`.
+
+    A repeated call first gets a warning beside its result, and is then refused. If the model keeps trying, the run ends
+    with `headway.LoopDetected`. Each run is watched separately.
+
+    Args:
+        effects: Each tool's effect, by name: "read", "poll", "idempotent" or "write". Mark a tool that is meant to be
+            called repeatedly as "poll". For a tool that is not named, the guard guesses from its name and arguments.
+        **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`.
+
+    Raises:
+        headway.InvalidInput: An effect or a threshold is unknown or out of range.
+    """
 
     def __init__(self, *, effects: Mapping[str, Effect] | None = None, **thresholds: float) -> None:
         self._guard = Guard(effects, thresholds)
 
     async def for_run(self, ctx: RunContext[Any]) -> "LoopGuard":
+        """Called by pydantic-ai. Gives a copy with an empty memory, for one run."""
         own = copy(self)
         own._guard = self._guard.anew()
         return own
@@ -29,6 +42,7 @@ class LoopGuard(AbstractCapability[Any]):
     async def on_tool_validate_error(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
     ) -> Any:
+        """Called by pydantic-ai. Counts a call with invalid arguments as a failure, and raises its error again."""
         if self._guard.before(call.tool_name, call.args, ctx.run_step).runs:
             self._guard.after(call.tool_name, call.args, str(error), True, ctx.run_step)
         raise error
@@ -42,6 +56,7 @@ class LoopGuard(AbstractCapability[Any]):
         args: Any,
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        """Called by pydantic-ai. Refuses the call, or runs it and records its result. Raises `LoopDetected` to stop."""
         if not (verdict := self._guard.before(call.tool_name, call.args, ctx.run_step)).runs:
             raise ToolFailed(verdict.message)  # ModelRetry would spend the tool's own retries.
         try:

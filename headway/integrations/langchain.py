@@ -45,6 +45,9 @@ def from_tool(tool: BaseTool, **options: Any) -> headway.Tool[..., Any]:
         **options: Those of `headway.tool`, such as `effect`, `approval`, `reconcile` and `name`. As for any tool, the
             effect is "write" unless you say otherwise.
 
+    Returns:
+        The tool, for a `headway.Agent`'s `tools`.
+
     Raises:
         headway.InvalidInput: The tool uses something that has a meaning only in a graph. The message names it.
     """

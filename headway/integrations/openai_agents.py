@@ -31,6 +31,9 @@ def from_tool(tool: agents.FunctionTool, **options: Any) -> headway.Tool[..., An
         **options: Those of `headway.tool`, such as `effect`, `reconcile` and `name`. As for any tool, the effect is
             "write" unless you say otherwise. `approval` and `timeout` replace the tool's own.
 
+    Returns:
+        The tool, for a `headway.Agent`'s `tools`.
+
     Raises:
         headway.InvalidInput: The tool uses something that only the SDK's runner can do. The message names it.
     """

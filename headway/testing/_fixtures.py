@@ -17,7 +17,7 @@ _SHORT_WAITS = {"fallback": {"deadline_seconds": 5, "backoff_seconds": 0.05}, "b
 
 @pytest.fixture
 def scripted() -> Iterator[Callable[..., ScriptedProvider]]:
-    """Makes scripted providers, and closes them after the test."""
+    """A function that takes the arguments of `ScriptedProvider`, and makes one that is closed after the test."""
     with ExitStack() as stack:
         yield lambda *script, **options: stack.enter_context(ScriptedProvider(*script, **options))
 
@@ -39,10 +39,12 @@ def headway_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 def headway_connect(
     headway_server: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> Callable[..., AbstractAsyncContextManager["headway.Client"]]:
-    """Like `headway.connect`, with a worker, a queue and a store for this test alone.
+    """A function like `headway.connect`, with a worker, a queue and a store for this test alone.
 
-    It takes agents, and scripted providers by name. It reads no `headway.toml` and no Temporal setting.
-    Waits for a provider are short, unless the test sets them.
+    Use it as `async with headway_connect(agent, openai=scripted("Hi")) as client`. It takes agents, scripted providers
+    by name, and optionally `config` as a mapping, `store` and `deps`.
+
+    It reads no `headway.toml` and no Temporal setting. Waits for a provider are short, unless `config` sets them.
     """
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         monkeypatch.delenv(name)

@@ -32,7 +32,17 @@ _PATHS = {
 
 @dataclass
 class Request:
-    """A request that the provider received."""
+    """A request that a `ScriptedProvider` received. Its properties read the body in any dialect.
+
+    Attributes:
+        number: Its place among the provider's requests, from 1.
+        path: The URL's path, with any query.
+        headers: Its headers, with lower-case names.
+        body: Its JSON.
+        at: When it came, by `time.monotonic()`.
+        events_sent: How many events of the reply's stream have been sent.
+        hung_up: Whether the client closed the connection before the reply was over.
+    """
 
     number: int
     path: str
@@ -41,25 +51,26 @@ class Request:
     at: float = field(default_factory=time.monotonic)
     events_sent: int = 0
     hung_up: bool = False
-    """The client closed the connection before the reply was over."""
 
     @property
     def model(self) -> str:
+        """The name of the model that was asked for, without its provider."""
         in_the_path = re.search(r"/models?/([^/:]+)", self.path)
         return str(self.body["model"]) if "model" in self.body or not in_the_path else unquote(in_the_path[1])
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """In the Responses dialect its input items, and in Gemini's its contents."""
+        """The messages as the dialect writes them. For Responses these are the input items, for Gemini the contents."""
         return list(next(self.body[name] for name in ("messages", "input", "contents") if name in self.body))
 
     @property
     def tools(self) -> list[str]:
+        """The names of the tools that the model is offered."""
         return [tool.get("name") or tool.get("type") or next(iter(tool)) for tool in _rules.tools_in(self.body)]
 
     @property
     def results(self) -> list[str]:
-        """The tool results that it holds, oldest first."""
+        """The texts of the tool results in the request, oldest first."""
         blocks = self._user_blocks()
         found = [block["content"] for block in blocks if block.get("type") == "tool_result"]
         found += [block["toolResult"]["content"] for block in blocks if "toolResult" in block]
@@ -74,10 +85,12 @@ class Request:
 
     @property
     def user_messages(self) -> list[str]:
+        """The texts in the user's role, oldest first. headway's own notes to the model are among them."""
         return [block["text"] for block in self._user_blocks() if "text" in block]
 
     @property
     def last_message(self) -> str:
+        """The last of `user_messages`. Raises IndexError if there is none."""
         return self.user_messages[-1]
 
     def _user_blocks(self) -> list[dict[str, Any]]:
@@ -88,13 +101,23 @@ class Request:
 
 
 class ScriptedProvider:
-    """Answers each request with the script's next step, and repeats the last step after that.
+    """A model provider on loopback, which answers each request with the next step of a script.
 
-    A step is a response, plain text, or a function of the request. It speaks the dialect that it is asked in.
+    It listens as soon as it is made. Use it in a `with` block, or call `close`. Put its `config` under `providers` in a
+    configuration. It answers in whichever dialect it is asked in.
+
+    Args:
+        *script: The steps, of which the last is repeated for ever. Each is a `Response`, plain text to reply with, or a
+            function of the `Request` that gives either. With no steps, it replies "ok".
+        dialect: The dialect that `config` names: "openai", "responses", "anthropic", "gemini" or "converse".
+        keep: How many of the latest requests to keep in `requests`. By default, all are kept.
+        strict: Whether a request that a real provider would refuse gets a 400, which uses up no step.
+
+    Attributes:
+        requests: The requests that it has received, oldest first.
     """
 
     def __init__(self, *script: Step, dialect: str = "openai", keep: int | None = None, strict: bool = True) -> None:
-        """`keep` bounds `requests` to the latest ones, for long runs. If `strict`, it refuses what providers refuse."""
         self._strict = strict
         self.requests: list[Request] = []
         self.dialect = dialect
@@ -108,18 +131,20 @@ class ScriptedProvider:
 
     @property
     def url(self) -> str:
+        """The address to use as a provider's `base_url`."""
         return f"http://127.0.0.1:{self._server.server_port}/v1"
 
     @property
     def config(self) -> dict[str, Any]:
-        """Its table for `providers` in a configuration."""
+        """The table that describes this provider, to put under `providers` in a configuration."""
         return {"base_url": self.url, "dialect": self.dialect}
 
     def play(self, *script: Step) -> None:
-        """Replace what is left of the script."""
+        """Replace what is left of the script with these steps. `requests` is left as it is."""
         self._script = list(script or ["ok"])
 
     def close(self) -> None:
+        """Stop listening, and free the port. `requests` can still be read."""
         self._server.shutdown()
         self._server.server_close()
 

@@ -11,7 +11,14 @@ _LOOK_SECONDS = 0.02
 
 
 async def until_waiting(turn: "headway.TurnHandle", timeout: float = 30) -> "headway.Turn":
-    """Wait until the turn is WAITING, and give it as it is then. A wait that is over already does not count.
+    """Wait until a turn is WAITING, for a sleep or a `Deferred` result. A wait that is over already does not count.
+
+    Args:
+        turn: The turn's handle. Its client must have the workers' store.
+        timeout: The most seconds to wait.
+
+    Returns:
+        The turn as it is then.
 
     Raises:
         AssertionError: The turn has ended or needs a person instead, or `timeout` seconds have passed.
@@ -37,9 +44,13 @@ async def _is_waiting(turn: "headway.TurnHandle", now: "headway.Turn") -> bool:
 
 
 async def fast_forward(client: "headway.Client", time: float | timedelta) -> None:
-    """Act as if `time`, in seconds, had passed for every sleep and `Deferred` in the client's store.
+    """Act as if time had passed for every sleep and `Deferred` in the client's store.
 
     Those whose time is then up wake or time out, and the others have that much less to go. No other clock changes.
+
+    Args:
+        client: A client that has the workers' store.
+        time: How much time passes, in seconds or as a `timedelta`.
     """
     connection = client._connection
     store = await connection.workers_store()

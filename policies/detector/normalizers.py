@@ -5,7 +5,16 @@ from typing import Any
 
 
 def normalize_pytest_ids(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Gives one spelling to pytest node ids in any argument: `./tests//a.py::T::()::b` becomes `tests/a.py::T::b`."""
+    """Give one spelling to pytest node ids, so that two runs of one test count as the same call.
+
+    Use it as `@headway.tool(normalize=headway.normalize_pytest_ids)`.
+
+    Args:
+        arguments: A call's arguments. Every text, alone or in a list, that names a `.py` file is rewritten.
+
+    Returns:
+        A copy in which, for example, `./tests//a.py::T::()::b` has become `tests/a.py::T::b`.
+    """
     return {name: _normalized(value) for name, value in arguments.items()}
 
 

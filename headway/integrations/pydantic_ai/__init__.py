@@ -41,6 +41,9 @@ def from_agent(
         ignore: What you accept to lose, by the names in the error that refuses it.
         **fields: Other fields of `headway.Agent`, such as `name`, `limits` or `hooks`. Any `tools` join the agent's.
 
+    Returns:
+        The agent, for `headway.connect` or a worker.
+
     Raises:
         headway.InvalidInput: The agent uses something that headway cannot honour. The message names each such thing.
     """
