@@ -7,6 +7,7 @@ reply that comes at last remembers what was left out, and so do all later reques
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, combinations, islice
 
 from headway._types.failure import ErrorClass, Failure, Feature, Suspect
@@ -48,55 +49,109 @@ class _Guess:
     is_exact: bool = True  # Every smaller set has been tried, so each of these is at fault if the request is answered.
 
 
+@dataclass(frozen=True)
+class _EarlierReplies:
+    """What one model's earlier replies in a context show. A position is an index into the context's units."""
+
+    replies: list[tuple[int, Reply]]  # Each with its position.
+
+    @cached_property
+    def omissions(self) -> list[tuple[int, Omitted]]:
+        return [(at, reply.omitted) for at, reply in self.replies if reply.omitted]
+
+    @property
+    def last_position(self) -> int:
+        return self.replies[-1][0] if self.replies else -1
+
+    def has_refused(self, file: FileRef) -> bool:
+        return any(file.digest in omitted.files for _, omitted in self.omissions)
+
+    def leaves_out(self, position: int, file: FileRef) -> bool:
+        """A refused file is left out everywhere. One that was only doubted is tried again if it comes again."""
+        return self.has_refused(file) or any(
+            file.digest in omitted.doubted and position < at for at, omitted in self.omissions
+        )
+
+
+@dataclass(frozen=True)
+class _FileOmissions:
+    """The files that one request leaves out."""
+
+    refused: set[str]  # The digests of the files that are at fault, if the request is answered.
+    doubted: set[str]  # The digests of files that are left out together, of which some may be sound.
+    hidden: set[tuple[int, str]]  # Each place where a file is left out, as a record's id and a digest.
+    untried: set[Suspect]
+    names: tuple[str, ...]
+
+    def why_not(self, unit: Unit, file: FileRef) -> str | None:
+        if (unit.record.id, file.digest) not in self.hidden:
+            return None
+        or_another = "" if file.digest in self.refused else ", or a file that came with it"
+        return f"the model's provider refused it{or_another}"
+
+
 def reduce(context: Context, model: str, suspects: Sequence[Suspect], damaged: Collection[str] = ()) -> Reduced:
-    """`suspects` has an entry for each of the step's refusals. `damaged` holds digests of files that do not decode."""
-    own = [(at, reply) for at, reply in _replies(context) if reply.model == model]
-    earlier = [(at, reply.omitted) for at, reply in own if reply.omitted]
-    answered_at = own[-1][0] if own else -1
-    files = [(at, file) for at, unit in enumerate(context.units) for file in files_of(unit.item)]
+    """Gives the context for the model's next request.
 
-    def is_remembered(at: int, file: FileRef) -> bool:
-        return any(file.digest in each.files or (file.digest in each.doubted and at < then) for then, each in earlier)
-
-    candidates = [(at, file) for at, file in files if not is_remembered(at, file)]
-    chosen: list[_Guess] = []
-    untried: set[Suspect] = set()
-    for kind in _FILE_KINDS:
-        guesses = _guesses([(at, file.digest) for at, file in candidates if file.kind == kind], answered_at, damaged)
-        tried = suspects.count(kind)
-        chosen += guesses[:tried][-1:]
-        if tried < len(guesses):
-            untried.add(kind)
-
+    `suspects` has an entry for each of the step's refusals. `damaged` holds digests of files that do not decode.
+    """
+    earlier = _EarlierReplies([(at, reply) for at, reply in _replies(context) if reply.model == model])
+    files = _files_to_omit(context, earlier, suspects, damaged)
     drops_reasoning = "reasoning" in suspects
-    dropped_before = max((at for at, each in earlier if each.reasoning), default=0)
     if drops_reasoning:
-        dropped_before = len(context.units)
-    if any(at >= dropped_before and _has_reasoning(reply) for at, reply in own):
+        reasoning_from = len(context.units)
+    else:
+        reasoning_from = max((at for at, omitted in earlier.omissions if omitted.reasoning), default=0)
+
+    untried = set(files.untried)
+    if any(at >= reasoning_from and _has_reasoning(reply) for at, reply in earlier.replies):
         untried.add("reasoning")
 
+    omitted = Omitted(
+        files=tuple(sorted(files.refused)), doubted=tuple(sorted(files.doubted)), reasoning=drops_reasoning
+    )
+    return Reduced(
+        context=_without_reasoning(context.showing(files.why_not) if files.hidden else context, reasoning_from),
+        omitted=None if omitted == Omitted() else omitted,
+        untried=frozenset(untried),
+        names=files.names,
+    )
+
+
+def _files_to_omit(
+    context: Context, earlier: _EarlierReplies, suspects: Sequence[Suspect], damaged: Collection[str]
+) -> _FileOmissions:
+    """Combines the files that earlier steps left out with this step's current guesses."""
+    files = [(at, file) for at, unit in enumerate(context.units) for file in files_of(unit.item)]
+    candidates = [(at, file) for at, file in files if not earlier.leaves_out(at, file)]
+    guesses, untried = _current_guesses(candidates, earlier.last_position, suspects, damaged)
     # Each reply lists the refused files again, since a compaction may take away the reply that first listed them.
-    refused = {file.digest for _, file in files if any(file.digest in each.files for _, each in earlier)}
-    refused.update(*(guess.digests for guess in chosen if guess.is_exact))
-    doubted = {digest for guess in chosen if not guess.is_exact for digest in guess.digests}
+    refused = {file.digest for _, file in files if earlier.has_refused(file)}
+    refused.update(*(guess.digests for guess in guesses if guess.is_exact))
+    doubted = {digest for guess in guesses if not guess.is_exact for digest in guess.digests}
+    left_out = refused | doubted
     hidden = {
         (context.units[at].record.id, file.digest)
         for at, file in files
-        if file.digest in refused or file.digest in doubted or is_remembered(at, file)
+        if file.digest in left_out or earlier.leaves_out(at, file)
     }
+    names = tuple(file.name for _, file in candidates if file.digest in left_out)
+    return _FileOmissions(refused, doubted, hidden, untried, names)
 
-    def why_not(unit: Unit, file: FileRef) -> str | None:
-        if (unit.record.id, file.digest) not in hidden:
-            return None
-        return "the model's provider refused it" + ("" if file.digest in refused else ", or a file that came with it")
 
-    omitted = Omitted(files=tuple(sorted(refused)), doubted=tuple(sorted(doubted)), reasoning=drops_reasoning)
-    return Reduced(
-        _without_reasoning(context.showing(why_not) if hidden else context, dropped_before),
-        None if omitted == Omitted() else omitted,
-        frozenset(untried),
-        tuple(file.name for _, file in candidates if file.digest in refused or file.digest in doubted),
-    )
+def _current_guesses(
+    candidates: Sequence[tuple[int, FileRef]], answered_at: int, suspects: Sequence[Suspect], damaged: Collection[str]
+) -> tuple[list[_Guess], set[Suspect]]:
+    """Gives the guess that each kind of file has reached, and the kinds that have more. Each refusal moves one on."""
+    current: list[_Guess] = []
+    untried: set[Suspect] = set()
+    for kind in _FILE_KINDS:
+        guesses = _guesses([(at, file.digest) for at, file in candidates if file.kind == kind], answered_at, damaged)
+        refusals = suspects.count(kind)
+        current += guesses[:refusals][-1:]
+        if refusals < len(guesses):
+            untried.add(kind)
+    return current, untried
 
 
 def suspect_in(failure: Failure, refused: Feature | None, untried: Collection[Suspect]) -> Suspect | None:
