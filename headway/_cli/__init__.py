@@ -7,13 +7,15 @@ from headway._hooks import PROGRAMS
 
 
 def main() -> None:
-    gc.disable()  # Until the command begins. Imports make no garbage, and collecting takes a third of their time.
+    # Imports make no garbage, and collecting takes a third of their time. `runner.execute` turns it on again.
+    gc.disable()
     match sys.argv[1:]:
         case ["hook", program, *flags] if program in PROGRAMS and flags in ([], ["--shadow"]):
-            from headway._hooks.events import answer_one  # An agent waits for this at every call.
+            # A coding agent waits for its hook at every tool call, so this path does not load typer.
+            from headway._hooks.events import answer_one
 
             answer_one(program, bool(flags))
-            gc.freeze()  # Or leaving would take a tenth of the time.
+            gc.freeze()  # Without this, the collection at exit takes a tenth of the process's time.
         case _:
             from headway._cli.commands import app
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from headway._cli.batch_file import Job, read_jobs
-from headway._cli.output import Exit, note, say_json
+from headway._cli.output import Exit, note, say_json, waiting_text
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._client.handle import TurnHandle
@@ -19,7 +19,6 @@ from headway._setup.file import File
 from headway._setup.project import Project
 from headway._types.errors import HeadwayError, NotFound
 from headway._types.requests import turn_id_of
-from headway._types.text import preview
 from headway._types.turn import STOPPED, Status, Turn, Usage
 
 _MAX_ATTEMPTS = 100
@@ -45,9 +44,12 @@ async def batch(project: Project, path: Path, agent: str, budget: str | None, co
     async def work_through(client: Client, left: Iterator[Job]) -> None:
         for job in left:
             for attempt in range(1, _MAX_ATTEMPTS + 1):
-                is_old = retry and await _was_made(client, agent, job, attempt)
+                is_from_an_earlier_run = retry and await _has_turn(client, agent, job, attempt)
                 turn = await run(client, job, attempt)
-                if turn.status not in _GIVEN_UP or not (is_old or await _was_made(client, agent, job, attempt + 1)):
+                if turn.status not in _GIVEN_UP:
+                    break
+                # Go on if --retry covers this failure, or if an earlier run has already retried it.
+                if not (is_from_an_earlier_run or await _has_turn(client, agent, job, attempt + 1)):
                     break
             progress.add(turn)
             say_json({"id": job.id, **turn.model_dump(mode="json")})
@@ -55,30 +57,33 @@ async def batch(project: Project, path: Path, agent: str, budget: str | None, co
     async with open_connection(project, "cli", None) as connection:
         client = Client(connection)
         left = iter(jobs)
-        if budget and connection.has_store:  # Or every line would fail in its turn.
+        if budget and connection.has_store:  # Report an unknown budget once, and not for every line.
             await client.budget(budget)
-        lanes = [asyncio.create_task(work_through(client, left)) for _ in range(concurrency)]
+        runners = [asyncio.create_task(work_through(client, left)) for _ in range(concurrency)]
         showing = asyncio.create_task(progress.keep_showing())
         try:
-            await asyncio.gather(*lanes)
+            await asyncio.gather(*runners)
         except asyncio.CancelledError:
             note(f"{progress.line()}\nNothing is lost. Run the same command to go on.")
             raise
         finally:
-            for task in (*lanes, showing):
+            for task in (*runners, showing):
                 task.cancel()
     note("\n".join([progress.line(), *progress.next_steps()]))
     return progress.exit_status()
 
 
-async def _was_made(client: Client, agent: str, job: Job, attempt: int) -> bool:
+async def _has_turn(client: Client, agent: str, job: Job, attempt: int) -> bool:
+    """Says whether this attempt at the job has been started already, by this run or an earlier one."""
     ids = job.request.but(agent=agent, message_id=job.message_id(attempt)).identified("")
-    with suppress(NotFound):
+    with suppress(NotFound):  # That attempt was never started.
         return bool(await client.turn(turn_id_of(*ids)).status())
     return False
 
 
 class _Progress:
+    """Counts the finished turns, and keeps a line about them on standard error."""
+
     def __init__(self, total: int) -> None:
         self._total = total
         self._statuses: Counter[Status] = Counter()
@@ -95,7 +100,8 @@ class _Progress:
             self._open.remove(handle)
 
     def add(self, turn: Turn) -> None:
-        self._stops.update([turn.stop.code] if turn.stop and turn.status in STOPPED else [])
+        if turn.stop and turn.status in STOPPED:
+            self._stops[turn.stop.code] += 1
         self._statuses[turn.status] += 1
         self._spent += turn.usage + turn.subagent_usage
         self._times.append(time.monotonic())
@@ -121,9 +127,9 @@ class _Progress:
             yield f"To run the {given_up:,} that failed or were cancelled afresh, add --retry."
 
     async def _why_it_waits(self) -> str:
-        with suppress(HeadwayError):
+        with suppress(HeadwayError):  # The progress line can do without the reason.
             if self._open and (waiting := (await self._open[0].status()).waiting):
-                return f"; waiting{f' until {waiting.until}' if waiting.until else ''}: {preview(waiting.reason, 90)}"
+                return f"; {waiting_text(waiting, 90)}"
         return ""
 
     async def keep_showing(self) -> None:

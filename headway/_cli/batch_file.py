@@ -33,7 +33,7 @@ class _Line(Strict):
 @dataclass(frozen=True)
 class Job:
     id: str | int
-    name: str  # It covers the content, so that an edited line is new work, and so is another file's line 1.
+    name: str  # A digest of the id and the content, so that a line which has been edited gets a new turn.
     request: TurnRequest
     files: tuple[Path, ...]
 
@@ -60,15 +60,16 @@ def read_jobs(path: Path) -> list[Job]:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
+    """Yields each line that is not blank, with its number."""
     read = 0
     try:
         with path.open("rb") as binary:
             lines = iter(partial(decoded(binary, errors="surrogateescape").readline, _MAX_LINE_CHARS), "")
             for number, line in enumerate(lines, 1):
-                if (read := read + len(line)) > MAX_FILE_BYTES or len(line) == _MAX_LINE_CHARS:
+                read += len(line)
+                if read > MAX_FILE_BYTES or len(line) == _MAX_LINE_CHARS:
                     raise InvalidInput(f"{path}, line {number}: a line may take 8 MiB, and the file 256 MiB")
-                if text := line.removeprefix("\ufeff").strip():  # Files that were joined have a mark each.
+                if text := line.removeprefix("\ufeff").strip():  # Joined files have a byte-order mark each.
                     yield number, text
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
@@ -85,7 +86,8 @@ def _job(text: str, folder: Path) -> Job:
         raise InvalidInput(f"each line must be one JSON object ({problem})") from None
     line = parse(_Line, fields, "bad line")
     paths = tuple(folder / os.path.expanduser(each) for each in line.files or ())
-    check_together(files := [File.from_path(each) for each in paths])
+    files = [File.from_path(each) for each in paths]
+    check_together(files)
     content = {"message": line.message, "context": line.context, "labels": line.labels or {}}
     refs = [{"media_type": file.media_type, "digest": file._ref.digest} for file in files]
     request = parse(TurnRequest, content | {"files": refs}, "bad line")

@@ -1,6 +1,6 @@
 """The commands that list, fork and forget conversations."""
 
-from headway._cli.output import Exit, note, say, say_json, say_table
+from headway._cli.output import Exit, note, note_next_page, say, say_json, say_table
 from headway._client.client import Client
 from headway._client.connect import open_connection
 from headway._setup.project import Project
@@ -14,17 +14,16 @@ async def conversations(project: Project, owner: str | None, limit: int, page: i
         say_json([each.model_dump(mode="json") for each in found[:limit]])
     elif found:
         rows = (
-            (each.id, each.owner, each.agent, each.updated_at, _standing(each), each.title) for each in found[:limit]
+            (each.id, each.owner, each.agent, each.updated_at, _status_of(each), each.title) for each in found[:limit]
         )
         say_table(("conversation", "owner", "agent", "updated", "status", "title"), rows)
     else:
         note("No conversations.")
-    if len(found) > limit:
-        note(f"There are more: pass --page {page + 1}.")
+    note_next_page(len(found), limit, page)
     return Exit.COMPLETED
 
 
-def _standing(conversation: Conversation) -> str | None:
+def _status_of(conversation: Conversation) -> str | None:
     if conversation.open_turn:
         return conversation.open_turn.status
     return f"waits until {conversation.outstanding[0].until}" if conversation.outstanding else None
@@ -33,7 +32,10 @@ def _standing(conversation: Conversation) -> str | None:
 async def fork(project: Project, conversation: str, before: str | None, as_json: bool) -> int:
     async with open_connection(project, "cli", False) as connection:
         new_id = await Client(connection).fork(conversation, before=before)
-    say_json({"conversation_id": new_id}) if as_json else say(new_id)
+    if as_json:
+        say_json({"conversation_id": new_id})
+    else:
+        say(new_id)
     return Exit.COMPLETED
 
 

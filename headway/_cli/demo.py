@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from headway._cli.output import Exit, say, standing
+from headway._cli.output import Exit, say, status_lines
 from headway._cli.watcher import Watcher
 from headway._client.client import Client
 from headway._client.connect import open_connection
@@ -107,7 +107,7 @@ async def _tour(connection: Connection, server: Server, provider: ScriptedProvid
 
 async def _watch(watcher: Watcher) -> Turn:
     turn = await watcher.until_settled()
-    say(standing(turn)[0])
+    say(status_lines(turn)[0])
     return turn
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headway._cli import timeline
-from headway._cli.output import Exit, note, note_diff, say, say_json, say_table
+from headway._cli.output import Exit, note, note_diff, note_next_page, say, say_json, say_table, waiting_text
 from headway._cli.turns import labels_of
 from headway._client import listing
 from headway._client.client import Client
@@ -46,8 +46,7 @@ async def list_turns(project: Project, wanted: TurnFilter, limit: int, page: int
         say_table(("turn", "status", "agent", "conversation", "why"), rows)
     else:
         note("No turns.")
-    if len(found) > limit:
-        note(f"There are more: pass --page {page + 1}.")
+    note_next_page(len(found), limit, page)
     return Exit.COMPLETED
 
 
@@ -58,7 +57,8 @@ async def history(project: Project, conversation: str, as_json: bool) -> int:
             found += page
     if as_json:
         say_json(found)
-    for message in () if as_json else found:
+        return Exit.COMPLETED
+    for message in found:
         content = message["content"] or ""
         parts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
         parts += [f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls", ())]
@@ -72,17 +72,19 @@ def _why(turn: Turn) -> str | None:
     if turn.stop:
         return f"{turn.stop.code}: {preview(turn.stop.reason, 70)}"
     if turn.waiting:
-        until = f" until {turn.waiting.until}" if turn.waiting.until else ""
-        return f"waiting{until}: {preview(turn.waiting.reason, 70)}"
+        return waiting_text(turn.waiting, 70)
     return None
 
 
 async def show(project: Project, turn_id: str, as_json: bool) -> int:
     async with open_connection(project, "cli", False) as connection:
         account = (await inspect(connection, turn_id)).account
-        say_json(account.as_json()) if as_json else timeline.draw(account)
-        for call in () if as_json else account.pending:
-            note_diff(call, await diff_of(connection, account, call))
+        if as_json:
+            say_json(account.as_json())
+        else:
+            timeline.draw(account)
+            for call in account.pending:
+                note_diff(call, await diff_of(connection, account, call))
     return Exit.COMPLETED
 
 
@@ -93,7 +95,10 @@ async def report(project: Project, turn_id: str, as_json: bool) -> int:
         server = "the embedded server" if connection.server else "a Temporal server"
         origin["platform"] = ", ".join(filter(None, [origin.get("platform"), server]))
     facts = reports.report(seen.account, seen.bodies, origin, project.config.secrets())
-    say_json(facts) if as_json else say(reports.markdown(facts))
+    if as_json:
+        say_json(facts)
+    else:
+        say(reports.markdown(facts))
     return Exit.COMPLETED
 
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import IO
 
 from headway._types.text import preview, printable
-from headway._types.turn import OutstandingCall, Pending, Status, Turn
+from headway._types.turn import OutstandingCall, Pending, Status, Turn, Waiting
 from headway.policies.turn.escalation import next_signal
 
 
@@ -35,10 +35,12 @@ STYLES = {
 
 
 def say(text: str = "", style: str | None = None) -> None:
+    """Prints a line of the result, on standard output."""
     _write(sys.stdout, f"{text}\n", style)
 
 
 def note(text: str = "", style: str | None = None, end: str = "\n") -> None:
+    """Prints a remark for a person, on standard error."""
     _write(sys.stderr, text + end, style)
 
 
@@ -65,9 +67,23 @@ def note_diff(call: Pending, diff: str) -> None:
             note(line, _DIFF_STYLES.get(line[:1]))
 
 
-def decided(approved: bool, by: str | None, reason: str | None, arguments: object) -> str:
+def decision_text(approved: bool, by: str | None, reason: str | None, arguments: object) -> str:
+    who = f" by {by}" if by else ""
     edited = f", as {preview(json.dumps(arguments, ensure_ascii=False), 200)}" if arguments is not None else ""
-    return f"{'approved' if approved else 'denied'}{f' by {by}' if by else ''}{edited}{f': {reason}' if reason else ''}"
+    why = f": {reason}" if reason else ""
+    return f"{'approved' if approved else 'denied'}{who}{edited}{why}"
+
+
+def waiting_text(waiting: Waiting, length: int | None = None) -> str:
+    """Says what a turn waits for, and until when. With `length`, the reason is shortened to one line."""
+    until = f" until {waiting.until}" if waiting.until else ""
+    return f"waiting{until}: {waiting.reason if length is None else preview(waiting.reason, length)}"
+
+
+def note_next_page(found: int, limit: int, page: int) -> None:
+    """A listing asks for one row more than its limit, to learn whether another page follows."""
+    if found > limit:
+        note(f"There are more: pass --page {page + 1}.")
 
 
 def answer_text(turn: Turn) -> str:
@@ -75,12 +91,12 @@ def answer_text(turn: Turn) -> str:
     return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
 
 
-def standing(turn: Turn) -> list[str]:
-    """Where a turn stands, and what to do next."""
+def status_lines(turn: Turn) -> list[str]:
+    """Gives the lines that say where a turn stands, and what to do next."""
     lines = [f"{turn.turn_id} is {turn.status}" + (f" with {turn.stop.code}: {turn.stop.reason}" if turn.stop else "")]
     lines += [f"  {line}" for line in (turn.stop.evidence if turn.stop else ()) if line not in lines[0]]
     if turn.waiting:
-        lines.append(f"  waiting{f' until {turn.waiting.until}' if turn.waiting.until else ''}: {turn.waiting.reason}")
+        lines.append(f"  {waiting_text(turn.waiting)}")
     for call in turn.pending:
         reason = f" ({call.reason})" if call.reason else ""
         lines.append(f"  {call.id}: {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}{reason}")
@@ -100,6 +116,7 @@ def exit_status(turn: Turn) -> Exit:
 
 
 def _command(turn_id: str, signal: str, payload: dict[str, object]) -> str:
+    """Writes a signal and its example payload as a command line."""
     words = ["headway", signal, turn_id]
     for name, value in payload.items():
         if isinstance(value, dict):

@@ -18,7 +18,7 @@ _drafts: dict[str, str] = {}  # What had been typed at each prompt when it was t
 
 
 async def read_line(prompt: str) -> str | None:
-    """None at the end of the input."""
+    """Gives the next line of input, or None at the end of the input."""
     if not is_a_terminal():
         line = await in_thread(lambda: _unbuffered().readline(MAX_MESSAGE_BYTES + 1))
         return line.decode(errors="replace").rstrip("\r\n") if line else None
@@ -38,7 +38,7 @@ def is_a_terminal() -> bool:
 
 
 async def ask(prompt: str) -> str | None:
-    """Whatever was typed before the prompt showed is no answer to it."""
+    """Reads the answer to a question. Earlier keystrokes are dropped, so that they cannot approve a call by accident."""
     from prompt_toolkit.input.typeahead import clear_typeahead
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -48,13 +48,13 @@ async def ask(prompt: str) -> str | None:
 
 @cache
 def _unbuffered() -> io.FileIO:
-    """A thread that waits in a buffered reader holds its lock, and the interpreter cannot exit."""
+    """Gives standard input with no buffer. A thread that waited in a buffered reader would keep Python from exiting."""
     return io.FileIO(sys.stdin.fileno(), closefd=False)
 
 
 @cache
 def _session(prompt: str) -> "PromptSession[str]":
-    """Each prompt has its own history."""
+    """Gives one session for each prompt, so that each has its own history."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 

@@ -23,13 +23,14 @@ _Log = native.SessionLog | ChatLog | SpanLog
 
 
 @dataclass(frozen=True)
-class Run:
+class RecordedRun:
     id: object
     messages: list[Any]
     bad_lines: int = 0  # The lines of its log that could not be read.
 
 
 def files_in(name: str) -> list[str]:
+    """Gives the JSON files under a folder, or just `name` if it is not a folder."""
     if name == "-" or not Path(name).is_dir():
         return [name]
     found = (
@@ -39,8 +40,8 @@ def files_in(name: str) -> list[str]:
     return [str(path) for path in sorted(found, key=lambda path: (path.parent, len(path.name), path)) if path.is_file()]
 
 
-def runs_in(name: str, read_already: set[Path]) -> Iterator[tuple[str, Run | ValueError]]:
-    """Each run with its place in the file, or in its stead what is wrong there."""
+def runs_in(name: str, read_already: set[Path]) -> Iterator[tuple[str, RecordedRun | ValueError]]:
+    """Yields each run in a file with its place there. For a part that cannot be read, it yields the error instead."""
     logs: list[_Log] = []
     loose: list[Any] = []  # Messages that have a line each.
     bad_lines = 0
@@ -64,7 +65,7 @@ def runs_in(name: str, read_already: set[Path]) -> Iterator[tuple[str, Run | Val
         except (ValueError, *_MALFORMED) as error:
             yield name, _explained(error)
     for agent, messages in runs:
-        yield name, Run(f"{name}#{agent}" if agent and len(runs) > 1 else name, messages, bad_lines)
+        yield name, RecordedRun(f"{name}#{agent}" if agent and len(runs) > 1 else name, messages, bad_lines)
 
 
 def _log_for(value: Any, logs: list[_Log]) -> _Log | None:
@@ -85,33 +86,36 @@ def _explained(error: Exception) -> ValueError:
     return ValueError(f"it is not as its format has it ({type(error).__name__}: {error})")
 
 
-def _runs_of(value: Any, place: str, path: Path, read_already: set[Path]) -> Iterator[Run]:
+def _runs_of(value: Any, place: str, path: Path, read_already: set[Path]) -> Iterator[RecordedRun]:
     if atif.is_trajectory(value):
         messages = [
             message for part in _with_continuations(value, path, read_already) for message in atif.messages_of(part)
         ]
-        yield Run(value.get("session_id") or place, messages)
+        yield RecordedRun(value.get("session_id") or place, messages)
         for number, inner in enumerate(value.get("subagent_trajectories") or ()):
             yield from _runs_of(inner, f"{place}#{number}", path, read_already)
         return
     fields = {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {"messages": value}
     if not isinstance(fields.get("messages"), list):
         raise ValueError("it is not a run in a format that scan knows")
-    yield Run(fields.get("id", place), native.as_chat(fields["messages"]))
+    yield RecordedRun(fields.get("id", place), native.as_chat(fields["messages"]))
 
 
 def _with_continuations(trajectory: Any, path: Path, read_already: set[Path]) -> Iterator[Any]:
+    """Yields an ATIF trajectory, and then those in the files that continue it."""
     for _ in range(_MAX_CONTINUATIONS):
         yield trajectory
         path = path.with_name(Path(trajectory.get("continued_trajectory_ref") or path).name)
         if not trajectory.get("continued_trajectory_ref") or not os.path.isfile(path) or path.resolve() in read_already:
             return
         read_already.add(path.resolve())
-        if not atif.is_trajectory(trajectory := next(_values(str(path)), ("", None))[1]):
+        _, trajectory = next(_values(str(path)), ("", None))
+        if not atif.is_trajectory(trajectory):
             return
 
 
 def _values(name: str) -> Iterator[tuple[str, Any]]:
+    """Yields each JSON value in a file with its place there, or a ValueError for one that does not parse."""
     with ExitStack() as stack:
         binary: Any = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
         if binary.peek(2).startswith(b"\x1f\x8b"):
@@ -131,11 +135,12 @@ def _values(name: str) -> Iterator[tuple[str, Any]]:
 def _as_one_document(
     head: list[tuple[int, str]], rest: Iterator[tuple[int, str]]
 ) -> tuple[list[tuple[int, str]], Iterator[tuple[int, str]]]:
-    """JSON that spans lines. If it proves not to be, its lines are read one by one after all."""
+    """Joins the lines of JSON that spans several. If they prove to be JSON Lines after all, they stay apart."""
     size = 0
     for line in rest:
         head.append(line)
-        if (size := size + len(line[1])) > MAX_RUN_CHARS:
+        size += len(line[1])
+        if size > MAX_RUN_CHARS:
             return head, rest
     whole = "".join(text for _, text in head)
     if documents := _indented_documents(head):
@@ -156,7 +161,8 @@ def _indented_documents(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
 
 def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_RUN_CHARS), ""), 1):
-        if (line := line.lstrip("\ufeff")).strip():  # Files that were joined have marks in the middle.
+        line = line.lstrip("\ufeff")  # Files that were joined have byte-order marks in the middle.
+        if line.strip():
             yield number, line
 
 

@@ -29,6 +29,7 @@ def execute(
     agents: Sequence[str] = (),
     **environment: object,
 ) -> int:
+    """Runs a command, and gives its exit status. `environment` overrides `HEADWAY_…` variables by field name."""
     gc.freeze()
     gc.enable()
     try:
@@ -52,7 +53,7 @@ def execute(
 
 
 async def _terminable(work: Awaitable[int]) -> int:
-    """SIGTERM does what Ctrl-C does, so that a running write can finish."""
+    """Runs the work so that SIGTERM cancels it as Ctrl-C does, which lets a running write finish."""
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

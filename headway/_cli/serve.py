@@ -89,7 +89,7 @@ async def run_server(connection: Connection, listener: socket.socket, host: str)
 
 
 def _by_token(token: str) -> Callable[[Request], Awaitable[User | None]]:
-    """The token is never a cookie, which a browser would also send with other sites' requests and to other ports."""
+    """Authenticates by a bearer token. A cookie would also go with other sites' requests, and to other ports."""
 
     async def authenticate(request: Request) -> User | None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

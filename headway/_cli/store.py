@@ -78,14 +78,17 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
         if outcome is not Deletion.DELETED:
             note(f"{preview(name)} was not deleted: {outcome.value}.")
     deleted = [name for name, outcome in outcomes.items() if outcome is Deletion.DELETED]
-    say_json({"deleted": deleted}) if as_json else say(f"Deleted {len(deleted)} conversation(s).")
+    if as_json:
+        say_json({"deleted": deleted})
+    else:
+        say(f"Deleted {len(deleted)} conversation(s).")
     # A conversation that has come back into use is no longer old, so leaving it is no failure.
     return Exit.COMPLETED if since is not None or len(deleted) == len(outcomes) else Exit.FAILED
 
 
 @asynccontextmanager
 async def workers_store(project: Project) -> AsyncIterator[Ledger]:
-    """It starts no embedded server."""
+    """Opens the store that the workers use, without starting the embedded server."""
     if "target_host" in client_settings():
         async with open_connection(project, "cli", False) as connection:
             yield await connection.workers_store()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headway._cli.output import STYLES, answer_text, decided, say, say_table, standing, still_waiting
+from headway._cli.output import STYLES, answer_text, decision_text, say, say_table, status_lines, still_waiting
 from headway._types.account import Account, CallRow, CompactionRow, Repeats
 from headway._types.records import RequestRow
 from headway._types.text import preview
@@ -14,7 +14,7 @@ _MARKS = {"ok": "→", "failed": "✗", "reused": "↺", "refused": "⊘", "open
 
 
 def draw(account: Account) -> None:
-    say("\n".join(standing(account)), STYLES.get(account.status))
+    say("\n".join(status_lines(account)), STYLES.get(account.status))
     for line in still_waiting(account.outstanding if account.status.ended else ()):
         say(line, STYLES[Status.WAITING])
     say(f"\n{account.agent}, in conversation {account.conversation_id}, was asked: {preview(account.message, 200)}\n")
@@ -90,7 +90,7 @@ def _compacted(parts: list[CompactionRow]) -> str:
 def _decisions(account: Account, call_ids: set[str]) -> Iterator[str]:
     for row in account.decisions:
         if row.call_id in call_ids:
-            yield f"           {row.tool} was {decided(row.approved, row.by, row.reason, row.arguments)}"
+            yield f"           {row.tool} was {decision_text(row.approved, row.by, row.reason, row.arguments)}"
 
 
 def _tree(account: Account, turn_ids: list[str] | list[str | None], indent: str) -> Iterator[str]:

@@ -27,7 +27,7 @@ Signal = Callable[[TurnHandle], Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class Message:
+class GivenMessage:
     """A message as the command line gives it."""
 
     text: str
@@ -44,7 +44,7 @@ class Message:
     owner: str | None
 
     def read(self, project: Project) -> Callable[[Client], Awaitable[TurnHandle]]:
-        """Reads and checks it before any server is started. Gives the way to send it."""
+        """Reads and checks the message before any server is started. Gives a function that sends it."""
         text = (
             decoded(sys.stdin.buffer, errors="replace").read(MAX_MESSAGE_BYTES + 1) if self.text == "-" else self.text
         )
@@ -80,19 +80,22 @@ class Message:
         return limits
 
 
-async def run(project: Project, message: Message, yes: bool, as_json: bool) -> int:
+async def run(project: Project, message: GivenMessage, yes: bool, as_json: bool) -> int:
     send = message.read(project)
     async with open_connection(project, "cli", None) as connection:
         handle = await send(Client(connection))
         note(handle.turn_id, "dim")
-        return await _see_through(Watcher(connection, handle, yes), as_json)
+        return await _follow_and_report(Watcher(connection, handle, yes), as_json)
 
 
-async def start(project: Project, message: Message, as_json: bool) -> int:
+async def start(project: Project, message: GivenMessage, as_json: bool) -> int:
     send = message.read(project)
     async with open_connection(project, "cli", False) as connection:
         handle = await send(Client(connection))
-        say_json((await handle.status()).model_dump(mode="json")) if as_json else say(handle.turn_id)
+        if as_json:
+            say_json((await handle.status()).model_dump(mode="json"))
+        else:
+            say(handle.turn_id)
         if connection.server:
             note(f"The turn is recorded. It runs under `headway wait {shlex.quote(handle.turn_id)}` or `headway dev`.")
         return Exit.COMPLETED
@@ -101,16 +104,17 @@ async def start(project: Project, message: Message, as_json: bool) -> int:
 async def follow(
     project: Project, turn_id: str, signal: Signal | None, as_json: bool, yes: bool = False, too_late: str = TOO_LATE
 ) -> int:
+    """Sends the signal, if there is one, and follows the turn. `too_late` is printed if the signal changed nothing."""
     async with open_connection(project, "cli", None) as connection:
         handle = Client(connection).turn(turn_id)
         watcher = Watcher(connection, handle, yes)
         if signal:
-            await watcher.skip_the_past()
+            await watcher.skip_past_events()
             if isinstance(outcome := await signal(handle), TurnHandle):
                 watcher.handle = outcome
             elif outcome is False:
                 note(too_late, "yellow")
-        return await _see_through(watcher, as_json)
+        return await _follow_and_report(watcher, as_json)
 
 
 async def answer(project: Project, turn_id: str, text: str, as_json: bool, yes: bool) -> int:
@@ -136,7 +140,7 @@ async def complete(project: Project, token: str, result: str, failed: bool, as_j
 def resuming(
     guidance: str | None, model: str | None, limits: list[str] | None, refresh: bool, as_listed: bool
 ) -> Signal:
-    """If `as_listed`, it answers only the stop that the handle has shown already."""
+    """Gives the `resume` signal. With `as_listed`, it applies only to the stop that the handle has already shown."""
     granted = limits_of(limits) or None
 
     async def resume(handle: TurnHandle) -> None:
@@ -174,13 +178,12 @@ async def compact(
         turn = await (client.clear if clear else client.compact)(agent, conversation, models=models or ())
         Watcher(connection, client.turn(turn.turn_id)).conclude(turn, as_json)
         if turn.status is Status.COMPLETED:
-            note(
-                f"The context was {'cleared' if clear else 'compacted' if turn.usage.compactions else 'small already'}."
-            )
+            compacted = "compacted" if turn.usage.compactions else "small already"
+            note(f"The context was {'cleared' if clear else compacted}.")
         return exit_status(turn)
 
 
-async def _see_through(watcher: Watcher, as_json: bool) -> int:
+async def _follow_and_report(watcher: Watcher, as_json: bool) -> int:
     turn = await watcher.until_settled()
     watcher.conclude(turn, as_json)
     await watcher.say_what_is_outstanding(turn)

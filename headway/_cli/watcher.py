@@ -7,7 +7,17 @@ import shlex
 import sys
 from contextlib import suppress
 
-from headway._cli.output import STYLES, answer_text, decided, note, note_diff, say, say_json, standing, still_waiting
+from headway._cli.output import (
+    STYLES,
+    answer_text,
+    decision_text,
+    note,
+    note_diff,
+    say,
+    say_json,
+    status_lines,
+    still_waiting,
+)
 from headway._cli.prompt import ask, is_a_terminal
 from headway._client.connection import Connection
 from headway._client.full_values import diff_of
@@ -23,35 +33,45 @@ _NO = re.compile(r"no?(?:$|\s*[,.:;-]\s*)|n\s+", re.IGNORECASE)
 
 
 class Watcher:
+    """Follows one turn in the terminal."""
+
     def __init__(
         self, connection: Connection, handle: TurnHandle, yes: bool = False, after: int = 0, through_waits: bool = True
     ) -> None:
-        """With `through_waits` false, a turn that is WAITING counts as settled."""
+        """`yes` approves every call, and events up to `after` are skipped.
+
+        With `through_waits` false, a turn that is WAITING counts as settled.
+        """
         self._through_waits = through_waits
         self.has_waited = False
         self._connection = connection
         self.handle = handle
         self._yes = yes
-        self.seen = after  # The number of the last event that was shown.
-        self._streamed = ""
+        self.last_event = after  # The number of the last event that was shown.
+        self._streamed_text = ""
         self._line_open = False
 
-    async def skip_the_past(self) -> None:
-        with suppress(HeadwayError):
-            self.seen = await (await self.handle._store()).last_record(self.handle.turn_id)
+    async def skip_past_events(self) -> None:
+        with suppress(HeadwayError):  # If the store cannot be read, there is no live output to skip.
+            self.last_event = await (await self.handle._store()).last_record(self.handle.turn_id)
 
     async def until_settled(self, answers: bool = True) -> Turn:
-        """`answers` says whether to prompt for the answer to a question."""
+        """Shows events until the turn ends or needs something that cannot be asked for here.
+
+        `answers` says whether to prompt for the answer to a question.
+        """
         try:
             while True:
                 turn = await self._follow()
-                if not await (self._decide(turn) if turn.pending else self._answer(turn, answers)):
+                goes_on = await (self._decide(turn) if turn.pending else self._answer(turn, answers))
+                if not goes_on:
                     return turn
         except asyncio.CancelledError:  # Ctrl-C.
-            await self._say_what_becomes_of_it()
+            await self._explain_interruption()
             raise
 
     async def _decide(self, turn: Turn) -> bool:
+        """Gets a decision on the first pending call. Gives False if there is no one to ask."""
         call = turn.pending[0]
         if self._yes:
             await self.handle.approve(call.id)
@@ -65,22 +85,25 @@ class Watcher:
         if call.partial:
             note("That is only a preview, since neither the store nor a worker can be reached.", "yellow")
         note("To refuse with a reason, type the reason.", "dim")
-        if (said := await ask("Run it? [y/N] ")) is None:
+        said = await ask("Run it? [y/N] ")
+        if said is None:
             return False
-        if (said := said.strip()).lower() in ("y", "yes"):
+        said = said.strip()
+        if said.lower() in ("y", "yes"):
             took_effect = await self.handle.approve(call.id)
         elif _SOUNDS_LIKE_YES.match(said):
             note("Type y alone to run it.", "yellow")
             return True
         else:
-            took_effect = await self.handle.deny(
-                call.id, (said[no.end() :] if (no := _NO.match(said)) else said) or None
-            )
+            leading_no = _NO.match(said)
+            reason = said[leading_no.end() :] if leading_no else said
+            took_effect = await self.handle.deny(call.id, reason or None)
         if not took_effect:
             note(TOO_LATE, "yellow")
         return True
 
     async def _answer(self, turn: Turn, wanted: bool) -> bool:
+        """Gets an answer to the turn's question. Gives False if there is no question, or no one to ask."""
         if not (wanted and turn.question and is_a_terminal()):
             return False
         note(turn.question, "cyan")
@@ -94,12 +117,13 @@ class Watcher:
         return bool(diff)
 
     def conclude(self, turn: Turn, as_json: bool = False) -> None:
+        """Prints the answer, unless it has just streamed, and the status of a turn that did not complete."""
         if as_json:
             say_json(turn.model_dump(mode="json"))
-        elif turn.output is not None and not (self._streamed and self._streamed == turn.output):
+        elif turn.output is not None and not (self._streamed_text and self._streamed_text == turn.output):
             say(answer_text(turn))
         if turn.status is not Status.COMPLETED:
-            note("\n".join(standing(turn)), STYLES.get(turn.status))
+            note("\n".join(status_lines(turn)), STYLES.get(turn.status))
 
     async def say_what_is_outstanding(self, turn: Turn) -> None:
         if turn.status.ended and self._connection.has_store:
@@ -108,24 +132,25 @@ class Watcher:
                 for line in still_waiting(outstanding[turn.conversation_id]):
                     note(line, STYLES[Status.WAITING])
 
-    async def _say_what_becomes_of_it(self) -> None:
+    async def _explain_interruption(self) -> None:
+        """After Ctrl-C, says what becomes of the turn and of any write that is still running."""
         turn_id = shlex.quote(self.handle.turn_id)
-        is_ours = self._connection.brings_worker
-        fate = "is kept, and pauses unless a worker is up" if is_ours else "goes on"
+        runs_the_worker = self._connection.brings_worker
+        fate = "is kept, and pauses unless a worker is up" if runs_the_worker else "goes on"
         note(f"\n{turn_id} {fate}. `headway wait {turn_id}` follows it, and `headway cancel {turn_id}` stops it.")
-        if is_ours:
+        if runs_the_worker:
             self._connection.workers.hurry()
         grace = self._connection.project.environment.grace_seconds
         then = (
             f"It gets up to {grace:g} s to finish. If that runs out, or you press Ctrl-C again, it is cut off"
-            if is_ours
+            if runs_the_worker
             else "Its worker lets it finish. If you cancel the turn, it is cut off"
         )
         for write in await self._running_writes():
             note(f"{write} is still running, and is not undone. {then}, and may or may not have happened.", "yellow")
 
     async def _running_writes(self) -> list[str]:
-        with suppress(HeadwayError, TimeoutError):
+        with suppress(HeadwayError, TimeoutError):  # The warning is not worth delaying Ctrl-C for.
             async with asyncio.timeout(2):
                 if self._connection.has_store and (turn := await self._connection.store.turn(self.handle.turn_id)):
                     return [write.preview for write in (await self._connection.store.writes_of(turn))[1]]
@@ -133,8 +158,8 @@ class Watcher:
 
     async def _follow(self) -> Turn:
         try:
-            async for event in self.handle.events(self.seen):
-                self.seen = event.number
+            async for event in self.handle.events(self.last_event):
+                self.last_event = event.number
                 self._show(event)
                 self.has_waited = self.has_waited or event.kind == "deferred" or _begins_a_wait(event)
                 if _begins_a_wait(event) and not self._through_waits:
@@ -142,7 +167,7 @@ class Watcher:
                     if turn.revision == event.data["revision"]:
                         return turn
         except UsageError as error:
-            await self.handle.status()  # Raises in turn, if the trouble is that there is no such turn.
+            await self.handle.status()  # This raises NotFound if the real cause is that there is no such turn.
             note(f"No live output: {error}", "dim")
         finally:
             self._end_line()
@@ -150,14 +175,14 @@ class Watcher:
 
     def _show(self, event: Event) -> None:
         if event.kind == "text" and _is_on_a_screen():  # Through a pipe, the answer comes once, at the end.
-            self._streamed += event.data["text"]
+            self._streamed_text += event.data["text"]
             self._line_open = not event.data["text"].endswith("\n")
             note(event.data["text"], end="")
-        elif line := _line(event, fragment=bool(self._streamed)):
+        elif line := _line(event, fragment=bool(self._streamed_text)):
             self._end_line()
             note(line, "dim")
         if event.kind == "request":
-            self._streamed = ""
+            self._streamed_text = ""
 
     def _end_line(self) -> None:
         if self._line_open:
@@ -192,7 +217,8 @@ def _line(event: Event, fragment: bool) -> str | None:
         case "late_result":
             return f"  {'✗' if data['failed'] else '←'} {data['tool']}, late: {preview(data['text'], 100)}"
         case "decision":
-            return f"  {data['tool']} was {decided(data['approved'], data['by'], data['reason'], data['arguments'])}"
+            decision = decision_text(data["approved"], data["by"], data["reason"], data["arguments"])
+            return f"  {data['tool']} was {decision}"
         case "guidance":
             return f"guidance: {preview(data['text'], 160)}"
         case "summary":

@@ -24,7 +24,7 @@ async def serve(project: Project, dev: bool) -> int:
         working = asyncio.create_task(_work(stack, project, dev))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, working.cancel)
-        with suppress(asyncio.CancelledError):
+        with suppress(asyncio.CancelledError):  # A signal has asked the worker to stop.
             await working
         log.info("draining", grace_seconds=project.environment.grace_seconds)
         asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
@@ -32,7 +32,7 @@ async def serve(project: Project, dev: bool) -> int:
 
 
 def check_agents(project: Project) -> None:
-    """A broken tool or a missing key is reported now, and not after a wait for the server."""
+    """Reports a broken tool or a missing key now, and not after a wait for the server."""
     Toolbox(project)
     subordinates = {name_of(other) for a in project.agents.values() for other in (*a.subagents, a.manager) if other}
     for agent in project.agents.values():

@@ -46,19 +46,19 @@ def run(
     """Start a turn, and wait until it ends or needs a person."""
     from headway._cli import turns
 
-    sent = turns.Message(
-        message,
-        agent,
-        models or (),
-        conversation,
-        message_id,
-        context,
-        files or (),
-        labels,
-        budget,
-        limits,
-        if_busy,
-        owner,
+    sent = turns.GivenMessage(
+        text=message,
+        agent=agent,
+        models=models or (),
+        conversation=conversation,
+        message_id=message_id,
+        context=context,
+        files=files or (),
+        labels=labels,
+        budget=budget,
+        limits=limits,
+        if_busy=if_busy,
+        owner=owner,
     )
     execute(config, lambda project: turns.run(project, sent, yes, as_json))
 
@@ -82,19 +82,19 @@ def start(
     """Start a turn without waiting."""
     from headway._cli import turns
 
-    sent = turns.Message(
-        message,
-        agent,
-        models or (),
-        conversation,
-        message_id,
-        context,
-        files or (),
-        labels,
-        budget,
-        limits,
-        if_busy,
-        owner,
+    sent = turns.GivenMessage(
+        text=message,
+        agent=agent,
+        models=models or (),
+        conversation=conversation,
+        message_id=message_id,
+        context=context,
+        files=files or (),
+        labels=labels,
+        budget=budget,
+        limits=limits,
+        if_busy=if_busy,
+        owner=owner,
     )
     execute(config, lambda project: turns.start(project, sent, as_json))
 

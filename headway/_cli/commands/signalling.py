@@ -52,7 +52,8 @@ def resume(
     def command(project: "Project") -> Awaitable[int]:
         signal = turns.resuming(guidance, model, limits, refresh, as_listed=turn_id is None)
         if turn_id is None:
-            return sweep.sweep(project, "resumed", signal, sweep.Filter(code, agent, labels), dry_run, as_json)
+            wanted = sweep.Filter(code, agent, labels, skips_unknown_outcomes=not code)
+            return sweep.sweep(project, "resumed", signal, wanted, dry_run, as_json)
         return turns.follow(project, turn_id, signal, as_json, yes)
 
     execute(config, command)
