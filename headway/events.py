@@ -162,7 +162,7 @@ class ResultData(TypedDict):
     """A call's result.
 
     `text` is the result, and `note` is what headway added for the model. `same_as` names the call whose result was
-    reused. `total_chars` is set if `text` is only a part. `refused` says that the call was not allowed to run, and
+    reused. `total_chars` is set if `text` is only a part. `refused` says that the loop detector refused the call, and
     `child_id` is the turn of the sub-agent that did the work.
     """
 

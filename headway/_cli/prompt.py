@@ -38,7 +38,7 @@ def is_a_terminal() -> bool:
 
 
 async def ask(prompt: str) -> str | None:
-    """Reads the answer to a question. Earlier keystrokes are dropped, so that they cannot approve a call by accident."""
+    """Reads the answer to a question. Earlier keystrokes are dropped, since they could approve a call."""
     from prompt_toolkit.input.typeahead import clear_typeahead
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)

@@ -56,7 +56,7 @@ async def delete(project: Project, conversations: list[str] | None, older_than: 
         connections: list[Connection] = []
 
         async def temporal() -> Connection:
-            """It is connected only if need be, since that may start the embedded server."""
+            """Connects to Temporal on first use only, since connecting may start the embedded server."""
             if not connections:
                 connections.append(await stack.enter_async_context(open_connection(project, "cli", False)))
             return connections[0]

@@ -24,6 +24,7 @@ class _NotStrict(Exception):
 
 
 def referred(reference: object, root: Mapping[str, Any]) -> Any:
+    """Gives the part of `root` that a local `$ref` points to, or None if it leads nowhere."""
     found: Any = root if str(reference).startswith("#") else None
     for part in str(reference).split("/")[1:]:
         found = found.get(part) if isinstance(found, Mapping) else None
@@ -31,15 +32,15 @@ def referred(reference: object, root: Mapping[str, Any]) -> Any:
 
 
 def for_a_tool(schema: Schema) -> Schema:
-    """One object with properties, and no union, at the root."""
+    """Gives a schema as providers take it for a tool: one object with properties, and no union, at the root."""
     properties, required = _flattened(schema, schema, 0)
     rest = {k: v for k, v in schema.items() if k not in (*_UNIONS, "$ref", "enum", "const", "not", "required")}
     flat = {**rest, "type": "object", "properties": properties} | ({"required": required} if required else {})
-    return _everywhere(flat, lambda node: _acceptable(node, flat))
+    return _everywhere(flat, lambda node: _repaired(node, flat))
 
 
 def strict(schema: Schema, every_property_required: bool, recursion: bool) -> Schema | None:
-    """The narrow form that a provider can enforce. None if the schema has none."""
+    """Gives the narrow form of a schema that a provider can enforce, or None if the schema has no such form."""
 
     def narrowed(node: Schema) -> Schema:
         if "prefixItems" in node or not {"type", "$ref", "anyOf", "oneOf", "enum", "const"} & set(node):
@@ -66,7 +67,12 @@ def strict(schema: Schema, every_property_required: bool, recursion: bool) -> Sc
 
 
 def with_items(schema: Schema) -> Schema:
-    """Gives `items` to each array that has none, as a tuple's has not. Its `prefixItems` still say what it holds."""
+    """Gives `items` to each array that has none, as a tuple's schema has not. Its `prefixItems` stay.
+
+    `_repaired` adds `items` too, but for every provider, and only to the schemas that pass through `for_a_tool`. This
+    is applied to every tool, and only for OpenAI. Other servers must get a tuple as it is, since their grammars follow
+    it. This also looks inside `prefixItems`.
+    """
 
     def completed(node: Schema) -> Schema:
         if node.get("type") != "array" or "items" in node:
@@ -78,6 +84,7 @@ def with_items(schema: Schema) -> Schema:
 
 
 def _is_finite(schema: Schema) -> bool:
+    """Says whether the schema's definitions are free of recursion."""
     uses = {name: set(re.findall(r"#/\$defs/([^'\"]+)", str(each))) for name, each in schema.get("$defs", {}).items()}
     while leaves := {name for name, used in uses.items() if not used & set(uses)}:
         uses = {name: used for name, used in uses.items() if name not in leaves}
@@ -85,6 +92,7 @@ def _is_finite(schema: Schema) -> bool:
 
 
 def _flattened(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]]:
+    """Gives the properties and the required names of a schema, with those of its unions and references merged in."""
     if not isinstance(schema, dict) or depth > 8:
         return {}, []
     properties = dict(own) if isinstance(own := schema.get("properties"), dict) else {}
@@ -101,7 +109,8 @@ def _flattened(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[str]
     return properties, [name for name in dict.fromkeys(required) if name in properties]
 
 
-def _acceptable(node: Schema, root: Schema) -> Schema:
+def _repaired(node: Schema, root: Schema) -> Schema:
+    """Repairs or removes what providers refuse in one node of a schema, such as a dangling `$ref`."""
     node = {key: value for key, value in node.items() if not (key == "required" and not isinstance(value, list))}
     if "$ref" in node and referred(node["$ref"], root) is None:
         del node["$ref"]
@@ -120,6 +129,7 @@ def _acceptable(node: Schema, root: Schema) -> Schema:
 
 
 def _is_portable(pattern: str) -> bool:
+    """Says whether a pattern compiles and has no lookaround, which providers' engines lack."""
     try:
         re.compile(pattern)
     except (re.error, RecursionError, OverflowError):
@@ -128,6 +138,8 @@ def _is_portable(pattern: str) -> bool:
 
 
 def _everywhere(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """Applies `change` to a copy of each node of a schema, from the root down."""
+
     def inner(value: Any) -> Any:
         return _everywhere(value, change) if isinstance(value, dict) else value
 

@@ -13,22 +13,27 @@ from headway.activities.model.dialects.writing import Rendered
 class Dialect(Protocol):
     """A dialect owns its address, its request and its decoding, so nothing else needs to know which is in use."""
 
-    def url(self, endpoint: Endpoint) -> str: ...
+    def url(self, endpoint: Endpoint) -> str:
+        """Gives the address to which a request is posted."""
 
     def headers(self, endpoint: Endpoint, key: str) -> dict[str, str]:
         """`key` is empty if the request is authorised in another way."""
 
-    def render(self, prompt: Prompt, endpoint: Endpoint) -> Rendered: ...
+    def render(self, prompt: Prompt, endpoint: Endpoint) -> Rendered:
+        """Writes a prompt as the body of a request."""
 
-    def needs_output_limit(self, endpoint: Endpoint) -> bool: ...
+    def needs_output_limit(self, endpoint: Endpoint) -> bool:
+        """Says whether headway must choose an output limit when no one has set one."""
 
     def output_settings(self, endpoint: Endpoint) -> Mapping[str, Any]:
         """The settings that bear on the output limit, under the names `max_tokens` and `thinking`."""
 
-    def takes_any_number_of_tools(self, endpoint: Endpoint) -> bool: ...
+    def takes_any_number_of_tools(self, endpoint: Endpoint) -> bool:
+        """Says whether a request may offer more than `schemas.MAX_TOOLS` tools."""
 
     @property
-    def StreamReader(self) -> Callable[[], Reader]: ...
+    def StreamReader(self) -> Callable[[], Reader]:
+        """The class that reads one response."""
 
 
 _DIALECTS: dict[str, Dialect] = {

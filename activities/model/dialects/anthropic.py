@@ -26,7 +26,6 @@ from headway.activities.model.dialects.writing import (
 )
 from headway.policies import wording
 from headway.policies.context.sizing import DEFAULT_RESERVE
-from headway.policies.models import schemas
 
 _THINKING = ("thinking", "redacted_thinking")
 _VERTEX_VERSION = "vertex-2023-10-16"
@@ -114,10 +113,8 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json], began_with_th
         fields["tools"] = tools
     else:
         settings.pop("tool_choice", None)
-    if prompt.output_schema:
-        narrow = schemas.strict(prompt.output_schema, every_property_required=False, recursion=False)
-        if narrow:
-            fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
+    if narrow := claude.answer_schema(prompt):
+        fields["output_config"] = {"format": {"type": "json_schema", "schema": narrow}}
     fields = merged(fields, settings)
     return claude.with_thinking_that_fits(fields, fields["max_tokens"], began_with_thinking)
 
@@ -133,18 +130,18 @@ def _exchange(prompt: Prompt, exchange: Exchange, blocks: list[Json], ids: CallI
     calls = zip(exchange.reply.calls, exchange.results, strict=True)
     for block in blocks:
         if block["type"] == "tool_use":
-            call, shown = next(calls)
+            call, output = next(calls)
             arguments = block["input"] if isinstance(block.get("input"), dict) else call.written
             block = {**block, "id": ids.of(exchange.reply, call), "name": wire_name(call), "input": arguments}
-            results.append({"type": "tool_result", "tool_use_id": block["id"], **_result(prompt, shown)})
+            results.append({"type": "tool_result", "tool_use_id": block["id"], **_result(prompt, output)})
         if block["type"] != "text" or block["text"].strip():
             reply_blocks.append(block)
     return reply_blocks, results
 
 
-def _result(prompt: Prompt, shown: ToolOutput) -> Json:
-    parts = [*_text(shown.text), *(_file(prompt, file) for file in shown.files)]
-    return {"content": parts if shown.files else shown.text, "is_error": shown.failed}
+def _result(prompt: Prompt, output: ToolOutput) -> Json:
+    parts = [*_text(output.text), *(_file(prompt, file) for file in output.files)]
+    return {"content": parts if output.files else output.text, "is_error": output.failed}
 
 
 def _text(text: str) -> list[Json]:
@@ -189,7 +186,7 @@ class StreamReader(Reader):
                 self._take_usage(chunk.get("usage"))
                 self._stop(chunk)
 
-    def _is_in_the_middle(self) -> bool:
+    def _has_open_block(self) -> bool:
         return bool(self._growing)
 
     def _open(self, index: int, block: Json) -> None:
@@ -206,15 +203,15 @@ class StreamReader(Reader):
         self.signs_of_life += 1
         if index not in self._blocks:
             self._open(index, {"type": "thinking" if {"thinking", "signature"} & set(delta) else "text"})
-        self._say("text", delta.get("text"))
-        self._say("reasoning", delta.get("thinking"))
+        self._add_text("text", delta.get("text"))
+        self._add_text("reasoning", delta.get("thinking"))
         for name in ("text", "thinking", "signature", "partial_json", "content"):
             if isinstance(delta.get(name), str):
                 self._growing[index][name].append(delta[name])
         if "citation" in delta:
             self._blocks[index].setdefault("citations", []).append(delta["citation"])
         if index in self._calls:
-            self._extend(self._calls[index], delta.get("partial_json"))
+            self._add_arguments(self._calls[index], delta.get("partial_json"))
 
     def _close(self, index: int) -> None:
         grown = {name: "".join(parts) for name, parts in self._growing.pop(index, {}).items()}
@@ -226,7 +223,7 @@ class StreamReader(Reader):
                 # `int` rejects NaN and Infinity, which could not be sent back.
                 block["input"] = json.loads(arguments, parse_constant=int)
         elif index in self._calls and not self._calls[index].parts:
-            self._extend(self._calls[index], block.get("input"))
+            self._add_arguments(self._calls[index], block.get("input"))
         block |= grown
         for citation in block.get("citations") or ():
             title = citation.get("title") or citation.get("document_title")

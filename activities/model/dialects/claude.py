@@ -1,11 +1,13 @@
-"""What Claude needs in every dialect that serves it: its thinking, and the marks for its prompt cache."""
+"""What Claude needs in every dialect that serves it: its thinking, its schemas, and the marks for its prompt cache."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from headway._setup.endpoint import Endpoint
+from headway._types.prompt import Prompt
 from headway.activities.model.dialects.writing import Json, merged
+from headway.policies.models import schemas
 
 _SMALLEST_BUDGET = 1024
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 24_576}
@@ -18,7 +20,7 @@ def is_claude(endpoint: Endpoint) -> bool:
 
 
 def with_effort(endpoint: Endpoint, settings: Mapping[str, Any]) -> Json:
-    """Adds `reasoning_effort` in Claude's form. A `thinking` in the settings stands whole, since two would not mix."""
+    """Adds `reasoning_effort` in Claude's form. A `thinking` in the settings is kept as it is, and not merged."""
     fields = _effort_fields(endpoint)
     if "thinking" in settings:
         fields.pop("thinking", None)
@@ -49,6 +51,13 @@ def with_thinking_that_fits(fields: Json, max_tokens: int, began_with_thinking: 
     if not began_with_thinking:  # With a budget, an open run of calls must begin with this model's own thinking.
         return {name: value for name, value in fields.items() if name != "thinking"}
     return {**fields, "thinking": thinking}
+
+
+def answer_schema(prompt: Prompt) -> Json | None:
+    """Gives the answer's schema in the form that Claude can enforce, or None if there is no such form."""
+    if not prompt.output_schema:
+        return None
+    return schemas.strict(prompt.output_schema, every_property_required=False, recursion=False)
 
 
 def cache_control(endpoint: Endpoint) -> Json | None:

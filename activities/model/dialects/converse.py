@@ -29,18 +29,20 @@ from headway.activities.model.dialects.writing import (
     without_format,
 )
 from headway.policies import wording
-from headway.policies.models import schemas
 
+# The settings that Converse itself reads. Any other is passed on to the model.
 _OWN_FIELDS = {
-    *(
-        "inferenceConfig",
-        "toolConfig",
-        "guardrailConfig",
-        "additionalModelRequestFields",
-        "outputConfig",
-        "serviceTier",
-    ),
-    *("additionalModelResponseFieldPaths", "requestMetadata", "performanceConfig", "promptVariables", "tools"),
+    "inferenceConfig",
+    "toolConfig",
+    "guardrailConfig",
+    "additionalModelRequestFields",
+    "outputConfig",
+    "serviceTier",
+    "additionalModelResponseFieldPaths",
+    "requestMetadata",
+    "performanceConfig",
+    "promptVariables",
+    "tools",
     "projectIdentifier",
 }
 _FOR_THE_MODEL = "additionalModelRequestFields"
@@ -145,15 +147,15 @@ class _Writer:
         calls = zip(reply.calls, exchange.results, strict=True)
         for position, block in enumerate(said):
             if _is_a_call(block):
-                call, shown = next(calls)
+                call, output = next(calls)
                 use = block["toolUse"]
                 arguments = use["input"] if isinstance(use.get("input"), dict) else call.written
                 call_id = self._ids.of(reply, call)
                 said[position] = {"toolUse": {"toolUseId": call_id, "name": wire_name(call), "input": arguments}}
-                result: Json = {"toolUseId": call_id, "content": _text(shown.text) or _text("(no output)")}
+                result: Json = {"toolUseId": call_id, "content": _text(output.text) or _text("(no output)")}
                 if self._has_rich_results:
-                    result["content"] += map(self._file, shown.files)
-                    result["status"] = "error" if shown.failed else "success"
+                    result["content"] += map(self._file, output.files)
+                    result["status"] = "error" if output.failed else "success"
                 results.append({"toolResult": result})
         self._add("assistant", said)
         self._add("user", results)
@@ -195,9 +197,7 @@ class _Writer:
             fields["toolConfig"] = {"tools": [_NO_TOOL]}
         if prompt.max_output_tokens:
             fields["inferenceConfig"] = {"maxTokens": prompt.max_output_tokens}
-        if narrow := prompt.output_schema and schemas.strict(
-            prompt.output_schema, every_property_required=False, recursion=False
-        ):
+        if narrow := claude.answer_schema(prompt):
             structure = {"jsonSchema": {"name": "answer", "schema": json.dumps(narrow)}}
             fields["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
         fields = merged(fields, settings)
@@ -223,7 +223,7 @@ def _settings(endpoint: Endpoint) -> Json:
 
 
 def _with_effort(endpoint: Endpoint, settings: Json) -> Json:
-    """Converse leaves reasoning to each maker's own fields, and Nova thinks only if it gets one."""
+    """Adds the reasoning effort in the model maker's own field, since Converse has no common one."""
     effort = openai.effort_of(endpoint)
     if claude.is_claude(endpoint):
         return claude.with_effort(endpoint, settings)
@@ -239,7 +239,7 @@ def _is_nova(endpoint: Endpoint) -> bool:
 
 
 def _is_a_call(block: Json) -> bool:
-    """The provider's own tools have `toolUse` blocks too."""
+    """Says whether a block calls one of the agent's tools. The provider's own tools have `toolUse` blocks too."""
     return "toolUse" in block and block["toolUse"].get("type") != "server_tool_use"
 
 
@@ -313,15 +313,15 @@ class StreamReader(Reader):
         match delta:
             case {"text": text}:
                 grown["text"].append(text)
-                self._say("text", text)
+                self._add_text("text", text)
             case {"toolUse": {"input": piece}}:
                 grown["input"].append(piece)
                 if index in self._calls:
-                    self._extend(self._calls[index], piece)
+                    self._add_arguments(self._calls[index], piece)
             case {"toolResult": list(contents)}:
                 grown["result"] += contents
             case {"reasoningContent": dict(reasoning)}:
-                self._say("reasoning", reasoning.get("text"))
+                self._add_text("reasoning", reasoning.get("text"))
                 for name, piece in reasoning.items():
                     grown[f"reasoning {name}"].append(piece)
             case {"citation": dict(citation)}:

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 
 from headway.activities.model.dialects.sse import MAX_EVENT_BYTES, Event, TooLong
 
-CONTENT_TYPE = "application/vnd.amazon.eventstream"
-
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4
 _STRING = 7

@@ -129,7 +129,7 @@ def _fields(prompt: Prompt, endpoint: Endpoint, declarations: list[Json]) -> Jso
 
 
 def _thinking(endpoint: Endpoint) -> Json:
-    """Thoughts are asked for because they show that a long think is no stall."""
+    """Gives `thinkingConfig`. It asks for the thoughts, because they show that a silent model has not stalled."""
     name = endpoint.model_name
     effort = endpoint.model.reasoning_effort or endpoint.model.settings.get("reasoning_effort")
     if _DOES_NOT_THINK.search(name):
@@ -169,15 +169,15 @@ def _exchange(
     calls = zip(reply.calls, exchange.results, strict=True)
     for position, part in enumerate(said):
         if "functionCall" in part:
-            call, shown = next(calls)
+            call, output = next(calls)
             named = {"name": wire_name(call), "id": ids.of(reply, call)}
             # Gemini 3 refuses a step whose first call has no signature.
             stand_in = {} if results else {_SIGNATURE: _FOREIGN_SIGNATURE}
             said[position] = stand_in | part | {"functionCall": {"args": {}} | part["functionCall"] | named}
             # As an object, a result could hold a `$ref`, which Gemini would take for a reference to a file.
-            response: Json = {**named, "response": {"error" if shown.failed else "output": shown.text}}
-            if shown.files and with_files:
-                response["parts"] = [_file(prompt, file) for file in shown.files]
+            response: Json = {**named, "response": {"error" if output.failed else "output": output.text}}
+            if output.files and with_files:
+                response["parts"] = [_file(prompt, file) for file in output.files]
             results.append({"functionResponse": response})
     return said, results
 
@@ -222,8 +222,8 @@ class StreamReader(Reader):
             call = self._new_call()
             call.wire_id = str(function.get("id") or "")
             call.name = str(function.get("name") or "")
-            self._extend(call, json.dumps(function.get("args") or {}))
-        self._say("reasoning" if part.get("thought") else "text", part.get("text"))
+            self._add_arguments(call, json.dumps(function.get("args") or {}))
+        self._add_text("reasoning" if part.get("thought") else "text", part.get("text"))
         last = self._runs[-1][0] if self._runs else {}
         is_same_text = "text" in part and "text" in last and bool(part.get("thought")) == bool(last.get("thought"))
         if not is_same_text or (self._is_signed and _SIGNATURE in part):

@@ -69,7 +69,7 @@ def tools_for(prompt: Prompt, endpoint: Endpoint) -> tuple[ToolSpec, ...]:
 
 
 def effort_of(endpoint: Endpoint) -> str | None:
-    """A model that cannot stop thinking refuses "none", and gets its lowest level."""
+    """Gives the reasoning effort to send. A model that cannot stop thinking gets its lowest level for "none"."""
     effort = endpoint.model.reasoning_effort
     levels = (level for level, models in _LOWEST_EFFORTS.items() if re.search(models, endpoint.model_name))
     return next(levels, "none") if effort == "none" else effort
@@ -156,6 +156,7 @@ def _fields(prompt: Prompt, endpoint: Endpoint, tools: list[Json]) -> Json:
 
 
 def answer_format(schema: Json) -> Json | None:
+    """Describes a typed answer, as a strict schema if it has that form. Gives None if it is not an object."""
     narrow = schemas.strict(schema, every_property_required=True, recursion=True)
     if not narrow and schema.get("type") != "object":
         return None
@@ -179,7 +180,7 @@ def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, prefix_holds
     assistant: Json = {"role": "assistant", "content": reply.text or None}
     assistant |= _reasoning(reply.reasoning if prefix_holds and reply.calls else {}, endpoint)
     messages = [assistant]
-    for call, shown in zip(reply.calls, exchange.results, strict=True):
+    for call, output in zip(reply.calls, exchange.results, strict=True):
         function = {"name": wire_name(call), "arguments": to_json(call.written).decode()}
         tool_call = {"id": ids.of(reply, call), "type": "function", "function": function}
         if prefix_holds:
@@ -189,7 +190,7 @@ def _exchange(exchange: Exchange, endpoint: Endpoint, ids: CallIds, prefix_holds
         else:
             extra = None
         assistant.setdefault("tool_calls", []).append(tool_call | ({"extra_content": extra} if extra else {}))
-        messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": shown.text})
+        messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": output.text})
     return messages
 
 
@@ -255,14 +256,14 @@ class StreamReader(Reader):
     def _take_delta(self, delta: dict[str, Any], whole: bool) -> None:
         if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
             self._reasoning_field = name
-            self._say("reasoning", delta[name])
+            self._add_text("reasoning", delta[name])
         self._details += (delta.get("reasoning_details") or [])[: _MAX_DETAILS - len(self._details)]
         content = delta.get("content") or delta.get("refusal")
         for block in content if isinstance(content, list) else [{"text": content}]:
-            self._say("text", block.get("text"))
+            self._add_text("text", block.get("text"))
             thinking = block.get("thinking") or []
             for thought in thinking if isinstance(thinking, list) else [{"text": thinking}]:
-                self._say("reasoning", thought.get("text"))
+                self._add_text("reasoning", thought.get("text"))
         for annotation in delta.get("annotations") or []:
             cited = annotation.get("url_citation") or {}
             self._cite(cited.get("url"), cited.get("title"), cited.get("content"))
@@ -272,7 +273,7 @@ class StreamReader(Reader):
             call.wire_id = call.wire_id or str(part.get("id") or "")
             call.name = call.name or str(function.get("name") or "")
             call.extra = part.get("extra_content") or call.extra
-            self._extend(call, function.get("arguments"))
+            self._add_arguments(call, function.get("arguments"))
 
     def _call_for(self, part: dict[str, Any], function: dict[str, Any]) -> GrowingCall:
         """Finds the call that a delta continues, or starts a new one.

@@ -25,6 +25,8 @@ class StreamError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """Content that has just streamed. For tool arguments, `call` is the call's position in the reply."""
+
     channel: Channel
     text: str
     call: int = 0
@@ -32,6 +34,8 @@ class Piece:
 
 @dataclass
 class GrowingCall:
+    """A tool call whose arguments are still streaming, as `parts`."""
+
     number: int
     wire_id: str = ""
     name: str = ""
@@ -40,6 +44,8 @@ class GrowingCall:
 
 
 class Reader(ABC):
+    """Builds one reply from the events of a stream. Each dialect implements `_take`, which adds an event to it."""
+
     SHOWS_PROGRESS = True  # False if a healthy stream may be silent for minutes at any point.
 
     def __init__(self) -> None:
@@ -88,10 +94,11 @@ class Reader(ABC):
                     raise StreamError(event.data) from None
                 raise ValueError(f"the stream holds a malformed event: {event.data[:2000]}") from None
         if self.finish_reason:
-            self._split(*self._tags.rest())
+            self._add_pieces(*self._tags.rest())
         return self._pieces
 
     def completion(self) -> Completion | Failure:
+        """Gives the whole reply once the stream has ended, or the failure if it was cut off or refused."""
         if not self.finish_reason:
             return Failure(error_class=ErrorClass.TRANSIENT, message="the stream ended before the reply did")
         finish = finish_of(self.finish_reason)
@@ -131,26 +138,29 @@ class Reader(ABC):
         return Native(native.dialect, tuple(json.loads(plain)))
 
     @abstractmethod
-    def _take(self, chunk: dict[str, Any]) -> None: ...
+    def _take(self, chunk: dict[str, Any]) -> None:
+        """Adds one event's JSON to the reply. It may raise freely on a malformed event, which `read` reports."""
 
     def _note_labels(self, reply: object) -> None:
         if not self.labels and isinstance(reply, dict):
             self.labels = {name: preview(str(reply[name]), 200) for name in ("id", "model") if reply.get(name)}
 
     def _reasoning(self) -> dict[str, Any]:
+        """Gives the reasoning fields to send back with this reply, in a dialect that keeps no native items."""
         return {}
 
     def _native(self) -> Native | None:
+        """Gives the reply in the provider's own form, or None if it cannot be sent back in that form."""
         return None
 
     def _end(self) -> None:
         self.done = True
 
     def _ping(self) -> None:
-        if self._is_in_the_middle():
+        if self._has_open_block():
             self.signs_of_life += 1
 
-    def _is_in_the_middle(self) -> bool:
+    def _has_open_block(self) -> bool:
         """Says whether a block is open. Only then does a ping show that the model is at work, as in hidden thinking."""
         return False
 
@@ -166,16 +176,17 @@ class Reader(ABC):
     def _joined(self, channel: Channel) -> str:
         return well_formed("".join(self._parts[channel]))
 
-    def _say(self, channel: Channel, text: object) -> None:
+    def _add_text(self, channel: Channel, text: object) -> None:
+        """Adds streamed text or reasoning. A thought that is written in tags within the text counts as reasoning."""
         if not (text and isinstance(text, str)):
             return
         if channel == "text":
             thought, answer = self._tags.feed(text)
-            self._split(thought, answer)
+            self._add_pieces(thought, answer)
         else:
-            self._split(text, "")
+            self._add_pieces(text, "")
 
-    def _split(self, thought: str, text: str) -> None:
+    def _add_pieces(self, thought: str, text: str) -> None:
         for piece in (Piece("reasoning", thought), Piece("text", text)):
             if piece.text:
                 self._parts[piece.channel].append(piece.text)
@@ -186,7 +197,7 @@ class Reader(ABC):
         self._pieces.append(Piece("tool arguments", "", len(self.calls) - 1))
         return self.calls[-1]
 
-    def _extend(self, call: GrowingCall, arguments: object) -> None:
+    def _add_arguments(self, call: GrowingCall, arguments: object) -> None:
         if arguments:
             call.parts.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
             self._pieces.append(Piece("tool arguments", call.parts[-1], call.number))

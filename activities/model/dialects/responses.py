@@ -121,11 +121,11 @@ def _exchange(prompt: Prompt, exchange: Exchange, native: tuple[Json, ...], ids:
     written = [*native] or [*neutral, *({"type": "function_call"} for _ in reply.calls)]
     for position, item in enumerate(written):
         if item.get("type") == "function_call":
-            call, shown = next(calls)
+            call, output = next(calls)
             arguments = item["arguments"] if _is_an_object(item.get("arguments")) else to_json(call.written).decode()
             call_id = ids.of(reply, call)
             written[position] = {**item, "call_id": call_id, "name": wire_name(call), "arguments": arguments}
-            results.append({"type": "function_call_output", "call_id": call_id, "output": _content(prompt, shown)})
+            results.append({"type": "function_call_output", "call_id": call_id, "output": _content(prompt, output)})
     return written + results
 
 
@@ -136,8 +136,8 @@ def _is_an_object(arguments: Any) -> bool:
         return False
 
 
-def _content(prompt: Prompt, shown: UserText | ToolOutput) -> str | list[Json]:
-    return [*_parts(shown.text), *(_file(prompt, file) for file in shown.files)] if shown.files else shown.text
+def _content(prompt: Prompt, item: UserText | ToolOutput) -> str | list[Json]:
+    return [*_parts(item.text), *(_file(prompt, file) for file in item.files)] if item.files else item.text
 
 
 def _parts(content: str | list[Json]) -> list[Json]:
@@ -194,12 +194,12 @@ class StreamReader(Reader):
                 self._note(self._key(chunk, chunk["item"].get("id")), chunk["item"], kind.endswith("done"))
             case "output_text.delta" | "refusal.delta":
                 self._streamed.add(self._key(chunk, chunk.get("item_id")))
-                self._say("text", chunk["delta"])
+                self._add_text("text", chunk["delta"])
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 self._streamed.add(self._key(chunk, chunk.get("item_id")))
-                self._say("reasoning", chunk["delta"])
+                self._add_text("reasoning", chunk["delta"])
             case "function_call_arguments.delta" if call := self._calls.get(self._key(chunk, chunk.get("item_id"))):
-                self._extend(call, chunk["delta"])
+                self._add_arguments(call, chunk["delta"])
             case "completed" | "incomplete" | "failed":
                 self._finish({"status": kind, **chunk["response"]})
             case "" if "output" in chunk:  # The server did not stream.
@@ -210,7 +210,7 @@ class StreamReader(Reader):
                 if self._open:
                     self.signs_of_life += 1
 
-    def _is_in_the_middle(self) -> bool:
+    def _has_open_block(self) -> bool:
         return bool(self._open)
 
     def _key(self, event: Json, item_id: object) -> object:
@@ -241,11 +241,11 @@ class StreamReader(Reader):
             if done and call.parts and isinstance(item.get("arguments"), str) and item["arguments"]:
                 call.parts = [item["arguments"]]
             elif done and not call.parts:
-                self._extend(call, item.get("arguments"))
+                self._add_arguments(call, item.get("arguments"))
         elif done and key not in self._streamed:
             self._streamed.add(key)
             if item["type"] in ("message", "reasoning"):
-                self._say("text" if item["type"] == "message" else "reasoning", _text_of(item))
+                self._add_text("text" if item["type"] == "message" else "reasoning", _text_of(item))
 
     def _finish(self, response: Json) -> None:
         if usage := response.get("usage"):

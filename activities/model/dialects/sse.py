@@ -28,6 +28,8 @@ class Splitting(Protocol):
 
 
 class Splitter:
+    """Splits server-sent events. Text that is no event, such as a plain JSON body, comes last as a "body" event."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._after_return = False

@@ -42,7 +42,10 @@ class Prefix:
         return self._hash.hexdigest()[:16]
 
     def stands_for(self, reply: Reply) -> bool:
-        """Says whether this model gave the reply, after exactly what has been written so far."""
+        """Says whether this model gave the reply after exactly what has been written so far.
+
+        Only then will the provider take the reply's signed reasoning back.
+        """
         stands = reply.prefix == self.digest() if reply.prefix else id(reply) in self._legacy
         return stands and reply.model == self._endpoint.name
 
@@ -54,7 +57,7 @@ class Prefix:
 
 
 def open_run(prompt: Prompt) -> list[Reply]:
-    """The replies since the last answer, oldest first."""
+    """Gives the replies since the model's last final answer, oldest first."""
     replies = (item.reply for item in reversed(prompt.items) if isinstance(item, Exchange))
     return [*takewhile(lambda reply: reply.calls or reply.answer.cut, replies)][::-1]
 

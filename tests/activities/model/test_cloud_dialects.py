@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 import headway
 from headway._types.failure import Failure
-from headway.activities.model.dialects import converse, event_stream, gemini
+from headway.activities.model.dialects import converse, gemini
 from headway.activities.model.dialects.reading import StreamError
 from headway.testing import Response, _wire, call, calls, cut_stream, error, outage, raw, reply
 from tests.activities.model import judges
@@ -28,7 +28,7 @@ EVERY = [*CLOUDS, "openai", "responses", "anthropic"]
 MODELS = {"gemini": "gemini-3.8-flash", "converse": "global.anthropic.claude-sonnet-5-5"}
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 PDF = b"%PDF-1.4 /Type /Page"
-BINARY = {"content-type": event_stream.CONTENT_TYPE}
+BINARY = {"content-type": "application/vnd.amazon.eventstream"}
 
 
 @headway.tool(effect="read")
@@ -209,7 +209,7 @@ responses = st.builds(
 def sent_as(dialect, response):
     if dialect == "gemini":
         return gemini.StreamReader(), "text/event-stream", "".join(_wire.gemini_events(response, 1, 7)).encode()
-    return converse.StreamReader(), event_stream.CONTENT_TYPE, b"".join(_wire.converse_events(response, 1, 7))
+    return converse.StreamReader(), BINARY["content-type"], b"".join(_wire.converse_events(response, 1, 7))
 
 
 @given(st.sampled_from(CLOUDS), responses, st.integers(1, 90))
