@@ -1,4 +1,4 @@
-"""Answers one event."""
+"""Answers one event from a coding agent. Each event is a new process, so the detector's memory is kept in files."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from headway._types.text import digest, preview
 from headway.guards._detector import Detector, Verdict
 from headway.policies.detector import patterns
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _MAX_EVENT_BYTES = 64 << 20
 _REMEMBERED_CALLS = 256
 _MOST_IN_A_FIRST_STEP = 16
@@ -30,34 +30,37 @@ _FAILED = re.compile(
 
 
 class Session(BaseModel):
+    """What the hook remembers of one agent since the user's last prompt."""
+
     prompt: str = ""
     detector: Json | None = None
-    learned: dict[str, str] | None = None  # The project's index, as it was when the prompt came.
-    batches: int = 0  # If the program tells of them, they are its steps.
+    learned: dict[str, str] | None = None  # The project's learned warnings, as they were when the prompt came.
+    batches: int = 0  # How many batches of calls the program has reported. Each is one step.
     refusals: int = 0
-    is_first_step: bool = False  # Known only if we saw it begin.
+    is_first_step: bool = False  # True only if the hook saw the prompt begin.
     unanswered: list[tuple[str, str]] = Field(default_factory=list)  # Each call that was let through, and its warning.
-    settled: list[str] = Field(default_factory=list)
-    subagents: list[str] = Field(default_factory=list)  # The open calls that run one, if its events do not name it.
+    settled: list[str] = Field(default_factory=list)  # The ids of this batch's calls that have been counted.
+    subagents: list[str] = Field(default_factory=list)  # Open calls of `Program.unnamed_subagents`.
 
 
-class Log(BaseModel):
-    """What the project's index is learned from: the times of each `patterns.subject`'s calls, and which failed."""
+class CallLog(BaseModel):
+    """The latest calls of each `patterns.subject`: when, and whether they failed. Warnings are learned from it."""
 
     latest: dict[str, list[tuple[float, bool]]] = Field(default_factory=dict)
 
 
 def answer_one(name: str, shadow: bool) -> None:
-    """Whatever goes wrong here, the agent goes on as if it had no hook."""
+    """Reads an event from standard input, and prints the answer. On any error, the agent goes on as if unhooked."""
 
     def give_up(*_: object) -> None:
-        raise TimeoutError(f"no answer in {_PATIENCE_SECONDS} s")
+        raise TimeoutError(f"no answer in {_TIMEOUT_SECONDS} s")
 
     signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(_PATIENCE_SECONDS)
+    signal.alarm(_TIMEOUT_SECONDS)
     try:
         event = json.loads(sys.stdin.buffer.read(_MAX_EVENT_BYTES))
-        if (answer := _answer(programs.BY_NAME[name], event, shadow)) and not shadow:
+        answer = _answer(programs.BY_NAME[name], event, shadow)
+        if answer and not shadow:
             print(json.dumps(answer))
     except Exception as error:
         print(f"headway hook: let this event pass: {type(error).__name__}: {preview(str(error))}", file=sys.stderr)
@@ -69,28 +72,31 @@ def _answer(program: Program, event: Json, shadow: bool) -> Json:
     if event["hook_event_name"] not in program.events:
         return {}
     named = os.environ.get(program.folder_variable)
-    kept = files.Files(Path(named) if named else files.project_of(Path(event.get("cwd") or ".")))
-    with kept.locked():
-        path = kept.session(event["session_id"], event.get("agent_id"))
+    project_files = files.Files(Path(named) if named else files.project_of(Path(event.get("cwd") or ".")))
+    with project_files.locked():
+        path = project_files.session(event["session_id"], event.get("agent_id"))
         session = files.load(Session, path)
-        log = files.load(Log, kept.patterns)
+        log = files.load(CallLog, project_files.patterns)
         prompt = str(event.get("prompt_id") or event.get("turn_id") or session.prompt)
-        if (afresh := program.events[event["hook_event_name"]] == "afresh") or prompt != session.prompt:
+        afresh = program.events[event["hook_event_name"]] == "afresh"
+        if afresh or prompt != session.prompt:
             seen_to_begin = afresh or session.is_first_step or bool(event.get("agent_id"))
             is_first_step = seen_to_begin and "batch" in program.events.values()
             session = Session(prompt=prompt, batches=session.batches, is_first_step=is_first_step)
         handler = _Handler(program, event, session, log, shadow)
         answer = handler.answer()
         files.replace(path, session.model_dump_json())
-        files.replace(kept.patterns, log.model_dump_json())
-        for verdict in handler.objections:
+        files.replace(project_files.patterns, log.model_dump_json())
+        for verdict in handler.verdicts_to_log:
             who = {"at": round(time.time()), "session_id": event["session_id"], "shadow": shadow}
-            kept.note(who | {"verdict": verdict.kind, "message": verdict.message})
+            project_files.note(who | {"verdict": verdict.kind, "message": verdict.message})
     return answer
 
 
 class _Handler:
-    def __init__(self, program: Program, event: Json, session: Session, log: Log, shadow: bool) -> None:
+    """Applies one event to a session, and gives the answer in the program's own form."""
+
+    def __init__(self, program: Program, event: Json, session: Session, log: CallLog, shadow: bool) -> None:
         self._program = program
         self._event = event
         self._name = event["hook_event_name"]
@@ -102,7 +108,7 @@ class _Handler:
         if session.learned is None:
             session.learned = patterns.warnings(p for p in found if p and patterns.faded(p, time.time()))
         self._detector._learned = session.learned
-        self.objections: list[Verdict] = []
+        self.verdicts_to_log: list[Verdict] = []
 
     def answer(self) -> Json:
         moment = self._program.events[self._name]
@@ -133,7 +139,7 @@ class _Handler:
         return programs.context(self._name, verdict.message) if self._program.warns_before else {}
 
     def _after_a_batch(self, calls: list[Json]) -> Json:
-        """Only here are the calls seen that never got as far as running, such as an edit whose old text is missing."""
+        """Ends a step. Only here are calls seen that failed before they ran, such as an edit of a missing text."""
         verdicts = [Verdict("allow")]
         for call in calls:
             if _id_of(call) not in self._session.settled:
@@ -147,11 +153,12 @@ class _Handler:
 
     def _check(self, call: Json) -> Verdict:
         verdict = self._detector._check_unexplained(call["tool_name"], call.get("tool_input"), None, self._step)
-        self.objections += [verdict] if verdict.message else []
+        if verdict.message:
+            self.verdicts_to_log.append(verdict)
         return verdict
 
     def _observe(self, call: Json, response: object, failed: bool) -> str:
-        """Gives the warning that the call had."""
+        """Records a call's result, and gives the warning that the call got when it was checked."""
         session = self._session
         text = _text(response)
         failed = failed or (isinstance(response, dict) and bool(response.get("error")))
@@ -174,7 +181,11 @@ class _Handler:
 
     @property
     def _step(self) -> object:
-        """Until a batch has come, the hook may not be installed for them, and so one step is taken to be short."""
+        """Names the current step, or gives None to let the detector guess where steps end.
+
+        The hook may not be installed for batch events. So until one has come, only the first few calls count as one
+        step.
+        """
         session = self._session
         in_first = session.is_first_step and len(session.settled) < _MOST_IN_A_FIRST_STEP
         return session.batches or (f"first, {session.refusals}" if in_first else None)

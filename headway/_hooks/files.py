@@ -17,12 +17,14 @@ _MAX_LOG_BYTES = 1 << 20
 
 
 def project_of(folder: Path) -> Path:
+    """Gives the root of the git repository that holds the folder, or else the folder itself."""
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
 class Files:
     def __init__(self, project: Path) -> None:
-        if not (home := os.environ.get("HEADWAY_HOME")):
+        home = os.environ.get("HEADWAY_HOME")
+        if not home:
             from platformdirs import user_state_dir
 
             home = user_state_dir("headway")
@@ -32,7 +34,9 @@ class Files:
         self.log = self._folder / "verdicts.jsonl"
 
     def session(self, *names: object) -> Path:
-        if not (path := self._folder / f"session-{digest(names)}.json").exists():
+        """Gives the path of a session's file. When a new session begins, the files of old ones are deleted."""
+        path = self._folder / f"session-{digest(names)}.json"
+        if not path.exists():
             for old in self._folder.glob("session-*"):
                 if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     old.unlink()
@@ -53,7 +57,7 @@ class Files:
 
 
 def load(model: type[M], path: Path) -> M:
-    """What is missing or damaged starts afresh."""
+    """Reads a model from a file, or gives an empty one if the file is missing or damaged."""
     try:
         return recorded(model, path.read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
@@ -61,6 +65,7 @@ def load(model: type[M], path: Path) -> M:
 
 
 def replace(path: Path, text: str) -> None:
+    """Writes a file atomically, and keeps its permissions."""
     draft = path.with_name(f"{path.name}.new")
     draft.write_text(text, encoding="utf-8")
     if path.exists():

@@ -14,7 +14,7 @@ from headway._types.errors import InvalidInput
 def install(name: str, shadow: bool, project: Path) -> Path:
     program = programs.BY_NAME[name]
     path = (project / program.settings).resolve()
-    # -P, or a folder or file of the project's could be imported in place of ours.
+    # Without -P, a `headway` folder or file in the project would be imported in place of this package.
     command = shlex.join([sys.executable, "-P", "-m", "headway", "hook", name, *(["--shadow"] if shadow else [])])
     try:
         saved = path.read_bytes() if path.exists() else b""

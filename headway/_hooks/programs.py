@@ -13,13 +13,15 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Program:
-    settings: str  # In the project's folder.
+    """How one coding agent is hooked."""
+
+    settings: str  # The path of its settings file, from the project's folder.
     events: Mapping[str, Moment]
     refusal: Callable[[str, Verdict], Json]
-    timeout: int  # In its own unit.
-    warns_before: bool = False
-    folder_variable: str = ""
-    next_step: str = ""
+    timeout: int  # The hook's time-out, in the unit that the program's settings use.
+    warns_before: bool = False  # It takes a warning before the call, and not only with the result.
+    folder_variable: str = ""  # The environment variable in which it names the project's folder.
+    next_step: str = ""  # What the user must still do after `--install`.
     unnamed_subagents: tuple[str, ...] = ()  # The tools that run a sub-agent whose events look like the main agent's.
 
 
@@ -33,14 +35,14 @@ def _deny(event: str, verdict: Verdict) -> Json:
 
 
 def stop(verdict: Verdict) -> Json:
-    return (
-        {"continue": False, "stopReason": f"headway stopped a loop: {verdict.message}"}
-        if verdict.kind == "stop"
-        else {}
-    )
+    """Gives the answer that ends the agent's run, or nothing if the verdict is not a stop."""
+    if verdict.kind != "stop":
+        return {}
+    return {"continue": False, "stopReason": f"headway stopped a loop: {verdict.message}"}
 
 
 def context(event: str, text: str) -> Json:
+    """Gives the answer that adds a text to what the model reads, or nothing if the text is empty."""
     return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}} if text else {}
 
 
@@ -53,7 +55,7 @@ BY_NAME = {
             "PostToolUseFailure": "failed",
             "PostToolBatch": "batch",
             "UserPromptSubmit": "afresh",
-            "PreCompact": "afresh",  # It must read again what it is about to forget.
+            "PreCompact": "afresh",  # After a compaction, the agent may need to read the same things again.
         },
         lambda event, verdict: _deny(event, verdict) | stop(verdict),  # A stop alone would still run the tool.
         timeout=10,
@@ -63,7 +65,7 @@ BY_NAME = {
     "codex": Program(
         ".codex/hooks.json",
         {"PreToolUse": "before", "PostToolUse": "after"},
-        _deny,  # A stop is invalid there, and would void the denial.
+        _deny,  # Codex takes no stop here, and would ignore a denial that came with one.
         timeout=10,
         next_step="Codex runs a new hook once you have approved it in /hooks.",
     ),

@@ -24,8 +24,8 @@ from headway.policies.models import replies
 
 
 @dataclass(frozen=True)
-class Heard:
-    """What a model made of one context."""
+class ModelResponse:
+    """What a model answered to one context, with its calls validated as a turn would validate them."""
 
     verdict: Answer
     usage: Usage
@@ -33,8 +33,8 @@ class Heard:
     calls: tuple[tuple[ToolCall, Attempt], ...] = ()
 
 
-async def ask_once(runtime: Runtime, turn: StoredTurn, context: Context, model: str) -> Heard:
-    """Raises InvalidInput if the model cannot be asked at all."""
+async def ask_once(runtime: Runtime, turn: StoredTurn, context: Context, model: str) -> ModelResponse:
+    """Sends one request, with no retry. Raises InvalidInput if the model cannot be asked at all."""
     try:
         endpoint = await runtime.endpoint(model, turn.view, turn.spec.context)
     except HookFailed as error:
@@ -56,9 +56,11 @@ async def ask_once(runtime: Runtime, turn: StoredTurn, context: Context, model: 
     row = blank_row(turn, ModelRequest(number=0, step=0, model=model), 0)
     _, usage = accounting.account(row, endpoint, measured.size, response, verdict)
     if not (isinstance(result, Completion) and isinstance(verdict, Replied) and verdict.cut is None):
-        return Heard(verdict, usage)
+        return ModelResponse(verdict, usage)
     turn = await with_todays_tools(runtime, turn, context)
-    return Heard(verdict, usage, result.text, tuple([await prepare(runtime, turn, call, "") for call in result.calls]))
+    return ModelResponse(
+        verdict, usage, result.text, tuple([await prepare(runtime, turn, call, "") for call in result.calls])
+    )
 
 
 async def with_todays_tools(runtime: Runtime, turn: StoredTurn, context: Context) -> StoredTurn:

@@ -12,7 +12,7 @@ def is_trajectory(value: Any) -> bool:
 
 
 def messages_of(trajectory: Json) -> Iterator[Json]:
-    """A step's results answer its own calls. Some agents record them in the next step instead."""
+    """Yields a trajectory as chat messages. Most agents put results in their calls' step, and some in the next."""
     steps = [step for step in trajectory["steps"] if not step.get("is_copied_context")]
     results_come_late = _results_come_late(steps)
     unanswered: list[Any] = []
@@ -37,7 +37,7 @@ def messages_of(trajectory: Json) -> Iterator[Json]:
 
 
 def _results_come_late(steps: list[Json]) -> bool:
-    """Then the first calls have no results beside them, and the last results have no calls beside them."""
+    """Says whether results are in the step after their calls, going by the first calls and the last results."""
     first_calls = next((step for step in steps if step.get("tool_calls")), None)
     last_results = next((step for step in reversed(steps) if _results(step)), None)
     return bool(first_calls and last_results and not _results(first_calls) and not last_results.get("tool_calls"))

@@ -1,4 +1,4 @@
-"""Makes the chat messages that every reader of another format gives to `transcripts`."""
+"""Builds OpenAI-style chat messages. Each reader converts its format to these, and `transcripts` reads them."""
 
 from typing import Any
 

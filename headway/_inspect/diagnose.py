@@ -21,7 +21,8 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
     if last is None or not isinstance(last.body, RequestRow):
         raise InvalidInput(f"{turn.view.turn_id} has sent no request, so there is nothing to replay")
     same = f"{last.body.provider}/{last.body.model}"
-    if not (stronger := stronger or next((model for model in turn.spec.settings.chain if model != same), None)):
+    stronger = stronger or next((model for model in turn.spec.settings.chain if model != same), None)
+    if not stronger:
         raise InvalidInput("the turn's chain has no other model; name a stronger one with --model PROVIDER/MODEL")
 
     transcript = await runtime.ledger.transcript(turn.view.conversation_id, before=last.id)
@@ -41,10 +42,10 @@ async def diagnose(runtime: Runtime, turn: StoredTurn, stronger: str | None) -> 
 async def _trial(
     runtime: Runtime, turn: StoredTurn, context: Literal["same", "fresh"], shown: Context, model: str, tried: set[str]
 ) -> Trial:
-    heard = await ask_once(runtime, turn, shown, model)
-    attempts = [attempt for _, attempt in heard.calls]
+    response = await ask_once(runtime, turn, shown, model)
+    attempts = [attempt for _, attempt in response.calls]
     stuck: bool | None = True
-    match heard.verdict:
+    match response.verdict:
         case Failed(failure=failure):
             stuck = None
             saw = f"{failure.error_class}: {failure.message}"
@@ -53,7 +54,9 @@ async def _trial(
         case Replied(cut=None):
             stuck = any(attempt.signature in tried for attempt in attempts)
             saw = (
-                f"called {', '.join(a.preview for a in attempts)}" if attempts else f"answered {preview(heard.text)!r}"
+                f"called {', '.join(a.preview for a in attempts)}"
+                if attempts
+                else f"answered {preview(response.text)!r}"
             )
         case _:
             saw = "ran into the output limit"

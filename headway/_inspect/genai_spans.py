@@ -150,13 +150,13 @@ def _of_model_spans(models: list[_Span], tools: list[_Span]) -> Iterator[Json]:
     for span in models:
         given = _listed(span, _INPUT)
         replies = [place for place, message in enumerate(given) if message.get("role") == "assistant"]
-        news = given
+        new_messages = given
         if previous is not None and replies:
             # If the previous span did not capture its reply, this request is the first to show it.
-            news = given[replies[-1] + has_reply :]
+            new_messages = given[replies[-1] + has_reply :]
         is_a_retry = given == previous and not has_reply
         output = _listed(span, _OUTPUT)[:1]  # Further messages are alternative choices.
-        for message in [] if is_a_retry else news:
+        for message in [] if is_a_retry else new_messages:
             yield from _converted(message, ran, None)
         for message in output:
             yield from _converted(message, ran, _usage(span))

@@ -41,19 +41,20 @@ class SessionLog:
     def _add_of_claude(self, line: Json, message: Json) -> None:
         if line.get("isMeta") or line.get("toolDenialKind") or line.get("uuid") in self._seen:
             return
-        self._seen |= {line["uuid"]} if "uuid" in line else set()
+        if "uuid" in line:
+            self._seen.add(line["uuid"])
         # A session's file marks a sub-agent's lines as a side chain. `stream-json` names the call that started it.
         agent = line.get("agentId", "sub-agent") if line.get("isSidechain") else line.get("parent_tool_use_id")
         messages = self.runs.setdefault(str(agent or ""), [])
         content = message.get("content")
         blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        if line["type"] == "assistant" and (
-            reply := self._replies.get((agent, message.get("id")))
-        ):  # A line for each block.
+        # Claude Code writes a line for each block of a reply, and they share the reply's id.
+        if line["type"] == "assistant" and (reply := self._replies.get((agent, message.get("id")))):
             reply |= {"content": reply["content"] + blocks, "usage": message.get("usage")}
             return
         messages.append({"role": line["type"], "content": blocks, "usage": message.get("usage")})
-        self._replies |= {(agent, message["id"]): messages[-1]} if "id" in message else {}
+        if "id" in message:
+            self._replies[agent, message["id"]] = messages[-1]
 
     def _add_of_codex(self, envelope: Any, item: Json, messages: list[Json]) -> None:
         kind = item.get("type")
@@ -71,7 +72,8 @@ class SessionLog:
             else:
                 messages.append(reply)
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            text = output if isinstance(output := item["output"], str) else "\n".join(map(_part, output))
+            output = item["output"]
+            text = output if isinstance(output, str) else "\n".join(map(_part, output))
             status = _EXIT_CODE.search(f"{text[:400]}\n{text[-200:]}")
             messages.append(
                 chat.result(item["call_id"], _CODEX_HEADER.sub("", text, 3), bool(status and int(status[1])))

@@ -20,7 +20,7 @@ def is_a_file(source: object) -> bool:
 
 
 def save(path: Path, conversations: Sequence[RecordedConversation]) -> None:
-    """The file holds users' words, so only its owner may read it."""
+    """Writes a recording. It holds users' words, so a new file is readable only by its owner."""
     recording = Recording(format="headway-recording", version=1, conversations=tuple(conversations))
     data = recording.model_dump_json(indent=1).encode()
     if len(data) > MAX_BYTES:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
-from headway._inspect.asking import Heard, ask_once, with_todays_tools
+from headway._inspect.asking import ModelResponse, ask_once, with_todays_tools
 from headway._setup.agent import Agent, name_of
 from headway._setup.project import Project
 from headway._types.completion import RawCall
@@ -38,7 +38,7 @@ _LONGEST_PAUSE_SECONDS = 30
 _EXTRA_STEPS = 5  # How far past the recorded number of steps a replay may go.
 
 
-class _Unanswered(HeadwayError):
+class _NoUsableReply(HeadwayError):
     """No model gave a usable reply."""
 
 
@@ -141,30 +141,33 @@ class _TurnReplay:
         """Follows the record until the calls differ. Gives today's answer, if the replay gets that far."""
         for context_ends, reply in self._steps:
             records = list(self._conversation.records[:context_ends])
-            heard = await self._ask(records)
+            response = await self._ask(records)
             before = await self._as_read_today(reply)
             contracts = self._turn.spec.settings.contracts
-            if not comparing.are_the_same([a for _, a in before], [a for _, a in heard.calls], contracts):
-                self._difference = Difference(step=reply.step, recorded=_shown(before), replayed=_shown(heard.calls))
-                return await self._go_on_alone(records, heard)
-        return await self._output_of(heard)
+            if not comparing.are_the_same([a for _, a in before], [a for _, a in response.calls], contracts):
+                self._difference = Difference(step=reply.step, recorded=_shown(before), replayed=_shown(response.calls))
+                return await self._continue_from_own_replies(records, response)
+        return await self._output_of(response)
 
-    async def _go_on_alone(self, records: list[Record], heard: Heard) -> object:
+    async def _continue_from_own_replies(self, records: list[Record], response: ModelResponse) -> object:
+        """Goes on after the calls have differed, for as long as the record has a result for each new call."""
         results = await self._unread_results(after=records[-1].id if records else 0)
         for _ in range(len(self._steps) + _EXTRA_STEPS):
-            if not heard.calls or not all(results.get(attempt.signature) for _, attempt in heard.calls):
+            if not response.calls or not all(results.get(attempt.signature) for _, attempt in response.calls):
                 break
-            calls = tuple(call.but(id=digest(len(records), at, length=9)) for at, (call, _) in enumerate(heard.calls))
+            calls = tuple(
+                call.but(id=digest(len(records), at, length=9)) for at, (call, _) in enumerate(response.calls)
+            )
             bodies: list[Reply | Result] = [
-                Reply(step=self._usage.steps, model="replayed", text=heard.text, calls=calls)
+                Reply(step=self._usage.steps, model="replayed", text=response.text, calls=calls)
             ]
-            for call, (_, attempt) in zip(calls, heard.calls, strict=True):
+            for call, (_, attempt) in zip(calls, response.calls, strict=True):
                 recorded = results[attempt.signature]
                 bodies.append((recorded.pop(0) if len(recorded) > 1 else recorded[0]).but(call_id=call.id))
             for body in bodies:
                 records.append(Record(records[-1].id + 1 if records else 1, self._turn.id, body))
-            heard = await self._ask(records)
-        return await self._output_of(heard)
+            response = await self._ask(records)
+        return await self._output_of(response)
 
     async def _unread_results(self, after: int) -> dict[str, list[Result]]:
         """The turn's recorded results that the replay has yet to read, by their calls' signatures, oldest first."""
@@ -185,7 +188,7 @@ class _TurnReplay:
             for call in reply.calls
         ]
 
-    async def _ask(self, records: Sequence[Record]) -> Heard:
+    async def _ask(self, records: Sequence[Record]) -> ModelResponse:
         """Tries each model of the chain that `before_request` passes."""
         turn = self._turn
         self._runtime.records = records
@@ -195,36 +198,36 @@ class _TurnReplay:
             if not verdict.passed:
                 problems.append(f"{model}: a hook refused it")
                 continue
-            heard = await self._ask_patiently(records, model)
-            match heard.verdict:
+            response = await self._ask_with_retries(records, model)
+            match response.verdict:
                 case Replied(cut=None):
-                    self._usage += Usage(steps=1, tool_calls=len(heard.calls))
-                    return heard
+                    self._usage += Usage(steps=1, tool_calls=len(response.calls))
+                    return response
                 case Failed(failure=failure):
                     problems.append(f"{model}: {failure.error_class}: {preview(failure.message, 300)}")
                 case _:
                     problems.append(f"{model}: its reply repeated itself, or ran into the output limit")
-        raise _Unanswered("; ".join(problems))
+        raise _NoUsableReply("; ".join(problems))
 
-    async def _ask_patiently(self, records: Sequence[Record], model: str) -> Heard:
+    async def _ask_with_retries(self, records: Sequence[Record], model: str) -> ModelResponse:
         """Asks again after a failure that may pass."""
         pauses = Backoff(self._turn.spec.settings.fallback.backoff_seconds, _LONGEST_PAUSE_SECONDS)
         for retry in range(_RETRIES + 1):
-            heard = await ask_once(self._runtime, self._turn, context_of(records), model)
-            self._usage += heard.usage
-            verdict = heard.verdict
+            response = await ask_once(self._runtime, self._turn, context_of(records), model)
+            self._usage += response.usage
+            verdict = response.verdict
             if not (isinstance(verdict, Failed) and verdict.failure.passes) or retry == _RETRIES:
                 break
             await asyncio.sleep(min(verdict.failure.retry_after_s or pauses.after(retry), _LONGEST_PAUSE_SECONDS))
-        return heard
+        return response
 
-    async def _output_of(self, heard: Heard) -> object:
+    async def _output_of(self, response: ModelResponse) -> object:
         """Gives the answer as the user would get it, which is after `on_answer`."""
-        if heard.calls:
+        if response.calls:
             return None
-        verdict = await self._runtime.hooks(self._turn.view, self._turn.spec).on_answer(heard.text)
+        verdict = await self._runtime.hooks(self._turn.view, self._turn.spec).on_answer(response.text)
         if not verdict.passed:
-            raise _Unanswered(f"on_answer did not pass the answer: {verdict.text}")
+            raise _NoUsableReply(f"on_answer did not pass the answer: {verdict.text}")
         if self._turn.spec.typed:
             with suppress(ValueError):  # An answer that is not JSON is shown as its text.
                 return json.loads(replies.unfenced(verdict.text))

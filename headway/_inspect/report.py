@@ -14,7 +14,8 @@ _EXCERPT_CHARS = 300
 
 def report(account: Account, bodies: Sequence[Body], origin: dict[str, str], keys: Sequence[str]) -> dict[str, Any]:
     def safe(text: str) -> str:
-        return without_secrets(without_keys(text[:20_000], keys))  # Before it is shortened, lest half a secret stay.
+        """Masks a text. This comes before any preview is cut, since half of a secret would not be recognised."""
+        return without_secrets(without_keys(text[:20_000], keys))
 
     last = account.requests[-1] if account.requests else None
     of_request = last.model_dump(mode="json") if last else {}

@@ -21,6 +21,8 @@ from headway.policies.detector.repetition import Watch
 
 @dataclass
 class Finding:
+    """What the detector makes of one recorded run. `warn_after` and `stop_after` are positions among its calls."""
+
     calls: int
     tools: dict[str, Repeats]
     warn_after: int | None = None
@@ -38,14 +40,14 @@ def scan(messages: Sequence[Any], rules: Thresholds, polls: Collection[str] = ()
     calls = [call for message in recorded for call in message.calls]
     finding = Finding(len(calls), tally((call.tool, call.arguments, True) for call in calls))
     finding.estimated = not any(message.tokens for message in recorded)
-    finding.unseen = _unseen(recorded)
+    finding.unseen = _what_is_missing(recorded)
     reading = _Reading(finding, rules, polls)
     for step, message in enumerate(recorded):
         reading.take(message, step)
     return finding
 
 
-def _unseen(recorded: list[RecordedMessage]) -> str:
+def _what_is_missing(recorded: list[RecordedMessage]) -> str:
     steps = [message.calls for message in recorded if message.calls]
     if not steps:
         return "saw no tool calls"
@@ -74,21 +76,23 @@ class _Reading:
             return
         for text in message.texts:
             if passage := Watch(self._rules.repeated_chars).feed(text):
-                self._object(StopCode.DEGENERATE_OUTPUT, f"the message repeats {preview(passage, 80)!r}")
+                self._note_objection(StopCode.DEGENERATE_OUTPUT, f"the message repeats {preview(passage, 80)!r}")
         tokens = self._chars_seen // CHARS_PER_TOKEN if finding.estimated else message.tokens or 0
         repeats = sum(self._repeats(call, CallPosition(step=step, position=n)) for n, call in enumerate(message.calls))
         finding.tokens += tokens
-        finding.repeat_tokens += repeats and tokens * repeats // len(message.calls)
+        if repeats:
+            finding.repeat_tokens += tokens * repeats // len(message.calls)
 
     def _repeats(self, call: RecordedCall, position: CallPosition) -> bool:
+        """Passes a call through the detector, and says whether it was a repeat that brought nothing new."""
         effect: Effect | None = "poll" if call.tool in self._polls else None
         attempt = attempt_of(call.tool, call.arguments)
         before = self._detector.state
         match self._detector.check(attempt, effect, position.step):
             case gate.Deny(why):
-                self._object(StopCode.LOOP_DETECTED, why)
+                self._note_objection(StopCode.LOOP_DETECTED, why)
             case gate.Question(why) | gate.Allow(why) if why:
-                self._object(None, why)
+                self._note_objection(None, why)
         self._calls_seen += 1
         if call.result is None:
             return False
@@ -98,7 +102,7 @@ class _Reading:
         after = self._detector.state
         return is_tried(before, attempt) and after.count > before.count and len(after.stale) > 1
 
-    def _object(self, code: StopCode | None, reason: str) -> None:
+    def _note_objection(self, code: StopCode | None, reason: str) -> None:
         finding = self._finding
         last = max(0, self._calls_seen - 1)
         if finding.warn_after is None:

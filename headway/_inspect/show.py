@@ -65,7 +65,7 @@ def account(
     made = [each for each in made if each[1].id not in delivered]  # headway made these calls, and not the model.
     requests = [body for body in bodies if isinstance(body, RequestRow)]
     late = {body.call_id: body for body in bodies if isinstance(body, LateResult)}
-    calls = tuple(_as_it_proved(row := _row(*each), late.get(row.id)) for each in made)
+    calls = tuple(_with_late_result(_row(reply, call, result), late.get(call.id)) for reply, call, result in made)
     groups = _by_signature(made, contracts, {body.call_id for body in bodies if isinstance(body, Deferral)})
     again = [other.turn_id for other, same_text in others if same_text]
     return Account(
@@ -110,13 +110,16 @@ def _row(reply: Reply, call: ToolCall, result: Result | None) -> CallRow:
         return row
     if result.ran.detached and not result.child_id:
         return row.but(runs=result.ran.runs, result=preview(result.text, 200))
-    outcome = (
-        "refused" if result.refused else "reused" if result.same_as else "failed" if result.ran.outcome.failed else "ok"
-    )
+    if result.refused:
+        outcome = "refused"
+    elif result.same_as:
+        outcome = "reused"
+    else:
+        outcome = "failed" if result.ran.outcome.failed else "ok"
     return row.but(outcome=outcome, runs=result.ran.runs, result=preview(result.text, 200), child_id=result.child_id)
 
 
-def _as_it_proved(row: CallRow, late: LateResult | None) -> CallRow:
+def _with_late_result(row: CallRow, late: LateResult | None) -> CallRow:
     if late is None:
         return row
     return row.but(
@@ -125,7 +128,7 @@ def _as_it_proved(row: CallRow, late: LateResult | None) -> CallRow:
 
 
 def _before_steps(bodies: Sequence[Body]) -> Iterator[tuple[Body, int]]:
-    """Each with the step that follows it."""
+    """Yields each record with the number of the step that follows it."""
     step = 0
     for body in bodies:
         step = body.step if isinstance(body, Reply) else step
@@ -133,7 +136,7 @@ def _before_steps(bodies: Sequence[Body]) -> Iterator[tuple[Body, int]]:
 
 
 def _by_signature(made: Sequence[_Made], contracts: Mapping[str, Contract], deferred: set[str]) -> list[list[_Made]]:
-    """The calls that were made more than once. A poll is meant to be, and so is a wait."""
+    """Groups the calls that were made more than once, apart from polls and waits, which are meant to repeat."""
     groups: dict[str, list[_Made]] = defaultdict(list)
     for reply, call, result in made:
         if contracts.get(call.name, Contract()).effect != "poll" and call.id not in deferred:

@@ -72,7 +72,7 @@ def read(messages: Sequence[Any]) -> list[RecordedMessage]:
 
 
 def tokens_in(usage: Any) -> int | None:
-    """Anthropic's input leaves out what was cached. Everyone else's has it."""
+    """Sums a reply's token counts. Only Anthropic's input leaves out cached tokens, so only its own are added."""
     counts = [usage.get(name) for name in _TOKEN_COUNTS] if isinstance(usage, dict) else []
     return sum(count for count in counts if isinstance(count, int)) or None
 
@@ -93,4 +93,6 @@ def _text(content: Any) -> str:
     if isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content):
         spoken = (block for block in content if block["type"] not in ("tool_use", "thinking"))
         return "\n".join(_text(block.get("text", block)) for block in spoken)
-    return content if isinstance(content, str) else "" if content is None else json.dumps(content, sort_keys=True)
+    if content is None:
+        return ""
+    return content if isinstance(content, str) else json.dumps(content, sort_keys=True)
