@@ -59,13 +59,16 @@ _SECRET_SHAPES = re.compile(
 
 
 def is_placeholder(key: str) -> bool:
-    """Local servers take any key, so people set words. Masking those would change ordinary text."""
+    """Says whether a key is only a word, as people set for local servers. Masking it would change ordinary text."""
     is_a_word = key.isalpha() and key.islower() and len(key) < _SHORTEST_WORD
     return len(key) < _SHORTEST_KEY or is_a_word or _PLACEHOLDER_WORDS.fullmatch(key) is not None
 
 
 def without_credentials(error: str) -> str:
-    """A slice at a time, because the interpreter runs nothing else during a search."""
+    """Masks what is plainly a credential in an error's text.
+
+    It searches a slice at a time, because no other thread can run during a regular expression's search.
+    """
     return "".join(_CREDENTIALS.sub(_masked, lines) for lines in _SOME_LINES.findall(error))
 
 

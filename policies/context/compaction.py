@@ -21,17 +21,19 @@ MAX_SUMMARY_TOKENS = 4000
 _SHORTEST_SUMMARY_TOKENS = 150
 _SHORTEST_CLIP = 200
 _CLIP_MARK_CHARS = 36  # The length of the note that `clip` puts in the place of a text's middle.
-_NONE = Summary(upto=0)
+_NO_SUMMARY = Summary(upto=0)
 
 
 @dataclass(frozen=True)
 class Plan:
-    before: Summary | None
-    old: tuple[Unit, ...]
-    pinned: tuple[int, ...]
-    clip: int | None
+    """What one compaction will do."""
+
+    before: Summary | None  # The previous summary, which the new one takes in.
+    old: tuple[Unit, ...]  # The units that the new summary replaces.
+    pinned: tuple[int, ...]  # The ids of the records that stay whatever their age.
+    clip: int | None  # The length to which the results that stay are shortened.
     summary_chars: int
-    frees: int  # Tokens, about.
+    frees: int  # Roughly how many tokens it saves.
     needs_summary: bool
     files_upto: int = 0
     found: tuple[str, ...] = ()
@@ -53,7 +55,7 @@ class Plan:
         return part if count == len(self.old) else replace(part, old=self.old[:count], clip=None, has_more=True)
 
     def summary(self, text: str) -> Summary:
-        earlier = self.before or _NONE
+        earlier = self.before or _NO_SUMMARY
         return Summary(
             upto=max([earlier.upto, *(unit.last_id for unit in self.old)]),
             text=clip(text.strip(), self.summary_chars),
@@ -67,7 +69,9 @@ class Plan:
 
     def without_a_model(self) -> Summary:
         """Keeps what was said and called, and drops the results."""
-        text = self._record(self.summary_chars, results=False) if self.needs_summary else (self.before or _NONE).text
+        text = (
+            self._record(self.summary_chars, results=False) if self.needs_summary else (self.before or _NO_SUMMARY).text
+        )
         return self.summary(text).but(how="dropped")
 
     def request(self, budget: TokenBudget, max_output_tokens: int | None) -> Prompt:
@@ -106,26 +110,25 @@ def measure(context: Context, spec: TurnSpec, model: str, budget: TokenBudget) -
 
 
 def is_due(measured: MeasuredPrompt, turn_id: str, keep_recent: int) -> bool:
-    """Past the threshold, unless so little would go that every step would compact again."""
+    """Says whether to compact: past the threshold, unless so little would go that every step would compact again."""
     if measured.estimate <= measured.budget.compact_at:
         return False
     planned = plan(measured, turn_id, keep_recent)
-    return planned.frees > (
-        0
-        if planned.files_upto or measured.estimate > measured.budget.tokens
-        else planned.summary_chars // CHARS_PER_TOKEN
-    )
+    if planned.files_upto or measured.estimate > measured.budget.tokens:
+        return planned.frees > 0
+    return planned.frees > planned.summary_chars // CHARS_PER_TOKEN
 
 
 def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: bool = False) -> Plan:
-    """Files go first, but for those of the turn's own message and those that the model has yet to see."""
+    """Plans a compaction. Files go before text, except those of the turn's own message and of the newest unit."""
     context = measured.context
     before = measured.context.summary
     own = [unit for unit in context.units if unit.record.turn_id == turn_id and _from_a_person(unit)]
     pinned = {unit.record.id for unit in own[:1] + own[-1:]}
     seen = context.units[:-1] if own else context.units
     files = [file for unit in seen if unit.record.id not in pinned for file in files_of(unit.item)]
-    if not (freed := sum(file.tokens for file in files)):
+    freed = sum(file.tokens for file in files)
+    if not freed:
         return replace(_plan_for_text(measured, pinned, keep_recent, overflowed), found=context.found)
     lighter = replace(
         measured,
@@ -136,7 +139,13 @@ def plan(measured: MeasuredPrompt, turn_id: str, keep_recent: int, overflowed: b
     # If the text alone is near the threshold too, a few more files would bring the next compaction.
     if own and lighter.estimate <= measured.budget.compact_at * 0.75:
         rest = Plan(
-            before, (), tuple(sorted(pinned)), (before or _NONE).clip, MAX_SUMMARY_TOKENS * CHARS_PER_TOKEN, 0, False
+            before=before,
+            old=(),
+            pinned=tuple(sorted(pinned)),
+            clip=(before or _NO_SUMMARY).clip,
+            summary_chars=MAX_SUMMARY_TOKENS * CHARS_PER_TOKEN,
+            frees=0,
+            needs_summary=False,
         )
     else:
         rest = _plan_for_text(lighter, pinned, keep_recent, overflowed)
@@ -153,7 +162,7 @@ def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int,
     scale = measured.size.total / max(measured.estimate, 1)
     goal = (measured.budget.compact_at * scale - fixed) / 2
     ceiling = measured.budget.tokens * scale - fixed
-    if overflowed:  # The estimate has just been proved wrong, so shrink whatever it says.
+    if overflowed:  # The estimate has just been proved wrong, so shrink the context regardless of it.
         goal = min(goal, movable / 3)
         ceiling = min(ceiling, movable * 2 / 3)
     summary_tokens = min(max(int(goal / 3), _SHORTEST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
@@ -169,12 +178,18 @@ def _plan_for_text(measured: MeasuredPrompt, pinned: set[int], keep_recent: int,
     clipped = sum(max(0, length - level - _SHORTEST_CLIP) for length in lengths) if level else 0
     frees = dropped + clipped // CHARS_PER_TOKEN + max(0, tokens(before.text) - 2 * summary_tokens if before else 0)
     return Plan(
-        before, units[:start], tuple(sorted(pinned)), level, summary_tokens * CHARS_PER_TOKEN, frees, dropped > 0
+        before=before,
+        old=units[:start],
+        pinned=tuple(sorted(pinned)),
+        clip=level,
+        summary_chars=summary_tokens * CHARS_PER_TOKEN,
+        frees=frees,
+        needs_summary=dropped > 0,
     )
 
 
 def _first_kept(units: Sequence[Unit], sizes: Sequence[int], room: float, keep_recent: int, at_least: int) -> int:
-    """The model has yet to read the newest unit of a running turn, so that one stays at any size."""
+    """Gives the position of the oldest unit to keep. The newest `at_least` stay at any size, being still unread."""
     start = len(units)
     messages = 0
     while start > 0:
@@ -190,11 +205,11 @@ def _first_kept(units: Sequence[Unit], sizes: Sequence[int], room: float, keep_r
 
 def cleared(context: Context) -> Summary:
     ids = [unit.last_id for unit in context.units]
-    return Summary(upto=max([(context.summary or _NONE).upto, *ids]), how="cleared")
+    return Summary(upto=max([(context.summary or _NO_SUMMARY).upto, *ids]), how="cleared")
 
 
 def _request_chars(budget: TokenBudget) -> int:
-    """Three characters a token, since the request for a summary cannot itself be compacted."""
+    """Gives the room in a request for a summary. That cannot be compacted, so a token counts as three characters."""
     return max(int(budget.tokens * 0.9) * 3 - len(wording.SUMMARISE), _SHORTEST_CLIP)
 
 

@@ -88,17 +88,17 @@ def _calls(turn: Turn, records: Iterable[Record]) -> dict[str, ShownCall]:
     return calls
 
 
-def _after(call: ShownCall, news: Started | Deferral | Decision | Result) -> ShownCall:
-    match news:
+def _after(call: ShownCall, body: Started | Deferral | Decision | Result) -> ShownCall:
+    match body:
         case Started():
-            return call if news.arguments is None else call.but(arguments=news.arguments)
+            return call if body.arguments is None else call.but(arguments=body.arguments)
         case Deferral():
             return call.but(state="waiting")
         case Decision():
-            decision = CallDecision(approved=news.approved, by=news.by, reason=news.reason)
-            return call.but(decision=decision, arguments=call.arguments if news.arguments is None else news.arguments)
+            decision = CallDecision(approved=body.approved, by=body.by, reason=body.reason)
+            return call.but(decision=decision, arguments=call.arguments if body.arguments is None else body.arguments)
         case Result():
-            state = "failed" if news.ran.outcome.failed else "ok"
+            state = "failed" if body.ran.outcome.failed else "ok"
             if call.decision and not call.decision.approved:
                 state = "denied"
-            return call.but(state=state, result=news.text, files=news.files, child_id=news.child_id)
+            return call.but(state=state, result=body.text, files=body.files, child_id=body.child_id)

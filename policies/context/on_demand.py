@@ -18,9 +18,8 @@ _DESCRIPTION_CHARS = 2000
 _SHARE_OF_THE_BEST = 0.4  # A weaker match would change the offered tools, and so cost the prompt cache, for little.
 _SATURATION = 1.2  # BM25's usual k1 and b.
 _LENGTH_PENALTY = 0.75
-_WORD = re.compile(
-    r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W_\u3040-\u30ff\u4e00-\u9fff]+"
-)  # Chinese and Japanese have no spaces.
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W_\u3040-\u30ff\u4e00-\u9fff]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _FILLERS = {"a", "an", "and", "for", "from", "in", "is", "it", "my", "of", "on", "or", "the", "to", "tool", "with"}
 

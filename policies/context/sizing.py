@@ -11,7 +11,7 @@ LARGEST_DEFAULT_WINDOW = 200_000  # Past this, each step costs more, some provid
 DEFAULT_RESERVE = 8192
 SMALLEST_GUESS = 1024
 CHARS_PER_TOKEN = 4
-_FRAMING = 4
+_FRAMING = 4  # The tokens that a chat template puts around each message, call and result.
 _SMALLEST_WINDOW = 2048
 
 
@@ -45,9 +45,8 @@ def item_size(item: UserText | Exchange) -> tuple[int, int]:
     if isinstance(item, UserText):
         return tokens(item.text) + files + _FRAMING, 0
     calls = sum(tokens(f"{call.name}{call.written}") + _FRAMING for call in item.reply.calls)
-    return tokens(item.reply.text) + calls + _FRAMING, files + sum(
-        tokens(shown.text) + _FRAMING for shown in item.results
-    )
+    results = sum(tokens(output.text) + _FRAMING for output in item.results)
+    return tokens(item.reply.text) + calls + _FRAMING, files + results
 
 
 def size_of(prompt: Prompt) -> Size:
@@ -80,7 +79,7 @@ def seems_truncated(prompt: Prompt, size: Size, counted: int | None) -> bool:
 def token_budget(
     limits: Limits, model_window: int | None, learned: int | None = None, message: str = "", listed: int | None = None
 ) -> TokenBudget:
-    """The model's window may be configured, learned from an overflow, or listed in the catalogue."""
+    """Gives the room for a request. The window may be configured, learned from an overflow, or in the catalogue."""
 
     def reserve_in(window: int) -> int:
         wanted = limits.reserve_for_output or limits.max_output_tokens
@@ -101,5 +100,5 @@ def taught_window(stated: int | None, estimate: int) -> int:
 
 
 def result_chars(limits: Limits, budget: TokenBudget) -> int:
-    """One result may fill a third of the room at most."""
+    """Gives how much of one result a model is shown, which is at most a third of its room."""
     return max(200, min(limits.max_result_chars, budget.tokens * CHARS_PER_TOKEN // 3))

@@ -47,7 +47,7 @@ class Detector:
         self.state = progress.observe(self.state, seen, position, effect, self.rules)
 
     def forget_reads(self) -> None:
-        """The world may have changed while a person was waited for."""
+        """Stops earlier results from being reused, since the world may have changed, as during a wait for a person."""
         self.state = self.state.but(reusable={})
 
     def time_has_passed(self) -> None:

@@ -81,13 +81,15 @@ _TARGET_ARGUMENTS = ("path", "file", "file_path", "filename", "url", "target", "
 
 
 def arguments_in(recorded: object) -> dict[str, Any]:
-    """As another agent gives them: an object, JSON text, or whatever its model wrote."""
+    """Reads arguments as another agent recorded them: an object, JSON text, or whatever its model wrote."""
     if isinstance(recorded, str):
         try:
             recorded = json.loads(recorded or "{}")
         except (ValueError, RecursionError):
             return {"unparsed": recorded}
-    return recorded if isinstance(recorded, dict) else {} if recorded is None else {"unparsed": recorded}
+    if recorded is None:
+        return {}
+    return recorded if isinstance(recorded, dict) else {"unparsed": recorded}
 
 
 def attempt_of(
@@ -122,7 +124,7 @@ def attempt_of(
 
 
 def outcome_of(result: str, failed: bool, searched: bool = False) -> Outcome:
-    """`searched` says that the call was a search, for which no match is an answer."""
+    """Reduces a result to digests and flags. `searched` marks a search, for which no match is not a failure."""
     ids: list[str] = []
     quiet = "".join(_without_noise(_without_id_lines(result, ids), ids))
     if failed and searched and _is_no_match(quiet):
@@ -180,7 +182,7 @@ def _is_no_match(result: str) -> bool:
 
 
 def _without_id_lines(text: str, ids: list[str]) -> str:
-    """An id is a header only above or below something else. By itself it is the answer."""
+    """Masks header and footer lines that only give an id. A result that has nothing else is left as it is."""
     first = text.split("\n", _FRAME_LINES)
     lines = [*first[:-1], *first[-1].rstrip().rsplit("\n", _FRAME_LINES)]
     plain = []
@@ -199,7 +201,10 @@ def _without_id_lines(text: str, ids: list[str]) -> str:
 
 
 def _without_noise(text: str, ids: list[str]) -> Iterator[str]:
-    """A slice at a time, because the interpreter runs nothing else during a search."""
+    """Yields the text with ids and times masked, and adds the ids to `ids`.
+
+    It searches a slice at a time, because no other thread can run during a regular expression's search.
+    """
     at = 0
     while at < len(text):
         end = at + _SLICE_CHARS

@@ -22,7 +22,7 @@ from headway.policies.detector.progress import (
     waits,
 )
 
-_HUNCH_AFTER = 3
+_SOFT_WARNING_AFTER = 3
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ GateVerdict = Allow | Reuse | Question | Deny
 def judge(
     memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[str, str]
 ) -> GateVerdict:
+    """Decides what becomes of a call. The order of the checks matters: pauses, polls, denials, doubts, then reuse."""
     if call.action is ActionType.TASK_REFLECTION:
         return Allow()
     if is_a_pause(memory, call, _failed_last_time(memory, call)):
@@ -75,8 +76,12 @@ def judge(
         return Deny(why)
     if memory.version >= 2 and (why := _hidden_loop(memory, call, effect, rules)):
         return Deny(why)
-    # Before version 2 the memory holds no errors, so `_erring` finds nothing.
-    doubt = _stale(memory, rules) or _failing(memory, call, rules) or _erring(memory, call, max(rules.failures - 1, 1))
+    # Before version 2 the memory holds no errors, so `_same_error_again` finds nothing.
+    doubt = (
+        _stale(memory, rules)
+        or _failing(memory, call, rules)
+        or _same_error_again(memory, call, max(rules.failures - 1, 1))
+    )
     if doubt:
         if memory.credit:
             return Allow(on_credit=True)
@@ -88,6 +93,7 @@ def judge(
 
 
 def after(memory: DetectorState, verdict: GateVerdict, step: int) -> DetectorState:
+    """Gives the memory with a verdict noted: a refusal is counted, and an attempt on credit uses the credit up."""
     match verdict:
         case Question() | Deny():
             return memory.but(
@@ -111,7 +117,7 @@ def give_up(memory: DetectorState, why: str, sees_from: int, rules: Thresholds) 
         return None
     earlier = memory.recent[-1] if memory.recent else None
     shown = earlier is not None and sees_from <= earlier.step < memory.refusals[-1]
-    evidence = [f"step {seen.step}: {seen.attempt.preview} {_ending(seen)}" for seen in memory.recent[-8:]]
+    evidence = [f"step {seen.step}: {seen.attempt.preview} {_describe_outcome(seen)}" for seen in memory.recent[-8:]]
     evidence.append(f"{len(memory.refusals)} further calls were refused")
     evidence.append(f"the model had {'been' if shown else 'not been'} shown the earlier result")
     return Stop(code=StopCode.LOOP_DETECTED, reason=why, evidence=tuple(evidence))
@@ -120,11 +126,11 @@ def give_up(memory: DetectorState, why: str, sees_from: int, rules: Thresholds) 
 def _repeating(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
     runs = _same_runs(memory, call, effect)
     if len(runs) >= rules.same_runs:
-        return _times(runs[-1], len(runs) + _outage_retries(memory, call))
+        return _describe_repeats(runs[-1], len(runs) + _outage_retries(memory, call))
     if stale_count(memory) > rules.repeated_calls and is_tried(memory, call):
         if memory.version >= 2 and _may_be_fixed(memory, call, effect):
             return None
-        return f"{call.preview} would go round again: {_going_nowhere(memory)}"
+        return f"{call.preview} would go round again: {_describe_stale_calls(memory)}"
     return None
 
 
@@ -142,7 +148,7 @@ def _may_be_fixed(memory: DetectorState, call: Attempt, effect: Effect | None) -
 
 
 def _stale(memory: DetectorState, rules: Thresholds) -> str | None:
-    return _going_nowhere(memory) if stale_count(memory) > rules.stale_calls else None
+    return _describe_stale_calls(memory) if stale_count(memory) > rules.stale_calls else None
 
 
 def _streak_of(memory: DetectorState, call: Attempt) -> Streak | None:
@@ -158,7 +164,7 @@ def _stuck(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | Non
         return None
     if memory.changed_at > streak.at[-1] and streak.windows < 2 * rules.stuck_windows:
         return None  # Something was changed since, and deserves a try.
-    return f"{_failed_running(memory, call)} (a stuck loop, confidence {patterns.loop_confidence(streak.windows):.2f})"
+    return f"{_describe_streak(memory, call)} (a stuck loop, confidence {patterns.loop_confidence(streak.windows):.2f})"
 
 
 def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | None:
@@ -166,28 +172,28 @@ def _failing(memory: DetectorState, call: Attempt, rules: Thresholds) -> str | N
     if not streak or memory.changed_at > streak.at[-1]:
         return None
     recent = sum(place > memory.count - rules.recent for place in streak.at)
-    return _failed_running(memory, call) if recent >= rules.failures else None
+    return _describe_streak(memory, call) if recent >= rules.failures else None
 
 
 def _warning(
     memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds, learned: Mapping[str, str]
 ) -> str:
     if len(runs := _same_runs(memory, call, effect)) >= (max(2, rules.same_runs - 1) if memory.version >= 2 else 2):
-        return f"{_times(runs[-1], len(runs))} before this. Do something else."
+        return f"{_describe_repeats(runs[-1], len(runs))} before this. Do something else."
     if call.action.bookkeeping:
         return ""
     subject = _subject(memory, call)
     alike = [seen for seen in memory.recent[-rules.recent :] if _subject(memory, seen.attempt) == subject]
     if memory.version:
-        if hunch := _hunch(memory, call):
-            return hunch
+        if warning := _soft_warning(memory, call):
+            return warning
         alike = list({(seen.step, seen.outcome.failed): seen for seen in alike}.values())
     failures = sum(seen.outcome.failed for seen in alike)
     if confidence := patterns.confidence(failures, len(alike)):
         name = call.action if subject == call.action else call.tool
         return f"{failures} of the last {len(alike)} {name} calls failed (confidence {confidence:.1f})."
-    tries = max(rules.same_runs - 1, 1) if _is_missing(memory, call) else _HUNCH_AFTER
-    if why := _erring(memory, call, tries, 1) or _wandering(memory, call, effect, rules):
+    tries = max(rules.same_runs - 1, 1) if _is_missing(memory, call) else _SOFT_WARNING_AFTER
+    if why := _same_error_again(memory, call, tries, 1) or _wandering(memory, call, effect, rules):
         return f"{why}. Do something else."
     return patterns.without_quotation(learned.get(subject, "")) if failures or not alike else ""
 
@@ -199,7 +205,11 @@ def _subject(memory: DetectorState, call: Attempt) -> str:
 def _hidden_loop(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
     """Says so if the call belongs to a loop that has some news between its repeats."""
     tries = _tries_at_one_error(memory, call, effect, rules)
-    return _erring(memory, call, tries) or _circling(memory, call, effect, rules) or _rewriting(memory, call, rules)
+    return (
+        _same_error_again(memory, call, tries)
+        or _circling(memory, call, effect, rules)
+        or _rewriting(memory, call, rules)
+    )
 
 
 def _tries_at_one_error(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> int:
@@ -236,7 +246,7 @@ def _rewriting(memory: DetectorState, call: Attempt, rules: Thresholds) -> str |
     return f"{call.preview} has written the same text {len(steps)} times"
 
 
-def _erring(memory: DetectorState, call: Attempt, tries: int, more_after_changes: int = 3) -> str | None:
+def _same_error_again(memory: DetectorState, call: Attempt, tries: int, more_after_changes: int = 3) -> str | None:
     """Says so if this call's tool has ended in one error `tries` times, whatever other tools have brought between.
 
     A model that changes something between its tries gets `more_after_changes` more of them.
@@ -257,14 +267,14 @@ def _circling(memory: DetectorState, call: Attempt, effect: Effect | None, rules
     # Going back to a list to open its next item repeats two calls in three, and is healthy. Failing again never is.
     fails_again = same[-1].outcome.cause and not _may_be_fixed(memory, call, effect)
     allowed = rules.stale_calls if fails_again else rules.stale_calls + 3
-    return _wasted(memory, same) if memory.trail.count("nothing") > allowed else None
+    return _describe_wasted_steps(memory, same) if memory.trail.count("nothing") > allowed else None
 
 
 def _wandering(memory: DetectorState, call: Attempt, effect: Effect | None, rules: Thresholds) -> str | None:
-    """A weaker sign of the same, which some good runs show too."""
+    """A weaker form of `_circling`. Some good runs show it too, so it only warns."""
     same = _same_since_renewal(memory, call, effect)
     wanders = memory.trail.count("nothing") > rules.stale_calls + 1 and memory.trail.count("progress") <= 2
-    return _wasted(memory, same) if wanders and len(same) >= rules.same_runs else None
+    return _describe_wasted_steps(memory, same) if wanders and len(same) >= rules.same_runs else None
 
 
 def _same_since_renewal(memory: DetectorState, call: Attempt, effect: Effect | None) -> list[Observation]:
@@ -272,22 +282,24 @@ def _same_since_renewal(memory: DetectorState, call: Attempt, effect: Effect | N
     return [*{seen.step: seen for seen in runs if seen.outcome.digest == runs[-1].outcome.digest}.values()]
 
 
-def _wasted(memory: DetectorState, same: list[Observation]) -> str:
+def _describe_wasted_steps(memory: DetectorState, same: list[Observation]) -> str:
     steps = f"{memory.trail.count('nothing')} of the last {len(memory.trail)} steps"
-    return f"{steps} only failed or repeated themselves; {_times(same[-1], len(same))}"
+    return f"{steps} only failed or repeated themselves; {_describe_repeats(same[-1], len(same))}"
 
 
-def _hunch(memory: DetectorState, call: Attempt) -> str:
-    """Good runs do these things too, so they never stop one."""
-    if call.in_part and (parts := memory.rereads.get(call.file, 0)) >= _HUNCH_AFTER:
+def _soft_warning(memory: DetectorState, call: Attempt) -> str:
+    """Warns of rereading and of empty results. Good runs do these things too, so they never lead to a stop."""
+    if call.in_part and (parts := memory.rereads.get(call.file, 0)) >= _SOFT_WARNING_AFTER:
         return f"You have read this file whole, and {parts} parts of it since. Use what you have."
-    if (parts := excerpts.parts_read_again(memory.texts, call)) >= _HUNCH_AFTER:
+    if (parts := excerpts.parts_read_again(memory.texts, call)) >= _SOFT_WARNING_AFTER:
         return (
             f"The last {parts} results of {call.tool} were parts of a text that you have read whole. Use what you have."
         )
     own = {seen.step: seen for seen in memory.recent if seen.attempt.tool == call.tool}
-    if len(last := [*own.values()][-_HUNCH_AFTER:]) == _HUNCH_AFTER and all(seen.outcome.hollow for seen in last):
-        return f"The last {_HUNCH_AFTER} results of {call.tool} were empty. There may be no more to find."
+    if len(last := [*own.values()][-_SOFT_WARNING_AFTER:]) == _SOFT_WARNING_AFTER and all(
+        seen.outcome.hollow for seen in last
+    ):
+        return f"The last {_SOFT_WARNING_AFTER} results of {call.tool} were empty. There may be no more to find."
     return ""
 
 
@@ -306,22 +318,24 @@ def _outage_retries(memory: DetectorState, call: Attempt) -> int:
     return min(watching.same, OUTAGE_RETRIES) if watching else 0
 
 
-def _times(seen: Observation, times: int) -> str:
+def _describe_repeats(seen: Observation, times: int) -> str:
     if seen.outcome.failed:
         return f"{seen.attempt.preview} failed {times} times with: {seen.outcome.error}"
     return f"{seen.attempt.preview} gave the same result {times} times"
 
 
-def _going_nowhere(memory: DetectorState) -> str:
+def _describe_stale_calls(memory: DetectorState) -> str:
     last = next((seen for seen in reversed(memory.stale) if seen.outcome.failed), memory.stale[-1])
-    return f"the last {len(memory.stale) - 1} calls brought nothing new; {last.attempt.preview} {_ending(last)}"
+    return (
+        f"the last {len(memory.stale) - 1} calls brought nothing new; {last.attempt.preview} {_describe_outcome(last)}"
+    )
 
 
-def _failed_running(memory: DetectorState, call: Attempt) -> str:
+def _describe_streak(memory: DetectorState, call: Attempt) -> str:
     streak = memory.streaks[call.action]
-    last = f"{streak.last.attempt.preview} {_ending(streak.last)}"
+    last = f"{streak.last.attempt.preview} {_describe_outcome(streak.last)}"
     return f"{call.action} failed {len(streak.at)} times with no success; {last}"
 
 
-def _ending(seen: Observation) -> str:
+def _describe_outcome(seen: Observation) -> str:
     return f"failed with: {seen.outcome.error}" if seen.outcome.failed else f"gave result {seen.outcome.digest[:6]}"

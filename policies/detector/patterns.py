@@ -14,7 +14,7 @@ _ADVICE = "Find the cause before trying again."
 
 
 def confidence(failures: int, attempts: int) -> float | None:
-    """None unless the failures make a pattern."""
+    """Gives how sure it is that these failures are a pattern, or None if they are too few to be one."""
     return round(min(0.9, 0.3 + 0.1 * failures), 2) if failures >= 3 and failures * 2 >= attempts else None
 
 
@@ -70,6 +70,7 @@ def without_quotation(rule: str) -> str:
 
 
 def faded(pattern: Pattern, now: float) -> Pattern | None:
+    """Lowers a pattern's confidence for each day since its last failure. Gives None once it is too low to warn of."""
     days = int(max(0, now - pattern.updated_at) // 86400)
     left = round(pattern.confidence - FADES_A_DAY * days, 2)
     return pattern.but(confidence=left) if left >= INDEXED_FROM else None

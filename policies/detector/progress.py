@@ -1,4 +1,9 @@
-"""The detector's memory of one turn. The measure is progress: anything new clears the count."""
+"""The detector's memory of one turn.
+
+The detector measures progress, and not repetition alone. A result that the model has not seen before is *news*, and
+clears the count of stale calls and of refusals. A *change* is a successful call that may have altered the world, after
+which earlier calls are worth making once more.
+"""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -42,20 +47,20 @@ class Watching(Frozen):
 
 class DetectorState(Frozen):
     version: int = 0  # Of the rules. A turn keeps those that it opened with.
-    count: int = 0
+    count: int = 0  # The observations so far. An observation's "place" is the count at which it was made.
     recent: tuple[Observation, ...] = ()
-    known: tuple[str, ...] = ()  # What the model has been told.
-    tried: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()  # Digests of the results that the model has seen, alone and with their calls.
+    tried: tuple[str, ...] = ()  # The signatures of the calls that have run.
     stale: tuple[Observation, ...] = ()  # The last news, and all that came after it.
     streaks: dict[ActionType, Streak] = Field(default_factory=dict)
     changes: int = 0  # Successful changes that were news.
-    changed_at: int = 0  # The last successful change.
+    changed_at: int = 0  # The place of the last successful change.
     watching: dict[str, Watching] = Field(default_factory=dict)
     rereads: dict[str, int] = Field(default_factory=dict)  # Of parts of each file that was read whole.
     reusable: dict[str, CallPosition] = Field(default_factory=dict)
     refusals: tuple[int, ...] = ()  # The steps in which the gate refused a call, since the last news.
-    reasons: tuple[str, ...] = ()
-    asked: bool = False
+    reasons: tuple[str, ...] = ()  # The reasons that the model has given for trying again.
+    asked: bool = False  # The gate has asked for a reason, and has had no new one.
     credit: bool = False  # A new reason has bought one attempt.
     # The rest is kept from version 2 on.
     waits: int = unwritten_if_empty(0)  # How often time has passed.
@@ -70,7 +75,7 @@ class DetectorState(Frozen):
 def observe(
     memory: DetectorState, seen: Observation, slot: CallPosition, effect: Effect | None, rules: Thresholds
 ) -> DetectorState:
-    """`effect` is None where it is not known, as in another agent's transcript."""
+    """Gives the memory after one more result. `effect` is None if it is unknown, as for another agent's tools."""
     memory = memory.but(reusable=_reusable(memory, seen, slot, effect))
     if seen.attempt.action is ActionType.TASK_REFLECTION:
         return memory
@@ -188,7 +193,7 @@ def stale_count(memory: DetectorState) -> int:
 
 
 def is_tried(memory: DetectorState, call: Attempt) -> bool:
-    """Since the last change."""
+    """Says whether the call has been made since the last change."""
     return _confirmation(memory, call) in memory.known if memory.version else call.signature in memory.tried
 
 

@@ -12,7 +12,7 @@ _LIST_MARK = re.compile(r"(?m)^[ \t]*(?:\d+[.):]|[-*•])[ \t]+")
 
 
 class Watch:
-    """Feed it one stream of text. It keeps only a bounded tail."""
+    """Watches one stream of text for a passage that keeps repeating. It keeps only a bounded tail."""
 
     def __init__(self, repeated_chars: int) -> None:
         self._needed = repeated_chars
@@ -21,7 +21,7 @@ class Watch:
         self._fresh = ""
 
     def feed(self, text: str) -> str | None:
-        """The passage that repeats, once that is plain."""
+        """Adds text, and gives the passage that repeats, or None if there is none yet."""
         fresh = self._fresh + text
         whole_strides = len(fresh) - len(fresh) % _STRIDE
         self._fresh = fresh[whole_strides:]

@@ -1,4 +1,12 @@
-"""The circuit breaker that all turns share: when it opens, and who may pass."""
+"""The circuit breaker that all turns share: when it opens, and who may pass.
+
+A breaker opens after several failures, after a retry hint, or at once for an error that waiting does not fix. While it
+is open, a step that has another model skips this one, and a step that has none waits. From time to time one waiting
+turn may send a *probe*, and an answer closes the breaker.
+
+The turns that met the failures are its *witnesses*. While there are few, the fault may lie in their requests and not in
+the model, so other waiting turns may probe at once.
+"""
 
 import re
 from typing import Literal
@@ -16,18 +24,20 @@ _TRIP_AT_ONCE = (ErrorClass.AUTH, ErrorClass.QUOTA, ErrorClass.MODEL_UNAVAILABLE
 PROBE_SECONDS = 30  # If the probe's worker dies, another turn may probe after this long.
 PROBE_RECHECK_SECONDS = 1
 REMEMBERED_SECONDS = 600
-_OLD_NEWS_SECONDS = 10
+_STALE_SECONDS = 10
 WITNESSES = 3  # Until so many turns have failed, the fault may lie in their requests.
 
 
 class Health(Frozen):
+    """The stored state of one breaker."""
+
     provider: str
     model: str  # "*" for all models behind one key.
     failures: int = 0
     last_error_class: ErrorClass
     last_error: str
     retry_at: float | None = None  # Until then, a step that has another model skips this one.
-    hinted: bool = False
+    hinted: bool = False  # `retry_at` comes from the provider's own hint.
     opened_at: float | None = None
     probe_at: float | None = None  # When a turn that waits for it may probe.
     probe_until: float = 0
@@ -42,12 +52,16 @@ class Health(Frozen):
 
     @property
     def passes(self) -> bool:
+        """Whether waiting is likely to cure the last failure."""
         return self.last_error_class in FIXED_BY_TIME
 
     @property
     def in_doubt(self) -> bool:
-        by_itself = self.passes and not self.hinted and self.last_error_class is not ErrorClass.RATE_LIMIT
-        return by_itself and 0 < len(self.witnesses) < WITNESSES
+        """Whether so few turns have failed that the fault may lie in their requests."""
+        may_be_one_requests_fault = (
+            self.passes and not self.hinted and self.last_error_class is not ErrorClass.RATE_LIMIT
+        )
+        return may_be_one_requests_fault and 0 < len(self.witnesses) < WITNESSES
 
 
 def concerns_the_model(failure: Failure) -> bool:
@@ -57,6 +71,7 @@ def concerns_the_model(failure: Failure) -> bool:
 def after_failure(
     before: Health | None, model: str, failure: Failure, policy: Breaker, turn_id: str, sent_at: float, now: float
 ) -> Health:
+    """Gives the breaker's state after one more failed request, which was sent at `sent_at`."""
     failures = (before.failures if before else 0) + 1
     hint = failure.retry_after_s
     retry_at = None
@@ -66,13 +81,13 @@ def after_failure(
     elif failures >= policy.failures or failure.error_class in _TRIP_AT_ONCE or (before and before.retry_at):
         retry_at = now + min(policy.cooldown_seconds, policy.max_seconds)
     opened_at = before.opened_at if before else None
-    straggles = opened_at is not None and sent_at < opened_at
+    was_sent_before_opening = opened_at is not None and sent_at < opened_at
     if before and before.retry_at:
         shortens_a_hint = before.hinted and before.retry_at > max(now, retry_at or 0)
-        if shortens_a_hint or (straggles and hint is None and failure.passes):
+        if shortens_a_hint or (was_sent_before_opening and hint is None and failure.passes):
             return before.but(failures=failures, witnesses=witnesses)
     probe_at = retry_at
-    if retry_at and failure.passes and (hint is None or not (opened_at is None or straggles)):
+    if retry_at and failure.passes and (hint is None or not (opened_at is None or was_sent_before_opening)):
         probe_at = max(now + _pause(now - (opened_at or now), policy), 0 if hint is None else retry_at)
     provider, _, name = model.partition("/")
     return Health(
@@ -92,7 +107,7 @@ def after_failure(
 
 
 def admit(health: Health, turn_id: str, manner: Manner, now: float) -> Health | Failure:
-    """The entry to keep if a request may go, with the probe taken if it is one. Otherwise, why not."""
+    """Gives the state to store if the request may go, marked if it is the probe. Otherwise gives the failure."""
     if health.retry_at is None or (manner == "retry" and health.witnesses == (digest(turn_id),)):
         return health
     is_suspect = health.in_doubt and digest(turn_id) in health.witnesses
@@ -100,8 +115,8 @@ def admit(health: Health, turn_id: str, manner: Manner, now: float) -> Health | 
         ready_at = max(health.retry_at, health.probe_at or 0)
     else:
         ready_at = now if health.in_doubt and not is_suspect else health.probe_at or health.retry_at
-    if manner == "last" and health.passes and not health.hinted:  # No turn should stop on old news.
-        ready_at = min(ready_at, health.failed_at + _OLD_NEWS_SECONDS)
+    if manner == "last" and health.passes and not health.hinted:  # A turn should not stop because of a stale failure.
+        ready_at = min(ready_at, health.failed_at + _STALE_SECONDS)
     if now < ready_at:
         return cooling(health, max(health.retry_at - now, 0) if health.hinted else None)
     if now < health.probe_until:
@@ -110,14 +125,14 @@ def admit(health: Health, turn_id: str, manner: Manner, now: float) -> Health | 
 
 
 def with_its_witnesses_gone(health: Health) -> Health:
-    """No turn that it failed is still waiting, so those that are should not inherit the long pause."""
+    """Brings the next probe forward, for when none of the turns that met the failures is still waiting."""
     if not (health.passes and health.probe_at) or health.hinted:
         return health
-    return health.but(probe_at=min(health.probe_at, health.failed_at + _OLD_NEWS_SECONDS))
+    return health.but(probe_at=min(health.probe_at, health.failed_at + _STALE_SECONDS))
 
 
 def closed_by(health: Health, sent_at: float) -> bool:
-    """Does an answer close this entry? Not if its request left before the breaker opened."""
+    """Says whether an answer closes the breaker. It does not if its request left before the breaker opened."""
     return health.retry_at is None or sent_at >= (
         health.opened_at if health.opened_at and health.passes and not health.hinted else health.failed_at
     )
@@ -130,11 +145,12 @@ def _pause(down_for: float, policy: Breaker) -> float:
 
 
 def _shareable(failure: Failure) -> str:
-    """A provider's own words may quote the prompt, and every conversation sees this."""
+    """Describes a failure for every conversation to see, so without the provider's words, which may quote a prompt."""
     status = re.match(r"HTTP \d{3}", failure.message)
     return status[0] if status else "a request that broke off"
 
 
 def cooling(health: Health, hint: float | None = None) -> Failure:
+    """Gives the failure for a request that an open breaker holds back."""
     message = f"cooling down after {health.last_error}"
     return Failure(error_class=health.last_error_class, message=message, retry_after_s=hint, sent=False)

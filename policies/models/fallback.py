@@ -15,8 +15,8 @@ RULES: Mapping[ErrorClass, Rule] = {
     ErrorClass.RATE_LIMIT: Rule(retries=1),
     ErrorClass.OVERLOADED: Rule(retries=1),
     ErrorClass.TRANSIENT: Rule(retries=2),
-    ErrorClass.AUTH: Rule(),  # Waiting never fixes a key,
-    ErrorClass.QUOTA: Rule(),  # or an empty account.
+    ErrorClass.AUTH: Rule(),  # Waiting never fixes a key.
+    ErrorClass.QUOTA: Rule(),  # Nor does waiting fill an empty account.
     ErrorClass.MODEL_UNAVAILABLE: Rule(),
     ErrorClass.BAD_REQUEST: Rule(),
     ErrorClass.CONTEXT_OVERFLOW: Rule(retries=2),  # Each retry is of a smaller request.
@@ -29,11 +29,13 @@ _STOP_CODES = {
 }
 MAX_BACKOFF_SECONDS = 60
 MIN_LATE_WAIT_SECONDS = 0.5
-_LATE_REQUESTS_WITHOUT_A_LINE = 4
+_LATE_REQUESTS_WITHOUT_A_WAIT_LIST = 4
 
 
 @dataclass(frozen=True)
 class Setback:
+    """Why one model of the chain last gave no usable reply."""
+
     code: StopCode
     what: str
     ready_at: float | None = None
@@ -52,8 +54,8 @@ class ChainProgress:
     setbacks: Mapping[str, Setback] = field(default_factory=dict)
     deadline: float | None = None  # Set once the chain is used up.
     late_requests: int = 0
-    patient: bool = False  # Under the first rules a step waits only for a hint, and knows no line.
-    untried: bool = False  # It has waited for this model, but its first request and its retries are still to come.
+    patient: bool = False  # False under rules 0, where a step waits only for a hint, and joins no wait list.
+    untried: bool = False  # The step has waited for this model, but has not yet sent it a request.
     rested_at: float = 0
     failures: int = 0
 
@@ -68,11 +70,15 @@ class ChainProgress:
     def manner(self, now: float) -> Manner:
         if not self.patient or (self.deadline is None and not self.retries):
             return "first"
-        return "retry" if self.retries else "waiting" if now < (self.deadline or 0) else "last"
+        if self.retries:
+            return "retry"
+        return "waiting" if now < (self.deadline or 0) else "last"
 
 
 @dataclass(frozen=True)
 class Send:
+    """Send a request to `progress.model`, after `delay` seconds."""
+
     progress: ChainProgress
     why: str
     delay: float = 0
@@ -80,17 +86,21 @@ class Send:
 
 @dataclass(frozen=True)
 class Shrink:
+    """Compact the context, and ask the same model again."""
+
     progress: ChainProgress
 
 
 @dataclass(frozen=True)
 class Correct:
+    """Tell the model that it repeated itself, and ask it again."""
+
     progress: ChainProgress
 
 
 @dataclass(frozen=True)
 class Wait:
-    """In line for each of these models, until it is called to one."""
+    """Join the wait list of each model in `not_before`, until the turn is woken for one or `until` comes."""
 
     progress: ChainProgress
     why: str
@@ -108,7 +118,7 @@ def request_bound(models: int, policy: Fallback) -> int:
 
 
 def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarly, now: float, jitter: float) -> Move:
-    """`jitter` is a random number from 0 to 1."""
+    """Decides the next move after an unusable answer. `jitter` is a random number from 0 to 1."""
     if not isinstance(answer, Failure) or answer.sent:
         late = progress.late_requests + progress.is_late
         rested_at = now + waiting.rest(progress.policy, late)
@@ -122,7 +132,7 @@ def after(progress: ChainProgress, answer: Failure | Degenerated | TruncatedEarl
             what = f"hit its output limit after {answer.tokens} tokens; the provider or that limit is suspect"
             if answer.thinking:
                 what = f"spent all {answer.tokens} tokens of its output limit on thinking; raise max_output_tokens"
-            return move_on(_noting(progress, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
+            return move_on(_with_setback(progress, Setback(StopCode.OUTPUT_TRUNCATED, what)), now, jitter)
 
 
 def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Wait | Stop:
@@ -133,7 +143,7 @@ def move_on(progress: ChainProgress, now: float, jitter: float) -> Send | Wait |
 
 
 def woken(wait: Wait, called_to: str | None, now: float) -> Send:
-    """If no one has called, it looks at the model that it has not seen for longest."""
+    """Picks the model to ask after a wait: the one that the turn was woken for, or else the one seen longest ago."""
     outlooks = {model: wait.progress.setbacks[model].outlook or Outlook(now) for model in wait.not_before}
     if called_to is None or called_to not in outlooks:
         called_to = min(outlooks, key=lambda model: (outlooks[model].ready_at > now, outlooks[model].seen_at))
@@ -142,31 +152,39 @@ def woken(wait: Wait, called_to: str | None, now: float) -> Send:
 
 
 def _wait(progress: ChainProgress, now: float) -> Send | Wait | Stop:
+    """Decides what follows once the chain is used up: wait for the models that may come back, or stop."""
     policy = progress.policy
     outlooks = {model: setback.outlook for model, setback in progress.setbacks.items() if setback.outlook}
     may_be_late = progress.late_requests < waiting.most_late_requests(policy)
-    hopes = {m: o for m, o in outlooks.items() if (o.untried or may_be_late) and not o.is_singled_out}
+    candidates = {m: o for m, o in outlooks.items() if (o.untried or may_be_late) and not o.is_singled_out}
     deadline = now + policy.deadline_seconds if progress.deadline is None else progress.deadline
-    deadline = max([deadline, *(hope.worth_until for hope in hopes.values())])
-    # At the deadline each gets a last look, since its line may have begun to move.
-    hopes = {model: hope for model, hope in hopes.items() if max(hope.ready_at, hope.seen_at) < deadline}
-    if not hopes:
+    deadline = max([deadline, *(outlook.worth_until for outlook in candidates.values())])
+    # At the deadline each model is checked once more, since its wait list may have begun to move.
+    candidates = {
+        model: outlook for model, outlook in candidates.items() if max(outlook.ready_at, outlook.seen_at) < deadline
+    }
+    if not candidates:
         stop = _exhausted(progress)
         hints = [o.ready_at - now for o in outlooks.values() if o.ready_at > now]
         if now < deadline and hints and len(hints) == len(outlooks) and now + min(hints) >= deadline:
             return stop.adding(f"it was asked to wait {min(hints):.0f} s, which is past deadline_seconds")
         waited = now >= deadline and policy.deadline_seconds
         return stop.adding(f"it waited for its deadline_seconds, {policy.deadline_seconds:g}") if waited else stop
-    why = "no model is ready; " + "; ".join(f"{model} {progress.setbacks[model].what}" for model in hopes)
-    not_before = {m: 0 if hope.untried else max(hope.ready_at, progress.rested_at) for m, hope in hopes.items()}
+    why = "no model is ready; " + "; ".join(f"{model} {progress.setbacks[model].what}" for model in candidates)
+    not_before = {
+        m: 0 if outlook.untried else max(outlook.ready_at, progress.rested_at) for m, outlook in candidates.items()
+    }
     wait = Wait(replace(progress, deadline=deadline), why, not_before, deadline)
     return wait if now < deadline else woken(wait, None, now)
 
 
 def _wait_for_a_hint(progress: ChainProgress, now: float, jitter: float) -> Send | Stop:
+    """The same decision under rules 0, where a step waits only for a model that has given a retry hint."""
     deadline = now + progress.policy.deadline_seconds if progress.deadline is None else progress.deadline
     ready = [(s.ready_at, model) for model, s in progress.setbacks.items() if s.ready_at and s.ready_at < deadline]
-    most = _LATE_REQUESTS_WITHOUT_A_LINE if progress.policy.late_requests is None else progress.policy.late_requests
+    most = (
+        _LATE_REQUESTS_WITHOUT_A_WAIT_LIST if progress.policy.late_requests is None else progress.policy.late_requests
+    )
     if not ready or now >= deadline or progress.late_requests >= most:
         return _exhausted(progress)
     ready_at, model = min(ready)
@@ -192,7 +210,7 @@ def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter
         what = before.what  # The provider's own words say more than the breaker's.
     elif outlook and outlook.strikes:
         what += " (it answers other requests, so the cause may lie in this one)"
-    progress = _noting(progress, Setback(code, what, ready_at, outlook))
+    progress = _with_setback(progress, Setback(code, what, ready_at, outlook))
     if failure.line_s is not None and rule.then == "stop" and progress.patient:
         return _wait(progress, now)
 
@@ -214,7 +232,7 @@ def _after_failure(progress: ChainProgress, failure: Failure, now: float, jitter
 def _after_repetition(progress: ChainProgress, answer: Degenerated) -> Move:
     what = f"repeated itself in its {answer.where}: {answer.excerpt!r}"
     progress = replace(
-        _noting(progress, Setback(StopCode.DEGENERATE_OUTPUT, what)), degenerations=progress.degenerations + 1
+        _with_setback(progress, Setback(StopCode.DEGENERATE_OUTPUT, what)), degenerations=progress.degenerations + 1
     )
     if progress.degenerations == 1:
         return Correct(progress)
@@ -228,12 +246,12 @@ def _next_model(progress: ChainProgress) -> Send:
     return Send(replace(progress, position=progress.position + 1, retries=0), why)
 
 
-def _noting(progress: ChainProgress, setback: Setback) -> ChainProgress:
+def _with_setback(progress: ChainProgress, setback: Setback) -> ChainProgress:
     return replace(progress, setbacks={**progress.setbacks, progress.model: setback})
 
 
 def _spread(hint: float, policy: Fallback, jitter: float) -> float:
-    """Never sooner than the hint, and not at the same instant as every other turn."""
+    """Adds jitter to a hinted wait, so that the turns that got the same hint do not all retry at once."""
     return max(hint, 0) + jitter * (policy.backoff_seconds + max(hint, 0) / 10)
 
 

@@ -22,7 +22,7 @@ class Bucket:
 
 
 def buckets(headers: Mapping[str, str], now: float) -> list[Bucket]:
-    """Those that the headers describe in full."""
+    """Gives the rate limits that the headers describe in full, and that are partly used."""
     now = _instant(headers.get("date", "")) or now
     found = []
     for name, value in headers.items():
@@ -36,7 +36,7 @@ def buckets(headers: Mapping[str, str], now: float) -> list[Bucket]:
 
 
 def retry_hint(headers: Mapping[str, str], text: str, now: float) -> float | None:
-    """Seconds, uncapped. `headers` has lower-case names."""
+    """Gives the seconds that the headers or the error's text ask us to wait. `headers` has lower-case names."""
     now = _instant(headers.get("date", "")) or now
     if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
         return milliseconds / 1000
@@ -83,6 +83,6 @@ def _instant(value: str) -> float | None:
         try:
             moment = read(value)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError):  # The value is not in this format.
             continue
     return None

@@ -10,7 +10,7 @@ from headway.policies.context.compaction import MeasuredPrompt
 
 LARGEST = 64_000
 _FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_OLDER_CLAUDE = re.compile(r"claude-(3|opus-4(-0|-1|-2025|$))")  # These refuse the largest.
+_OLDER_CLAUDE = re.compile(r"claude-(3|opus-4(-0|-1|-2025|$))")  # These refuse a limit of `LARGEST`.
 
 
 def is_fixed(limits: Limits, settings: Mapping[str, Any]) -> bool:
@@ -18,7 +18,7 @@ def is_fixed(limits: Limits, settings: Mapping[str, Any]) -> bool:
 
 
 def may_grow(prompt: Prompt, limits: Limits, model: str, settings: Mapping[str, Any], written: int | None) -> bool:
-    """A limit that a person set stands, and one that has been raised is not raised again."""
+    """Says whether the next request can have a larger output limit. A set or already raised limit cannot grow."""
     return not (
         is_fixed(limits, settings)
         or _was_starved(prompt, model)
@@ -27,6 +27,7 @@ def may_grow(prompt: Prompt, limits: Limits, model: str, settings: Mapping[str, 
 
 
 def _was_starved(prompt: Prompt, model: str) -> bool:
+    """Says whether this model has already spent a whole reply's limit on thinking."""
     return any(
         isinstance(i, Exchange) and i.reply.model == model and i.reply.answer.slip == "thinking" for i in prompt.items
     )
@@ -35,7 +36,10 @@ def _was_starved(prompt: Prompt, model: str) -> bool:
 def choose(
     measured: MeasuredPrompt, limits: Limits, model: str, settings: Mapping[str, Any], required: bool, modest: bool
 ) -> int | None:
-    """`modest` is for a model that has refused a large one."""
+    """Gives the output limit to send, or None to send none.
+
+    `required` says that the dialect needs one, and `modest` that the model has refused a large one.
+    """
     if limits.max_output_tokens:
         return limits.max_output_tokens
     budget = measured.budget

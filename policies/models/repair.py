@@ -24,6 +24,8 @@ _TYPES: dict[type, set[str]] = {
 
 
 def tool_name(written: str, known: Collection[str]) -> str:
+    """Gives the known tool that a misspelt name plainly means, or else the name as it was written."""
+
     def bare(name: str) -> str:
         return name.strip().lower().replace("-", "_")
 
@@ -35,14 +37,17 @@ def tool_name(written: str, known: Collection[str]) -> str:
 
 
 def almost_json(text: str) -> Any:
-    """JSON with a trailing comma, a raw line break, a fence round it, or Python's quotes. Never any that was cut."""
+    """Reads JSON that has a trailing comma, a raw line break, a code fence or Python's quotes.
+
+    Gives None for anything else. JSON that was cut off is never completed.
+    """
     text = text.strip().removeprefix("```json").strip("`").strip()
     if len(text) > _MAX_LITERAL_CHARS or not text.startswith(("{", "[")):
         return None
     for read in (_lenient_json, _literal):
         try:
             return json.loads(json.dumps(read(text), allow_nan=False))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):  # This reading does not fit.
             continue
     return None
 
@@ -58,6 +63,7 @@ def _literal(text: str) -> Any:
 
 
 def arguments(written: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Unwraps arguments that are nested under a key such as "arguments", and converts values of the wrong type."""
     name, inner = next(iter(written.items())) if len(written) == 1 else ("", None)
     if name in _WRAPPERS and name not in _field(schema, "properties", dict):
         inner = almost_json(inner) if isinstance(inner, str) else inner

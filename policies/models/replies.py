@@ -57,7 +57,7 @@ def judge(
 
 
 def judge_summary(completion: Completion, output_tokens: int | None) -> Replied | Failed | Degenerated | TruncatedEarly:
-    """It will stand in for the history, so a part of one will not do."""
+    """Judges a reply to a request for a summary. One that was cut off is unusable, since it replaces the history."""
     verdict = judge(replace(completion, calls=()), output_tokens, may_grow=False)
     return TruncatedEarly(tokens=tokens(completion.text)) if isinstance(verdict, Replied) and verdict.cut else verdict
 
@@ -89,7 +89,7 @@ def answer(replies: Sequence[Reply]) -> str:
 
 
 def arguments_of(call: RawCall) -> dict[str, Any]:
-    """Raises ValueError, worded for the model."""
+    """Parses a call's arguments. Raises ValueError, whose message is for the model."""
     try:
         arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse, parse_float=_finite)
     except RecursionError:
@@ -106,6 +106,7 @@ def arguments_of(call: RawCall) -> dict[str, Any]:
 
 
 def unfenced(text: str) -> str:
+    """Gives the JSON in an answer, without a code fence around it or a few words before it."""
     if text.lstrip().startswith(("{", "[", '"')):
         return text
     if not (opening := _FENCE_OPENS.search(text)):

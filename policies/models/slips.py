@@ -31,7 +31,10 @@ _POINTS_BACK = re.compile(
 
 
 def is_call_as_text(text: str, tools: Collection[str]) -> bool:
-    """It ends in the markup of a call to one of its tools. Talk about markup puts it in code, or goes on after it."""
+    """Says whether a reply ends in the markup of a call to one of its tools.
+
+    A reply that only talks about such markup puts it in code, or goes on with prose after it.
+    """
     text = text.strip()[-_READ_CHARS:]
     whole = (
         re.sub(r"\A```\w*\n|\n```\Z", "", text).strip() if text.count("```") == 2 and text.startswith("```") else text
@@ -62,7 +65,7 @@ def _is_a_call(value: object, tools: Collection[str]) -> bool:
 
 
 def is_echo(text: str, notices: Iterable[str]) -> bool:
-    """It is one of headway's notices, or part of one, with next to nothing of its own."""
+    """Says whether a reply only repeats one of headway's notices, or part of one."""
     said = _plain(text[:5000])
     for notice in map(_plain, notices):
         if len(said) >= _SHORTEST_ECHO and (said in notice or (notice in said and len(said) < len(notice) * 1.2)):

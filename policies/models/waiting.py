@@ -17,12 +17,12 @@ class Outlook:
     """What a step has seen of a model that time may bring back."""
 
     seen_at: float
-    untried: bool = False  # Only the pace has kept the step from it.
+    untried: bool = False  # The step has sent it nothing yet, because its rate limit held the step back.
     ready_at: float = 0
-    worth_until: float = 0  # Its line moves, and so this wait does not spend the deadline.
+    worth_until: float = 0  # The model is serving other turns, so the step may wait until then, past its deadline.
     first_failed_at: float | None = None
     failed_at: float | None = None
-    strikes: int = 0  # Server errors that it got while others were answered.
+    strikes: int = 0  # Server errors that this step got while other turns' requests were answered.
 
     @property
     def is_singled_out(self) -> bool:
@@ -30,6 +30,7 @@ class Outlook:
 
 
 def outlook(before: Outlook | None, failure: Failure, policy: Fallback, now: float) -> Outlook | None:
+    """Updates what a step has seen of a model after a failure. Gives None if waiting will not help."""
     if not failure.passes:
         return None
     seen = replace(before or Outlook(now), seen_at=now)
@@ -58,7 +59,7 @@ def rest(policy: Fallback, late_requests: int) -> float:
 
 
 def most_late_requests(policy: Fallback) -> int:
-    """As many as have rests that fill the deadline."""
+    """Bounds a step's requests after its chain is used up: as many as fit in the deadline, with their rests."""
     count = 0
     left = policy.deadline_seconds
     while left > 0 and count < 100 and rest(policy, count) < LONGEST_REST_SECONDS:
