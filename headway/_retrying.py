@@ -28,6 +28,6 @@ async def for_up_to(seconds: float) -> AsyncIterator[None]:
 async def retry_through_outage(attempt: Callable[[], Awaitable[T]], seconds: float = 3600) -> T:
     """Tries again while `attempt` raises Unavailable. The default suits what exists nowhere else, such as a result."""
     async for _ in for_up_to(seconds):
-        with suppress(Unavailable):
+        with suppress(Unavailable):  # If the outage lasts, the final attempt below raises it.
             return await attempt()
     return await attempt()

@@ -22,7 +22,7 @@ USUAL_PORTS = (7233, 8233)
 _BOOT_SECONDS = 60
 _BOOT_TRIES = 3
 
-# A step on a stock dev server is nearly all queue polling.
+# With the dev server's default settings, nearly all of a step's time goes on polling task queues.
 TUNING = (
     *("--sqlite-pragma", "journal_mode=WAL"),
     *("--sqlite-pragma", "synchronous=NORMAL"),
@@ -53,7 +53,10 @@ def database_in(home: Path) -> Path:
 
 
 class Lease:
-    """Keeps the server up. Both methods block, so call them off the event loop."""
+    """One process's share in the embedded server, which runs while anyone holds a share.
+
+    Both methods block, so call them off the event loop.
+    """
 
     def __init__(self, home: Path, program: str | None = None) -> None:
         self._folder = home / "temporal"
@@ -85,7 +88,8 @@ class Lease:
             try:
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                fcntl.flock(users, fcntl.LOCK_SH)  # At once if others use it. Otherwise, once the keeper is done.
+                # If others use the server, this returns at once. If the keeper is stopping it, this waits for that.
+                fcntl.flock(users, fcntl.LOCK_SH)
             else:
                 keeper.stop_server(self._folder)
 
@@ -125,7 +129,7 @@ class Lease:
         return False
 
     def _last_server(self) -> Server | None:
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError):  # With no readable record, a new server is started.
             return Server(**json.loads((self._folder / keeper.ADDRESS).read_text()))
         return None
 
@@ -143,7 +147,7 @@ def free_ports(*wanted: int) -> list[int]:
 
 
 def _detached(command: list[str], log: IO[str], *kept_files: int) -> int:
-    """In a session of its own, so that Ctrl-C in one command does not reach it."""
+    """Starts a process in a session of its own, so that Ctrl-C in one command does not reach it. Gives its id."""
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=kept_files, start_new_session=True
     )

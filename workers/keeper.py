@@ -28,8 +28,8 @@ def is_alive(folder: Path) -> bool:
 
 
 def stop_server(folder: Path) -> None:
-    """A killed server loses nothing, since SQLite has committed all that it acknowledged."""
-    with suppress(OSError, ValueError):
+    """Kills the server, and waits for it to go. That loses nothing, since SQLite has all that it acknowledged."""
+    with suppress(OSError, ValueError):  # The server or its folder is gone already.
         if is_alive(folder):
             os.kill(json.loads((folder / ADDRESS).read_text())["pid"], signal.SIGKILL)
         for _ in range(500):

@@ -18,10 +18,11 @@ from headway.workers import preflight
 from headway.workflows.agent_turn import AgentTurn
 from headway.workflows.read_pending import ReadPending
 
-# Each with the SDK's default, which is replaced unless the user has chosen otherwise.
+# Worker settings, each with the SDK's default and headway's value. A value that the user has chosen stays.
+# The first lets a cancellation arrive promptly, and the second lets another worker take over a dead one's turns.
 _TUNING = {
-    "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=1)),  # Cancel arrives in time.
-    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=1)),  # So does recovery.
+    "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=1)),
+    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=1)),
     "graceful_shutdown_timeout": (timedelta(), timedelta(seconds=GRACE_SECONDS)),  # A running write can finish.
 }
 
@@ -98,6 +99,7 @@ def plugin_for(runtime: Runtime) -> Plugin:
 
 def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     """Lets a user's workflow share a file with their agents."""
-    if not isinstance(runner := runner or SandboxedWorkflowRunner(), SandboxedWorkflowRunner):
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
         return runner
     return dataclasses.replace(runner, restrictions=runner.restrictions.with_passthrough_modules("headway", "pydantic"))

@@ -1,4 +1,4 @@
-"""What a worker sees to before it takes work."""
+"""The checks that a worker makes before it takes work."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -30,7 +30,7 @@ async def once_reachable(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def check_keys(project: Project, chain: Sequence[str], required: bool) -> None:
-    """A missing key is only a warning while the chain has another model."""
+    """Warns of each model that lacks its key. Raises InvalidInput if all do, and the chain is `required`."""
     endpoints = [project.config.endpoint(name) for name in chain]
     problems = [f"{endpoint.name}: {problem}" for endpoint in endpoints if (problem := _problem_of(endpoint))]
     for endpoint in endpoints:

@@ -17,7 +17,7 @@ _FETCH_SECONDS = 600
 
 
 def find(setting: str | None) -> str:
-    """It may download, so call it off the event loop."""
+    """Gives the path of Temporal's program. It may have to download that, so call it off the event loop."""
     if setting:
         if not (found := shutil.which(os.path.expanduser(setting))):
             raise InvalidInput(f"HEADWAY_TEMPORAL_BIN is {setting}, which is not a program; correct it or unset it")

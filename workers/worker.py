@@ -48,7 +48,7 @@ class Workers:
             graceful_shutdown_timeout=timedelta(seconds=max(self._settings.grace_seconds, 0.001)),
         )
         self._running[queue] = worker, asyncio.create_task(worker.run())
-        with suppress(Unavailable):
+        with suppress(Unavailable):  # The lease is renewed in the background once the store is back.
             await self.runtime.lease.make_sure()  # From here on, others leave this worker's agents to it.
 
     async def until_one_fails(self) -> None:

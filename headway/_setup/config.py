@@ -117,6 +117,7 @@ class Config(Strict):
         return Endpoint(provider, model, self.providers[provider], self.models.get(name, Model()))
 
     def secret_variables(self) -> frozenset[str]:
+        """Gives the names of the environment variables that may hold a secret."""
         names = [provider.api_key_env for provider in self.providers.values()]
         names += [str(table.get("api_key_env", "")) for table in PREDEFINED.values()]
         names += [name for provider in self.providers.values() for name in _CLOUD_SECRETS.get(provider.auth or "", ())]
@@ -124,13 +125,13 @@ class Config(Strict):
         return frozenset(filter(None, [*names, self.escalation.webhook_secret_env, "TEMPORAL_API_KEY"]))
 
     def secrets(self) -> list[str]:
-        """Longest first, since one may hold another."""
+        """Gives the secrets to mask. The longest come first, since one may contain another."""
         values = [os.environ.get(name, "").strip() for name in self.secret_variables()]
         values += [value.removeprefix("Bearer ") for _, value in self._secret_headers() if "${" not in value]
         return sorted({value for value in values if not is_placeholder(value)}, key=len, reverse=True)
 
     def unset_variables(self) -> dict[str, str]:
-        """Those that it names, keys apart, each with what follows from its absence."""
+        """Gives the unset variables that headers or the webhook name, each with what follows from its absence."""
         named = {name: "it is filled in as empty" for _, value in self._headers() for name in _REFERENCE.findall(value)}
         if self.escalation.webhook_url and self.escalation.webhook_secret_env:
             named[self.escalation.webhook_secret_env] = "the webhook goes unsigned"

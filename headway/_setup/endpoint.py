@@ -52,7 +52,10 @@ class Endpoint:
 
     @property
     def keys(self) -> tuple[str, str]:
-        """What workers call its account, and itself. A digest tells API keys apart, and gives none away."""
+        """The names under which workers share the state of this account, and of this model.
+
+        The account's is a digest, which tells API keys apart without revealing them.
+        """
         account = digest(self.provider.base_url, self.api_key)
         return account, f"{account}/{self.model_name}"
 
@@ -85,7 +88,7 @@ class Endpoint:
 
     @property
     def base_url(self) -> str:
-        """A cloud has one address in the configuration, and serves each dialect from a place of its own."""
+        """The address for this model's dialect. A cloud has one configured address, but a path for each dialect."""
         url = self.provider.base_url.rstrip("/")
         dialect = self.dialect
         if self._bedrock_service == "mantle" and dialect == "converse":
@@ -125,7 +128,7 @@ class Endpoint:
 
     @property
     def accepts(self) -> frozenset[str]:
-        """A provider's refusal corrects this for the rest of a turn."""
+        """The kinds of file that the model is thought to take. A refusal corrects this for the rest of a turn."""
         if self.model.accepts is not None:
             return frozenset(self.model.accepts)
         if self.provider_name == "deepseek":
@@ -135,6 +138,7 @@ class Endpoint:
 
     @property
     def native_output(self) -> bool:
+        """Whether a typed answer's schema is sent in the provider's own field for structured output."""
         if self.model.native_output is not None:
             return self.model.native_output
         is_at_its_maker = self.provider_name in ("anthropic", "gemini") and self._is_as_predefined
@@ -144,6 +148,7 @@ class Endpoint:
 
     @property
     def may_be_small(self) -> bool:
+        """Whether the model may be a small one, going by a local address, no key, or a small window."""
         provider = self.provider
         window = self.model.context_tokens
         keyless = not (provider.api_key_env or provider.api_key_from or provider.auth)
@@ -151,7 +156,7 @@ class Endpoint:
 
     @property
     def is_self_hosted(self) -> bool:
-        """Such a server may be slow, and may hold a whole tool call back until it is written."""
+        """Whether the server seems to be the user's own. Those may be slow, and may send a call only when whole."""
         with suppress(ValueError):  # The host is a name.
             return ipaddress.ip_address(self.provider.host).is_private
         return self.provider.local or self.provider_name in LOCAL_SERVERS
@@ -163,6 +168,7 @@ class Endpoint:
 
     @property
     def key_problem(self) -> str | None:
+        """Why no request can be authorised, in words for a person, or None if nothing is known to be wrong."""
         provider = self.provider
         if f"/projects/{UNKNOWN_PROJECT}/" in provider.base_url:
             return "GOOGLE_CLOUD_PROJECT is not set"

@@ -35,7 +35,7 @@ class Environment(BaseSettings):
 
 
 def make_home(home: Path) -> None:
-    """Git is told to ignore a folder that is headway's alone, since it holds every conversation."""
+    """Creates the home folder. If it is headway's alone, git is told to ignore it, since it holds conversations."""
     ours = home.name == ".headway" or not home.is_dir() or not any(home.iterdir())
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
     if ours and not (home / ".gitignore").exists():

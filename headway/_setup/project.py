@@ -99,7 +99,7 @@ class Project:
         return found if callable(found) else None
 
     def fingerprint(self) -> str:
-        """Differs between projects whose workers must not take each other's turns."""
+        """Gives a digest that differs between projects whose workers must not take each other's turns."""
         if self.extends:
             return self.extends.fingerprint()
         agents = [(*_definition(agent), self.workspace(agent)) for _, agent in sorted(self.agents.items())]
@@ -112,7 +112,7 @@ class Project:
         return digest(agents, tables, self.folder, self.store_url, length=10)
 
     def check_registered(self, agent: Agent) -> None:
-        """Only an agent's name travels, so a changed copy would run as the original."""
+        """Refuses a changed copy of a registered agent. Only the name is sent, so it would run as the original."""
         registered = self.agents.get(agent.name)
         if registered is None or agent is registered or agent.model_fields_set <= {"name"}:
             return
@@ -126,7 +126,7 @@ class Project:
 def load(
     source: config.ConfigSource = None, agents: Iterable[Agent] = (), deps: object = None, **overrides: object
 ) -> Project:
-    """Agents given here replace those of the same name in the configuration."""
+    """Reads the configuration and the environment. Agents given here replace those of the same name in the file."""
     settings, folder = config.load(source)
     given: dict[str, Agent] = {}
     for agent in _with_relatives([*agents]):
@@ -154,7 +154,7 @@ def load(
 
 
 def _unset(model: BaseModel, *names: str) -> set[str]:
-    """Of these fields, which 0.2 lacked, those that a fingerprint leaves out so that 0.2's queues keep their names."""
+    """Gives those of these fields that are unset. 0.2 lacked them, so leaving them out keeps its queues' names."""
     return set(names) - model.model_fields_set
 
 

@@ -55,7 +55,7 @@ class Provider(Paced):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = _optional()
     output_limit_field: str = "max_tokens"
     stream_usage: bool = True
-    reasoning: Literal["own", "always", "never"] = "own"  # When reasoning fields are sent back.
+    reasoning: Literal["own", "always", "never"] = "own"  # Whether reasoning fields are sent back to the model.
     first_token_seconds: PositiveFloat | None = None
     idle_seconds: PositiveFloat = 120
     request_seconds: float = Field(default=3600, gt=0, le=6 * 3600)

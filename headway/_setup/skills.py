@@ -120,7 +120,7 @@ def _value(written: str) -> object:
     People write "Use when: #alerts is busy", which YAML refuses or cuts short, and which other agents accept.
     """
     is_inline = bool(written.partition("\n")[0].strip())
-    with suppress(yaml.YAMLError, RecursionError):
+    with suppress(yaml.YAMLError, RecursionError):  # Then the field is read as plain text, below.
         value = yaml.load(f"field: {written}", yaml.BaseLoader)["field"]  # It makes only texts, lists and mappings.
         is_cut_short = written.lstrip()[:1] not in "\"'>|" and re.search(r" #\S", written)
         if not is_inline or (isinstance(value, str) and not is_cut_short):

@@ -294,7 +294,8 @@ def tool(
         InvalidInput: An option or the name cannot be used, or the function is another framework's tool. The type hints
             are checked when a worker loads the tool.
     """
-    condition, rule = (approval, "never") if callable(approval) else (None, approval)
+    condition = approval if callable(approval) else None
+    rule = "never" if callable(approval) else approval
     if not (reconcile is None or callable(reconcile)):
         raise InvalidInput("reconcile must be a function")
     for what, value, known in (

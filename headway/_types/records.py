@@ -51,10 +51,9 @@ class Omitted(Frozen):
     """What a request was answered without, after the model had refused it. Later requests leave it out too."""
 
     files: tuple[str, ...] = ()  # Their digests.
-    doubted: tuple[
-        str, ...
-    ] = ()  # Files that went together, of which some may be sound. One that comes again is tried.
-    reasoning: bool = False  # That of all earlier replies.
+    # Files that were left out together, of which some may be sound. One that is sent again is tried again.
+    doubted: tuple[str, ...] = ()
+    reasoning: bool = False  # The reasoning of all earlier replies is left out.
 
 
 class CacheState(Frozen):

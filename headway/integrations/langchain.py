@@ -20,7 +20,7 @@ except ImportError:
 
 # What only means something inside a graph. LangGraph need not be installed.
 _GRAPH_ONLY: dict[str, Any] = {}
-with suppress(ImportError):
+with suppress(ImportError):  # Without LangGraph, no tool can use these.
     from langgraph import config, errors, types
 
     _GRAPH_ONLY = {

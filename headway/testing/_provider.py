@@ -196,7 +196,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError):  # A client may hang up at any time, which `Request.hung_up` records.
             super().handle()
 
     def do_POST(self) -> None:
@@ -272,5 +272,5 @@ class _Handler(BaseHTTPRequestHandler):
     def _pause(self, seconds: float) -> None:
         poll = select.poll()
         poll.register(self.connection, select.POLLIN)
-        if poll.poll(seconds * 1000):  # A client that is reading a reply sends nothing but its goodbye.
+        if poll.poll(seconds * 1000):  # The client sends nothing during a reply, so readable means closed.
             raise ConnectionResetError

@@ -52,7 +52,7 @@ def anthropic_events(response: Response, number: int, input_tokens: int) -> Iter
         yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
         yield event("content_block_stop", index=index)
     if response.finish in ("stop", "length"):
-        reason = "max_tokens" if response.finish == "length" else "tool_use" if response.calls else "end_turn"
+        reason = _anthropic_finish(response)
         yield event("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": _output_tokens(response)})
         yield event("message_stop")
 
@@ -167,7 +167,7 @@ def converse_events(response: Response, number: int, input_tokens: int, seal: st
         yield from (event("contentBlockDelta", contentBlockIndex=index, delta=delta) for delta in deltas)
         yield event("contentBlockStop", contentBlockIndex=index)
     if response.finish in ("stop", "length"):
-        reason = "max_tokens" if response.finish == "length" else "tool_use" if response.calls else "end_turn"
+        reason = _anthropic_finish(response)
         cached = response.cached_tokens
         usage = {
             "inputTokens": input_tokens - cached,
@@ -218,7 +218,16 @@ def _calls(response: Response, number: int) -> Iterator[tuple[str, str, str]]:
 
 
 def _openai_finish(response: Response) -> str:
-    return "length" if response.finish == "length" else "tool_calls" if response.calls else "stop"
+    if response.finish == "length":
+        return "length"
+    return "tool_calls" if response.calls else "stop"
+
+
+def _anthropic_finish(response: Response) -> str:
+    """Converse uses the same words."""
+    if response.finish == "length":
+        return "max_tokens"
+    return "tool_use" if response.calls else "end_turn"
 
 
 def _openai_usage(response: Response, input_tokens: int) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _json_in(adapter: TypeAdapter[Any], text: str) -> str:
     """headway has found the text valid already, but the JSON may be in a code fence, or follow a few words."""
     fenced = _FENCED.search(text)
     for candidate in (text, fenced[1] if fenced else ""):
-        with suppress(ValidationError):
+        with suppress(ValidationError):  # Then the next candidate is tried.
             adapter.validate_json(candidate)
             return candidate
     return re.sub(r"^[^{\[]*", "", text)
@@ -140,7 +140,7 @@ def _as_json(adapter: TypeAdapter[Any], value: Any, source: str, before: Any) ->
     if all(isinstance(each, dict) for each in (written, before, after)):
         candidates.insert(0, written | {name: part for name, part in after.items() if part != before.get(name)})
     for text in map(json.dumps, candidates):
-        with suppress(ValidationError):
+        with suppress(ValidationError):  # Then the next candidate is tried.
             if adapter.validate_json(text) == value:
                 return text
     raise TypeError(
