@@ -36,7 +36,7 @@ _ONCALL_HELP = """This model is scripted, so it knows only a few phrases. Try on
 - `Drop the table`, which is escalated"""
 
 
-@tool(effect="read")
+@tool(effect="poll")
 def look_up_order(number: int) -> dict[str, object]:
     """Find an order."""
     if number not in _ORDERS:
