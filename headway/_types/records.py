@@ -335,7 +335,7 @@ class Fragment(Frozen):
     kind: Literal["text", "reasoning"] = "text"
     request: str
     text: str
-    merged_from: MergedFrom | None = Field(default=None, exclude_if=lambda parts: parts is None)
+    merged_from: MergedFrom | None = unwritten_if_empty(None)
 
 
 class Retracted(Frozen):
