@@ -1,16 +1,18 @@
 """A deploy from each release: its worker leaves turns open on a real server, and today's worker finishes them."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
-from headway.testing import call, reply
+from headway.testing import call, fast_forward, reply
 from tests.fixtures import open_turns
 from tests.rig import eventually, is_asleep, is_well_formed
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-HELP_IN_EVERY_RELEASE = {
+# The help that a turn needs from a person to finish, for each state that it was left in.
+HELP = {
     "continued": ["continued"],
     "awaiting": ["awaiting"],
     "queued": [],
@@ -21,8 +23,6 @@ HELP_IN_EVERY_RELEASE = {
     "streaming": [],
     "writing": ["OUTCOME_UNKNOWN"],
     "on a timer": [],
-}
-HELP_SINCE_0_2 = {
     "parked": [],
     "parked write": ["OUTCOME_UNKNOWN"],
     "asking": ["Which order?"],
@@ -30,6 +30,9 @@ HELP_SINCE_0_2 = {
     "unknown": ["OUTCOME_UNKNOWN"],
     "withheld": ["INTERNAL_ERROR"],
     "waiting for a model": [],
+    "sleeping": [],
+    "sleeping below": [],
+    "deferred": [],
 }
 
 
@@ -51,7 +54,7 @@ async def finish(turn):
     return helped
 
 
-@pytest.mark.parametrize("commit", ["3db69e8", "cb11034"])
+@pytest.mark.parametrize("commit", ["3db69e8", "cb11034", "HEAD"])
 async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit, releases, scripted, site, store_url):
     site.environment["HEADWAY_STORE"] = store_url
     provider = scripted()
@@ -61,12 +64,14 @@ async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit
     site.write("go", "")
     worker = site.worker()
     async with site.connect() as client:
+        await fast_forward(client, timedelta(hours=1))
+        for token in site.lines("tokens"):
+            assert await client.complete(token, "green")
         helped = await asyncio.gather(*(finish(client.turn(each)) for each in ids.values()))
         listed = await client.conversations()
         assert len(listed) == len(ids) - 1 and all(each.agent and each.title for each in listed)
         runs = await client.temporal.count_workflows(f"WorkflowId = '{ids['continued']}'")
-    expected = HELP_IN_EVERY_RELEASE | ({} if commit == open_turns.FIRST_RELEASE else HELP_SINCE_0_2)
-    assert dict(zip(ids, helped, strict=True)) == expected
+    assert dict(zip(ids, helped, strict=True)) == {state: HELP[state] for state in ids}
     assert sorted(site.lines("payments")) == ["awaiting", "continued", "delegated", "manager"]
     assert site.lines("shipments") == ["writing"] and len(site.lines("letters")) <= 1 and runs.count > 1
     assert all(map(is_well_formed, provider.requests)) and "ondeterminis" not in worker.log.read_text()
