@@ -60,9 +60,24 @@ export function argumentList(given) {
   return el("dl.arguments", {}, rows);
 }
 
-export function inBrief(given) {
+function inBrief(given) {
   return Object.entries(given)
     .map(([name, value]) => `${name}: ${JSON.stringify(value)}`)
     .join(", ")
     .slice(0, 200);
+}
+
+/** The line that stands for a call while its fold is closed. */
+export function callSummary(call, [label, tone]) {
+  return el(
+    "summary",
+    {},
+    el("code", {}, call.tool),
+    el("span.brief", {}, inBrief(call.arguments)),
+    badge(label, tone),
+  );
+}
+
+export function verdict({ approved, by, reason }) {
+  return el("p.quiet", {}, `${approved ? "Approved" : "Denied"} by ${by ?? "a person"}. ${reason ?? ""}`);
 }

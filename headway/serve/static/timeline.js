@@ -6,14 +6,15 @@ import {
   argumentList,
   asText,
   badge,
+  callSummary,
   chatLink,
   count,
   dollars,
   hasEnded,
-  inBrief,
   statusBadge,
   time,
   turnLink,
+  verdict,
 } from "./format.js";
 import { showMarkdown } from "./markdown.js";
 
@@ -220,26 +221,17 @@ function requestOf(request, largest) {
 }
 
 function callOf(call, decision, child) {
-  const verdict =
-    decision &&
-    `${decision.approved ? "Approved" : "Denied"} by ${decision.by ?? "a person"}. ${decision.reason ?? ""}`;
   return el(
     "div",
     {},
     el(
       "details.call",
       {},
-      el(
-        "summary",
-        {},
-        el("code", {}, call.tool),
-        el("span.brief", {}, inBrief(call.arguments)),
-        badge(...OUTCOMES[call.outcome]),
-      ),
+      callSummary(call, OUTCOMES[call.outcome]),
       argumentList(call.arguments),
       call.result && el("pre", {}, call.result),
     ),
-    verdict && el("p.quiet", {}, verdict),
+    decision && verdict(decision),
     child && subagentOf(child),
   );
 }

@@ -2,7 +2,7 @@
 import { blob, conversationPath } from "./api.js";
 import { DecisionForm, needsOf, stopDetails } from "./decisions.js";
 import { button, el, keepDraft, onKey, reconcile, setText } from "./dom.js";
-import { argumentList, asText, badge, hasEnded, inBrief, isAtWork, time, turnLink } from "./format.js";
+import { argumentList, asText, callSummary, hasEnded, isAtWork, time, turnLink, verdict } from "./format.js";
 import { showMarkdown } from "./markdown.js";
 
 const CALL_STATES = {
@@ -134,20 +134,9 @@ function callOf(call, conversationId) {
     el(
       "details.call",
       {},
-      el(
-        "summary",
-        {},
-        el("code", {}, call.tool),
-        el("span.brief", {}, inBrief(call.arguments)),
-        badge(...CALL_STATES[call.state]),
-      ),
+      callSummary(call, CALL_STATES[call.state]),
       argumentList(call.arguments),
-      call.decision &&
-        el(
-          "p.quiet",
-          {},
-          `${call.decision.approved ? "Approved" : "Denied"} by ${call.decision.by ?? "a person"}. ${call.decision.reason ?? ""}`,
-        ),
+      call.decision && verdict(call.decision),
       call.result && el("pre", {}, call.result),
     ),
     call.files.map((file) => fileOf(file, conversationId)),
