@@ -90,5 +90,6 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
         case StopCode.CONTEXT_OVERFLOW | StopCode.CONTENT_POLICY | StopCode.DEGENERATE_OUTPUT:
             return "resume", {"model": "provider/model"}
         case StopCode.OUTCOME_UNKNOWN:
-            return "resume", {"guidance": "I checked: it did not happen."}
+            # People paste the example, so it must not give an answer that only they can find out.
+            return "resume", {"guidance": "Check whether the write happened, and say so here."}
     return "resume", {"guidance": "What to do differently."}
