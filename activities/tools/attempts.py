@@ -102,7 +102,9 @@ class CallAttempts:
             case Lost(starts, deaths, holder):
                 self._starts = starts
                 self._failed_starts = deaths
-                why = f"its worker went away {deaths} time(s)" if deaths else "its worker was stopped"
+                why = "its worker went away" if deaths else "its worker was stopped"
+                if deaths > 1:
+                    why += f" {deaths} times"
                 return Unknown(f"{why} while it ran", lost_with=holder)
             case Finished(result):
                 return result

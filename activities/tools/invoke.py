@@ -96,7 +96,7 @@ class Invocation:
         """Decides whether the tool's exception is a plain failure, or leaves the outcome unknown."""
         message = lost_answers.words_of(error)
         redacted = without_credentials(message)
-        described = f"{type(error).__name__}: {redacted}"
+        described = f"{type(error).__name__}: {redacted}" if redacted else type(error).__name__
         masked = redacted != message
         match error:
             case Refused():

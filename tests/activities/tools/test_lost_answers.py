@@ -15,6 +15,7 @@ import psycopg
 import pytest
 
 import headway
+from headway.policies.turn.escalation import next_signal
 from headway.policies.turn.lost_answers import may_have_left, tells_of_loss
 from headway.testing import call
 from headway.workers.embedded import free_ports
@@ -187,6 +188,16 @@ async def test_a_tool_can_say_for_itself_what_became_of_it(scripted, connect):
         turn = await client.run("default", "Go")
     assert a.requests[1].results == ["The till is shut."]
     assert turn.stop.code == "OUTCOME_UNKNOWN" and "the bank did not answer" in turn.stop.reason
+
+
+async def test_the_suggested_signal_does_not_guess_whether_a_write_happened(scripted, connect):
+    def pay() -> None:
+        raise TimeoutError
+
+    async with connect(agent(pay), a=scripted(call("pay"))) as client:
+        turn = await client.run("default", "Go")
+    assert "(TimeoutError)" in turn.stop.reason
+    assert next_signal(turn) == ("resume", {"guidance": "Check whether the write happened, and say so here."})
 
 
 async def test_the_model_is_told_that_a_killed_command_may_have_had_effects(scripted, connect):
