@@ -130,7 +130,8 @@ class Client:
                 it, "interrupt" cancels it, and "reject" raises Conflict.
 
         Raises:
-            NotFound: There is no such agent or budget, or the conversation is another owner's.
+            NotFound: The conversation is another owner's, or this client can tell that there is no such agent or
+                budget. Where only a worker can tell, the turn ends as FAILED with INVALID_INPUT instead.
             Conflict: The message id has been used with another text or context.
         """
         fields = {"conversation_id": conversation, "message_id": message_id, "context": context, "models": models}
@@ -289,8 +290,10 @@ class Client:
         """Replace a conversation with a fork of it, for an edit or a regenerate, and give the fork's id.
 
         The original's open turns are cancelled, and its sleeps and deferred calls are withdrawn. It leaves the list of
-        conversations, and `latest` leads from it to the fork. If the left-out turns have used a `write` or `idempotent`
-        tool, the turn that answers the same message id in the fork needs approval to use that tool again.
+        conversations, and `latest` leads from it to the fork.
+
+        To regenerate, send the fork the same message id again. If the left-out turns have used a `write` or
+        `idempotent` tool, the new turn needs approval to use that tool, so that a refund is not made twice.
 
         Args:
             before: A turn's id. That turn and the later ones are left out.

@@ -59,7 +59,8 @@ async def connect(
         task_queue: In place of `HEADWAY_TASK_QUEUE`.
         worker: Whether to run a worker meanwhile. By default, only on the embedded server.
         data_converter: Your own, such as one with a payload codec.
-        deps: For tools and other functions of yours. An `asynccontextmanager` is open for as long as the worker runs.
+        deps: An object of yours, such as a database pool, that tools get as `call.deps` and hooks as `run.deps`. If it
+            is an `asynccontextmanager`, it is entered when the worker starts, and they get what it yields.
     """
     project = projects.load(config, agents, deps, home=home, store=store, task_queue=task_queue)
     async with open_connection(project, "python", worker, address=address, data_converter=data_converter) as connection:

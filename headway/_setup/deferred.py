@@ -16,7 +16,7 @@ class Deferred:
         reason: What is awaited. People see it in the turn's status, and the model if a message comes first.
         timeout: Seconds to wait. The default, and the most, is the turn's `max_wait_seconds`. After that, a `write` is
             reconciled or its outcome is unknown, and any other call fails.
-        client: The user's own page may give the result, with no token, through `TurnHandle.complete`.
+        client: Whether the user's browser may give the result, with no token, through `TurnHandle.complete`.
 
     Raises:
         InvalidInput: The reason is not a text, or the timeout is not a positive number of seconds.

@@ -15,6 +15,11 @@ class Hooks:
     Any hook may raise `Blocked`, which stops the turn with HOOK_BLOCKED. One that raises anything but that or `Refused`
     stops the turn with INTERNAL_ERROR, and what it was checking does not pass. The same happens if the hooks for one
     method take over 30 s together.
+
+    Example:
+        class NoCardNumbers(headway.Hooks):
+            def on_message(self, run, text):
+                return re.sub("[0-9]{16}", "[card]", text)
     """
 
     def on_message(self, run: Run, text: str) -> str | Awaitable[str]:

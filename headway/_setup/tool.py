@@ -68,8 +68,16 @@ class Call:
         conversation_id: The id of that turn's conversation.
         workspace: The agent's workspace, as an absolute path.
         context: The JSON that the turn was started with. The model never sees it.
+        cancelled: An event that is set on cancellation or time-out. A thread cannot be stopped from outside, so a slow
+            sync tool should watch it.
+        approved: Whether a person has approved this call.
+        approved_by: Whom the approval named. headway records the name, and does not check it.
+        deps: What the worker was given as `deps`.
+        token: The secret with which `Client.complete` gives this call its result, if the tool returns `Deferred`. It is
+            the same on every attempt, and is masked wherever headway would store or show it.
+        owner: The conversation's owner, if it has one.
 
-    The other attributes are described where they are declared.
+    The fields whose names begin with an underscore are for headway's built-in tools.
     """
 
     key: str
@@ -78,20 +86,11 @@ class Call:
     workspace: Path
     context: Any = None
     cancelled: threading.Event = field(default_factory=threading.Event)
-    """Set on cancellation or time-out. A thread cannot be stopped from outside, so a slow sync tool should watch it."""
     approved_by: str | None = None
-    """Whom the approval named. headway records it, and does not check it."""
     deps: Any = None
-    """What the worker was given as `deps`."""
     approved: bool = False
-    """Whether a person has approved this call."""
     token: str = field(default="", repr=False)
-    """The secret with which `Client.complete` gives this call its result, if the tool returns `Deferred`.
-
-    It is the same on every attempt, and is masked wherever headway would store or show it.
-    """
     owner: str | None = None
-    """The conversation's owner, if it has one."""
     _run: Run | None = field(default=None, repr=False)
     _progress: Callable[[str], None] = field(default=lambda _: None, repr=False)
     _guards_secrets: bool = field(default=False, repr=False)
@@ -282,8 +281,10 @@ def tool(
             turn, or those for which a function of the `Call` and the arguments is true.
         reconcile: Asked what became of a `write` whose answer was lost. It takes the tool's arguments, and gives the
             result if the write happened, or None if it surely did not.
-        normalize: Takes the validated arguments as a dictionary, and returns them in one spelling.
-        action_type: The kind of action under which its failures are counted together.
+        normalize: Takes the validated arguments as a dictionary, and returns them in a standard form. The repeat
+            detector then sees that calls with the paths "./a.py" and "a.py", for example, are the same call.
+        action_type: A name such as "deploy". The repeat detector counts together the failures of all the tools that
+            have the same one. By default it is worked out from each call.
         timeout: Seconds that one call may take.
         name: What the model calls it, if not the function's name.
 

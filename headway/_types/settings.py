@@ -52,7 +52,8 @@ class Limits(Strict):
         reserve_for_output: Tokens of the window to keep free for the reply. By default it is `max_output_tokens`, or
             else a quarter of the window, up to 8,192.
         max_output_tokens: The limit on one reply.
-        compact_ratio: The share of the rest of the window at which the context is compacted.
+        compact_ratio: How full the window may get before older messages are summarised. It is a share of the tokens
+            that `reserve_for_output` leaves.
         keep_recent: How many of the latest messages a compaction keeps, if they fit.
         max_result_chars: How much of a tool's result the model gets at once.
         max_depth: How deeply sub-agents may nest.

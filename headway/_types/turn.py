@@ -151,13 +151,14 @@ class Waiting(Frozen):
         reason: The cause, in words for people.
         until: When the wait ends, in ISO 8601, if that is known.
         turn_id: The turn that this one waits for, if any.
-        outage: Whether it waits for the store, for Temporal, or for a worker that can run it.
+        outage: Whether it waits for the store, for Temporal, or for a worker that can run it. It is False in a wait
+            for a model.
     """
 
     reason: str
     until: str | None = None
-    turn_id: str | None = None  # The turn that this one waits for.
-    outage: bool = False  # The turn waits for the store, for Temporal, or for a worker that can run it.
+    turn_id: str | None = None
+    outage: bool = False
 
 
 class OutstandingCall(Frozen):

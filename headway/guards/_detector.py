@@ -58,9 +58,19 @@ class Detector:
     Args:
         state: The `state` of an earlier detector, to go on from where that one was.
         **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`. They are not part of `state`.
+            Some count *news*, a result that tells the model something new. A call is denied once it has given
+            one result `same_runs` (3) times, or if it is a repeat after `repeated_calls` (3) calls without news. The
+            model is asked what will differ after `stale_calls` (4) calls without news, or after `failures` (5) of one
+            kind in the last `recent` (10) calls. The run is stopped after `refusals` (3) refusals.
 
     Raises:
         InvalidInput: `state` is not a detector's, or a threshold is unknown or out of range.
+
+    Example:
+        verdict = detector.check(name, arguments)
+        if verdict.runs:
+            result = tools[name](**arguments)
+            detector.observe(name, arguments, result)
     """
 
     def __init__(self, *, state: Mapping[str, Any] | None = None, **thresholds: float) -> None:
@@ -93,7 +103,8 @@ class Detector:
             arguments: The call's arguments, as a mapping or as JSON text.
             effect: The tool's effect, if you know it. It is remembered for the tool's later calls. A "poll" may repeat
                 for much longer than other calls.
-            reason: What the model said in answer to an "ask". A new reason buys one more attempt.
+            reason: The model's answer to an "ask", which is the verdict that asks why another try will differ. If the
+                model has not given this answer before, the call may run once more.
             step: Any value that identifies the reply that made the call, so that the calls of one reply count as one
                 try. Without it, a new step begins after each result or refusal.
 
