@@ -105,7 +105,7 @@ def test_an_alert_starts_one_turn_and_its_approval_calls_back(scripted, site, se
     site.environment |= {"OPENAI_API_KEY": "x", "ALERTS_SECRET": "alerts", "HOOK_SECRET": "hook"}
     site.worker()
     log = serve(site, port, sys.executable, "-m", "uvicorn", "hooks:app", "--port", str(port))
-    body = json.dumps({"id": uuid.uuid4().hex, "summary": "The disk is full."}).encode()
+    body = json.dumps({"id": uuid.uuid4().int, "summary": "The disk is full."}).encode()
     signed = {"X-Signature": "sha256=" + hmac.new(b"alerts", body, hashlib.sha256).hexdigest()}
 
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE) as http:
@@ -117,21 +117,32 @@ def test_an_alert_starts_one_turn_and_its_approval_calls_back(scripted, site, se
     site.run("cancel", first["turn_id"])
 
 
-def test_the_schedule_starts_a_turn(scripted, site):
-    model = scripted("The backups are whole.")
+def test_the_schedule_starts_a_turn_while_an_earlier_one_awaits_approval(scripted, site):
+    model = scripted(call("shell", command="true"), "The backups are whole.")
     site.write("headway.toml", blocks("webhooks-and-schedules", "toml")[0] + providers(openai=model))
     site.environment |= {"OPENAI_API_KEY": "x", "HOOK_SECRET": "hook"}
     site.worker()
     temporal = server_program.find(os.environ.get("HEADWAY_TEMPORAL_BIN"))
     script = blocks("webhooks-and-schedules", "sh")[0].replace("queue headway", "queue $HEADWAY_TASK_QUEUE")
-    shell(site, script.replace("temporal ", f"{temporal} "))
+    script = script.replace("temporal ", f"{temporal} ")
+
+    def turn_of_run(index):
+        described = json.loads(shell(site, f"{temporal} schedule describe --schedule-id backups --output json"))
+        runs = described["info"].get("recentActions", [])
+        return runs[index]["startWorkflowResult"]["workflowId"] if len(runs) > index else None
+
+    shell(site, script)
     try:
+        first = until(lambda: turn_of_run(0))
         until(lambda: model.requests)
-        described = f"{temporal} schedule describe --schedule-id backups --output json"
-        (run,) = until(lambda: json.loads(shell(site, described))["info"].get("recentActions", [])[:1])
+        time.sleep(1)  # A run's id holds its time in whole seconds.
+        shell(site, script.splitlines()[-1])
+        second = until(lambda: turn_of_run(1))
     finally:
         shell(site, f"{temporal} schedule delete --schedule-id backups")
-    assert site.json("wait", run["startWorkflowResult"]["workflowId"])["output"] == "The backups are whole."
+    assert site.json("wait", second)["output"] == "The backups are whole."
+    assert site.json("show", first)["status"] == "AWAITING_APPROVAL"
+    site.run("cancel", first)
     assert model.requests[0].user_messages == ["Check the backups"]
 
 
