@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -14,6 +15,11 @@ from tests.rig import ROOT, Postgres, Site, TemporalServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The tests import several large SDKs, whose objects the garbage collector would otherwise scan again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
