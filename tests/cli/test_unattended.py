@@ -22,6 +22,7 @@ from headway.testing import call, error
 from tests.rig import TemporalServer, agent, eventually, until
 
 
+@pytest.mark.slow
 async def test_a_schedule_goes_on_after_a_turn_that_stops(scripted, connect):
     a = scripted(error(400, "No."), "Done.")
     async with connect(agent(), a=a) as client:

@@ -164,6 +164,7 @@ async def test_a_turns_limits_only_tighten_its_agents_even_after_a_refresh(scrip
             await client.start("default", "Go", limits={"max_step": 1})
 
 
+@pytest.mark.slow
 async def test_a_conversation_is_read_in_pages_moved_and_deleted(scripted, connect, store_url):
     a = scripted(call("look_up", order="7"), "Found.", "Bye.")
     old, new = uuid.uuid4().hex, uuid.uuid4().hex

@@ -126,6 +126,7 @@ async def test_a_call_has_its_whole_arguments_as_they_ran_wherever_the_reader_be
 @pytest.mark.parametrize(
     "first", [cut_stream(), '{"name": "pay", "arguments": {"order": "A"}}'], ids=["cut", "invalid"]
 )
+@pytest.mark.slow
 async def test_text_that_is_no_part_of_the_answer_is_retracted(scripted, connect, first):
     async with connect(agent(pay), a=scripted(first, "The answer.")) as client:
         events = [event async for event in (await client.start("default", "Hi", conversation="c")).events()]
@@ -189,6 +190,7 @@ async def test_history_and_the_events_after_it_have_no_gap_and_no_repeat(scripte
     )
 
 
+@pytest.mark.slow
 async def test_history_has_what_a_page_must_draw(scripted, connect):
     def fails() -> str:
         raise ValueError("no")
@@ -282,6 +284,7 @@ async def test_a_turn_that_stops_as_it_opens_is_shown_as_stopped(scripted, conne
     assert "Unchecked" not in history.model_dump_json()
 
 
+@pytest.mark.slow
 async def test_a_queued_message_is_in_the_stream_and_outlives_its_cancelled_turn(scripted, connect):
     async with connect(agent(pay), a=scripted(call("pay", order="A"))) as client:
         await client.run("default", "One", conversation="c")

@@ -26,6 +26,7 @@ def notice_in(request):
     return "\n".join(text for text in request.user_messages if "rewound" in text)
 
 
+@pytest.mark.slow
 async def test_a_fork_is_a_copy_whose_message_ids_stay_spent_and_frees_the_others(scripted, connect, store_url):
     model = scripted(echo)
     async with connect(agent(), a=model, store=store_url) as client:
@@ -42,6 +43,7 @@ async def test_a_fork_is_a_copy_whose_message_ids_stay_spent_and_frees_the_other
     assert [turn.message_id for turn in history.turns] == ["one", "two"] and (listed.id, listed.title) == (fork, "one")
 
 
+@pytest.mark.slow
 async def test_a_fork_keeps_files_large_results_and_summaries_and_can_be_forked_again(scripted, connect, store_url):
     def big() -> str:
         return "x" * 30_000 + "the end"
@@ -70,6 +72,7 @@ async def test_a_fork_keeps_files_large_results_and_summaries_and_can_be_forked_
     )
 
 
+@pytest.mark.slow
 async def test_the_model_is_told_of_each_write_that_a_fork_leaves_out(scripted, connect, store_url):
     helper = headway.Agent(name="helper", models=["b/m"], tools=[pay])
     look = headway.tool(effect="read", name="look")(lambda: "seen")
@@ -110,6 +113,7 @@ async def test_a_fork_that_leaves_out_no_write_tells_the_model_nothing(scripted,
     assert model.requests[1].messages == model.requests[0].messages
 
 
+@pytest.mark.slow
 async def test_a_message_that_joined_a_turn_is_spent_with_it_and_a_pending_call_is_named(scripted, connect):
     model = scripted(call("sleep", seconds=600, reason="x"), echo)
     async with connect(agent("sleep"), a=model) as client:
@@ -136,6 +140,7 @@ def pays_once(request):
     return "Paid." if request.messages[-1]["role"] == "tool" else call("pay", order=request.last_message)
 
 
+@pytest.mark.slow
 async def test_a_rewind_takes_the_place_of_its_original(scripted, connect, store_url):
     async with connect(agent(), a=scripted(echo), store=store_url) as client:
         first = client.task_queue
@@ -171,6 +176,7 @@ async def test_an_owner_is_forgotten_with_every_version_of_a_conversation(script
 
 
 @pytest.mark.parametrize("effect", ["write", "idempotent"])
+@pytest.mark.slow
 async def test_after_a_rewind_only_that_message_needs_approval_to_repeat_a_write(scripted, connect, effect):
     paid = []
 

@@ -16,6 +16,7 @@ def as_told(request):
     return {"publish": call("publish", text="x" * 5000), "fail": bad_key()}.get(request.last_message, "Done.")
 
 
+@pytest.mark.slow
 async def test_the_inbox_has_the_longest_wait_first_with_whole_calls(scripted, connect, store_url):
     async with connect(agent(publish), a=scripted(as_told), store=store_url) as client:
         await client.set_budget("small", max_total_tokens=10**6)

@@ -94,6 +94,7 @@ async def test_followers_who_read_together_each_get_their_own_text(scripted, con
         assert await asyncio.gather(*map(follow, "abcdef")) == [f"{name} {WORDS}" for name in "abcdef"]
 
 
+@pytest.mark.slow
 async def test_a_conversation_can_be_deleted_before_its_fragments_are_merged(scripted, connect, tmp_path):
     url = f"sqlite:///{tmp_path}/store.db"
     async with connect(agent(), a=scripted(reply(WORDS, pause=0.02)), store=url) as client:

@@ -182,6 +182,7 @@ async def test_open_streams_are_limited_and_a_closed_one_frees_its_place(serve):
         await eventually(is_free)
 
 
+@pytest.mark.slow
 async def test_a_reader_who_stops_reading_and_a_sender_who_stops_sending_are_dropped(serve, monkeypatch):
     monkeypatch.setattr(_streams, "READER_SECONDS", 0.3)
     monkeypatch.setattr(_protection, "BODY_SECONDS", 0.3)
@@ -210,6 +211,7 @@ async def test_a_reader_who_stops_reading_and_a_sender_who_stops_sending_are_dro
             assert b"408" in await asyncio.to_thread(unfinished.recv, 20)
 
 
+@pytest.mark.slow
 async def test_a_stream_that_reaches_its_time_limit_says_that_it_was_cut(serve, monkeypatch):
     monkeypatch.setattr(_streams, "MAX_SECONDS", 1)
     chat = {"id": "c", "messages": [{"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}

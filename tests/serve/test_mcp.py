@@ -37,6 +37,7 @@ async def test_an_agent_is_a_tool_that_answers_and_can_ask(serve, mode):
             assert (await other.call_tool(name, arguments)).is_error
 
 
+@pytest.mark.slow
 async def test_a_long_turn_and_an_approval_are_come_back_for_by_their_owner_alone(serve, shop):
     go = threading.Event()
     async with serve(lambda request: go.wait(60) and shop.model(request)) as web, session(web.url) as other:
@@ -52,6 +53,7 @@ async def test_a_long_turn_and_an_approval_are_come_back_for_by_their_owner_alon
         assert (await other.call_tool("check_turn", turn)).content[0].text == "Done: Refunded A"
 
 
+@pytest.mark.slow
 async def test_two_users_who_make_up_the_same_conversation_id_get_one_each(serve):
     task = {"message": "Hi", "conversation_id": "same"}
     async with serve() as web, session(web.url) as ann, session(web.url, "bob") as bob:

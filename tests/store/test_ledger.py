@@ -105,6 +105,7 @@ async def test_a_writes_start_is_synced_to_the_disk_before_it_runs(scripted, con
     assert synchronous == {"pay": 2, "look": 1}  # FULL, and NORMAL.
 
 
+@pytest.mark.slow
 async def test_a_claim_looks_only_once_it_holds_the_lock(scripted, connect, postgres):
     """The claim waits for the lock, and the turn ends meanwhile. Had it looked first, the write would begin."""
     url, ship = postgres.new_database(), headway.tool(name="ship", approval="always")(lambda: "shipped")

@@ -111,6 +111,7 @@ async def test_the_observation_log_is_capped(store, monkeypatch):
     assert await store.read(lambda connection: connection.scalar(select(func.count(schema.observations.c.id)))) == 30
 
 
+@pytest.mark.slow
 async def test_deleting_a_conversation_takes_its_sub_agents_and_spares_open_ones(scripted, connect, store, store_url):
     a = scripted(call("child", task="a secret task"), "ok", "ok", call("mark_blocked", reason="?"))
     async with connect(agent(subagents=[headway.Agent(name="child")]), a=a, store=store_url) as client:

@@ -52,6 +52,7 @@ async def test_approval_by_argument_and_who_decided(scripted, connect, refund, r
     assert refunds == [(5, None), (500, "reviewer-1")] and events == ["reviewer-1", "reviewer-2"]
 
 
+@pytest.mark.slow
 async def test_a_condition_that_fails_lets_nothing_run(scripted, connect, refund, refunds):
     async with connect(
         agent(refund(approval=lambda _, a: a["amuont"])), a=scripted(call("refund", amount=5))
@@ -61,6 +62,7 @@ async def test_a_condition_that_fails_lets_nothing_run(scripted, connect, refund
 
 
 @pytest.mark.parametrize("where", ["top", "sub-agent"])
+@pytest.mark.slow
 async def test_an_edit_is_validated_run_and_told_to_the_model(scripted, connect, refund, refunds, where):
     tool = refund(approval="always")
     a = scripted(*[call("clerk", task="Refund")] * (where != "top"), call("refund", amount=500), last_result)
@@ -87,6 +89,7 @@ async def test_an_edited_call_is_signed_afresh(scripted, connect, refund, refund
         assert (await turn.wait()).pending[0].arguments == {"amount": 2} and len(refunds) == 2
 
 
+@pytest.mark.slow
 async def test_the_second_of_two_reviewers_approves_nothing_unseen(scripted, connect, refund, refunds):
     a = scripted(call("refund", amount=1), call("refund", amount=999), "Done.")
     async with connect(agent(refund(approval="always")), a=a) as client:
@@ -127,6 +130,7 @@ async def test_an_approval_that_cannot_be_read_approves_nothing_and_says_why(scr
 
 
 @pytest.mark.parametrize("order", ["parent first", "child first", "siblings"])
+@pytest.mark.slow
 async def test_a_repeat_is_asked_about_wherever_in_the_family_it_comes(scripted, connect, refund, refunds, order):
     own, split = call("refund", amount=5), call("split_task", task="Refund")
     top = {
@@ -145,6 +149,7 @@ async def test_a_repeat_is_asked_about_wherever_in_the_family_it_comes(scripted,
     assert len(refunds) == 1
 
 
+@pytest.mark.slow
 async def test_a_denied_call_is_asked_about_once(scripted, connect, refund, refunds):
     same, other = call("refund", amount=5), call("refund", amount=6)
     a = scripted(
@@ -253,6 +258,7 @@ async def test_an_argument_that_the_reviewer_never_saw_is_approved_anew(scripted
     assert "express" in str(a.requests[1].body["tools"])
 
 
+@pytest.mark.slow
 async def test_refresh_takes_the_agent_as_it_is_now_and_refills_nothing(scripted, connect, refund):
     a = scripted(call("list_files"), call("refund", amount=1), call("refund", amount=2), "Done.")
     async with connect(agent("list_files", instructions="Old.", limits={"max_steps": 1}), a=a) as client:

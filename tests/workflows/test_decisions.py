@@ -55,6 +55,7 @@ async def look(turn, how):
 
 
 @pytest.mark.parametrize("how", ["wait", "status", "events"])
+@pytest.mark.slow
 async def test_resume_does_not_clear_a_stop_that_its_handle_has_not_shown(client, payments, how):
     turn = await client.start("default", "Pay")
     await settled(turn)
@@ -79,6 +80,7 @@ async def test_a_handle_that_has_shown_nothing_resumes_the_present_stop(client):
     assert await output_of(turn) == "Paid."
 
 
+@pytest.mark.slow
 async def test_resuming_a_turn_that_is_no_longer_stopped_does_nothing(client, payments):
     turn = await client.start("default", "Pay")
     await move_to_the_next_stop(turn)
@@ -91,6 +93,7 @@ async def test_resuming_a_turn_that_is_no_longer_stopped_does_nothing(client, pa
     assert payments == [1, 2]
 
 
+@pytest.mark.slow
 async def test_a_resume_signal_counts_only_if_it_names_the_present_revision(client, payments):
     turn = await client.start("default", "Pay")
     workflow = client.temporal.get_workflow_handle(turn.turn_id)

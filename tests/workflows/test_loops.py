@@ -38,6 +38,7 @@ def touch() -> str:
     return "ok"
 
 
+@pytest.mark.slow
 async def test_a_hopeless_call_runs_three_times_and_blocks_within_eight_requests(scripted, connect, deploy, runs):
     a = scripted(call("deploy", env="prod"))
     async with connect(agent(deploy), a=a) as client:
@@ -111,6 +112,7 @@ async def test_a_cycle_is_stopped_within_fifteen_calls(scripted, connect, look, 
     assert turn.stop.code == "LOOP_DETECTED" and turn.usage.tool_calls <= 15
 
 
+@pytest.mark.slow
 async def test_failed_pushes_count_together_and_later_turns_are_warned_sooner(scripted, connect, store_url):
     def sh(command: str) -> str:
         raise PermissionError(f"rejected: {command}")

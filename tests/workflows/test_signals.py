@@ -164,6 +164,7 @@ async def test_a_new_message_supersedes_a_blocked_turn_but_a_queued_one_waits(sc
 
 
 @pytest.mark.parametrize("first", [blocks(), call("pay", order="A")], ids=["block", "approval"])
+@pytest.mark.slow
 async def test_a_wait_that_passes_its_deadline_fails(scripted, connect, pay, first):
     async with connect(agent(pay(), limits={"max_wait_seconds": 0.3}), a=scripted(first)) as client:
         turn = await client.start("default", "Go")

@@ -55,6 +55,7 @@ def asking(depth):
 
 @pytest.mark.parametrize("depth", [0, 1])
 @pytest.mark.parametrize("how", ["answer", "signal", "queue", "steer", "interrupt", "reject"])
+@pytest.mark.slow
 async def test_a_question_outlives_its_worker_and_takes_one_answer(scripted, connect, c, depth, how):
     top, script = asking(depth)
     a = scripted(*script, echo)
@@ -100,6 +101,7 @@ async def test_a_repeated_answer_does_not_answer_the_next_question(scripted, con
         assert await workflow.execute_update("answer", {"text": "L"}) and (await turn.wait()).output == "Blue|L"
 
 
+@pytest.mark.slow
 async def test_sub_agents_side_by_side_ask_one_at_a_time(scripted, connect):
     def script(request):
         if request.results:
@@ -117,6 +119,7 @@ async def test_sub_agents_side_by_side_ask_one_at_a_time(scripted, connect):
     assert kinds == ["message", *["question", "message"] * 2]
 
 
+@pytest.mark.slow
 async def test_only_a_later_message_of_the_same_context_is_the_answer(scripted, connect, c):
     shop = Shop()
     a = scripted(call("check"), call("ask_user", question="Which?"), "Done.")
@@ -133,6 +136,7 @@ async def test_only_a_later_message_of_the_same_context_is_the_answer(scripted, 
     assert a.requests[-1].user_messages[-2:] == ["Early", "Other"]
 
 
+@pytest.mark.slow
 async def test_a_question_that_no_one_answers_ends_its_turn(scripted, connect):
     async with connect(
         agent("ask_user", limits={"max_wait_seconds": 0.5}), a=scripted(call("ask_user", question="?"))

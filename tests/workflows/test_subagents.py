@@ -104,6 +104,7 @@ async def test_a_grandchilds_approval_reaches_the_top_and_a_restart_redoes_nothi
     assert runs == ["first", "second"] and len(a.requests) == 7
 
 
+@pytest.mark.slow
 async def test_parallel_childrens_approvals_are_answered_one_by_one(scripted, connect):
     runs = []
 

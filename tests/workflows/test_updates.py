@@ -22,6 +22,7 @@ async def refusal(workflow, name, payload):
     return refused.value.cause.type
 
 
+@pytest.mark.slow
 async def test_updates_say_whether_they_took_effect(scripted, connect):
     a = scripted(call("ship", n=1), call("ship", n=2), call("mark_blocked", reason="?"), call("ship", n=3))
     async with connect(agent(ship), a=a) as client:

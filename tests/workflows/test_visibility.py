@@ -152,6 +152,7 @@ async def test_events_are_numbered_so_that_reconnecting_shows_nothing_twice(scri
     assert events[-1].data["status"] == "COMPLETED"
 
 
+@pytest.mark.slow
 async def test_turns_are_listed_by_page_and_filter(scripted, connect):
     name = uuid.uuid4().hex
     async with connect(agent(name=name), a=scripted()) as client:

@@ -142,6 +142,7 @@ def tokens_sent(provider):
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(3600, [1, 1, 1]), (5, [1, 2, 3])])
+@pytest.mark.slow
 async def test_a_token_is_renewed_only_near_its_end(scripted, connect, tokens, tmp_path, caplog, seconds, expected):
     tokens.seconds = seconds
     a = scripted(error(500, "It broke for dummy-token-1."), call("look"), "Done.")
@@ -165,6 +166,7 @@ async def test_new_tokens_share_one_breaker(scripted, connect, tokens):
 @pytest.mark.parametrize(
     ("then", "status"), [("Done.", "COMPLETED"), (error(401, "The token has expired."), "BLOCKED")]
 )
+@pytest.mark.slow
 async def test_a_token_that_is_refused_early_is_replaced_once(scripted, connect, tokens, then, status):
     a = scripted(call("look"), error(401, "The token has expired."), then)
     async with connect(agent(look), a=a, config=tokens.config) as client:

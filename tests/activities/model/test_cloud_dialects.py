@@ -221,6 +221,7 @@ def test_a_reply_reads_the_same_however_its_bytes_arrive(dialect, response, size
 
 
 @given(st.sampled_from(CLOUDS), responses, st.data())
+@pytest.mark.slow
 def test_a_stream_that_is_cut_or_damaged_is_never_another_reply(dialect, response, data):
     reader, kind, whole = sent_as(dialect, response)
     at = data.draw(st.integers(0, len(whole) - 1))
@@ -230,6 +231,7 @@ def test_a_stream_that_is_cut_or_damaged_is_never_another_reply(dialect, respons
         assert isinstance(got, Failure) or (got.text, len(got.calls)) == (response.text, len(response.calls))
 
 
+@pytest.mark.slow
 def test_frames_with_right_checksums_and_wrong_contents_are_read_or_refused():
     chance = random.Random(1)
     seeds = list(_wire.converse_events(Response(text="Hi there", reasoning="Hm", calls=call("f", n=1).calls), 1, 7))

@@ -111,6 +111,7 @@ async def test_a_fact_from_before_three_compactions_is_still_there(scripted, con
 
 
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
+@pytest.mark.slow
 async def test_the_prefix_stays_identical_between_compactions(scripted, connect, dialect):
     def unmarked(request):
         body = json.dumps(request.body)
@@ -125,6 +126,7 @@ async def test_the_prefix_stays_identical_between_compactions(scripted, connect,
     assert str(a.requests[2].body).count("cache_control") == (3 if dialect == "anthropic" else 0)
 
 
+@pytest.mark.slow
 async def test_without_a_summary_old_results_are_dropped(scripted, connect):
     a = scripted(reader(12, summarise=lambda _: error(400, "No")))
     async with connect(agent(page, limits=SMALL), a=a) as client:
@@ -133,6 +135,7 @@ async def test_without_a_summary_old_results_are_dropped(scripted, connect):
     assert turn.output == "Done." and "dropped" in a.requests[-1].user_messages[0] and is_well_formed(a.requests[-1])
 
 
+@pytest.mark.slow
 async def test_reported_tokens_correct_the_estimate(scripted, connect):
     script = [reply("", calls=(("page", {"n": n, "size": 500}),), input_tokens=600 * n) for n in range(1, 5)]
     async with connect(agent(page, limits=SMALL), a=scripted(*script, "A summary.", "Done.")) as client:
@@ -155,6 +158,7 @@ async def test_a_real_overflow_shrinks_the_request_and_teaches_the_window(script
     assert turn.output == "Done." and len(overflows) == 1 and turn.usage.compactions > 2
 
 
+@pytest.mark.slow
 async def test_an_overflow_is_retried_twice_then_handed_on_then_stops(scripted, connect):
     respond = reader(12, size=6000, answer=lambda _: error(400, "prompt is too long"))
     a, b = scripted(respond), scripted("From b.")
@@ -176,6 +180,7 @@ async def test_a_fallback_with_a_smaller_window_is_checked_before_sending(script
     assert len(b.requests) == sent > 2 and all(len(json.dumps(request.body)) < 4 * 2000 for request in b.requests)
 
 
+@pytest.mark.slow
 async def test_a_reused_result_that_was_compacted_away_is_given_in_full(scripted, connect):
     a = scripted(reader(12, answer=lambda r: "Done." if "reused" in r.results[-1] else call("page", n=1)))
     async with connect(agent(page, limits=SMALL), a=a) as client:
@@ -184,6 +189,7 @@ async def test_a_reused_result_that_was_compacted_away_is_given_in_full(scripted
 
 
 @pytest.mark.parametrize("keep_recent", [0, 1, 2, 3, 5, 8])
+@pytest.mark.slow
 async def test_a_person_can_compact_or_clear_and_no_cut_parts_a_call_from_its_result(scripted, connect, keep_recent):
     @headway.tool(approval="always")
     def send() -> None: ...
@@ -224,6 +230,7 @@ async def test_a_large_list_is_read_by_whole_records_without_running_again(scrip
 
 
 @pytest.mark.parametrize(("size", "cut"), [(4_000_000, False), (17_000_000, True)])
+@pytest.mark.slow
 async def test_a_huge_result_passes_and_one_past_the_limit_is_cut_with_a_note(scripted, connect, size, cut):
     a = scripted(call("page", n=1, size=size), "Done.")
     async with connect(agent(page), a=a) as client:
@@ -266,6 +273,7 @@ class Verdict(BaseModel):
     guilty: bool
 
 
+@pytest.mark.slow
 async def test_a_typed_answer_is_validated_with_a_bounded_number_of_corrections(scripted, connect):
     a = scripted("I think so", '{"guilty": "perhaps"}', '```json\n{"guilty": true}\n```', "No JSON from me")
     async with connect(agent(output=Verdict), a=a) as client:

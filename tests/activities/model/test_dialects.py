@@ -79,6 +79,7 @@ async def test_what_is_sent_fits_the_official_types(scripted, connect, dialect):
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "responses"])
+@pytest.mark.slow
 async def test_thinking_goes_back_only_while_its_prefix_stands(scripted, connect, dialect):
     def script(request):
         steps = sum(bool(each.tools) for each in a.requests)
@@ -180,6 +181,7 @@ def test_settings_for_chat_completions_are_translated():
     }
 
 
+@pytest.mark.slow
 async def test_responses_whole_with_commentary_and_with_an_error_inside_a_200(scripted, connect):
     def said(text, phase):
         return {

@@ -109,6 +109,7 @@ async def test_a_bad_key_covers_all_its_models_and_a_changed_key_starts_clean(sc
     assert [request.model for request in a.requests] == ["1", "1"]
 
 
+@pytest.mark.slow
 async def test_a_bad_request_never_trips_the_breaker(scripted, connect):
     a = scripted(error(400, "Malformed"))
     async with connect(agent(models=TWO), a=a, b=scripted()) as client:

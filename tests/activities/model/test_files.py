@@ -148,6 +148,7 @@ async def test_a_range_of_lines_can_be_read(scripted, connect, tmp_path):
 
 
 @pytest.mark.parametrize("words", ["Error while provisioning a worker", "Timed out while processing the image"])
+@pytest.mark.slow
 async def test_a_passing_error_takes_no_file_away(scripted, connect, words):
     a = scripted(error(500, words), "Seen.")
     async with connect(agent(), a=a) as client:

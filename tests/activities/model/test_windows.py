@@ -72,6 +72,7 @@ async def test_every_message_of_a_long_import_reaches_a_request(scripted, connec
     assert all(f"Summary {request.number - 1}." in str(request.body) for request in a.requests[1:])
 
 
+@pytest.mark.slow
 async def test_a_history_too_long_for_all_its_parts_is_reported(scripted, connect, caplog, capsys):
     a = scripted(summarising)
     async with connect(agent(limits={"context_tokens": 3000}), a=a) as client:

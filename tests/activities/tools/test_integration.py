@@ -102,6 +102,7 @@ class Own:
         return (await workflow.execute_child_workflow("AgentTurn", request))["output"]
 
 
+@pytest.mark.slow
 async def test_the_plugin_lives_beside_a_users_workflow_codec_and_interceptor(scripted, headway_server):
     intercepted = []
 

@@ -147,6 +147,7 @@ def test_other_errors_are_sorted_by_what_they_are_and_not_by_a_word(postgres):
     assert tells_of_loss("HTTPConnectionPool(host=x): Read timed out.") and tells_of_loss("Error executing tool pay")
 
 
+@pytest.mark.slow
 async def test_a_write_that_times_out_stops_the_turn_and_a_read_only_fails(scripted, connect, shop):
     def charge() -> None:
         with_httpx(f"{shop.url}/slow")

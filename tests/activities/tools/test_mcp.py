@@ -57,6 +57,7 @@ async def test_odd_tools_are_adapted_and_can_all_be_called(scripted, connect):
     assert "unlocked" in a.requests[-2].tools and "unlocked" not in a.requests[0].tools
 
 
+@pytest.mark.slow
 async def test_tools_past_a_providers_limit_are_left_out_and_can_be_chosen(scripted, connect, caplog):
     a = scripted()
     for config in (odd_server(200), odd_server(200, include=["filler_19*", "bare"], exclude=["filler_19?"])):

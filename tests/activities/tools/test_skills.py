@@ -29,6 +29,7 @@ def save(folder, data=CLEAN, name="SKILL.md"):
     return folder
 
 
+@pytest.mark.slow
 async def test_skills_are_listed_in_the_instructions_and_read_when_asked(scripted, connect, tmp_path):
     skill = save(tmp_path / "runbooks" / "storage" / "disk-full", CLEAN.replace("\n", "\r\n").encode("utf-16"))
     save(skill / "references", "Logs are in /var/log.", "logs.md")

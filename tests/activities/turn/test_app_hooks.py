@@ -104,6 +104,7 @@ async def test_hooks_run_in_order_once_and_sub_agents_inherit_them(scripted, con
     ]
 
 
+@pytest.mark.slow
 async def test_a_card_number_reaches_neither_the_store_nor_the_provider_by_any_road(scripted, connect, tmp_path):
     (tmp_path / "card.txt").write_text(CARD)
 
@@ -354,6 +355,7 @@ async def test_a_key_function_that_fails_blocks_until_it_is_fixed(scripted, conn
         assert (await turn.wait()).output == "ok"
 
 
+@pytest.mark.slow
 async def test_a_sub_agents_unchecked_words_and_a_hooks_error_carry_nothing_out(scripted, connect, tmp_path):
     hooks = [hook("on_answer", lambda _, text: text.replace(CARD, "[card]"))]
     a = scripted(call("helper", task="Go"), replace(call("list_files"), text=f"It is {CARD}."), "See above.", "Done.")

@@ -248,6 +248,7 @@ async def test_headways_own_error_in_a_tool_goes_to_the_model(scripted, connect,
     assert "there is no such customer" in provider.requests[-1].results[0]
 
 
+@pytest.mark.slow
 async def test_a_key_service_that_is_unavailable_is_waited_for(scripted, connect):
     errors = [headway.Unavailable("the vault is sealed")]
     paying, config = raising_in("api_key_from", errors)

@@ -111,6 +111,7 @@ def test_a_pause_excuses_only_one_more_check(run):
 
 
 @pytest.mark.parametrize("together", [False, True])
+@pytest.mark.slow
 async def test_a_turn_that_watches_with_two_reads_runs_every_check(scripted, connect, together):
     checks = itertools.count(1)
 

@@ -109,6 +109,7 @@ async def test_a_message_with_another_context_gets_a_turn_of_its_own_at_once(scr
 
 
 @pytest.mark.parametrize("state", ["AWAITING_APPROVAL", "AWAITING_INPUT", "BLOCKED", "WAITING"])
+@pytest.mark.slow
 async def test_a_result_joins_the_open_turn_and_decides_nothing_for_a_person(scripted, connect, state):
     jobs = Jobs()
     pay = headway.tool(approval="always", name="pay")(lambda: "paid")
@@ -136,6 +137,7 @@ async def test_a_result_joins_the_open_turn_and_decides_nothing_for_a_person(scr
     assert len(model.requests) == 4 and is_well_formed(model.requests[-1])
 
 
+@pytest.mark.slow
 async def test_the_turns_of_a_job_share_its_limits(scripted, connect):
     jobs = Jobs()
     script = [call("run_ci", pipeline="a"), "Pending.", call("run_ci", pipeline="b"), "Pending.", "Done a.", "Done b."]
@@ -152,6 +154,7 @@ async def test_the_turns_of_a_job_share_its_limits(scripted, connect):
         assert (third.output, third.earlier_usage.steps) == ("Done a.", 4)
 
 
+@pytest.mark.slow
 async def test_two_outcomes_do_not_each_get_what_is_left(scripted, connect):
     jobs = Jobs(effect="read")
     both = headway.testing.calls(call("run_ci", pipeline="a"), call("run_ci", pipeline="b"))
@@ -169,6 +172,7 @@ async def test_two_outcomes_do_not_each_get_what_is_left(scripted, connect):
 
 @pytest.mark.parametrize("is_detached", [False, True])
 @pytest.mark.parametrize("way", ["cancel", "interrupt"])
+@pytest.mark.slow
 async def test_cancel_and_interrupt_withdraw_what_is_outstanding(scripted, connect, store_url, way, is_detached):
     jobs = Jobs()
     model = scripted(starts())
@@ -296,6 +300,7 @@ async def test_the_next_message_is_answered_knowing_a_result_that_has_come(scrip
     assert [message["content"] for message in messages if message["role"] == "tool"].count("passed") == 1
 
 
+@pytest.mark.slow
 async def test_a_pending_write_is_not_made_again_unless_the_user_asks_in_a_later_turn(scripted, connect):
     jobs = Jobs()
     model = scripted(call("run_ci"), call("run_ci"), starts(), call("run_ci"))

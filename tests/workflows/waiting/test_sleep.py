@@ -90,6 +90,7 @@ async def test_an_agent_that_only_sleeps_meets_its_limit(scripted, connect):
     assert (turn.status, turn.usage.steps) == ("BLOCKED", 6)
 
 
+@pytest.mark.slow
 async def test_a_message_ends_the_waiting_and_the_wake_up_still_comes(scripted, connect):
     ran = []
 
@@ -121,6 +122,7 @@ async def test_a_wake_up_comes_by_the_clock_too(scripted, connect, store_url):
     assert model.requests[2].at - model.requests[0].at >= 5
 
 
+@pytest.mark.slow
 async def test_the_testing_kit_steps_through_one_wait_after_another(scripted, connect):
     model = scripted(*(call("sleep", seconds=600, reason=reason) for reason in ("one", "two", "three")), "Done.")
     async with connect(agent("sleep"), a=model) as client:

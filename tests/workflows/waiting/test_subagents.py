@@ -15,6 +15,7 @@ def team(*tools, **fields):
     return agent(subagents=[builder]), builder
 
 
+@pytest.mark.slow
 async def test_a_parent_says_what_its_subagent_waits_for(scripted, connect):
     jobs = Jobs()
     async with connect(*team(jobs.tool), a=scripted(starts("builder", task="Build")), b=scripted(starts())) as client:
@@ -26,6 +27,7 @@ async def test_a_parent_says_what_its_subagent_waits_for(scripted, connect):
         assert (await handle.wait()).output == "passed"
 
 
+@pytest.mark.slow
 async def test_a_parent_is_waiting_only_while_none_of_its_subagents_works(scripted, connect):
     may_finish = threading.Event()
 
@@ -52,6 +54,7 @@ async def test_a_parent_is_waiting_only_while_none_of_its_subagents_works(script
 
 
 @pytest.mark.parametrize("context", [None, "another"])
+@pytest.mark.slow
 async def test_a_message_gets_an_answer_and_the_subagents_result_reaches_the_top(scripted, connect, context):
     class Shout(headway.Hooks):
         def after_call(self, run, tool, result, failed):
@@ -69,6 +72,7 @@ async def test_a_message_gets_an_answer_and_the_subagents_result_reaches_the_top
     assert all(map(is_well_formed, lead.requests))
 
 
+@pytest.mark.slow
 async def test_a_subagent_that_sleeps_again_does_not_keep_the_user_waiting(scripted, connect):
     nap = call("sleep", seconds=600, reason="x")
     child = scripted(nap, nap, "Still down.")
@@ -86,6 +90,7 @@ async def test_cancelling_the_parent_withdraws_the_subagents_call(scripted, conn
         assert not await client.complete(jobs.token, "passed") and (await handle.wait()).status == "CANCELLED"
 
 
+@pytest.mark.slow
 async def test_a_subagents_late_result_frees_the_parent_that_it_blocked(scripted, connect):
     jobs = Jobs()
     async with connect(*team(jobs.tool), a=scripted(starts("builder", task="Build")), b=scripted(starts())) as client:
