@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import uuid
 from contextlib import ExitStack
@@ -15,6 +16,12 @@ from tests.rig import ROOT, Postgres, Site, TemporalServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would the commands to which tests send Ctrl-C."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
