@@ -12,7 +12,7 @@ from tests.rig import eventually, is_asleep, is_well_formed
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 # The help that a turn needs from a person to finish, for each state that it was left in.
-HELP = {
+HELP_IN_EVERY_RELEASE = {
     "continued": ["continued"],
     "awaiting": ["awaiting"],
     "queued": [],
@@ -23,6 +23,8 @@ HELP = {
     "streaming": [],
     "writing": ["OUTCOME_UNKNOWN"],
     "on a timer": [],
+}
+HELP_SINCE_0_2 = {
     "parked": [],
     "parked write": ["OUTCOME_UNKNOWN"],
     "asking": ["Which order?"],
@@ -30,9 +32,17 @@ HELP = {
     "unknown": ["OUTCOME_UNKNOWN"],
     "withheld": ["INTERNAL_ERROR"],
     "waiting for a model": [],
+}
+HELP_SINCE_0_3 = {
     "sleeping": [],
     "sleeping below": [],
     "deferred": [],
+}
+# HEAD stands for the next release, so that its open states are known to work before they are recorded.
+HELP_BY_COMMIT = {
+    open_turns.FIRST_RELEASE: HELP_IN_EVERY_RELEASE,
+    open_turns.SECOND_RELEASE: HELP_IN_EVERY_RELEASE | HELP_SINCE_0_2,
+    "HEAD": HELP_IN_EVERY_RELEASE | HELP_SINCE_0_2 | HELP_SINCE_0_3,
 }
 
 
@@ -54,7 +64,7 @@ async def finish(turn):
     return helped
 
 
-@pytest.mark.parametrize("commit", ["3db69e8", "cb11034", "HEAD"])
+@pytest.mark.parametrize("commit", list(HELP_BY_COMMIT))
 async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit, releases, scripted, site, store_url):
     site.environment["HEADWAY_STORE"] = store_url
     provider = scripted()
@@ -71,7 +81,7 @@ async def test_todays_worker_finishes_every_turn_that_a_release_left_open(commit
         listed = await client.conversations()
         assert len(listed) == len(ids) - 1 and all(each.agent and each.title for each in listed)
         runs = await client.temporal.count_workflows(f"WorkflowId = '{ids['continued']}'")
-    assert dict(zip(ids, helped, strict=True)) == {state: HELP[state] for state in ids}
+    assert dict(zip(ids, helped, strict=True)) == HELP_BY_COMMIT[commit]
     assert sorted(site.lines("payments")) == ["awaiting", "continued", "delegated", "manager"]
     assert site.lines("shipments") == ["writing"] and len(site.lines("letters")) <= 1 and runs.count > 1
     assert all(map(is_well_formed, provider.requests)) and "ondeterminis" not in worker.log.read_text()
