@@ -7,16 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import TemporalServer
-
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def headway_server(tmp_path):
+def headway_server(own_server):
     """An operator lists a whole namespace. The session's server holds other tests' turns, which this store lacks."""
-    with TemporalServer(tmp_path) as server:
-        yield server.address
+    return own_server().environment["TEMPORAL_ADDRESS"]
 
 
 async def fuzz(web, user, folder, parameters, *selection):
