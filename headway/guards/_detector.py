@@ -58,7 +58,7 @@ class Detector:
     Args:
         state: The `state` of an earlier detector, to go on from where that one was.
         **thresholds: The settings of `[agents.NAME.detector]`, such as `same_runs=3`. They are not part of `state`.
-            Some count *news*, a result that tells the model something new. A call is denied once it has given
+            A result is *news* if it tells the model something new. A call is denied once it has given
             one result `same_runs` (3) times, or if it is a repeat after `repeated_calls` (3) calls without news. The
             model is asked what will differ after `stale_calls` (4) calls without news, or after `failures` (5) of one
             kind in the last `recent` (10) calls. The run is stopped after `refusals` (3) refusals.

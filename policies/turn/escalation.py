@@ -90,6 +90,6 @@ def next_signal(turn: Turn) -> tuple[str, dict[str, object]] | None:
         case StopCode.CONTEXT_OVERFLOW | StopCode.CONTENT_POLICY | StopCode.DEGENERATE_OUTPUT:
             return "resume", {"model": "provider/model"}
         case StopCode.OUTCOME_UNKNOWN:
-            # People paste the example, so it must not give an answer that only they can find out.
+            # People paste this guidance unchanged. If it said that the write failed, the model might pay twice.
             return "resume", {"guidance": "Check whether the write happened, and say so here."}
     return "resume", {"guidance": "What to do differently."}

@@ -135,7 +135,7 @@ def test_the_schedule_starts_a_turn_while_an_earlier_one_awaits_approval(scripte
     try:
         first = until(lambda: turn_of_run(0))
         until(lambda: model.requests)
-        time.sleep(1)  # A run's id holds its time in whole seconds.
+        time.sleep(1)  # Two runs in the same second would get the same workflow id.
         shell(site, script.splitlines()[-1])
         second = until(lambda: turn_of_run(1))
     finally:
