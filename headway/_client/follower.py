@@ -195,7 +195,9 @@ class TurnFollower:
             with suppress(RPCError):
                 ahead = await self._connection.temporal.get_workflow_handle(turn.waiting.turn_id).describe()
                 await self._connection.serve(ahead.task_queue)
-        return turn if turn.status.needs_person and not (_has_unhandled_events(described) or turn.waiting) else None
+        if not turn.status.needs_person or turn.waiting or _has_unhandled_events(described):
+            return None
+        return None if await executions.is_between_runs(self._connection.temporal, described) else turn
 
     async def _describe(self) -> WorkflowExecutionDescription | None:
         """From the moment that another turn has taken this one's message, the handle is on that turn."""

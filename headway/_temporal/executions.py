@@ -54,6 +54,22 @@ async def awaits_opening(described: WorkflowExecutionDescription) -> bool:
     return described.status in OPEN and names.MEMO_STORE not in await described.memo()
 
 
+async def is_between_runs(client: Client, described: WorkflowExecutionDescription) -> bool:
+    """Whether one run had ended and the next had yet to get a task, when the workflow was described.
+
+    Temporal holds a run back if the run before it lasted under a second. A signal then waits with no task pending.
+    """
+    if described.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+        return True
+    if described.execution_time == described.start_time:
+        return False
+    run = client.get_workflow_handle(described.id, run_id=described.run_id)
+    async for event in run.fetch_history_events(rpc_timeout=RPC_TIMEOUT):
+        if event.HasField("workflow_task_scheduled_event_attributes"):
+            return event.event_id > described.history_length
+    return True
+
+
 async def store_of(client: Client, turn_id: str) -> str | None:
     """The id of the store that has the turn. None until a worker has opened it."""
     described = await describe(client, turn_id)
