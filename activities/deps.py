@@ -7,7 +7,7 @@ from typing import Any
 
 from headway._setup.project import Project
 from headway._telemetry.logs import log
-from headway._types.errors import Unavailable
+from headway._types.errors import Unavailable, describe_error
 from headway._types.text import preview
 from headway.policies.redaction import without_credentials
 
@@ -56,7 +56,7 @@ class Deps:
                 opened.set_result("")
                 await closing.wait()
         except Exception as error:
-            problem = without_credentials(preview(f"{type(error).__name__}: {error}", 300))
+            problem = without_credentials(preview(describe_error(error), 300))
             log.error(f"cannot {'close' if opened.done() else 'open'} deps: {problem}")
             if not opened.done():
                 opened.set_result(problem)

@@ -3,7 +3,7 @@
 import traceback
 
 from headway._telemetry.logs import log
-from headway._types.errors import StaleEnding, StoreBehind, place_of
+from headway._types.errors import StaleEnding, StoreBehind, describe_error, place_of
 from headway._types.text import preview
 from headway.activities.hooks import HookFailed
 from headway.activities.runtime import Runtime
@@ -32,4 +32,4 @@ def _describe(runtime: Runtime, error: BaseException, unchecked: str) -> str:
     message = without_words_of(unchecked, without_secrets(runtime.redacted(str(error)[:4000])))
     if not runtime.project.config.previews:
         message = wording.HIDDEN
-    return preview(f"{type(error).__name__}: {preview(message, 600)} ({place_of(error)})", 900)
+    return preview(f"{describe_error(error, preview(message, 600))} ({place_of(error)})", 900)

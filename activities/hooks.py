@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from headway._setup.hooks import Hooks
 from headway._setup.project import Project
 from headway._setup.tool import Run
-from headway._types.errors import Blocked, InvalidInput, Refused, StoreUnreachable, unknown
+from headway._types.errors import Blocked, InvalidInput, Refused, StoreUnreachable, describe_error, unknown
 from headway._types.records import HookVerdict
 from headway._types.settings import TurnSpec
 from headway._types.text import preview, well_formed
@@ -55,7 +55,7 @@ class Hookbox:
                 self._instances[hooks] = instance
                 hooks = instance
             except Exception as error:
-                raise InvalidInput(f"cannot make the hooks {reference}: {type(error).__name__}: {error}") from None
+                raise InvalidInput(f"cannot make the hooks {reference}: {describe_error(error)}") from None
         if not isinstance(hooks, Hooks):
             raise InvalidInput(f"{reference} is not a headway.Hooks, nor a subclass of it")
         _check_methods(hooks)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from typing import Any, TypeVar
 
+from headway._types.errors import describe_error
 from headway.policies.turn.lost_answers import words_of
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ async def in_thread(work: Callable[[], T]) -> T:
 def _as_ordinary_exception(error: BaseException) -> Exception:
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    exited = Exited(f"it raised {type(error).__name__}: {words_of(error)}")
+    exited = Exited(f"it raised {describe_error(error, words_of(error))}")
     exited.__cause__ = error
     return exited
 

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, Ca
 from headway._temporal.payloads import as_utf8
 from headway._types import operations as ops
 from headway._types import temporal_names as names
-from headway._types.errors import place_of
+from headway._types.errors import describe_error, place_of
 from headway._types.operations import Admitted, Duplicate, NotAdmitted, Replied
 from headway._types.requests import inherited_by_follow_ups
 from headway._types.settings import Contract
@@ -233,7 +233,7 @@ class AgentTurn(Updates, InternalSignals):
             # The error came during replay, or while the turn was already blocking on a fault, so the turn cannot block
             # on it. The workflow task fails until a deploy fixes the error.
             raise Unreadable(f"headway failed: {error!r}") from error
-        cause = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error} ({place_of(error)})"
+        cause = str(error) if isinstance(error, Fault) else f"{describe_error(error)} ({place_of(error)})"
         self._stop(Stop(code=StopCode.INTERNAL_ERROR, reason=preview(cause, 1000)))
 
     async def _begin(self) -> None:

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from headway._telemetry.logs import log
 from headway._types.completion import RawCall
-from headway._types.errors import HeadwayError, InvalidInput, StoreUnreachable, problems_in, unknown
+from headway._types.errors import HeadwayError, InvalidInput, StoreUnreachable, describe_error, problems_in, unknown
 from headway._types.failure import ErrorClass, Failure
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import Failed, ModelRequest, Replied, Uninterpreted
@@ -159,7 +159,7 @@ async def prepare(runtime: Runtime, turn: StoredTurn, raw: RawCall, own_id: str)
     except (Exited, HookFailed, StoreUnreachable):
         raise
     except Exception as error:  # The user's own validator or normaliser may raise anything to refuse a call.
-        message = str(error) if isinstance(error, ValueError | HeadwayError) else f"{type(error).__name__}: {error}"
+        message = str(error) if isinstance(error, ValueError | HeadwayError) else describe_error(error)
         call = call.but(problem=without_credentials(preview(message, 2000)) or "bad arguments")
     attempt = signed(spec, call, declared)
     if not call.problem and control_tools.stop_code(call.name):

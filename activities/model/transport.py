@@ -16,6 +16,7 @@ from headway._setup.config import expanded
 from headway._setup.endpoint import Endpoint
 from headway._setup.providers import Cloud
 from headway._types.completion import Citation, Completion, RawCall, Tokens
+from headway._types.errors import describe_error
 from headway._types.failure import ErrorClass, Failure
 from headway._types.operations import Degenerated
 from headway._types.prompt import Prompt
@@ -104,7 +105,7 @@ class Providers:
         except RenewalFailed as error:
             result = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(str(error)), 300))
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            cause = str(error) if isinstance(error, ValueError) else describe_error(error)
             is_complete = reader.finish_reason and isinstance(error, httpx.TransportError | OSError)
             broken = Failure(error_class=ErrorClass.TRANSIENT, message=preview(self._redacted(cause), 300))
             result = reader.completion() if is_complete else broken

@@ -13,7 +13,15 @@ from headway._setup.tool import Call
 from headway._telemetry.tracing import span
 from headway._types.claims import Unapproved
 from headway._types.deferred import deferred_id
-from headway._types.errors import ApprovalRequired, Blocked, OutcomeUnknown, Refused, SignInRequired, ToolFailed
+from headway._types.errors import (
+    ApprovalRequired,
+    Blocked,
+    OutcomeUnknown,
+    Refused,
+    SignInRequired,
+    ToolFailed,
+    describe_error,
+)
 from headway._types.records import Holder
 from headway._types.stored import StoredCall
 from headway._types.text import preview
@@ -96,7 +104,7 @@ class Invocation:
         """Decides whether the tool's exception is a plain failure, or leaves the outcome unknown."""
         message = lost_answers.words_of(error)
         redacted = without_credentials(message)
-        described = f"{type(error).__name__}: {redacted}" if redacted else type(error).__name__
+        described = describe_error(error, redacted)
         masked = redacted != message
         match error:
             case Refused():

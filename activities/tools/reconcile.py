@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from headway._returned import Returned, returned
 from headway._setup.deferred import Deferred
-from headway._types.errors import HeadwayError, StoreUnreachable
+from headway._types.errors import HeadwayError, StoreUnreachable, describe_error
 from headway._types.stored import StoredCall
 from headway._types.text import preview
 from headway.activities.runtime import Runtime
@@ -56,7 +56,7 @@ async def reconcile(
         raise
     except Exception as error:
         message = preview(without_credentials(words_of(error)), 200)
-        return Unknown(f"{lost.why}, and reconcile failed with {type(error).__name__}: {message}")
+        return Unknown(f"{lost.why}, and reconcile failed with {describe_error(error, message)}")
     # An empty value probably means "no". Taking it for the result would report a write that never happened.
     if isinstance(result, int | str | list | tuple | dict) and not result:
         return Unknown(f"{lost.why}, and reconcile gave {result!r}, where it must give the result or None")

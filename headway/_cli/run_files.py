@@ -15,6 +15,7 @@ from headway._inspect import atif, native
 from headway._inspect.gemini_chats import ChatLog
 from headway._inspect.genai_spans import SpanLog
 from headway._setup.encoding import decoded
+from headway._types.errors import describe_error
 
 MAX_RUN_CHARS = 256 << 20
 _MAX_CONTINUATIONS = 100
@@ -83,7 +84,7 @@ def _log_for(value: Any, logs: list[_Log]) -> _Log | None:
 def _explained(error: Exception) -> ValueError:
     if isinstance(error, ValueError):
         return error
-    return ValueError(f"it is not as its format has it ({type(error).__name__}: {error})")
+    return ValueError(f"it is not as its format has it ({describe_error(error)})")
 
 
 def _runs_of(value: Any, place: str, path: Path, read_already: set[Path]) -> Iterator[RecordedRun]:

@@ -28,7 +28,7 @@ from headway._setup.agent import Agent
 from headway._setup.config import ConfigSource
 from headway._setup.project import Project
 from headway._types import temporal_names as names
-from headway._types.errors import InvalidInput, Unavailable
+from headway._types.errors import InvalidInput, Unavailable, describe_error
 from headway._types.text import preview
 from headway.workers.embedded import Lease
 
@@ -130,7 +130,7 @@ def _configured_converter(project: Project, surface: str) -> DataConverter:
         try:
             codec = codec()
         except Exception as error:
-            raise InvalidInput(f"cannot make the codec {reference}: {type(error).__name__}: {error}") from None
+            raise InvalidInput(f"cannot make the codec {reference}: {describe_error(error)}") from None
     if not isinstance(codec, PayloadCodec):
         raise InvalidInput(f"the codec {reference} is not a temporalio.converter.PayloadCodec, and does not make one")
     return DataConverter(payload_codec=codec)

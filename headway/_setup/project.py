@@ -16,7 +16,7 @@ from headway._setup.agent import Agent, name_of
 from headway._setup.predefined import predefined
 from headway._setup.providers import Provider
 from headway._setup.tool import Tool
-from headway._types.errors import InvalidInput, UnknownName, UsageError, unknown
+from headway._types.errors import InvalidInput, UnknownName, UsageError, describe_error, unknown
 from headway._types.text import digest
 
 
@@ -72,7 +72,7 @@ class Project:
         try:
             found = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
-            raise InvalidInput(f"cannot import {reference}: {type(error).__name__}: {error}") from None
+            raise InvalidInput(f"cannot import {reference}: {describe_error(error)}") from None
         for part in name.split("."):
             if not hasattr(found, part):
                 public_names = [each for each in dir(found) if not each.startswith("_")]

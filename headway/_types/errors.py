@@ -130,6 +130,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"{problem}; choose from: {', '.join(names)}" if names else f"{problem}; none is defined"
 
 
+def describe_error(error: BaseException, message: str | None = None) -> str:
+    """An error's type, and its message if it has one. Give `message` to show a shortened or redacted one."""
+    shown = str(error) if message is None else message
+    return f"{type(error).__name__}: {shown}" if shown else type(error).__name__
+
+
 def place_of(error: BaseException) -> str:
     """The function, file and line at which an error was raised."""
     frames = traceback.extract_tb(error.__traceback__)

@@ -13,6 +13,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
+from headway._types.errors import describe_error
 from headway._types.settings import Effect
 from headway.guards._guard import Guard, warned
 
@@ -123,7 +124,7 @@ class _Call:
         except GraphBubbleUp:
             raise
         except Exception as error:
-            self._observe(f"{type(error).__name__}: {error}", True)
+            self._observe(describe_error(error), True)
             raise
 
     def _observe(self, result: object, failed: bool) -> None:

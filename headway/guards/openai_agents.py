@@ -19,6 +19,7 @@ from agents import (
 from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
 
 from headway._types import errors
+from headway._types.errors import describe_error
 from headway._types.settings import Effect
 from headway.guards._detector import Verdict
 from headway.guards._guard import Guard, warned
@@ -92,7 +93,7 @@ class _Rails:
 
         async def note_error(context: Any, error: Exception) -> Any:
             """Keeps the real error. The SDK gives the model one sentence for all errors, so they would look alike."""
-            self._run_of(context).errors[context.tool_call_id] = f"{type(error).__name__}: {error}"
+            self._run_of(context).errors[context.tool_call_id] = describe_error(error)
             return await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error
             )

@@ -354,3 +354,20 @@ async def test_an_async_generator_is_refused_on_loading(scripted, connect):
     with pytest.raises(headway.InvalidInput, match="async generator"):
         async with connect(agent(pay), a=scripted()):
             pass
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"), [(KeyError(), "KeyError"), (ValueError("no such order"), "ValueError: no such order")]
+)
+async def test_a_failed_reconcile_is_named_with_its_message_only_if_it_has_one(scripted, connect, error, shown):
+    def look_up():
+        raise error
+
+    @headway.tool(reconcile=look_up)
+    def pay() -> None:
+        raise TimeoutError
+
+    async with connect(agent(pay), a=scripted(call("pay"))) as client:
+        turn = await client.run("default", "Go")
+    named = turn.stop.reason.partition("reconcile failed with ")[2]
+    assert named.startswith(shown) and not named.removeprefix(shown).startswith(":")
