@@ -5,22 +5,20 @@ from typing import Literal
 
 from headway._types.base import Frozen
 from headway._types.files import FileRef
+from headway._types.id_lengths import CALL_ID_CHARS, DEFERRED_ID_CHARS
 from headway._types.observation import CallPosition
 from headway._types.operations import JobUsage, Outstanding
 from headway._types.stored import StoredTurn, call_key
 from headway._types.text import instant
 
-_CALL_ID_CHARS = 9
-ID_CHARS = 20
-
 
 def deferred_id(turn: StoredTurn, call_id: str) -> str:
     """Begins with the call's id, by which the call is found. The rest tells it from other turns' calls with that id."""
-    return (call_id + call_key(turn, call_id))[:ID_CHARS]
+    return (call_id + call_key(turn, call_id))[:DEFERRED_ID_CHARS]
 
 
 def call_id_in(deferred_id: str) -> str:
-    return deferred_id[:_CALL_ID_CHARS]
+    return deferred_id[:CALL_ID_CHARS]
 
 
 class Terms(Frozen):

@@ -206,10 +206,9 @@ def test_bad_options_are_refused(options):
         headway.Detector(**options)
 
 
-def test_it_loads_neither_temporal_nor_sqlalchemy():
-    code = (
-        "import sys, headway; headway.Detector().check('f', {}); print({'temporalio', 'sqlalchemy'} & {*sys.modules})"
-    )
+def test_it_loads_neither_temporal_nor_the_store():
+    slow_to_load = {"temporalio", "sqlalchemy", "headway._types.records", "headway._types.operations"}
+    code = f"import sys, headway; headway.Detector().check('f', {{}}); print({slow_to_load} & {{*sys.modules}})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
