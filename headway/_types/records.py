@@ -10,6 +10,7 @@ from headway._types.base import Frozen, unwritten_if_empty
 from headway._types.completion import Citation, Completion, Native
 from headway._types.failure import ErrorClass
 from headway._types.files import FileRef
+from headway._types.id_lengths import CALL_ID_CHARS
 from headway._types.observation import Attempt, CallPosition
 from headway._types.operations import CallResult, ModelResult, Replied
 from headway._types.settings import Effect
@@ -19,7 +20,7 @@ from headway._types.turn import Pending, Status, Stop, Waiting
 
 def call_id(turn_id: str, slot: CallPosition) -> str:
     """Nine letters and digits, which is the one form that every provider accepts."""
-    return digest(turn_id, str(slot), length=9)
+    return digest(turn_id, str(slot), length=CALL_ID_CHARS)
 
 
 class Message(Frozen):

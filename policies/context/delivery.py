@@ -7,6 +7,7 @@ over, and reads the outcome on the model's behalf, with a `read_result` call. On
 
 from dataclasses import dataclass
 
+from headway._types.id_lengths import CALL_ID_CHARS
 from headway._types.operations import Replied
 from headway._types.records import Message, Reply, Result, ToolCall
 from headway._types.text import digest
@@ -25,7 +26,7 @@ class Told:
 
 def call_id_of(message_id: str) -> str:
     """The id of the call that reads the outcome."""
-    return digest(message_id, length=9)
+    return digest(message_id, length=CALL_ID_CHARS)
 
 
 def told(preview: str, result: Result, step: int) -> Told:
