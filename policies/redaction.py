@@ -10,8 +10,8 @@ MARK = "[redacted]"
 _SHORTEST_KEY = 8
 _SHORTEST_WORD = 12
 _PLACEHOLDER_WORDS = re.compile(
-    r"(?:sk|lm|studio|llama|ollama|cpp|vllm|local|host|none|not?|required|needed|need|used|unused|empty|dummy|fake"
-    r"|placeholder|your|my|api|key|token|here|change|me|any|thing|ignored|x|[-_. <>])++",
+    r"(?>(?:sk|lm|studio|llama|ollama|cpp|vllm|local|host|none|not?|required|needed|need|used|unused|empty|dummy|fake"
+    r"|placeholder|your|my|api|key|token|here|change|me|any|thing|ignored|x|[-_. <>])+)",
     re.IGNORECASE,
 )
 

@@ -23,7 +23,7 @@ _MAX_DESCRIPTION_CHARS = 4096  # The format allows 1,024, and published skills g
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 _FRONT_MATTER = re.compile(r"\s*+---[^\S\n]*+\n(.*?)^(?:---|\.\.\.)[^\S\n]*+$", re.DOTALL | re.MULTILINE)
 # A field's first line, and the indented or blank lines that continue it.
-_FIELD = re.compile(r"^(?P<name>[\w-]++) *+:(?P<value>.*+(?:\n(?: .*+|-  ?.*+|$))*+)", re.MULTILINE)
+_FIELD = re.compile(r"^(?P<name>[\w-]++) *+:(?P<value>.*+(?>(?:\n(?: .*+|-  ?.*+|$))*))", re.MULTILINE)
 
 
 @dataclass(frozen=True)

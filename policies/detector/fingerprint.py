@@ -62,7 +62,7 @@ _UNDER_WAY = re.compile(
 )
 _CUT = re.compile(r"truncated|left out|more lines|lines? omitted|to continue|offset=|\[\.\.\.\]", re.IGNORECASE)
 _HOLLOW = re.compile(
-    r"""(?:[\s\[\]{},]|"\w+"\s*:(?:\s*(?:null|true|false|\d+|"(?:https?://[^"]*|[\w=-]*)"(?=\s*[,}])))?)++"""
+    r"""(?>(?:[\s\[\]{},]|"\w+"\s*:(?:\s*(?:null|true|false|\d+|"(?:https?://[^"]*|[\w=-]*)"(?=\s*[,}])))?)+)"""
 )
 _COMMENTS = {"explanation", "justification", "reasoning", "thought"}
 _COMMENTS_ON_A_COMMAND = {*_COMMENTS, "description", "reason", "summary", "title"}  # Elsewhere these are content.

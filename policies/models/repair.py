@@ -11,7 +11,7 @@ from headway.policies.models import schemas
 _MAX_LITERAL_CHARS = 100_000
 _MAX_DEPTH = 32
 _WRAPPERS = ("arguments", "parameters", "args", "input", "properties")
-_STRING_OR_SLIP = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[}\]])')
+_STRING_OR_SLIP = re.compile(r'("(?>(?:[^"\\]++|\\.)*)"?)|,(?=\s*+[}\]])')
 _TYPES: dict[type, set[str]] = {
     str: {"string"},
     bool: {"boolean"},

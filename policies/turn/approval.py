@@ -12,7 +12,7 @@ _REMEMBERED = 2000
 _MAX_LINE_CHARS = 10_000
 
 # Words and quotations in which a shell finds nothing to chain, pipe, redirect or substitute.
-_ONE_PLAIN_COMMAND = re.compile(r"""(?:'[^'\n\r]*+'|"[^"$`\\\n\r]*+"|[^'"$`\\;&|<>(){}\x00-\x08\x0a-\x1f])++""")
+_ONE_PLAIN_COMMAND = re.compile(r"""(?>(?:'[^'\n\r]*+'|"[^"$`\\\n\r]*+"|[^'"$`\\;&|<>(){}\x00-\x08\x0a-\x1f])+)""")
 
 
 def needed(approval: Approval, signature: str, ran: tuple[str, ...]) -> bool:
