@@ -164,11 +164,12 @@ async def test_a_released_stores_conversations_are_listed_drawn_and_forked(scrip
     copy = shutil.copy(ROOT / "tests" / "fixtures" / version / "store.db", tmp_path)
     with closing(sqlite3.connect(copy)) as old:
         stored = {row[0] for row in old.execute("SELECT conversation_id FROM headway_turns WHERE parent_id IS NULL")}
-    has_a_rewind = "owned" in stored  # Since 0.3. That conversation has an owner, and its fork is listed in its place.
+    # Since 0.3, `record.py` makes a conversation named "owned" for user-17 and rewinds it, so only its fork is listed.
+    expected_owners = ["user-17"] if "owned" in stored else []
     async with connect(agent(), a=scripted(), store=f"sqlite:///{copy}") as client:
         listed = await client.conversations(limit=1000)
         assert {each.id for each in listed} == stored - {"owned"}
-        assert [each.owner for each in listed if each.owner] == (["user-17"] if has_a_rewind else [])
+        assert [each.owner for each in listed if each.owner is not None] == expected_owners
         assert all(each.agent for each in listed) and any(each.title for each in listed)
         for each in listed:
             ended = [turn for turn in (await client.history(each.id)).turns if turn.status.ended]
