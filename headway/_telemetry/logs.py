@@ -1,14 +1,14 @@
-"""Logs. Workflows emit none, so a replay is silent. Nothing here configures anything."""
+"""Logs. Workflows emit none, so a replay is silent. Nothing here configures anything.
+
+The logger has no `NullHandler`, so that Python shows its warnings to a script that has not set up logging.
+"""
 
 import logging
 
 import structlog
 
-_logger = logging.getLogger("headway")
-_logger.addHandler(logging.NullHandler())
-
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    _logger,
+    logging.getLogger("headway"),
     processors=[
         structlog.stdlib.filter_by_level,
         structlog.contextvars.merge_contextvars,

@@ -5,7 +5,11 @@ import json
 import os
 import pty
 import re
+import subprocess
+import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import httpx
 import pytest
@@ -15,6 +19,17 @@ from headway._types.errors import UsageError
 from headway.testing import bad_key, call, cut_stream, reply, throttled
 from headway.workers.embedded import free_ports
 from tests.rig import until
+
+ASK = """
+import asyncio
+import headway
+
+async def main():
+    async with headway.connect() as client:
+        print((await client.run("default", "Go")).output)
+
+asyncio.run(main())
+"""
 
 TOOLS = """
 def deploy(env: str) -> str:
@@ -109,6 +124,27 @@ def test_chat_keeps_a_conversation_and_obeys_its_commands(scripted, site):
     assert chat.stdout.splitlines() == ["m has 1", "big has 2", "big has 1", "big has 1"]
     assert re.search(r"About \d+ tokens", chat.stderr) and "did you mean '/new'" in chat.stderr
     assert "Summarise" in str(a.requests[2].messages[0])
+
+
+@pytest.mark.slow
+def test_a_script_with_no_logging_is_told_that_no_worker_is_up(scripted, site):
+    site.configure(scripted("ok"))
+    site.write("ask.py", ASK)
+    asking = subprocess.Popen(
+        [sys.executable, "ask.py"],
+        cwd=site.folder,
+        env=os.environ | site.environment,
+        text=True,
+        stdout=PIPE,
+        stderr=PIPE,
+    )
+    with ThreadPoolExecutor() as pool, asking:
+        try:
+            assert "no worker is serving" in pool.submit(asking.stderr.readline).result(timeout=60)
+            site.worker()
+            assert asking.communicate(timeout=60)[0] == "ok\n"
+        finally:
+            asking.kill()
 
 
 @pytest.mark.slow
