@@ -20,7 +20,7 @@ from headway._setup.project import Project
 from headway._types.errors import InvalidInput
 from headway._types.requests import MAX_MESSAGE_BYTES
 from headway._types.settings import IfBusy
-from headway._types.turn import Status
+from headway._types.turn import STOPPED, Status
 from headway.policies.context.large_results import MAX_STORED_CHARS
 
 Signal = Callable[[TurnHandle], Awaitable[object]]
@@ -147,6 +147,8 @@ def resuming(
         turn = None if as_listed else await handle.status()
         if turn and turn.status in (Status.RUNNING, Status.WAITING) and turn.waiting and turn.waiting.until:
             note(f"That changes nothing while it waits. Stop it first: headway escalate {turn.turn_id}")
+        elif turn and turn.status not in STOPPED and not turn.status.ended:
+            note(f"That changes nothing: the turn is {turn.status}, and only a stopped turn can be resumed.", "yellow")
         await handle.resume(guidance, model=model, limits=granted, refresh=refresh)
 
     return resume

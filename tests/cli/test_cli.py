@@ -110,6 +110,7 @@ def test_approval_on_a_terminal_with_yes_and_by_command(scripted, site):
     assert site.json("run", "Go", "--yes")["output"] == "ran\n"
     denied, cancelled = (site.json("start", "Go")["turn_id"] for _ in range(2))
     site.json("wait", denied, status=3)
+    assert "changes nothing: the turn is AWAITING_APPROVAL" in site.run("resume", denied, "Go on").stderr
     assert "denied" in site.json("deny", denied)["output"]
     assert site.json("cancel", cancelled, status=4)["status"] == "CANCELLED"
 
