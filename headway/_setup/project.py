@@ -60,6 +60,11 @@ class Project:
 
     def chain(self, agent: Agent, models: Sequence[str] = ()) -> tuple[str, ...]:
         chain = tuple(dict.fromkeys(self.config.endpoint(name).name for name in models or agent.models))
+        if not chain and not self.defines_agents:
+            raise InvalidInput(
+                f"no agent is defined, so there is no model. Run this in the folder of a {config.FILE_NAME} "
+                "that defines one, or pass --model PROVIDER/MODEL"
+            )
         if not chain:
             raise InvalidInput(f"the agent {agent.name} has no model; give it `models`, or pass --model PROVIDER/MODEL")
         return chain
@@ -72,7 +77,8 @@ class Project:
         try:
             found = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
-            raise InvalidInput(f"cannot import {reference}: {describe_error(error)}") from None
+            hint = "; name the module without its .py" if module_name.endswith(".py") else ""
+            raise InvalidInput(f"cannot import {reference}: {describe_error(error)}{hint}") from None
         for part in name.split("."):
             if not hasattr(found, part):
                 public_names = [each for each in dir(found) if not each.startswith("_")]

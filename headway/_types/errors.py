@@ -153,7 +153,7 @@ def problems_in(error: ValidationError, model: type[BaseModel] | None = None) ->
         problem = detail["msg"].removeprefix("Value error, ")
         if detail["type"] == "extra_forbidden" and model:
             name = path.pop()
-            problem = unknown("field", name, _fields_at(model, path))
+            problem = _unknown_field(name, _model_at(model, path))
         problems.append(f"{'.'.join(path)}: {problem}" if path else problem)
     return "; ".join(problems)
 
@@ -166,12 +166,19 @@ def parse(model: type[M], data: object, what: str) -> M:
         raise InvalidInput(f"{what}: {problems_in(error, model)}") from None
 
 
-def _fields_at(model: type[BaseModel], path: list[str]) -> list[str]:
-    """The field names of the nested model that `path` leads to."""
+def _unknown_field(name: str, model: type[BaseModel]) -> str:
+    for outer_name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel) and name in type(field.default).model_fields:
+            return f"unknown field {name!r}; it belongs under {outer_name!r}"
+    return unknown("field", name, [field.alias or own_name for own_name, field in model.model_fields.items()])
+
+
+def _model_at(model: type[BaseModel], path: list[str]) -> type[BaseModel]:
+    """The nested model that `path` leads to."""
     for part in path:
         if part in model.model_fields:
             model = _model_in(model.model_fields[part].annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return model
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -6,10 +6,10 @@ import json
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationError, model_validator
 
 from headway._types.base import Strict
-from headway._types.errors import Conflict, InvalidInput, NoSuchConversation, parse
+from headway._types.errors import Conflict, InvalidInput, NoSuchConversation, problems_in
 from headway._types.files import MAX_FILES
 from headway._types.settings import IfBusy, Limits, OnStuck
 from headway._types.text import digest, preview, printable, well_formed
@@ -41,7 +41,10 @@ Labels = Annotated[dict[Id, Id], AfterValidator(_small)]
 
 
 def _usable_limits(limits: dict[str, float]) -> dict[str, float]:
-    parse(Limits, limits, "they cannot be used")
+    try:
+        Limits.model_validate(limits)
+    except ValidationError as error:
+        raise ValueError(problems_in(error, Limits)) from None
     return limits
 
 

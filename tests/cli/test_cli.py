@@ -172,6 +172,8 @@ def test_a_command_warns_of_no_worker_and_of_another_store(scripted, site):
         (["run", "Hi"], "instrutions = 'x'", "did you mean 'instructions'"),
         (["run", "Hi", "--model", "openai/gpt-5"], "", "OPENAI_API_KEY is not set"),
         (["run", "Hi"], "tools = ['broken:tool']", "cannot import broken:tool: ZeroDivisionError"),
+        (["run", "Hi"], "tools = ['broken.py:tool']", "name the module without its .py"),
+        (["run", "Hi", "--limit", "max_step=3"], "", "limits: unknown field 'max_step'; did you mean 'max_steps'"),
         (["run", " "], "", "the message is empty"),
         (["run", "-"], "", "1 MiB"),
         (["show", "turn-0"], "", "there is no turn"),
@@ -186,6 +188,11 @@ def test_bad_input_gets_a_clear_message_and_starts_nothing(scripted, laptop, arg
 
 
 @pytest.mark.slow
+def test_a_folder_with_no_configuration_is_told_so(laptop):
+    refused = laptop.run("run", "Hi")
+    assert refused.returncode == 2 and "in the folder of a headway.toml" in refused.stderr
+
+
 def test_an_unreachable_server_is_named(site):
     address = f"127.0.0.1:{free_ports(0)[0]}"
     refused = site.run("run", "Hi", env={"TEMPORAL_ADDRESS": address})
@@ -225,6 +232,7 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path, saved):
         (b"[agents.default", "not valid TOML"),
         (b"[Agents.default]", "did you mean 'agents'"),
         (b"[agents.default.limits]\nmax_step = 1", "did you mean 'max_steps'"),
+        (b"[agents.default]\nmax_steps = 1", "unknown field 'max_steps'; it belongs under 'limits'"),
         (b"[agents.default]\nmodels = 'openai/gpt-5'", "models"),
         (b"[agents.default]\nmodels = ['gpt-5']", "provider/model"),
         (b"[agents.default]\nsubagents = ['nobody']", "unknown agent 'nobody'"),
