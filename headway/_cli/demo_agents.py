@@ -32,6 +32,7 @@ _ONCALL_HELP = """This model is scripted, so it knows only a few phrases. Try on
 
 - `Why is checkout slow?`, which goes to a sub-agent
 - `Deploy the service`, which loops until headway stops it
+- `I have set the secret` or `Use staging`, to resume that turn with
 - `Watch the rollout`, which sleeps for an hour
 - `Drop the table`, which is escalated"""
 
@@ -54,9 +55,9 @@ def refund(order: int, dollars: int) -> str:
 
 
 @tool
-def deploy(environment: str) -> str:
+def deploy(environment: str, reload_secrets: bool = False) -> str:
     """Deploy the service."""
-    if environment == "production":
+    if environment == "production" and not reload_secrets:
         raise LookupError("the secret db-url is not set in production")
     return f"It runs on {environment}."
 
@@ -128,6 +129,8 @@ def _as_support(request: Request, result: str | None) -> Response | str:
 def _as_oncall(message: str, result: str | None) -> Response | str:
     if "staging" in message:
         return result or call("deploy", environment="staging")
+    if "secret" in message:
+        return result or call("deploy", environment="production", reload_secrets=True)
     if "deploy" in message:
         return call("deploy", environment="production")
     if "slow" in message:

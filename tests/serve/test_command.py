@@ -124,6 +124,10 @@ async def test_the_demo_has_a_turn_in_each_state_and_lets_in_only_its_token_on_l
     await page.goto(server.link)
     await expect(page.locator(".cards > li")).to_have_count(4)
     assert "token" not in page.url and await browser.cookies() == []
+    looping = page.locator(".cards > li", has_text="Deploy the checkout service")
+    await looping.get_by_role("textbox").first.fill("I set the secret")
+    await looping.get_by_role("button", name="Resume").click()
+    await expect(page.get_by_text("The agent answered: It runs on production.").first).to_be_visible()
     await page.get_by_role("link", name="Chat").click()
     await page.get_by_label("Message", exact=True).fill("What is your returns policy?")
     await page.keyboard.press("Enter")
