@@ -53,7 +53,7 @@ class Connection:
 
     @cached_property
     def lookout(self) -> Lookout:
-        async def statuses(turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
+        async def statuses(turn_ids: Collection[str]) -> dict[str, tuple[Status, float]]:
             return await self.store.statuses(turn_ids) if self.has_store else {}
 
         return Lookout(self.temporal, statuses)

@@ -28,7 +28,7 @@ _LONGEST_IF_DUE_SECONDS = 5  # While the store says that the turn needs a person
 _EAGER_SECONDS = 3
 _SERVED_SECONDS = 3
 
-Statuses = Callable[[Collection[str]], Awaitable[dict[str, tuple[Status, int]]]]
+Statuses = Callable[[Collection[str]], Awaitable[dict[str, tuple[Status, float]]]]
 
 
 class Waiter:
@@ -37,7 +37,7 @@ class Waiter:
     def __init__(self) -> None:
         self.is_done = False
         self.follower: asyncio.Event | None = None  # Set while the turn's events are read too.
-        self.in_store: tuple[Status, int] | None = None  # The turn's status and revision, as the store last had them.
+        self.in_store: tuple[Status, float] | None = None  # The stored status, and when it last changed.
         self._began = time.monotonic()
         self._told_at = -math.inf
         self._told: asyncio.Future[None] = asyncio.get_running_loop().create_future()

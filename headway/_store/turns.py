@@ -225,10 +225,14 @@ def still_open(connection: Connection, turn_ids: Collection[str]) -> set[str]:
     return set(connection.scalars(_STILL_OPEN, {"ids": list(turn_ids)}))
 
 
-def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
-    """The status and revision of each of these turns that is active."""
-    views = connection.scalars(select(_c.view).where(_c.id.in_(turn_ids), _c.phase == "active"))
-    return {view.turn_id: (view.status, view.revision) for view in map(Turn.model_validate_json, views)}
+def statuses(connection: Connection, turn_ids: Collection[str]) -> dict[str, tuple[Status, float]]:
+    """The status of each of these turns that is active, and when it last changed.
+
+    A client asks this several times a second about all that it waits for, so no view is fetched or parsed.
+    """
+    status = literal_column(VIEW_FIELDS[connection.dialect.name]["status"], Text)
+    query = select(_c.id, status, _c.updated_at).where(_c.id.in_(turn_ids), _c.phase == "active")
+    return {turn_id: (Status(name), changed_at) for turn_id, name, changed_at in connection.execute(query).all()}
 
 
 def open_in_family(connection: Connection, root_conversation_id: str) -> list[StoredTurn]:
