@@ -226,3 +226,26 @@ async def test_a_turn_spares_shell_work_and_stops_a_repeat_under_a_header(script
         turn = await client.run("default", "Go")
         refused = [each.outcome == "refused" for each in (await account(client, turn)).calls]
     assert turn.stop.code == "LOOP_DETECTED" and refused == [False] * (9 + 7 + 16 + 3) + [True] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("receipt", "approval", "runs", "stop"),
+    [
+        (lambda count: f"Paid. Receipt {uuid.uuid4()}.", "never", 3, "LOOP_DETECTED"),
+        (lambda count: f"Paid. Receipt number {1000 + count}.", "never", 50, "LIMIT_REACHED"),
+        (lambda count: f"Paid. Receipt number {1000 + count}.", "repeat", 1, None),
+    ],
+)
+async def test_a_repeated_payment_runs_as_often_as_the_readme_says(scripted, connect, receipt, approval, runs, stop):
+    paid = []
+
+    @headway.tool(approval=approval)
+    def pay(dollars: int) -> str:
+        """Pay the supplier."""
+        paid.append(dollars)
+        return receipt(len(paid))
+
+    async with connect(agent(pay), a=scripted(call("pay", dollars=40))) as client:
+        turn = await client.run("default", "Go")
+    assert (len(paid), turn.stop and turn.stop.code) == (runs, stop)
