@@ -54,6 +54,7 @@ def test_six_hours_down_with_a_deadline_of_eight(turns):
     assert len(crowd.answered) == turns and wasted(crowd) < 500 and crowd.seconds < 6 * HOUR + 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [DOWN, too_many(), too_many(5)])
 @pytest.mark.parametrize("turns", [1, 200])
 def test_down_for_good_stops_each_turn_at_its_deadline(turns, failure):

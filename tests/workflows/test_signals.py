@@ -85,6 +85,7 @@ async def test_resume_adds_guidance_once_and_is_harmless_out_of_place(scripted, 
     assert a.requests[1].user_messages == ["Go", "It is in the vault"] and all(map(is_well_formed, a.requests))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["signal", "request"])
 @pytest.mark.parametrize("during", ["stream", "tool", "read", "backoff", "approval", "block"])
 async def test_cancel_works_in_every_state_and_the_next_turn_goes_on(scripted, connect, pay, during, how):

@@ -150,6 +150,7 @@ async def send(how, client, turn, c, text="Do not refund"):
     return await client.start("default", text, conversation=c, message_id=text, if_busy="steer")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["steer", "start"])
 @pytest.mark.parametrize("when", ["a tool runs", "the model calls", "the model answers", "approval", "a question"])
 async def test_a_steering_message_is_seen_once_before_the_next_call_and_the_end(scripted, connect, c, how, when):

@@ -142,6 +142,7 @@ def finishing(reason):
     return raw(chunks({"candidates": [{"finishReason": reason}]}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dialect", "response", "error_class"),
     [

@@ -34,6 +34,7 @@ def stored_files(folder):
         return store.execute("SELECT count(*) FROM headway_files").fetchone()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
 async def test_files_reach_the_model_from_a_message_and_from_read_file(scripted, connect, tmp_path, dialect, store_url):
     (tmp_path / "paper.pdf").write_bytes(PDF)
@@ -116,6 +117,7 @@ TEXTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["edit_file", "write_file"])
 @pytest.mark.parametrize("name", list(TEXTS))
 async def test_what_is_shown_can_be_edited_and_the_other_bytes_stay(scripted, connect, tmp_path, name, tool):

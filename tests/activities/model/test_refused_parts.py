@@ -80,6 +80,7 @@ def in_a_stream(code):
     return raw(f"data: {json.dumps(failed)}\n\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dialect", "refusal"),
     [

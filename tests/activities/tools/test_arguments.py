@@ -221,6 +221,7 @@ def test_a_parameters_own_alias_is_what_the_model_is_asked_for():
         assert tool.typed(prepared(tool, written)) == {"origin": "LHR", "target": "JFK"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "custom"])  # An answer must have a JSON form.
 async def test_a_typed_answer_is_what_direct_validation_gives(scripted, connect, kind):
     hint, strategy = KINDS[kind]

@@ -213,6 +213,7 @@ def raising_in(place, errors):
     return paying, config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "error"),
     [
