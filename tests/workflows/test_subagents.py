@@ -139,6 +139,7 @@ async def test_cancelling_reaches_every_descendant(scripted, connect):
     await eventually(lambda: a.requests[2].hung_up)
 
 
+@pytest.mark.slow
 async def test_parallel_children_cannot_overspend_their_parents_budget_together(scripted, connect):
     def step(n: int) -> str:
         return f"step {n}"

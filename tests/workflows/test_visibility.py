@@ -184,6 +184,7 @@ def spans(tracing):
     exporter.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
 async def test_a_turn_is_one_trace_with_its_sub_agents_whichever_worker_ends_it(scripted, connect, spans, dialect):
     a = scripted(

@@ -213,6 +213,7 @@ def sent_as(dialect, response):
     return converse.StreamReader(), BINARY["content-type"], b"".join(_wire.converse_events(response, 1, 7))
 
 
+@pytest.mark.slow
 @given(st.sampled_from(CLOUDS), responses, st.integers(1, 90))
 def test_a_reply_reads_the_same_however_its_bytes_arrive(dialect, response, size):
     reader, kind, data = sent_as(dialect, response)

@@ -356,6 +356,7 @@ async def test_an_async_generator_is_refused_on_loading(scripted, connect):
             pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "shown"), [(KeyError(), "KeyError"), (ValueError("no such order"), "ValueError: no such order")]
 )

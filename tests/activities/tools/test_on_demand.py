@@ -110,6 +110,7 @@ async def test_a_found_tool_outlasts_compactions_and_a_restart_and_keeps_its_con
     assert a.requests[-1].tools == ["find_tools"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limits", "most"), [({}, 128), ({"context_tokens": 16_000}, 60)])
 async def test_when_found_tools_do_not_fit_the_oldest_give_way_and_stay_callable(scripted, connect, limits, most):
     names = [tool.name for tool in CATALOGUE[:140]]
@@ -122,6 +123,7 @@ async def test_when_found_tools_do_not_fit_the_oldest_give_way_and_stay_callable
     assert a.requests[2].results[-1] == f"{names[18]} 0"
 
 
+@pytest.mark.slow
 async def test_an_mcp_servers_tools_are_all_there_to_be_found_on_any_worker(scripted, connect, server):
     server.more = {tool.name: "" for tool in CATALOGUE}
     server.instructions = "Ids are numbers. " * 300

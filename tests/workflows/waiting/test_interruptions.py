@@ -21,6 +21,7 @@ async def left_pending(client, **options):
     return handle
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses", "gemini", "converse"])
 async def test_a_later_result_starts_a_turn_like_the_first_and_is_no_users_words(scripted, connect, dialect):
     jobs = Jobs()
@@ -58,6 +59,7 @@ async def test_a_later_result_starts_a_turn_like_the_first_and_is_no_users_words
     assert [row.result for row in account.outcomes] == ["All passed."] and not account.calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["queue", "steer", "reject", "signal", "queued before"])
 async def test_every_way_to_send_a_message_gets_an_answer_at_once(scripted, connect, way):
     jobs = Jobs(approval="always")
@@ -80,6 +82,7 @@ async def test_every_way_to_send_a_message_gets_an_answer_at_once(scripted, conn
         assert (await (await later_turn(client)).wait()).output == "passed"
 
 
+@pytest.mark.slow
 async def test_queued_messages_keep_their_order(scripted, connect):
     jobs = Jobs()
     async with connect(agent(jobs.tool), a=scripted(starts())) as client:
@@ -90,6 +93,7 @@ async def test_queued_messages_keep_their_order(scripted, connect):
     assert said == ["Go", "0", "1", "2", "3", "4"]
 
 
+@pytest.mark.slow
 async def test_a_message_with_another_context_gets_a_turn_of_its_own_at_once(scripted, connect):
     jobs = Jobs()
     contexts = []
@@ -283,6 +287,7 @@ async def test_a_result_is_in_the_transcript_exactly_if_complete_said_so(scripte
     assert all(map(is_well_formed, model.requests)) and (rival != "message" or all(taken))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_started", [False, True])
 async def test_the_next_message_is_answered_knowing_a_result_that_has_come(scripted, connect, monkeypatch, is_started):
     async def too_slow(*_):

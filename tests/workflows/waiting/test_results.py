@@ -49,6 +49,7 @@ async def test_a_result_is_anything_that_a_tool_may_return(scripted, connect, st
     assert (output == text if text else output.startswith("2 failed")) and row.outcome == ("failed" if failed else "ok")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_detached", [False, True])
 async def test_a_result_may_be_large_and_hold_a_picture(scripted, connect, is_detached):
     jobs = Jobs()
@@ -200,6 +201,7 @@ async def test_a_call_that_is_no_write_fails_at_its_timeout(scripted, connect, e
         assert not await client.complete(jobs.token, "too late")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_detached", [False, True])
 async def test_a_write_with_no_result_is_unknown_until_its_result_comes(scripted, connect, is_detached):
     jobs = Jobs()
@@ -251,6 +253,7 @@ async def test_a_result_that_comes_while_its_timeout_is_being_taken_wins(scripte
         assert (await handle.wait()).output == "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_reconcile", [False, True])
 async def test_a_job_whose_start_lost_its_answer_still_takes_its_result(scripted, connect, can_reconcile):
     tokens = []
