@@ -1,6 +1,8 @@
 """Bounded polling and retrying, outside workflows."""
 
 import asyncio
+import itertools
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -14,15 +16,21 @@ T = TypeVar("T")
 _PAUSES = Backoff(0.05, 1)
 
 
-async def for_up_to(seconds: float) -> AsyncIterator[None]:
-    """Yields at once, and then after growing pauses until the time is up."""
-    deadline = time.monotonic() + seconds
-    pauses = 0
-    yield
-    while time.monotonic() < deadline:
-        await asyncio.sleep(_PAUSES.after(pauses))
-        pauses += 1
+async def for_up_to(seconds: float, longest_round: float = math.inf) -> AsyncIterator[None]:
+    """Yields at once, and then after growing pauses until the time is up.
+
+    A round is a pause and the caller's turn after it. No more than `longest_round` of each counts towards `seconds`.
+    """
+    seconds_left = seconds
+    round_began = time.monotonic()
+    for pauses in itertools.count():
         yield
+        round_ended = time.monotonic()
+        seconds_left -= min(round_ended - round_began, longest_round)
+        if seconds_left <= 0:
+            return
+        round_began = round_ended
+        await asyncio.sleep(_PAUSES.after(pauses))
 
 
 async def retry_through_outage(attempt: Callable[[], Awaitable[T]], seconds: float = 3600) -> T:

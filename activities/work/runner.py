@@ -31,6 +31,7 @@ PARK_AFTER_SECONDS = 2
 PARKED_FOR_EACH_SLOT = 5  # Work that finds no room to park keeps its activity, and so the worker takes on no more.
 _LOOK_SECONDS = 0.3  # Between looks for work that is no longer wanted.
 _WIND_DOWN_SECONDS = 1.5
+_STALL_SECONDS = 2  # A longer gap between two looks at another worker's work is a stall.
 
 
 @dataclass
@@ -86,8 +87,12 @@ class Runner:
         return result
 
     async def until_not_running(self, look: Callable[[], Awaitable[State]], seconds: float) -> State | Running:
-        """Watches work that another worker holds. Gives Running if that worker still holds it after `seconds`."""
-        async for _ in for_up_to(seconds):
+        """Watches work that another worker holds. Gives Running if that worker still holds it after `seconds`.
+
+        Time in which the store stalled, or this worker was frozen, does not count. The holder may have been unable to
+        store its result, and after an outage even a dead holder's lease lives for one more period.
+        """
+        async for _ in for_up_to(seconds, longest_round=_STALL_SECONDS):
             state = await look()
             if not isinstance(state, Running):
                 return state

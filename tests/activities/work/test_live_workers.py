@@ -5,6 +5,7 @@ import os
 import threading
 import uuid
 
+import psycopg
 import pytest
 
 from headway.testing import call, stall, throttled
@@ -116,6 +117,7 @@ async def test_a_deploy_never_gives_a_write_a_second_start(scripted, site):
     assert len(site.lines("starts")) == 1
 
 
+LONGER_THAN_A_HOOK_IS_WATCHED = 42
 SLOW_HOOK = """
 class Slow(headway.Hooks):
     def on_message(self, turn, text):
@@ -124,6 +126,16 @@ class Slow(headway.Hooks):
             time.sleep(0.05)
         return text
 """
+
+
+async def until_another_worker_has(client, turn):
+    async def has_the_turn():
+        described = await client.temporal.get_workflow_handle(turn.turn_id).describe()
+        task = described.raw_description.pending_workflow_task
+        return task.attempt > 1 and task.HasField("started_time")
+
+    await eventually(has_the_turn)
+    await asyncio.sleep(1)
 
 
 async def test_a_worker_that_stops_while_it_watches_anothers_work_hands_the_turn_on(scripted, site):
@@ -136,18 +148,33 @@ async def test_a_worker_that_stops_while_it_watches_anothers_work_hands_the_turn
             await eventually((site.folder / "began").exists)
             cable.pull()  # The first worker keeps its lease, and so its claim on the hook.
             watcher = site.worker()
-
-            async def has_the_turn():
-                described = await client.temporal.get_workflow_handle(turn.turn_id).describe()
-                task = described.raw_description.pending_workflow_task
-                return task.attempt > 1 and task.HasField("started_time")
-
-            await eventually(has_the_turn)
-            await asyncio.sleep(1)
+            await until_another_worker_has(client, turn)
             await stop(watcher)
             site.write("go", "")
             site.worker()
             assert await output_of(turn) == "Done."
+
+
+async def test_a_stall_of_the_store_does_not_count_against_the_work_that_is_watched(scripted, site, postgres):
+    site.environment["HEADWAY_STORE"] = postgres.new_database()
+    site.configure(scripted("Done."), 'hooks = ["mytools:Slow"]', tools=SLOW_HOOK)
+    address = site.environment["TEMPORAL_ADDRESS"]
+    with Cable(int(address.rpartition(":")[2])) as cable:
+        holder = site.worker(env={"TEMPORAL_ADDRESS": cable.through(address)})
+        async with site.connect() as client:
+            turn = await client.start("default", "Go")
+            await eventually((site.folder / "began").exists)
+            cable.pull()
+            site.worker()
+            await until_another_worker_has(client, turn)
+            with psycopg.connect(site.environment["HEADWAY_STORE"]) as locker:
+                locker.execute("LOCK TABLE headway_records")
+                await asyncio.sleep(2)  # The watcher's next look is now stuck.
+                locker.execute("LOCK TABLE headway_leases")
+                holder.kill()
+                site.write("go", "")
+                await asyncio.sleep(LONGER_THAN_A_HOOK_IS_WATCHED)
+            assert await output_of(turn, 60) == "Done."
 
 
 # Python runs `sitecustomize` before it imports headway, so every way of reaching `time.time` gets the wrong clock.
