@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from headway import _retrying
+from headway._store.ledger.work import LEASE_SECONDS
 from headway._types.claims import Running, Unclaimed
 from headway.activities.work.runner import Runner
 
 LIMIT_SECONDS = 40
-LEASE_SECONDS = 5
 
 
 @pytest.fixture
