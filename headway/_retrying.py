@@ -19,7 +19,8 @@ _PAUSES = Backoff(0.05, 1)
 async def for_up_to(seconds: float, longest_round: float = math.inf) -> AsyncIterator[None]:
     """Yields at once, and then after growing pauses until the time is up.
 
-    A round is a pause and the caller's turn after it. No more than `longest_round` of each counts towards `seconds`.
+    A round is one pause and one run of the caller's loop body. A round that lasts over `longest_round` seconds
+    counts as only that long.
     """
     seconds_left = seconds
     round_began = time.monotonic()

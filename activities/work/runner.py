@@ -89,7 +89,7 @@ class Runner:
     async def until_not_running(self, look: Callable[[], Awaitable[State]], seconds: float) -> State | Running:
         """Watches work that another worker holds. Gives Running if that worker still holds it after `seconds`.
 
-        Time in which the store stalled, or this worker was frozen, does not count. The holder may have been unable to
+        A stall of the store, or of this worker, counts as only `_STALL_SECONDS`. The holder may have been unable to
         store its result, and after an outage even a dead holder's lease lives for one more period.
         """
         async for _ in for_up_to(seconds, longest_round=_STALL_SECONDS):
