@@ -287,24 +287,30 @@ class Runtime:
 
     async def require(self, spec: TurnSpec, *wanted: str) -> None:
         """Raises WrongWorker if this worker lacks an essential ability, or another has more of the `wanted` ones."""
-        lacking = abilities.essential_to(spec) - self.abilities
+        lacking = self._asked_of_self(abilities.essential_to(spec)) - self.abilities
         if lacking:
             raise WrongWorker(f"it needs a worker that has {min(lacking)}")
         await self.prefer_another_with(abilities.agent(spec.agent), *map(abilities.hooks, spec.hooked), *wanted)
 
     async def prefer_another_with(self, *wanted: str) -> None:
         """Raises WrongWorker if another worker on this task queue has more of the `wanted` abilities."""
-        if not self.abilities.issuperset(wanted):
+        asked = self._asked_of_self(wanted)
+        if not self.abilities.issuperset(asked):
             queue = activity.info().task_queue
             others = [worker.abilities for worker in await self.ledger.workers() if queue in worker.queues]
-            if lacking := abilities.better_elsewhere(set(wanted), self.abilities, others):
+            if lacking := abilities.better_elsewhere(asked, self.abilities, others):
                 raise WrongWorker(f"it needs a worker that has {lacking}")
+
+    def _asked_of_self(self, wanted: Collection[str]) -> set[str]:
+        return set(wanted) if self.project.defines_agents else abilities.with_defined_default(wanted)
 
     def _abilities(self) -> frozenset[str]:
         agents = self.project.agents
         tools = (abilities.tool(agent, name) for agent in agents for name in self.toolbox.of(agent).offered.functions)
         providers = map(abilities.provider, self.project.config.providers)
         own = [*map(abilities.agent, agents), *map(abilities.hooks, self.hookbox.by_agent), *tools]
+        if self.project.defines_agents and "default" in agents:
+            own.append(abilities.DEFINED_DEFAULT)
         return frozenset([*map(abilities.rules, range(RULES + 1)), *own, *providers])
 
 

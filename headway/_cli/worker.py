@@ -20,6 +20,11 @@ async def serve(project: Project, dev: bool) -> int:
     if dev and "target_host" in client_settings():
         raise InvalidInput("`dev` runs the embedded server; unset TEMPORAL_ADDRESS, or run `headway worker`")
     check_agents(project)
+    if not project.defines_agents:
+        log.warning(
+            f"no agent is defined in {project.folder}, so this worker can run only turns that name their model; "
+            "start it in the folder of your headway.toml, or name an agent as module:name"
+        )
     async with AsyncExitStack() as stack:
         working = asyncio.create_task(_work(stack, project, dev))
         for number in (signal.SIGINT, signal.SIGTERM):

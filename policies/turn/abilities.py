@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterable
 from headway._types.settings import TurnSpec
 from headway.policies.control_tools import CONTROL_TOOLS
 
+# A worker that defines no agent still has an empty one called "default". It lacks this ability.
+DEFINED_DEFAULT = "a definition of the agent default"
+
 
 def rules(version: int) -> str:
     return f"version {version} of headway's rules"
@@ -36,6 +39,11 @@ def essential_to(spec: TurnSpec) -> set[str]:
     if has_code:
         essential.add(agent(spec.agent))
     return essential
+
+
+def with_defined_default(wanted: Collection[str]) -> set[str]:
+    """Gives what a worker that defines no agent asks of itself, so that its empty agent never passes for a real one."""
+    return {*wanted, DEFINED_DEFAULT} if agent("default") in wanted else set(wanted)
 
 
 def is_own_tool(spec: TurnSpec, name: str) -> bool:

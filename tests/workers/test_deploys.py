@@ -69,6 +69,50 @@ async def test_work_goes_to_the_worker_that_has_its_agent(scripted, site):
     assert [turn.output for turn in turns] == ["seen"] * 20
 
 
+async def test_a_worker_in_the_wrong_folder_warns_and_leaves_the_default_agent_to_one_that_defines_it(scripted, site):
+    stray = site.worker()
+    site.configure(scripted(lambda request: "Hello."))
+    proper = site.worker()
+    async with site.connect() as client:
+        turns = await asyncio.gather(*(client.run("default", "Go") for _ in range(20)))
+    assert [turn.output for turn in turns] == ["Hello."] * 20
+    assert f"no agent is defined in {site.folder}" in stray.log.read_text()
+    assert "no agent is defined" not in proper.log.read_text()
+
+
+async def test_a_worker_with_no_agent_runs_the_turns_that_name_their_model(scripted, site):
+    a = scripted(lambda request: "Hello.")
+    provider = f'[providers.a]\nbase_url = "{a.url}"\ndialect = "{a.dialect}"\n'
+    site.write("headway.toml", provider + '[agents.other]\nmodels = ["a/m"]')
+    site.worker()
+    site.write("headway.toml", provider)
+    site.worker()
+    async with site.connect() as client:
+        turns = await asyncio.gather(*(client.run("default", "Go", models=["a/m"]) for _ in range(10)))
+    assert [turn.output for turn in turns] == ["Hello."] * 10
+
+
+async def test_a_turn_with_tools_waits_while_the_only_worker_is_in_the_wrong_folder(scripted, site):
+    tools = "@headway.tool(approval='always')\ndef ship() -> str:\n    return 'shipped'"
+    a = scripted(lambda request: request.results[0] if request.results else call("ship"))
+    site.worker()
+    site.configure(a, 'tools = ["mytools:ship"]', tools=tools)
+    proper = site.worker()
+    async with site.connect() as client:
+        turn = await client.start("default", "Go")
+        await turn.wait()
+        proper.terminate()
+        await asyncio.to_thread(proper.wait)
+        await turn.approve()
+
+        async def waiting():
+            return (await turn.status()).waiting
+
+        assert "a definition of the agent default" in (await eventually(waiting)).reason
+        site.worker()
+        assert (await turn.wait()).output == "shipped"
+
+
 async def test_a_turn_waits_for_its_agent_to_come_back_and_can_be_cancelled_meanwhile(scripted, connect):
     @headway.tool(approval="always")
     def ship() -> str:
