@@ -45,7 +45,9 @@ def for_postgres(url: URL, impatient: bool) -> Engine:
             connect_args={name: value for name, value in bounds.items() if name not in url.query} | unprepared,
         )
     except ImportError:
-        raise InvalidInput("a PostgreSQL store needs the postgres extra: pip install 'headway[postgres]'") from None
+        raise InvalidInput(
+            "a PostgreSQL store needs the postgres extra; in a clone of headway, run `pip install '.[postgres]'`"
+        ) from None
     event.listen(engine, "handle_error", _drop_read_only_connections)
     _ping_idle_connections(engine)
     return engine

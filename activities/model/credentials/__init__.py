@@ -56,7 +56,7 @@ def missing_library(cloud: Cloud) -> str | None:
     try:
         importlib.import_module(f"{__name__}.{cloud}")
     except ImportError:
-        return f"signing in to {cloud} needs the {cloud} extra: pip install 'headway[{cloud}]'"
+        return f"signing in to {cloud} needs the {cloud} extra; in a clone of headway, run `pip install '.[{cloud}]'`"
     return None
 
 

@@ -5,4 +5,4 @@ from headway._types.errors import InvalidInput
 try:
     import mcp  # noqa: F401
 except ImportError:
-    raise InvalidInput("MCP tools need the mcp extra: pip install 'headway[mcp]'") from None
+    raise InvalidInput("MCP tools need the mcp extra; in a clone of headway, run `pip install '.[mcp]'`") from None
