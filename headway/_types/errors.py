@@ -151,6 +151,10 @@ def problems_in(error: ValidationError, model: type[BaseModel] | None = None) ->
     for detail in error.errors()[:5]:
         path = [str(part) for part in detail["loc"]]
         problem = detail["msg"].removeprefix("Value error, ")
+        if len(path) == 2 and path[0] == "agents":  # An agent's own error begins with its name, which the path has.
+            problem = problem.removeprefix(f"agent {path[1]}: ")
+        if detail["type"] == "sequence_str":
+            problem = "give a list, with square brackets round even a single item"
         if detail["type"] == "extra_forbidden" and model:
             name = path.pop()
             problem = _unknown_field(name, _model_at(model, path))

@@ -233,7 +233,7 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path, saved):
         (b"[Agents.default]", "did you mean 'agents'"),
         (b"[agents.default.limits]\nmax_step = 1", "did you mean 'max_steps'"),
         (b"[agents.default]\nmax_steps = 1", "unknown field 'max_steps'; it belongs under 'limits'"),
-        (b"[agents.default]\nmodels = 'openai/gpt-5'", "models"),
+        (b"[agents.default]\nmodels = 'openai/gpt-5'", "toml: agents.default: models: give a list"),
         (b"[agents.default]\nmodels = ['gpt-5']", "provider/model"),
         (b"[agents.default]\nsubagents = ['nobody']", "unknown agent 'nobody'"),
         (b"[providers.x]\nbase_url = 'localhost:1'", "http://"),
