@@ -5,6 +5,7 @@ from typing import Any
 from headway._cli import timeline
 from headway._cli.output import Exit, note, note_diff, note_next_page, say, say_json, say_table, waiting_text
 from headway._cli.turns import labels_of
+from headway._cli.wrong_folder import hint_at_the_folder
 from headway._client import listing
 from headway._client.client import Client
 from headway._client.connect import open_connection
@@ -46,6 +47,8 @@ async def list_turns(project: Project, wanted: TurnFilter, limit: int, page: int
         say_table(("turn", "status", "agent", "conversation", "why"), rows)
     else:
         note("No turns.")
+        if wanted == TurnFilter() and page == 1:
+            hint_at_the_folder(project)
     note_next_page(len(found), limit, page)
     return Exit.COMPLETED
 

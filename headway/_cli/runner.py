@@ -13,10 +13,11 @@ from pathlib import Path
 import structlog
 
 from headway._cli.output import Exit, note
+from headway._cli.wrong_folder import hint_at_the_folder
 from headway._setup import project as projects
 from headway._setup.environment import Environment
 from headway._setup.project import Project
-from headway._types.errors import HeadwayError, Unavailable, UsageError
+from headway._types.errors import HeadwayError, NotFound, Unavailable, UsageError
 from headway._types.text import printable
 from headway.activities import turn_keys
 from headway.policies.redaction import without_keys
@@ -32,6 +33,7 @@ def execute(
     """Runs a command, and gives its exit status. `environment` overrides `HEADWAY_…` variables by field name."""
     gc.freeze()
     gc.enable()
+    project = None
     try:
         project = projects.load(config, (), None, **environment)
         if agents:  # They are imported from beside the configuration, so that is read first.
@@ -44,6 +46,8 @@ def execute(
         return status
     except HeadwayError as error:
         note(f"headway: {error}")
+        if project and isinstance(error, NotFound):
+            hint_at_the_folder(project)
         return Exit.USAGE if isinstance(error, UsageError | Unavailable) else Exit.FAILED
     except (KeyboardInterrupt, asyncio.CancelledError):
         return Exit.INTERRUPTED

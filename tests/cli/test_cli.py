@@ -193,6 +193,14 @@ def test_a_folder_with_no_configuration_is_told_so(laptop):
     assert refused.returncode == 2 and "in the folder of a headway.toml" in refused.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["list"], ["approve", "turn-0"]], ids=" ".join)
+def test_a_command_that_finds_nothing_asks_about_the_folder_only_if_it_defines_no_agent(scripted, laptop, command):
+    assert f"{laptop.folder} defines no agent" in laptop.run(*command).stderr
+    laptop.configure(scripted())
+    assert "defines no agent" not in laptop.run(*command).stderr
+
+
 def test_an_unreachable_server_is_named(site):
     address = f"127.0.0.1:{free_ports(0)[0]}"
     refused = site.run("run", "Hi", env={"TEMPORAL_ADDRESS": address})
