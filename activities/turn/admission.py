@@ -8,6 +8,7 @@ from temporalio import activity
 
 from headway._setup.file import File, check_together, contents_of
 from headway._telemetry import tracing
+from headway._telemetry.logs import log
 from headway._temporal import executions
 from headway._types.errors import Busy, HeadwayError, InvalidInput, NoSuchConversation, Unavailable, UsageError, parse
 from headway._types.files import MAX_BYTES_TOGETHER, FileRef
@@ -49,6 +50,7 @@ async def open_turn(runtime: Runtime, opening: Open) -> Opened:
             message_preview = ""
     except UsageError as error:
         reason = preview(runtime.redacted(str(error)), 2000)
+        log.info("the turn is refused", reason=reason)  # A schedule has no caller to tell.
         evidence = tuple(mark for kind, mark in _MARKS.items() if isinstance(error, kind))
         if sender := view.owner or _named_owner(opening.request):
             await runtime.ledger.note_leftover(sender, view.turn_id, await runtime.namespaces.of(activity.client()))
