@@ -17,7 +17,9 @@ def draw(account: Account) -> None:
     say("\n".join(status_lines(account)), STYLES.get(account.status))
     for line in still_waiting(account.outstanding if account.status.ended else ()):
         say(line, STYLES[Status.WAITING])
-    say(f"\n{account.agent}, in conversation {account.conversation_id}, was asked: {preview(account.message, 200)}\n")
+    if account.conversation_id:  # A turn whose input could not be read has none.
+        asked = f", was asked: {preview(account.message, 200)}" if account.message else ""
+        say(f"\n{account.agent}, in conversation {account.conversation_id}{asked}\n")
     for line in _steps(account):
         say(line)
     if account.requests:

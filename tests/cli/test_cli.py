@@ -201,6 +201,21 @@ def test_a_command_that_finds_nothing_asks_about_the_folder_only_if_it_defines_n
     assert "defines no agent" not in laptop.run(*command).stderr
 
 
+@pytest.mark.slow
+async def test_a_schedules_mistyped_input_is_logged_and_shown_without_blanks(scripted, site):
+    site.configure(scripted())
+    worker = site.worker()
+    mistakes = {"'default'": {"agent": "defualt", "message": "Hi"}, "'message'": {"mesage": "Hi"}}
+    async with site.connect() as client:
+        for meant, request in mistakes.items():
+            turn_id = uuid.uuid4().hex
+            await client.temporal.start_workflow("AgentTurn", request, id=turn_id, task_queue=client.task_queue)
+            await client.turn(turn_id).wait()
+            shown = site.run("show", turn_id).stdout
+            assert f"did you mean {meant}" in shown and f"did you mean {meant}" in worker.log.read_text()
+            assert "was asked" not in shown and "\n, in conversation" not in shown
+
+
 def test_an_unreachable_server_is_named(site):
     address = f"127.0.0.1:{free_ports(0)[0]}"
     refused = site.run("run", "Hi", env={"TEMPORAL_ADDRESS": address})
