@@ -33,7 +33,8 @@ async def main(models: list[str], config: dict[str, Any]) -> headway.Turn:
                 print(f"Running {event.data['preview']}", file=sys.stderr)
         result = await turn.wait()
     print(result.stop.reason if result.stop else result.output)
-    print(f"{result.status} in {result.usage.steps} steps. See `headway show {result.turn_id}`.", file=sys.stderr)
+    print(f"{result.status} in {result.usage.steps} steps.", file=sys.stderr)
+    print(f"See `uv run headway show {result.turn_id}`.", file=sys.stderr)
     return result
 
 
