@@ -111,9 +111,10 @@ def test_an_alert_starts_one_turn_and_its_approval_calls_back(scripted, site, se
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE) as http:
         assert [http.post(path, content=body).status_code for path in ("/alerts", "/needs-person")] == [401, 401]
         first, again = [http.post("/alerts", content=body, headers=signed).json() for _ in range(2)]
-        changed = body.replace(b"full", b"fine")
-        signed = {"X-Signature": "sha256=" + hmac.new(b"alerts", changed, hashlib.sha256).hexdigest()}
-        assert http.post("/alerts", content=changed, headers=signed).status_code == 409
+        for summary, status in {b"The disk is fine.": 409, b"": 422}.items():
+            changed = body.replace(b"The disk is full.", summary)
+            signed = {"X-Signature": "sha256=" + hmac.new(b"alerts", changed, hashlib.sha256).hexdigest()}
+            assert http.post("/alerts", content=changed, headers=signed).status_code == status
 
     until(lambda: f"{first['turn_id']} is AWAITING_APPROVAL" in log.read_text())
     assert first == again and len(model.requests) == 1
