@@ -287,21 +287,22 @@ class Runtime:
 
     async def require(self, spec: TurnSpec, *wanted: str) -> None:
         """Raises WrongWorker if this worker lacks an essential ability, or another has more of the `wanted` ones."""
-        lacking = self._asked_of_self(abilities.essential_to(spec)) - self.abilities
+        lacking = self._abilities_to_check(abilities.essential_to(spec)) - self.abilities
         if lacking:
             raise WrongWorker(f"it needs a worker that has {min(lacking)}")
         await self.prefer_another_with(abilities.agent(spec.agent), *map(abilities.hooks, spec.hooked), *wanted)
 
     async def prefer_another_with(self, *wanted: str) -> None:
         """Raises WrongWorker if another worker on this task queue has more of the `wanted` abilities."""
-        asked = self._asked_of_self(wanted)
+        asked = self._abilities_to_check(wanted)
         if not self.abilities.issuperset(asked):
             queue = activity.info().task_queue
             others = [worker.abilities for worker in await self.ledger.workers() if queue in worker.queues]
             if lacking := abilities.better_elsewhere(asked, self.abilities, others):
                 raise WrongWorker(f"it needs a worker that has {lacking}")
 
-    def _asked_of_self(self, wanted: Collection[str]) -> set[str]:
+    def _abilities_to_check(self, wanted: Collection[str]) -> set[str]:
+        """A worker that defines no agent checks for DEFINED_DEFAULT too, so that it gives way to a real "default"."""
         return set(wanted) if self.project.defines_agents else abilities.with_defined_default(wanted)
 
     def _abilities(self) -> frozenset[str]:

@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterable
 from headway._types.settings import TurnSpec
 from headway.policies.control_tools import CONTROL_TOOLS
 
-# A worker that defines no agent still has an empty one called "default". It lacks this ability.
+# A worker that defines no agent still has an empty agent called "default", for turns that name their own model. Such a
+# worker must list `agent("default")`, so that other workers hand those turns over. Only a worker whose "default" was
+# really defined lists this ability too.
 DEFINED_DEFAULT = "a definition of the agent default"
 
 
@@ -42,7 +44,7 @@ def essential_to(spec: TurnSpec) -> set[str]:
 
 
 def with_defined_default(wanted: Collection[str]) -> set[str]:
-    """Gives what a worker that defines no agent asks of itself, so that its empty agent never passes for a real one."""
+    """Adds DEFINED_DEFAULT to the wanted abilities, if the agent "default" is among them."""
     return {*wanted, DEFINED_DEFAULT} if agent("default") in wanted else set(wanted)
 
 
