@@ -47,7 +47,7 @@ async def list_turns(project: Project, wanted: TurnFilter, limit: int, page: int
         say_table(("turn", "status", "agent", "conversation", "why"), rows)
     else:
         note("No turns.")
-        if wanted == TurnFilter() and page == 1:
+        if wanted == TurnFilter() and page == 1:  # A filter or a later page can be empty in the right folder too.
             hint_at_the_folder(project)
     note_next_page(len(found), limit, page)
     return Exit.COMPLETED

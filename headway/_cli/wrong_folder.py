@@ -5,7 +5,7 @@ from headway._setup.project import Project
 
 
 def hint_at_the_folder(project: Project) -> None:
-    """Says where the command looked, if that place came from a folder that does not look like a project's."""
+    """Asks whether the folder is right, if it defines no agent and the command used this folder's embedded server."""
     from headway._client.connect import client_settings  # Commands that need no Temporal should not wait for its SDK.
 
     if not (project.defines_agents or project.environment.home or "target_host" in client_settings()):

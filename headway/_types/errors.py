@@ -151,7 +151,8 @@ def problems_in(error: ValidationError, model: type[BaseModel] | None = None) ->
     for detail in error.errors()[:5]:
         path = [str(part) for part in detail["loc"]]
         problem = detail["msg"].removeprefix("Value error, ")
-        if len(path) == 2 and path[0] == "agents":  # An agent's own error begins with its name, which the path has.
+        # `Agent` begins its errors with the agent's name. The path of an `[agents.NAME]` table has that name already.
+        if len(path) == 2 and path[0] == "agents":
             problem = problem.removeprefix(f"agent {path[1]}: ")
         if detail["type"] == "sequence_str":
             problem = "give a list, with square brackets round even a single item"
